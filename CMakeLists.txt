@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.22)
+project(weightcast VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Puts files on every node of a cluster in the time of one copy")
+
+option(WEIGHTCAST_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WEIGHTCAST_WERROR "Treat warnings as errors" OFF)
+set(WEIGHTCAST_SANITIZE "" CACHE STRING "A value for -fsanitize=")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Designated initializers leave fields out on purpose.
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 reports these in the standard library's own string and optional code.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(WEIGHTCAST_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(WEIGHTCAST_SANITIZE)
+  add_compile_options(-fsanitize=${WEIGHTCAST_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${WEIGHTCAST_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
+add_subdirectory(src)
+if(WEIGHTCAST_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,137 @@
+"""A cluster on one machine: network namespaces on a private switch.
+
+Each host has its own name (n0, n1, ...), a rate-limited full-duplex link, and a /mnt of its own in
+memory. It needs root and iproute2. The benchmark and the tests in tests/system use it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+Direction = Literal["up", "down", "both"]
+
+_ENTER = (
+    'hostname "$1" && mount --bind "$2/$1" /mnt && mount --bind "$2/hosts" /etc/hosts'
+    ' && shift 2 && exec "$@"'
+)
+
+
+def _run(*command: str) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+class Lab(contextlib.AbstractContextManager["Lab"]):
+    """Leaving the `with` block removes the cluster and ends whatever still runs inside it."""
+
+    def __init__(self, hosts: int, mbit: int | None = None) -> None:
+        self.size = hosts
+        self.names = [f"n{host}" for host in range(hosts)]
+        self.root = Path(tempfile.mkdtemp(prefix="wclab", dir="/dev/shm"))
+        self._namespaces: list[str] = []
+        self._switch = f"{self.root.name}-switch"
+        try:
+            self._build(mbit)
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for namespace in self._namespaces:
+            for pid in _run("ip", "netns", "pids", namespace).split():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+            _run("ip", "netns", "delete", namespace)
+        self._namespaces.clear()
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def address(self, host: int, network: int = 0) -> str:
+        return f"10.{77 + network}.0.{host + 1}"
+
+    def disk(self, host: int) -> Path:
+        """The host's /mnt, as seen from outside."""
+        return self.root / self.names[host]
+
+    def on(self, host: int, command: Sequence[str | Path]) -> list[str]:
+        """A command line that runs `command` on a host, with no process in between."""
+        enter = ["unshare", "--uts", "sh", "-c", _ENTER, "lab", self.names[host], str(self.root)]
+        return ["ip", "netns", "exec", self._namespace(host), *enter, *map(str, command)]
+
+    def remote_shell(self) -> str:
+        """A value for --rsh."""
+        cases = "".join(
+            f'{name}) exec {shlex.join(self.on(host, ["sh", "-c"]))} "$2";;\n'
+            for host, name in enumerate(self.names)
+        )
+        script = self.root / "rsh"
+        script.write_text(f'case $1 in\n{cases}*) echo "unknown host $1" >&2; exit 255;;\nesac\n')
+        return shlex.join(["sh", str(script)])
+
+    def pids(self, host: int) -> list[int]:
+        return [int(pid) for pid in _run("ip", "netns", "pids", self._namespace(host)).split()]
+
+    def sent(self, host: int, network: int = 0) -> int:
+        """The bytes that the host has put on its cable so far, headers included."""
+        counter = f"/sys/class/net/eth{network}/statistics/tx_bytes"
+        return int(_run("ip", "netns", "exec", self._namespace(host), "cat", counter))
+
+    def set_rate(self, host: int, mbit: int, direction: Direction = "both") -> None:
+        bucket = ["root", "tbf", "rate", f"{mbit}mbit", "burst", "256kb", "latency", "20ms"]
+        if direction != "down":
+            _run("tc", "-n", self._namespace(host), "qdisc", "replace", "dev", "eth0", *bucket)
+        if direction != "up":
+            _run("tc", "-n", self._switch, "qdisc", "replace", "dev", f"port0-{host}", *bucket)
+
+    def unplug(self, host: int) -> None:
+        """Packets vanish, and no reset is sent."""
+        self._on_switch(f"link set port0-{host} nomaster")
+
+    def replug(self, host: int) -> None:
+        self._on_switch(f"link set port0-{host} master bridge0")
+
+    def add_network(self, network: int) -> None:
+        """Joins the hosts by one more switch, at eth<network>. Host names lead to network 0."""
+        self._on_switch(f"link add bridge{network} up type bridge")
+        for host in range(self.size):
+            port, card, namespace = f"port{network}-{host}", f"eth{network}", self._namespace(host)
+            self._on_switch(
+                f"link add {port} mtu 9000 type veth peer name {card} mtu 9000 netns {namespace}"
+            )
+            self._on_switch(f"link set {port} master bridge{network} up")
+            self.ip(host, f"address add {self.address(host, network)}/24 dev {card}")
+            self.ip(host, f"link set {card} up")
+
+    def ip(self, host: int, arguments: str) -> None:
+        _run("ip", "-n", self._namespace(host), *arguments.split())
+
+    def _on_switch(self, arguments: str) -> None:
+        _run("ip", "-n", self._switch, *arguments.split())
+
+    def _namespace(self, host: int) -> str:
+        return f"{self.root.name}-{host}"
+
+    def _build(self, mbit: int | None) -> None:
+        self.root.chmod(0o755)
+        for namespace in [self._switch, *map(self._namespace, range(self.size))]:
+            _run("ip", "netns", "add", namespace)
+            self._namespaces.append(namespace)
+        self.add_network(0)
+        lines = ["127.0.0.1 localhost"]
+        for host, name in enumerate(self.names):
+            self.ip(host, "link set lo up")
+            self.disk(host).mkdir()
+            lines.append(f"{self.address(host)} {name}")
+            if mbit is not None:
+                self.set_rate(host, mbit)
+        (self.root / "hosts").write_text("\n".join(lines) + "\n")

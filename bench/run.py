@@ -1,0 +1,46 @@
+"""Prints the benchmark's table. Exits with 1 if a median misses its target."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import sys
+
+from cases import CASES, Figure
+
+
+def _row(figures: list[Figure]) -> tuple[str, bool]:
+    values = [figure.value for figure in figures]
+    first, median = figures[0], statistics.median(values)
+    met = first.target is None or median <= first.target
+    target = "" if first.target is None else f"{first.target:g}{'' if met else ', MISSED'}"
+    spread = f"{min(values):.4g} to {max(values):.4g}"
+    return f"| {first.what} | {median:.4g} {first.unit} | {spread} | {target} |", met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(CASES)}")
+    parser.add_argument("--runs", type=int, default=1, help="how often to run each case")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"there is no case called {', '.join(sorted(unknown))}")
+    if arguments.runs < 1:
+        parser.error("--runs must be 1 or more")
+    if os.geteuid() != 0:
+        parser.error("the lab's network namespaces need root")
+
+    print("| Case | Median | Range | Target |\n|---|---|---|---|", flush=True)
+    all_met = True
+    for name in arguments.cases or CASES:
+        runs = [list(CASES[name]()) for _ in range(arguments.runs)]
+        for figures in zip(*runs, strict=True):
+            row, met = _row(list(figures))
+            all_met &= met
+            print(row, flush=True)
+    return 0 if all_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,115 @@
+// What a caller chooses: how the group forms, and what a transfer does.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weightcast/report.h"
+
+namespace weightcast {
+
+// Stops a blocking call from another thread or from a signal handler. Copies share one state,
+// and a request cannot be taken back.
+class Cancellation {
+ public:
+  enum class Request : std::uint8_t { none, leave, cancel };
+
+  // Stops the call on every member. The group stays usable once it has formed.
+  void cancel() const noexcept { state_->store(Request::cancel); }
+  // Takes this member out of the group for good. The others go on if they can.
+  void leave() const noexcept { state_->store(Request::leave); }
+  [[nodiscard]] Request request() const noexcept { return state_->load(); }
+
+ private:
+  std::shared_ptr<std::atomic<Request>> state_ =
+      std::make_shared<std::atomic<Request>>(Request::none);
+};
+
+enum class LogLevel : std::uint8_t { debug, warning };
+
+struct PortRange {
+  std::uint16_t first = 0;
+  std::uint16_t last = 0;
+};
+
+// The first way of forming a group that applies is used: ranks given here, `hosts`, `local`, then
+// the launcher's environment (torchrun, Open MPI, MPICH, Slurm, a Kubernetes Indexed Job), whose
+// gaps `rank`, `world_size` and `coordinator` fill.
+struct GroupOptions {
+  std::optional<int> rank;
+  std::optional<int> world_size;
+  std::string coordinator;  // HOST[:PORT] of rank 0
+
+  // This process is rank 0 and starts one member on each of these hosts. The started members
+  // repeat every transfer that it runs, and end with it. See parse_host_list().
+  std::vector<std::string> hosts;
+  std::string rsh;  // the remote shell, split into words; ssh if empty
+  // As `hosts`, with this many members in all on this machine. Rank R stores into DST/R.
+  int local = 0;
+  // The weightcast program that started members run. They fall back on their PATH.
+  std::string program = "weightcast";
+
+  bool alone = false;  // ignore the launcher, and form a group of one
+
+  // The first that is set applies; then WEIGHTCAST_TOKEN, then ~/.config/weightcast/token.
+  std::string token;
+  std::string token_file;
+  bool no_auth = false;
+
+  std::vector<std::string> interfaces;  // names or subnets that may carry data; empty for all
+  std::optional<PortRange> port_range;  // where members listen; any free port if unset
+
+  Seconds peer_timeout{60};   // silence after which a member, or a disk, counts as dead
+  Seconds join_timeout{600};  // limit on waiting for members to join, or to start a transfer
+
+  // Called on the thread that is inside Group::form() or a transfer. The text is safe to print.
+  std::function<void(LogLevel, std::string_view)> on_log;
+};
+
+enum class Operation : std::uint8_t { broadcast, all_gather, gather };
+enum class OnConflict : std::uint8_t { error, first };
+enum class Transport : std::uint8_t { automatic, tcp };
+
+// The command's name: "broadcast", "all-gather" or "gather".
+std::string_view to_string(Operation operation);
+
+struct TransferOptions {
+  // Every member must give the same values for these.
+  int root = 0;  // who has the files in a broadcast, and who gets them in a gather
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  bool dry_run = false;       // report what would change, and change nothing
+  bool delete_extra = false;  // remove what the destination has and the source lacks
+  OnConflict on_conflict = OnConflict::error;
+
+  // Each member may choose these for itself.
+  std::vector<std::string> reuse;  // other folders that may hold matching bytes
+  std::string link;                // a symbolic link to point at the finished destination
+  Transport transport = Transport::automatic;
+  std::uint64_t chunk_size = 0;  // an upper bound, in bytes; 0 for none
+  std::uint32_t buffers = 0;     // an upper bound on parallel disk jobs and suppliers; 0 for none
+  std::uint64_t limit_rate = 0;  // bytes a second in each direction; 0 for no limit
+  bool sync = true;              // wait for the disk before publishing
+  std::optional<Seconds> timeout;
+
+  // Called a few times a second on the calling thread, with the whole group's progress. If it
+  // throws, the transfer is cancelled and the exception reaches the caller.
+  std::function<void(const Progress&)> on_progress;
+  Cancellation cancellation;
+};
+
+struct Transfer {
+  Operation operation = Operation::broadcast;
+  std::string source;
+  std::string destination;  // a directory; where the source already is, if empty
+  TransferOptions options;
+};
+
+}  // namespace weightcast

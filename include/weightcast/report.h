@@ -1,0 +1,83 @@
+// What a transfer tells its caller, while it runs and when it ends.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weightcast/error.h"
+
+namespace weightcast {
+
+using Seconds = std::chrono::duration<double>;
+
+// The group's progress is that of the destination that is furthest behind.
+struct Progress {
+  int rank = 0;  // the member that is being told
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t bytes_done = 0;  // verified at the slowest member
+  int slowest_rank = 0;
+  std::string slowest_host;
+  int members = 0;
+  int members_complete = 0;
+  Seconds elapsed{};
+};
+
+enum class NodeState : std::uint8_t {
+  complete,  // it did its part: it has the files, or was not meant to get any
+  failed,    // see its error
+  stopped,   // it was healthy when the job failed
+};
+
+std::string_view to_string(NodeState state);
+
+// A difference between the source and one destination.
+struct Change {
+  enum class Kind : std::uint8_t {
+    write,   // a dry run would create or replace it
+    remove,  // a dry run would delete it
+    kept,    // the member's own file lost a conflict, and stays as it is
+  };
+  Kind kind = Kind::write;
+  std::string path;  // relative to the destination
+};
+
+std::string_view to_string(Change::Kind kind);
+
+struct NodeReport {
+  int rank = 0;
+  std::string host;
+  NodeState state = NodeState::stopped;
+  std::string transport;
+  Seconds seconds{};                 // from the start of the transfer until its part was done
+  std::uint64_t bytes_received = 0;  // in a dry run, what it would receive
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_reused = 0;  // found on its disk, and verified
+  std::uint64_t files_written = 0;
+  std::uint64_t files_removed = 0;
+  std::optional<int> shares_with;  // the rank that answers for a directory that both see
+  std::vector<Change> changes;     // cut short when long; the counts above are not
+  std::optional<Error> error;
+};
+
+struct Report {
+  int rank = 0;  // the member that holds this report
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  Seconds seconds{};
+  bool dry_run = false;
+  // By rank. Empty if the group did not form; only this member's if it lost rank 0.
+  std::vector<NodeReport> nodes;
+  std::optional<Error> error;  // why the job as a whole failed
+
+  // Whether every member did its part.
+  [[nodiscard]] bool ok() const;
+  // This member's entry in `nodes`, or null.
+  [[nodiscard]] const NodeReport* self() const;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,8 @@
+// The whole public interface.
+#pragma once
+
+#include "weightcast/error.h"
+#include "weightcast/group.h"
+#include "weightcast/options.h"
+#include "weightcast/report.h"
+#include "weightcast/text.h"

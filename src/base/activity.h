@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/fail.h"
+
+namespace weightcast {
+
+// The pulse of one transfer's disk work. Through it the event loop stops long jobs, and tells a
+// slow disk from one that no longer answers. Thread-safe.
+class Activity {
+ public:
+  // Counts one job for as long as it lives.
+  class Span {
+   public:
+    explicit Span(std::atomic<int>& count) : count_(count) { ++count_; }
+    Span(const Span&) = delete;
+    Span& operator=(const Span&) = delete;
+    ~Span() { --count_; }
+
+   private:
+    std::atomic<int>& count_;
+  };
+
+  [[nodiscard]] Span use_disk() { return Span(using_disk_); }
+  // A flush is one call, with no pulse however well it goes.
+  [[nodiscard]] Span flush() { return Span(flushing_); }
+
+  // For work that has to run to its end once it has begun.
+  void pulse() { pulses_.fetch_add(1, std::memory_order_relaxed); }
+  // For work that may be abandoned: throws Failure once the transfer has been stopped.
+  void step() {
+    pulse();
+    if (stopped_) fail(ErrorCode::cancelled, "the transfer was stopped", "");
+  }
+
+  void stop() { stopped_ = true; }
+
+  [[nodiscard]] bool using_disk() const { return using_disk_ > 0; }
+  [[nodiscard]] bool flushing() const { return flushing_ > 0; }
+  [[nodiscard]] std::uint64_t pulses() const { return pulses_.load(std::memory_order_relaxed); }
+
+ private:
+  std::atomic<int> using_disk_ = 0;
+  std::atomic<int> flushing_ = 0;
+  std::atomic<std::uint64_t> pulses_ = 0;
+  std::atomic<bool> stopped_ = false;
+};
+
+}  // namespace weightcast

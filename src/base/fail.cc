@@ -1,0 +1,109 @@
+#include "base/fail.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <new>
+#include <system_error>
+#include <utility>
+
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+std::string remedy_for(int number) {
+  switch (number) {
+    case ENOENT:
+      return "check the path";
+    case EACCES:
+    case EPERM:
+      return "give this user access, or choose another path";
+    case EROFS:
+      return "choose a path on a writable file system";
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+      return "make room there or choose another disk, then run again";
+    case EMFILE:
+    case ENFILE:
+      return "raise the limit on open files (ulimit -n)";
+    case ENOTDIR:
+    case EEXIST:
+      return "a file is in the way; move it or choose another path";
+    case ELOOP:
+      return "repair or remove the looping link";
+    case ENAMETOOLONG:
+      return "use a shorter path";
+    case EIO:
+    case ESTALE:
+      return "check the disk or the mount, then run again";
+    default:
+      return "remove the cause, then run again";
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(ErrorCode code) {
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"usage", "source", "source_changed", "destination", "conflict", "limit", "network", "auth",
+       "protocol", "mismatch", "timeout", "member_lost", "corrupt", "cancelled", "internal"});
+  static_assert(kNames.size() == static_cast<std::size_t>(ErrorCode::internal) + 1);
+  return kNames.at(static_cast<std::size_t>(code));
+}
+
+std::string Error::message() const {
+  std::string text;
+  if (!host.empty()) text += host + ": ";
+  if (!path.empty()) text += path + ": ";
+  text += cause;
+  if (!remedy.empty()) text += "; " + remedy;
+  return printable(text);
+}
+
+Failure::Failure(Error error) : std::runtime_error(error.message()), error_(std::move(error)) {}
+
+Error make_error(ErrorCode code, std::string cause, std::string remedy) {
+  return {.code = code, .cause = std::move(cause), .remedy = std::move(remedy)};
+}
+
+void fail(ErrorCode code, std::string cause, std::string remedy) {
+  throw Failure(make_error(code, std::move(cause), std::move(remedy)));
+}
+
+void fail_at(ErrorCode code, std::string path, std::string cause, std::string remedy) {
+  Error error = make_error(code, std::move(cause), std::move(remedy));
+  error.path = std::move(path);
+  throw Failure(std::move(error));
+}
+
+void fail_system(ErrorCode code, int number, std::string_view action, std::string_view path) {
+  fail_at(code, std::string(path), fmt::format("cannot {}: {}", action, system_reason(number)),
+          remedy_for(number));
+}
+
+void fail_protocol(std::string cause) {
+  fail(ErrorCode::protocol, std::move(cause), "run the same release of weightcast on every member");
+}
+
+std::string system_reason(int number) { return std::generic_category().message(number); }
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure.error();
+  } catch (const std::bad_alloc&) {
+    return make_error(ErrorCode::internal, "out of memory", "give the process more memory");
+  } catch (const std::exception& exception) {
+    return make_error(ErrorCode::internal, exception.what(), "please report this as a bug");
+  }
+}
+
+Error on_host(Error error, std::string_view host) {
+  if (error.host.empty()) error.host = host;
+  return error;
+}
+
+}  // namespace weightcast

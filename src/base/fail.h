@@ -1,0 +1,30 @@
+// Raising and catching Errors. Code below the engine leaves the host empty; the engine fills it in.
+#pragma once
+
+#include <cerrno>
+#include <string>
+#include <string_view>
+
+#include "weightcast/error.h"
+
+namespace weightcast {
+
+Error make_error(ErrorCode code, std::string cause, std::string remedy);
+
+[[noreturn]] void fail(ErrorCode code, std::string cause, std::string remedy);
+[[noreturn]] void fail_at(ErrorCode code, std::string path, std::string cause, std::string remedy);
+// "cannot ACTION: REASON", with the usual remedy for that reason.
+[[noreturn]] void fail_system(ErrorCode code, int number, std::string_view action,
+                              std::string_view path);
+// For input from a peer that no correct peer sends.
+[[noreturn]] void fail_protocol(std::string cause);
+
+std::string system_reason(int number);
+
+// The exception being handled, as an Error. Call it only inside a catch block.
+Error current_error();
+
+// Names the host, unless the error already does.
+Error on_host(Error error, std::string_view host);
+
+}  // namespace weightcast

@@ -1,0 +1,34 @@
+// The members of the public value types.
+#include <algorithm>
+#include <array>
+
+#include "weightcast/text.h"
+
+namespace weightcast {
+
+std::string_view version() { return WEIGHTCAST_VERSION; }
+
+std::string_view to_string(Operation operation) {
+  return std::array{"broadcast", "all-gather", "gather"}.at(static_cast<std::size_t>(operation));
+}
+
+std::string_view to_string(NodeState state) {
+  return std::array{"complete", "failed", "stopped"}.at(static_cast<std::size_t>(state));
+}
+
+std::string_view to_string(Change::Kind kind) {
+  return std::array{"write", "remove", "kept"}.at(static_cast<std::size_t>(kind));
+}
+
+bool Report::ok() const {
+  return !error && std::ranges::all_of(nodes, [](const NodeReport& node) {
+    return node.state == NodeState::complete;
+  });
+}
+
+const NodeReport* Report::self() const {
+  const auto found = std::ranges::find(nodes, rank, &NodeReport::rank);
+  return found == nodes.end() ? nullptr : &*found;
+}
+
+}  // namespace weightcast

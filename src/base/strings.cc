@@ -1,0 +1,173 @@
+#include "base/strings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+// Controls, line and paragraph separators, and the marks that reorder text.
+bool is_harmful(char32_t point) {
+  return point < 0x20 || (point >= 0x7f && point < 0xa0) || (point >= 0x2028 && point <= 0x202e) ||
+         (point >= 0x2066 && point <= 0x2069);
+}
+
+// The length of the well-formed, harmless UTF-8 character that starts `text`, or 0.
+std::size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return is_harmful(lead) ? 0 : 1;
+  std::size_t length = 0;
+  char32_t least = 0;
+  if (lead >= 0xc0 && lead < 0xe0) {
+    length = 2;
+    least = 0x80;
+  } else if (lead >= 0xe0 && lead < 0xf0) {
+    length = 3;
+    least = 0x800;
+  } else if (lead >= 0xf0 && lead < 0xf8) {
+    length = 4;
+    least = 0x10000;
+  }
+  if (length == 0 || length > text.size()) return 0;
+  char32_t point = lead & (0x7fU >> length);
+  for (const char c : text.substr(1, length - 1)) {
+    const auto byte = static_cast<unsigned char>(c);
+    if ((byte & 0xc0) != 0x80) return 0;
+    point = (point << 6) | (byte & 0x3fU);
+  }
+  const bool valid = point >= least && point <= 0x10ffff && (point < 0xd800 || point > 0xdfff);
+  return valid && !is_harmful(point) ? length : 0;
+}
+
+// `text` starts with its byte order mark.
+std::string ascii_of_utf16(std::string_view text) {
+  const std::size_t low = text.front() == '\xff' ? 0 : 1;
+  std::string ascii;
+  for (std::size_t i = 2; i + 1 < text.size(); i += 2) {
+    const bool is_ascii =
+        text[i + 1 - low] == 0 && static_cast<unsigned char>(text[i + low]) < 0x80;
+    ascii += is_ascii ? text[i + low] : '?';
+  }
+  return ascii;
+}
+
+}  // namespace
+
+std::string printable(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t length = printable_length(bytes);
+    if (length == 0) {
+      text += "\\x" + to_hex(bytes.substr(0, 1));
+    } else {
+      text += bytes.substr(0, length);
+    }
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n\v\f";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string to_plain_text(std::string_view saved) {
+  const std::string utf8 = saved.starts_with("\xff\xfe") || saved.starts_with("\xfe\xff")
+                               ? ascii_of_utf16(saved)
+                               : std::string(saved);
+  using Rule = std::pair<std::string_view, std::string_view>;
+  static constexpr std::array kRules{Rule{"\xef\xbb\xbf", ""}, Rule{"\xc2\xa0", " "},
+                                     Rule{"\r\n", "\n"}, Rule{"\r", "\n"}};
+  std::string text;
+  for (std::string_view rest = utf8; !rest.empty();) {
+    const auto* const rule =
+        std::ranges::find_if(kRules, [&](const Rule& r) { return rest.starts_with(r.first); });
+    text += rule == kRules.end() ? rest.substr(0, 1) : rule->second;
+    rest.remove_prefix(rule == kRules.end() ? 1 : rule->first.size());
+  }
+  return text;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  while (true) {
+    const std::size_t end = text.find(separator);
+    pieces.push_back(text.substr(0, end));
+    if (end == std::string_view::npos) return pieces;
+    text.remove_prefix(end + 1);
+  }
+}
+
+std::optional<std::uint64_t> parse_unsigned(std::string_view text, int base) {
+  std::uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
+std::string to_hex(std::string_view bytes) {
+  std::string text;
+  for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return text;
+}
+
+std::optional<std::string> from_hex(std::string_view text) {
+  if (text.size() % 2 != 0) return std::nullopt;
+  std::string bytes;
+  for (; !text.empty(); text.remove_prefix(2)) {
+    const auto byte = parse_unsigned(text.substr(0, 2), 16);
+    if (!byte) return std::nullopt;
+    bytes += static_cast<char>(*byte);
+  }
+  return bytes;
+}
+
+std::string list_some(const std::vector<std::string>& items) {
+  constexpr std::size_t kShown = 8;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(items.size(), kShown); ++i) {
+    if (i > 0) text += ", ";
+    text += items[i];
+  }
+  if (items.size() > kShown) text += fmt::format(" and {} more", items.size() - kShown);
+  return text;
+}
+
+std::string join_path(std::string_view directory, std::string_view name) {
+  std::string path(directory);
+  if (!path.empty() && !name.empty() && !path.ends_with('/')) path += '/';
+  return path += name;
+}
+
+std::string_view parent_of(std::string_view path) {
+  const std::size_t slash = path.rfind('/');
+  if (slash == std::string_view::npos) return {};
+  return path.substr(0, std::max<std::size_t>(slash, 1));
+}
+
+std::string_view name_of(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+std::optional<std::string_view> path_below(std::string_view directory, std::string_view path) {
+  if (!path.starts_with(directory)) return std::nullopt;
+  path.remove_prefix(directory.size());
+  if (path.empty() || directory.empty() || directory.ends_with('/')) return path;
+  if (path.front() != '/') return std::nullopt;
+  return path.substr(1);
+}
+
+}  // namespace weightcast

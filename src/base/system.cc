@@ -1,0 +1,90 @@
+#include "base/system.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "base/digest.h"
+#include "base/fail.h"
+#include "base/fd.h"
+#include "base/strings.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never call setenv
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::string local_host_name() {
+  std::array<char, 256> name{};
+  return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
+}
+
+std::string read_small_file(const std::string& path, std::size_t most, ErrorCode code,
+                            std::string_view what) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::array<char, 4096> piece{};
+  while (text.size() <= most) {
+    const ssize_t size = file ? ::read(file.get(), piece.data(), piece.size()) : -1;
+    if (size == 0) return text;
+    if (size < 0) {
+      const int number = errno;
+      fail_system(code, number, fmt::format("read {}", what), path);
+    }
+    text.append(piece.data(), static_cast<std::size_t>(size));
+  }
+  fail_at(code, path, fmt::format("this is past the limit of {} for {}", format_size(most), what),
+          "check that it is the right file");
+}
+
+std::string read_kernel_file(const std::string& path) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 4096> text{};
+  const ssize_t size = file ? ::read(file.get(), text.data(), text.size()) : 0;
+  return std::string(trim({text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))}));
+}
+
+std::uint64_t kernel_identity() {
+  static const std::uint64_t kIdentity = [] {
+    const std::string boot = read_kernel_file("/proc/sys/kernel/random/boot_id");
+    // Without /proc, being like no other process is the safe answer.
+    return boot.empty() ? random_number() : stable_hash(boot);
+  }();
+  return kIdentity;
+}
+
+std::uint64_t namespace_identity(const std::string& kind) {
+  struct stat status{};
+  if (::stat(("/proc/self/ns/" + kind).c_str(), &status) != 0) return random_number();
+  return chain({.low = kernel_identity()}, {.low = status.st_ino}).low;
+}
+
+std::string random_bytes(std::size_t count) {
+  std::string bytes(count, '\0');
+  if (::getentropy(bytes.data(), count) != 0) {
+    fail_system(ErrorCode::internal, errno, "get random bytes", "");
+  }
+  return bytes;
+}
+
+std::uint64_t random_number() { return stable_hash(random_bytes(16)); }
+
+void allow_open_files(std::uint64_t wanted) {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
+  limit.rlim_cur = std::min<rlim_t>(wanted, limit.rlim_max);
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace weightcast

@@ -1,0 +1,35 @@
+// Facts about this process and this machine.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "weightcast/error.h"
+
+namespace weightcast {
+
+// Unset and empty are the same.
+std::optional<std::string> environment_variable(const char* name);
+std::string local_host_name();
+
+// The whole of a file or pipe that the user named. `what` is for the error, which has this `code`.
+std::string read_small_file(const std::string& path, std::size_t most, ErrorCode code,
+                            std::string_view what);
+// The trimmed text of a small file in /proc or /sys. Empty if it cannot be read.
+std::string read_kernel_file(const std::string& path);
+
+// Equal for processes under one running kernel.
+std::uint64_t kernel_identity();
+// Equal for processes that share a kernel and its namespace of one kind ("net" or "pid").
+std::uint64_t namespace_identity(const std::string& kind);
+
+// From the kernel's secure generator.
+std::string random_bytes(std::size_t count);
+std::uint64_t random_number();
+
+// Raises the soft limit on open files to `wanted`, as far as the hard limit allows.
+void allow_open_files(std::uint64_t wanted);
+
+}  // namespace weightcast

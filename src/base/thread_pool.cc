@@ -1,0 +1,69 @@
+#include "base/thread_pool.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace weightcast {
+
+struct ThreadPool::State {
+  std::mutex mutex;
+  std::condition_variable job_added;
+  std::condition_variable job_ended;
+  std::deque<std::function<void()>> queue;
+  std::vector<std::thread> threads;
+  std::size_t unfinished = 0;
+  bool closing = false;
+
+  void work() {
+    std::unique_lock lock(mutex);
+    while (true) {
+      job_added.wait(lock, [&] { return closing || !queue.empty(); });
+      if (queue.empty()) return;
+      std::function<void()> job = std::move(queue.front());
+      queue.pop_front();
+      lock.unlock();
+      job();
+      job = nullptr;
+      lock.lock();
+      --unfinished;
+      job_ended.notify_one();
+    }
+  }
+};
+
+ThreadPool::ThreadPool() : state_(std::make_shared<State>()) {}
+
+ThreadPool::~ThreadPool() {
+  constexpr std::chrono::milliseconds kPatience{500};
+  std::unique_lock lock(state_->mutex);
+  state_->closing = true;
+  state_->job_added.notify_all();
+  const bool idle =
+      state_->job_ended.wait_for(lock, kPatience, [&] { return state_->unfinished == 0; });
+  lock.unlock();
+  for (std::thread& thread : state_->threads) {
+    if (idle) {
+      thread.join();
+    } else {
+      thread.detach();
+    }
+  }
+}
+
+void ThreadPool::run(std::function<void()> job) {
+  {
+    const std::scoped_lock lock(state_->mutex);
+    if (state_->unfinished == state_->threads.size()) {
+      state_->threads.emplace_back([state = state_] { state->work(); });
+    }
+    ++state_->unfinished;
+    state_->queue.push_back(std::move(job));
+  }
+  state_->job_added.notify_one();
+}
+
+}  // namespace weightcast

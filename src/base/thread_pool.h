@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+namespace weightcast {
+
+// Runs blocking jobs, each at once: it takes an idle thread or starts one, so callers bound the
+// concurrency. Thread-safe.
+//
+// A thread that is stuck in a dead mount can be neither interrupted nor joined, which the usual
+// pools cannot survive. This one's destructor abandons such a thread, so a job must share
+// ownership of everything that it touches.
+class ThreadPool {
+ public:
+  ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  // `job` must not throw.
+  void run(std::function<void()> job);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace weightcast

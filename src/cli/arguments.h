@@ -1,0 +1,36 @@
+#pragma once
+
+#include <variant>
+
+#include "weightcast/weightcast.h"
+
+namespace weightcast::cli {
+
+enum ExitStatus : std::uint8_t {
+  kSuccess = 0,
+  kFailed = 1,  // this member, or the job
+  kWrongUsage = 2,
+  kAnotherFailed = 3,
+};
+
+struct Output {
+  bool json = false;
+  bool quiet = false;
+  bool verbose = false;
+};
+
+struct TransferCommand {
+  GroupOptions group;
+  Transfer transfer;
+  Output output;
+  bool allow_partial = false;
+};
+
+// What --hosts and --local run on the other hosts.
+struct MemberCommand {};
+
+// An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
+using Command = std::variant<ExitStatus, TransferCommand, MemberCommand>;
+Command parse_arguments(int argc, const char* const* argv);
+
+}  // namespace weightcast::cli

@@ -1,0 +1,42 @@
+// The prose of --help.
+#pragma once
+
+namespace weightcast::cli {
+
+inline constexpr const char* kAbout =
+    "weightcast puts files on every node of a cluster in the time that one copy takes.";
+
+inline constexpr const char* kMainExamples = R"(Examples:
+  weightcast broadcast ./model /tmp/copies --local 4     try it on this machine
+  weightcast broadcast /data/model --hosts 'gpu[01-16]'  over ssh
+  srun weightcast all-gather /nvme/ckpt/step-100         under a launcher
+
+Run 'weightcast COMMAND --help' for a command's options.)";
+
+inline constexpr const char* kBroadcastExamples = R"(Examples:
+  weightcast broadcast /data/model --hosts 'gpu[01-16]'
+  weightcast broadcast ./model /tmp/copies --local 4
+  srun weightcast broadcast /shared/model /nvme/model
+  weightcast broadcast /data/model --rank 1 --world-size 8 --coordinator gpu01
+  weightcast broadcast /ckpt/step-200 --reuse /ckpt/step-100 --link /ckpt/latest --hostfile hosts
+)";
+
+inline constexpr const char* kAllGatherExamples = R"(Examples:
+  srun weightcast all-gather /nvme/ckpt/step-100
+  weightcast all-gather /nvme/shards /nvme/whole --hosts 'gpu[01-16]' --exclude '*.tmp'
+)";
+
+inline constexpr const char* kGatherExamples = R"(Examples:
+  weightcast gather /nvme/ckpt/step-100 /archive/step-100 --hosts 'gpu[01-16]'
+  srun weightcast gather /nvme/logs /shared/logs --on-conflict first
+)";
+
+inline constexpr const char* kTransferNotes = R"(
+With no option that forms a group, the launcher's environment is used: torchrun, Open MPI, MPICH,
+Slurm (inside srun) or a Kubernetes Indexed Job.
+
+Exit status:
+  0  every member has the files        2  wrong usage
+  1  this member or the job failed     3  this member is complete, but another failed)";
+
+}  // namespace weightcast::cli

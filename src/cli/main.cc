@@ -1,0 +1,103 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <filesystem>
+
+#include "arguments.h"
+#include "console.h"
+#include "summary.h"
+
+namespace weightcast::cli {
+namespace {
+
+// Never destroyed, since a signal may come while the process exits.
+const Cancellation& interruption() {
+  static const auto* const kCancellation = new Cancellation;
+  return *kCancellation;
+}
+
+// Ctrl-C is a person stopping the job. SIGTERM is a scheduler taking one node away.
+void on_signal(int number) {
+  if (number == SIGINT) {
+    interruption().cancel();
+  } else {
+    interruption().leave();
+  }
+}
+
+void handle_signals() {
+  interruption();
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    ::sigaction(number, nullptr, &action);
+    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // under nohup
+    action.sa_handler = on_signal;
+    // The second one ends the process at once. That is safe, as any kill is.
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    ::sigaction(number, &action, nullptr);
+  }
+  // Both are then errors of the call that caused them.
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void print_report(const Report& report, const Output& output, Console& console) {
+  console.clear();
+  const bool leads = report.rank == 0;
+  if (leads && !output.json && report.dry_run) {
+    for (const std::string& line : change_lines(report)) fmt::print("{}\n", line);
+    std::ignore = std::fflush(stdout);
+  } else if (leads && !output.quiet && !report.dry_run) {
+    for (const std::string& line : change_lines(report)) console.say("warning: " + line);
+  }
+  for (const std::string& line : error_lines(report, leads)) console.say(line);
+  if (leads && !output.quiet && !report.error) console.say(summary_line(report));
+  if (leads && output.json) fmt::print("{}\n", to_json(report));
+}
+
+ExitStatus run(TransferCommand command, Console& console) {
+  const Output output = command.output;
+  std::error_code no_proc;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", no_proc);
+  if (!no_proc) command.group.program = program;
+  command.group.on_log = [&](LogLevel level, std::string_view text) {
+    if (level == LogLevel::debug && output.verbose) console.say(text);
+    if (level == LogLevel::warning && !output.quiet) console.say(fmt::format("warning: {}", text));
+  };
+  command.transfer.options.cancellation = interruption();
+  command.transfer.options.on_progress = [&](const Progress& progress) {
+    if (progress.rank == 0 && !output.quiet) console.show(progress);
+  };
+
+  const Report report = run_once(command.group, command.transfer);
+  print_report(report, output, console);
+  return exit_status(report, command.allow_partial);
+}
+
+ExitStatus run(int argc, const char* const* argv) {
+  Console console;
+  try {
+    Command command = parse_arguments(argc, argv);
+    if (const auto* status = std::get_if<ExitStatus>(&command)) return *status;
+    handle_signals();
+    if (auto* transfer = std::get_if<TransferCommand>(&command))
+      return run(std::move(*transfer), console);
+    run_started_member(STDIN_FILENO, interruption());
+    return kSuccess;
+  } catch (const Failure& failure) {
+    console.say(fmt::format("error: {}", failure.what()));
+    const ErrorCode code = failure.error().code;
+    return code == ErrorCode::usage || code == ErrorCode::limit ? kWrongUsage : kFailed;
+  } catch (const std::exception& exception) {
+    console.say("error: " + printable(exception.what()));
+    return kFailed;
+  }
+}
+
+}  // namespace
+}  // namespace weightcast::cli
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only when even an error cannot be formatted
+int main(int argc, char** argv) { return weightcast::cli::run(argc, argv); }

@@ -1,0 +1,123 @@
+#include "summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "console.h"
+
+namespace weightcast::cli {
+namespace {
+
+std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string name_of(const NodeReport& node) {
+  return fmt::format("{} (rank {})", printable(node.host), node.rank);
+}
+
+std::vector<std::string> dry_run_lines(const NodeReport& node) {
+  std::vector<std::string> lines;
+  std::uint64_t shown = 0;
+  for (const Change& change : node.changes) {
+    const bool kept = change.kind == Change::Kind::kept;
+    lines.push_back(
+        fmt::format("  {:<6} {}", kept ? "keep" : to_string(change.kind), printable(change.path)));
+    if (!kept) ++shown;
+  }
+  if (const auto all = node.files_written + node.files_removed; all > shown) {
+    lines.push_back(fmt::format("  and {} more", all - shown));
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string summary_line(const Report& report) {
+  std::uint64_t complete = 0;
+  std::uint64_t received = 0;
+  std::uint64_t reused = 0;
+  std::uint64_t most_received = 0;
+  for (const NodeReport& node : report.nodes) {
+    if (node.state == NodeState::complete) ++complete;
+    received += node.bytes_received;
+    reused += node.bytes_reused;
+    most_received = std::max(most_received, node.bytes_received);
+  }
+  const std::string what =
+      fmt::format("{}, {}", counted(report.files, "file"), format_size(report.bytes));
+  if (report.dry_run) {
+    return fmt::format("dry run: {}; {} would be sent in all", what, format_size(received));
+  }
+  const std::string who = complete == report.nodes.size()
+                              ? counted(complete, "member")
+                              : fmt::format("{} of {} members", complete, report.nodes.size());
+  std::string line =
+      fmt::format("{}: {} complete in {}", what, who, format_duration(report.seconds));
+  if (most_received > 0 && report.ok()) {
+    const double rate = static_cast<double>(most_received) / std::max(report.seconds.count(), 1e-6);
+    line += fmt::format(" at {}/s", format_size(static_cast<std::uint64_t>(rate)));
+  }
+  if (reused > 0)
+    line += fmt::format(" ({} sent, {} reused)", format_size(received), format_size(reused));
+  return line;
+}
+
+std::vector<std::string> error_lines(const Report& report, bool whole_group) {
+  std::vector<std::string> lines;
+  if (report.error) lines.push_back("error: " + report.error->message());
+  const NodeReport* self = report.self();
+  const bool own_failure = self != nullptr && self->error;
+  for (const NodeReport& node : report.nodes) {
+    if (!node.error || (!whole_group && own_failure && &node != self)) continue;
+    const bool told = report.error && report.error->host == node.error->host &&
+                      report.error->path == node.error->path &&
+                      report.error->cause.starts_with(node.error->cause);
+    if (!told)
+      lines.push_back(fmt::format("error: rank {} on {}", node.rank, node.error->message()));
+    // Rank 0 prints the whole list. One line is enough to explain another member's status.
+    if (!whole_group) break;
+  }
+  return lines;
+}
+
+std::vector<std::string> change_lines(const Report& report) {
+  std::vector<std::string> lines;
+  std::map<std::vector<std::string>, int> first_with_list;
+  for (const NodeReport& node : report.nodes) {
+    if (!report.dry_run) {
+      for (const Change& change : node.changes) {
+        lines.push_back(fmt::format("{} kept its own {}, which differs from the others'",
+                                    name_of(node), printable(change.path)));
+      }
+    } else if (node.shares_with) {
+      lines.push_back(
+          fmt::format("{} shares its destination with rank {}", name_of(node), *node.shares_with));
+    } else if (node.state == NodeState::complete) {
+      lines.push_back(fmt::format("{} would receive {}, write {} and remove {}", name_of(node),
+                                  format_size(node.bytes_received),
+                                  counted(node.files_written, "file"), node.files_removed));
+      const std::vector<std::string> list = dry_run_lines(node);
+      const auto [first, is_new] = first_with_list.try_emplace(list, node.rank);
+      if (is_new) lines.insert(lines.end(), list.begin(), list.end());
+      if (!is_new && !list.empty()) lines.back() += fmt::format(", as on rank {}", first->second);
+    }
+  }
+  return lines;
+}
+
+ExitStatus exit_status(const Report& report, bool allow_partial) {
+  if (report.ok()) return kSuccess;
+  if (report.error && report.error->code == ErrorCode::usage) return kWrongUsage;
+  const NodeReport* self = report.self();
+  if (self == nullptr || self->state != NodeState::complete) return kFailed;
+  // A member that lost rank 0 after it had finished knows of no failure but that one.
+  const bool only_lost_touch = report.nodes.size() == 1;
+  if (report.error && !(only_lost_touch && report.error->code == ErrorCode::member_lost))
+    return kFailed;
+  return allow_partial ? kSuccess : kAnotherFailed;
+}
+
+}  // namespace weightcast::cli

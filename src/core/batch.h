@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "base/digest.h"
+#include "core/layout.h"
+
+namespace weightcast {
+
+// How a chunk's bytes travel. Its digest is always that of the plain bytes.
+enum class Encoding : std::uint8_t {
+  plain,
+  zeros,   // no bytes at all
+  sparse,  // the 4 KiB blocks that are not all zero, then a bitmap of which they are
+  last = sparse,
+};
+
+struct ChunkHeader {
+  ChunkId chunk = 0;
+  Encoding encoding = Encoding::plain;
+  std::uint32_t length = 0;  // as encoded, and never more than the plain length
+  Digest digest;
+
+  bool operator==(const ChunkHeader&) const = default;
+  static auto fields(auto& self) {
+    return std::tie(self.chunk, self.encoding, self.length, self.digest);
+  }
+};
+
+// Chunks that travel together. `payload` holds their bytes back to back, in a borrowed buffer.
+struct Batch {
+  std::vector<ChunkHeader> headers;
+  std::span<const char> payload;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,30 @@
+#include "core/index_set.h"
+
+#include "base/fail.h"
+
+namespace weightcast {
+
+Runs to_runs(const std::vector<std::uint32_t>& indexes) {
+  Runs runs;
+  for (const std::uint32_t index : indexes) {
+    if (!runs.empty() && runs.back().first + runs.back().count == index) {
+      ++runs.back().count;
+    } else {
+      runs.push_back({.first = index, .count = 1});
+    }
+  }
+  return runs;
+}
+
+std::vector<std::uint32_t> from_runs(const Runs& runs, std::size_t bound) {
+  std::vector<std::uint32_t> indexes;
+  for (const Run& run : runs) {
+    if (std::size_t{run.first} + run.count > bound || indexes.size() + run.count > bound) {
+      fail_protocol("a peer named a chunk or a file that does not exist");
+    }
+    for (std::uint32_t i = 0; i < run.count; ++i) indexes.push_back(run.first + i);
+  }
+  return indexes;
+}
+
+}  // namespace weightcast

@@ -1,0 +1,95 @@
+#include "core/layout.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/fail.h"
+#include "core/limits.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+// A batch is passed on only once it is verified, so filling the chain costs one batch a store.
+// That is kept to this fraction of the job.
+constexpr std::uint64_t kJobsPerFill = 256;
+// Below this the system calls dominate. Above the next, a batch leaves the core's cache between
+// being read, hashed and written.
+constexpr std::uint64_t kSmallBatch = 32 << 10;
+constexpr std::uint64_t kLargeBatch = 512 << 10;
+// One changed byte resends its whole chunk, so chunks are small where there is something to reuse,
+// as long as their digests stay a small table.
+constexpr std::uint64_t kReuseChunk = 32 << 10;
+constexpr std::uint64_t kComfortableChunks = 1 << 20;
+// Under a rate limit, smaller batches keep the flow even.
+constexpr std::uint64_t kBatchesPerSecond = 16;
+
+std::uint64_t size_for_count(std::uint64_t bytes, std::uint64_t count) {
+  return std::bit_ceil((bytes + count - 1) / count);
+}
+
+}  // namespace
+
+Granularity choose_granularity(const JobShape& job) {
+  const std::uint64_t per_fill = job.bytes / kJobsPerFill / std::max<std::size_t>(job.stores, 1);
+  std::uint64_t batch = std::clamp(per_fill, kSmallBatch, kLargeBatch);
+  if (job.rate_limit != 0) batch = std::min(batch, job.rate_limit / kBatchesPerSecond);
+  batch = std::bit_floor(std::max<std::uint64_t>(batch, limits::kSmallestChunk));
+
+  std::uint64_t most = limits::kLargestChunk;
+  if (job.upper_bound != 0) {
+    most = std::bit_floor(std::clamp<std::uint64_t>(job.upper_bound, limits::kSmallestChunk, most));
+  }
+  if (const auto least = size_for_count(job.bytes, limits::kWholeChunks); least > most) {
+    fail(ErrorCode::limit,
+         fmt::format("chunks of {} would pass the limit of {} in one transfer", format_size(most),
+                     limits::kWholeChunks),
+         fmt::format("raise --chunk-size to {} or leave it out", format_size(least)));
+  }
+  std::uint64_t chunk = job.may_reuse ? std::min(batch, kReuseChunk) : batch;
+  chunk = std::min(std::max(chunk, size_for_count(job.bytes, kComfortableChunks)), most);
+  return {.chunk_bytes = static_cast<std::uint32_t>(chunk),
+          .batch_bytes = static_cast<std::uint32_t>(std::clamp(batch, chunk, most))};
+}
+
+void check_granularity(Granularity granularity, std::uint64_t bytes) {
+  const auto [chunk, batch] = granularity;
+  if (!std::has_single_bit(chunk) || chunk < limits::kSmallestChunk || batch < chunk ||
+      batch > limits::kLargestChunk || bytes / chunk > limits::kWholeChunks) {
+    fail_protocol(fmt::format("rank 0 chose an impossible chunk size, {} bytes", chunk));
+  }
+}
+
+Layout::Layout(Manifest manifest, Granularity granularity)
+    : manifest_(std::move(manifest)), granularity_(granularity) {
+  check_granularity(granularity, manifest_.bytes());
+  first_chunk_.reserve(std::size_t{manifest_.size()} + 1);
+  for (EntryId id = 0; id < manifest_.size(); ++id) {
+    first_chunk_.push_back(static_cast<ChunkId>(entry_of_.size()));
+    const std::uint64_t size = manifest_[id].size;
+    const std::uint64_t count = (size + granularity.chunk_bytes - 1) / granularity.chunk_bytes;
+    entry_of_.insert(entry_of_.end(), count, id);
+  }
+  first_chunk_.push_back(static_cast<ChunkId>(entry_of_.size()));
+}
+
+Run Layout::chunks_of(EntryId entry) const {
+  return {.first = first_chunk_[entry], .count = first_chunk_[entry + 1] - first_chunk_[entry]};
+}
+
+Extent Layout::extent(ChunkId chunk) const {
+  const EntryId entry = entry_of_[chunk];
+  const std::uint64_t offset =
+      std::uint64_t{chunk - first_chunk_[entry]} * granularity_.chunk_bytes;
+  const auto length =
+      std::min<std::uint64_t>(granularity_.chunk_bytes, manifest_[entry].size - offset);
+  return {.entry = entry, .offset = offset, .length = static_cast<std::uint32_t>(length)};
+}
+
+void append_run(ChunkList& chunks, Run run) {
+  for (std::uint32_t i = 0; i < run.count; ++i) chunks.push_back(run.first + i);
+}
+
+}  // namespace weightcast

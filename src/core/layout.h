@@ -1,0 +1,68 @@
+// How a manifest is cut into chunks.
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+#include "core/index_set.h"
+#include "core/manifest.h"
+
+namespace weightcast {
+
+// Numbered through the manifest in order. The numbers last for one transfer: between transfers a
+// chunk is known by its file and offset.
+using ChunkId = std::uint32_t;
+using ChunkList = std::vector<ChunkId>;
+
+// Both are powers of two.
+struct Granularity {
+  std::uint32_t chunk_bytes = 0;  // the unit of verifying and of reuse
+  std::uint32_t batch_bytes = 0;  // the most that one message of chunks carries
+
+  static auto fields(auto& self) { return std::tie(self.chunk_bytes, self.batch_bytes); }
+};
+
+struct JobShape {
+  std::uint64_t bytes = 0;
+  std::size_t stores = 0;
+  bool may_reuse = false;         // some destination already has files
+  std::uint64_t upper_bound = 0;  // the user's, on a chunk and a batch; 0 for none
+  std::uint64_t rate_limit = 0;   // the lowest of any member; 0 for none
+};
+
+// Throws Failure (limit) if the upper bound would make too many chunks.
+Granularity choose_granularity(const JobShape& job);
+// Throws Failure (protocol) if choose_granularity() cannot have given this for so many bytes.
+void check_granularity(Granularity granularity, std::uint64_t bytes);
+
+struct Extent {
+  EntryId entry = 0;
+  std::uint64_t offset = 0;
+  std::uint32_t length = 0;
+};
+
+// Immutable, so any thread may read it.
+class Layout {
+ public:
+  Layout(Manifest manifest, Granularity granularity);
+
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+  [[nodiscard]] Granularity granularity() const { return granularity_; }
+  [[nodiscard]] ChunkId chunk_count() const { return first_chunk_.back(); }
+
+  [[nodiscard]] Run chunks_of(EntryId entry) const;
+  [[nodiscard]] Extent extent(ChunkId chunk) const;
+  [[nodiscard]] Rank owner(ChunkId chunk) const { return manifest_[entry_of_[chunk]].owner; }
+
+ private:
+  Manifest manifest_;
+  Granularity granularity_;
+  std::vector<ChunkId> first_chunk_;  // by entry, and one past the end
+  std::vector<EntryId> entry_of_;     // by chunk
+};
+
+// Appends the numbers of `run` to `chunks`.
+void append_run(ChunkList& chunks, Run run);
+
+}  // namespace weightcast

@@ -1,0 +1,24 @@
+// The stated limits. docs/reference.md lists them for users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weightcast::limits {
+
+inline constexpr std::uint32_t kMembers = 16'384;
+inline constexpr std::size_t kEntries = 10'000'000;  // files, folders and links in one transfer
+inline constexpr std::size_t kNameBytes = 255;
+inline constexpr std::size_t kPathBytes = 4'095;  // below the source or the destination
+inline constexpr std::size_t kAllPathBytes = std::size_t{2} << 30;
+inline constexpr std::size_t kDepth = 256;
+inline constexpr std::uint64_t kTotalBytes = std::uint64_t{256} << 40;
+inline constexpr std::size_t kMessageBytes = std::size_t{64} << 20;
+
+inline constexpr std::uint32_t kSmallestChunk = 4 << 10;
+inline constexpr std::uint32_t kLargestChunk = 16 << 20;
+// Besides the one short chunk that may end each file.
+inline constexpr std::uint64_t kWholeChunks = kTotalBytes / kLargestChunk;
+inline constexpr std::size_t kChunksPerBatch = 1'024;
+
+}  // namespace weightcast::limits

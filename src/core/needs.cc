@@ -1,0 +1,72 @@
+#include "core/needs.h"
+
+#include <algorithm>
+
+namespace weightcast {
+
+Needs::Needs(const Layout& layout)
+    : layout_(layout), needed_{IndexSet(layout.chunk_count()), IndexSet(layout.chunk_count())} {
+  for (EntryId id = 0; id < layout.manifest().size(); ++id) {
+    const Run run = layout.chunks_of(id);
+    if (run.count > 0) lanes_[layout.manifest()[id].owner].chunks.push_back(run);
+  }
+}
+
+void Needs::set_routes(const std::vector<Route>& routes) {
+  std::optional<Rank> rest;
+  std::map<Lane, Rank> named;
+  for (const Route& route : routes) {
+    if (route.lanes.empty()) rest = route.supplier;
+    for (const Lane lane : route.lanes) named[lane] = route.supplier;
+  }
+  needed_from_.clear();
+  for (auto& [lane, state] : lanes_) {
+    const auto found = named.find(lane);
+    state.supplier = found == named.end() ? rest : found->second;
+    if (state.supplier) needed_from_[*state.supplier] += state.needed;
+  }
+}
+
+std::map<Rank, ChunkList> Needs::add(Part part, const ChunkList& chunks) {
+  std::map<Rank, ChunkList> added;
+  for (const ChunkId chunk : chunks) {
+    if (!needed_.at(static_cast<std::size_t>(part)).insert(chunk)) continue;
+    LaneState& lane = lanes_.at(layout_.owner(chunk));
+    ++lane.needed;
+    if (!lane.supplier) continue;
+    ++needed_from_[*lane.supplier];
+    added[*lane.supplier].push_back(chunk);
+  }
+  return added;
+}
+
+void Needs::remove(Part part, const ChunkList& chunks) {
+  for (const ChunkId chunk : chunks) {
+    if (!needed_.at(static_cast<std::size_t>(part)).erase(chunk)) continue;
+    LaneState& lane = lanes_.at(layout_.owner(chunk));
+    --lane.needed;
+    if (lane.supplier) --needed_from_[*lane.supplier];
+  }
+}
+
+bool Needs::any_from(Rank supplier) const {
+  const auto found = needed_from_.find(supplier);
+  return found != needed_from_.end() && found->second > 0;
+}
+
+ChunkList Needs::all_from(Rank supplier, Part part) const {
+  const IndexSet& needed = needed_.at(static_cast<std::size_t>(part));
+  ChunkList chunks;
+  for (const auto& [lane, state] : lanes_) {
+    if (state.supplier != supplier) continue;
+    for (const Run& run : state.chunks) {
+      for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
+        if (needed.contains(chunk)) chunks.push_back(chunk);
+      }
+    }
+  }
+  std::ranges::sort(chunks);
+  return chunks;
+}
+
+}  // namespace weightcast

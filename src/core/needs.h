@@ -1,0 +1,47 @@
+// The receiver's side of "say what you want once".
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "core/index_set.h"
+#include "core/layout.h"
+#include "core/planner.h"
+
+namespace weightcast {
+
+// A receiver asks for a digest alone where it has bytes on its disk that may already be right.
+enum class Part : std::uint8_t { bytes, digest, last = digest };
+
+// What a member still has to get, and which supplier it should ask.
+class Needs {
+ public:
+  // `layout` must outlive this.
+  explicit Needs(const Layout& layout);
+
+  void set_routes(const std::vector<Route>& routes);
+
+  // Returns those that are new and have a route, by supplier.
+  std::map<Rank, ChunkList> add(Part part, const ChunkList& chunks);
+  void remove(Part part, const ChunkList& chunks);
+
+  [[nodiscard]] bool any_from(Rank supplier) const;
+  // Everything to ask of a supplier when a link to it opens.
+  [[nodiscard]] ChunkList all_from(Rank supplier, Part part) const;
+
+ private:
+  struct LaneState {
+    Runs chunks;
+    std::optional<Rank> supplier;
+    std::size_t needed = 0;
+  };
+
+  const Layout& layout_;
+  std::array<IndexSet, 2> needed_;  // by Part
+  std::map<Lane, LaneState> lanes_;
+  std::map<Rank, std::size_t> needed_from_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+
+#include "core/manifest.h"
+
+namespace weightcast {
+
+// What a member can tell of a file or a directory without writing to it. This is how a source is
+// recognised under another name; destinations, which may be written, use marks instead.
+struct Place {
+  std::uint64_t kernel = 0;
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  std::int64_t ctime_ns = 0;
+  bool networked = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.kernel, self.device, self.inode, self.ctime_ns, self.networked);
+  }
+};
+
+struct SourceFacts {
+  std::string path;
+  bool is_file = false;
+  Place place;
+  Place home;  // the directory that holds the files: `place` itself, or a file's parent
+  Attributes attributes;
+
+  static auto fields(auto& self) {
+    return std::tie(self.path, self.is_file, self.place, self.home, self.attributes);
+  }
+};
+
+// Device numbers mean nothing between machines, so there the change time has to agree. Disks cloned
+// from one image agree in that too, which is why one side must be on a network file system.
+inline bool same_place(const Place& a, const Place& b) {
+  if (a.inode != b.inode) return false;
+  if (a.kernel == b.kernel && a.device == b.device) return true;
+  return (a.networked || b.networked) && a.ctime_ns == b.ctime_ns;
+}
+
+}  // namespace weightcast

@@ -1,0 +1,49 @@
+// Who is in a group, and how to reach them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "core/manifest.h"
+
+namespace weightcast {
+
+struct InterfaceAddress {
+  std::string ip;
+  std::uint8_t prefix_bits = 0;
+  std::uint32_t speed_mbit = 0;  // 0 for an interface with no hardware behind it
+  std::uint32_t mtu = 0;
+  bool management = false;  // the default route, or the one that host names lead to
+
+  static auto fields(auto& self) {
+    return std::tie(self.ip, self.prefix_bits, self.speed_mbit, self.mtu, self.management);
+  }
+};
+
+struct Contact {
+  std::uint64_t network = 0;  // equal for processes that reach each other on loopback
+  std::uint16_t port = 0;
+  std::vector<InterfaceAddress> addresses;
+
+  static auto fields(auto& self) { return std::tie(self.network, self.port, self.addresses); }
+};
+
+struct Peer {
+  std::string host;
+  std::uint32_t pid = 0;
+  bool stores = true;  // false on a login node, which wants no copy for itself
+  Contact contact;
+
+  static auto fields(auto& self) {
+    return std::tie(self.host, self.pid, self.stores, self.contact);
+  }
+};
+
+using Roster = std::vector<Peer>;  // by rank
+
+// "n3 (rank 3)", or "rank 3" if its host is not known.
+std::string describe(const Roster& roster, Rank rank);
+
+}  // namespace weightcast

@@ -1,0 +1,41 @@
+// The supplier's side of "say what you want once". One pair of these serves for the bytes of
+// chunks, and another for their digests.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/index_set.h"
+#include "core/layout.h"
+
+namespace weightcast {
+
+// What a member can give, and the order in which it came by each.
+class Holdings {
+ public:
+  explicit Holdings(std::size_t chunks) : arrival_(chunks) {}
+
+  // Returns those that are new.
+  ChunkList add(const ChunkList& chunks);
+  [[nodiscard]] bool contains(ChunkId chunk) const { return arrival_[chunk] != 0; }
+  [[nodiscard]] std::uint32_t arrival(ChunkId chunk) const { return arrival_[chunk]; }
+
+ private:
+  std::vector<std::uint32_t> arrival_;  // counted from 1; 0 if not held
+  std::uint32_t count_ = 0;
+};
+
+// What one receiver has asked for and not yet been given. Both calls return what to send now.
+// Sending in the order of arrival is what keeps every link of a ring busy.
+class Demand {
+ public:
+  explicit Demand(std::size_t chunks) : waiting_(chunks) {}
+
+  ChunkList ask(const ChunkList& wanted, const Holdings& holdings);
+  ChunkList offer(const ChunkList& arrived);
+
+ private:
+  IndexSet waiting_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,95 @@
+#include "engine/background.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace weightcast {
+namespace {
+
+constexpr Seconds kWatchPeriod{0.25};
+constexpr Seconds kPatienceWhenStopping{3};
+// One flush may have to wait for all that the page cache holds.
+constexpr int kFlushPatience = 10;
+
+}  // namespace
+
+Background::Background(const Context& context, OnError on_error)
+    : context_(context),
+      on_error_(std::move(on_error)),
+      scope_(context.loop),
+      watchdog_(context.loop) {
+  watchdog_.every(kWatchPeriod, [this] { watch(); });
+}
+
+void Background::run(Job job, Then finally) {
+  launch(
+      [job = std::move(job)](Activity& activity) {
+        const auto using_disk = activity.use_disk();
+        return job(activity);
+      },
+      on_error_, std::move(finally));
+}
+
+void Background::run_stream(std::function<void(Activity&)> job, OnError on_error) {
+  launch(
+      [job = std::move(job)](Activity& activity) {
+        job(activity);
+        return Then();
+      },
+      std::move(on_error), {});
+}
+
+void Background::launch(Job job, OnError on_error, Then finally) {
+  context_.pool.run([this, job = std::move(job), on_error = std::move(on_error),
+                     finally = std::move(finally), activity = activity_,
+                     post = poster()]() mutable {
+    Then then;
+    try {
+      then = job(*activity);
+    } catch (const std::exception&) {
+      then = [on_error, error = current_error()] { on_error(error); };
+    }
+    activity->pulse();
+    // Whatever the job kept open is closed before the loop hears that it has ended.
+    job = nullptr;
+    post([this, then = std::move(then), finally = std::move(finally)] {
+      --running_;
+      if (then) then();
+      if (finally) finally();
+      notify_if_idle();
+    });
+  });
+  ++running_;
+}
+
+void Background::stop() {
+  stopped_ = true;
+  activity_->stop();
+}
+
+void Background::when_idle(Then then) {
+  on_idle_ = std::move(then);
+  scope_.post([this] { notify_if_idle(); });
+}
+
+void Background::notify_if_idle() {
+  if (on_idle_ && (running_ == 0 || stuck_)) std::exchange(on_idle_, {})();
+}
+
+void Background::watch() {
+  const std::uint64_t pulses = activity_->pulses();
+  const bool moved = std::exchange(last_pulses_, pulses) != pulses;
+  without_pulse_ = moved || !activity_->using_disk() ? Seconds(0) : without_pulse_ + kWatchPeriod;
+
+  Seconds patience = context_.options.peer_timeout * (activity_->flushing() ? kFlushPatience : 1);
+  if (stopped_) patience = std::min(patience, kPatienceWhenStopping);
+  if (stuck_ || without_pulse_ <= patience) return;
+  stuck_ = true;
+  on_error_(make_error(ErrorCode::timeout,
+                       fmt::format("the disk has not answered for {:g} s", patience.count()),
+                       "check the disk or the mount; if it is only slow, raise --peer-timeout"));
+  notify_if_idle();
+}
+
+}  // namespace weightcast

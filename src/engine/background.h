@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/activity.h"
+#include "engine/context.h"
+
+namespace weightcast {
+
+// Runs one transfer's blocking work on other threads, brings the results back to the loop, and
+// notices when the disk stops answering.
+//
+// A job may outlive the transfer, so it must own all that it touches. What it returns runs on the
+// loop, and only while this object lives, so that may use raw pointers to this object's owner.
+class Background {
+ public:
+  using Then = std::function<void()>;
+  using Job = std::function<Then(Activity&)>;
+  using OnError = std::function<void(const Error&)>;
+
+  // `on_error` hears of a disk that is stuck, and of each failed job that has no handler of its
+  // own.
+  Background(const Context& context, OnError on_error);
+
+  // A job that only uses the disk. It is stuck if it gives no pulse for the peer timeout.
+  // `finally` follows its result or its error.
+  void run(Job job, Then finally = {});
+  // A job that also waits for the network, and marks its own use of the disk.
+  void run_stream(std::function<void(Activity&)> job, OnError on_error);
+
+  // For a stream to reach the loop while it runs.
+  [[nodiscard]] const Poster& poster() const { return scope_.poster(); }
+
+  // Asks all jobs to end, and from now on soon loses patience with the disk.
+  void stop();
+  // Calls `then` once no job is left, or the disk is stuck.
+  void when_idle(Then then);
+  [[nodiscard]] bool stopped() const { return stopped_; }
+  [[nodiscard]] bool stuck() const { return stuck_; }
+
+ private:
+  void launch(Job job, OnError on_error, Then finally);
+  void watch();
+  void notify_if_idle();
+
+  const Context& context_;
+  OnError on_error_;
+  std::shared_ptr<Activity> activity_ = std::make_shared<Activity>();
+  std::size_t running_ = 0;
+  Then on_idle_;
+  bool stopped_ = false;
+  bool stuck_ = false;
+  std::uint64_t last_pulses_ = 0;
+  Seconds without_pulse_{};
+  Scope scope_;
+  Timer watchdog_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,60 @@
+// What rank 0 knows of each member during one transfer.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "engine/context.h"
+#include "wire/frame.h"
+
+namespace weightcast {
+
+struct Standing {
+  bool connected = true;
+  bool active = true;  // it still does what it is asked
+
+  bool wants_copy = false;  // and can still get one
+  bool has_files = false;   // its listing is part of the manifest
+  bool owns = false;        // it is the owner of some entry
+  bool in_place = false;
+  bool writes = false;
+  std::optional<Rank> follows;  // the member whose work gives it its copy
+
+  bool sealed = false;
+  bool published = false;
+  msg::Counters counters;
+  NodeReport report;
+};
+
+struct Books {
+  const Context& context;
+  const Roster& roster;
+  TransferId id;
+  std::function<void(Rank, Frame)> send_frame;
+
+  std::vector<Standing> members;  // by rank
+  msg::Terms terms;
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  Clock::time_point began = Clock::now();
+
+  void send(Rank rank, const Message& message) const { send_frame(rank, make_frame(id, message)); }
+  [[nodiscard]] std::string describe(Rank rank) const { return weightcast::describe(roster, rank); }
+
+  [[nodiscard]] std::vector<Rank> ranks_where(
+      const std::function<bool(const Standing&)>& is) const {
+    std::vector<Rank> ranks;
+    for (Rank rank = 0; rank < members.size(); ++rank) {
+      if (is(members[rank])) ranks.push_back(rank);
+    }
+    return ranks;
+  }
+
+  void send_to(const std::vector<Rank>& ranks, const Message& message) const {
+    const Frame frame = make_frame(id, message);
+    for (const Rank rank : ranks) send_frame(rank, frame);
+  }
+};
+
+}  // namespace weightcast

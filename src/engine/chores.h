@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+
+#include "engine/background.h"
+#include "engine/depot.h"
+
+namespace weightcast {
+
+// A member's disk work on chunks and files, cut into short jobs of which a fixed number run at
+// once. Hashing goes first, because other members are waiting for it.
+class Chores {
+ public:
+  struct Taken {
+    ChunkList found;  // on the disk already
+    ChunkList own;    // copied from the member's source
+    ChunkList missing;
+  };
+  struct Handlers {
+    std::function<void()> on_hashed;
+    std::function<void(const Taken&)> on_taken;
+    std::function<void(std::size_t entries)> on_finished;
+  };
+
+  // Must live as long as `background`, to which a failure goes.
+  Chores(Background& background, std::shared_ptr<Depot> depot, std::size_t workers,
+         Handlers handlers);
+
+  void hash(const ChunkList& chunks);
+  void take_locally(const ChunkList& chunks);
+  void finish(const std::vector<EntryId>& entries);
+
+  // Drops all that is waiting, except hashing if the member still serves its own files.
+  void give_up_destination();
+
+ private:
+  using Queue = std::deque<std::uint32_t>;
+
+  void start_jobs();
+  Background::Job next_job();
+  ChunkList pop_chunks(Queue& queue) const;
+
+  Background& background_;
+  std::shared_ptr<Depot> depot_;
+  std::size_t idle_workers_;
+  Handlers handlers_;
+  Queue to_hash_;
+  Queue to_finish_;
+  Queue to_take_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,206 @@
+#include "engine/conductor.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/strings.h"
+
+namespace weightcast {
+namespace {
+
+using Reach = msg::Failed::Reach;
+
+constexpr Seconds kProgressPeriod{0.2};
+// A member that takes longer tidies up all the same. Only its last counts are missed.
+constexpr Seconds kTimeToStop{2};
+
+// Whether what has been staged may be of use to the next run.
+bool is_interruption(const Error& error) {
+  return error.code != ErrorCode::source_changed && error.code != ErrorCode::source &&
+         error.code != ErrorCode::usage;
+}
+
+}  // namespace
+
+Conductor::Conductor(const Context& context, TransferId id, const Roster& roster,
+                     std::function<void(Rank, Frame)> send,
+                     const std::vector<std::optional<Error>>& absent)
+    : books_{.context = context, .roster = roster, .id = id, .send_frame = std::move(send)},
+      deadline_(context.loop),
+      ticker_(context.loop) {
+  for (Rank rank = 0; rank < absent.size(); ++rank) {
+    books_.members.push_back({.connected = !absent[rank],
+                              .active = !absent[rank],
+                              .report = {.rank = static_cast<int>(rank),
+                                         .host = roster[rank].host,
+                                         .transport = "tcp",
+                                         .error = absent[rank]}});
+  }
+  negotiation_.emplace(books_);
+  deadline_.after(context.options.join_timeout, [this] { give_up_on_latecomers(); });
+}
+
+void Conductor::on_message(Rank rank, const Message& message) {
+  // A member that comes after the job has failed without it has missed the Outcome.
+  if (heard_from_.insert(rank).second && outcome_) books_.send_frame(rank, outcome_);
+  if (!over()) attempt([&] { dispatch(rank, message); });
+}
+
+void Conductor::on_lost(Rank rank, const Error& error) {
+  books_.members[rank].connected = false;
+  still_running_.erase(rank);
+  if (!over()) attempt([&] { on_failed(rank, {.reach = Reach::member, .error = error}); });
+}
+
+void Conductor::attempt(const std::function<void()>& step) {
+  try {
+    step();
+    if (!stopping_ && negotiation_) {
+      if (auto& agreement = negotiation_->agreement()) {
+        supervision_.emplace(books_, std::move(*agreement));
+        negotiation_.reset();
+        supervision_->on_setback();
+        ticker_.every(kProgressPeriod, [this] { send_progress(); });
+      }
+    }
+    if (supervision_ && supervision_->awaited().empty()) stop(std::nullopt);
+  } catch (const Failure& failure) {
+    stop(failure.error());
+  }
+  if (stopping_ && still_running_.empty()) conclude();
+}
+
+void Conductor::dispatch(Rank rank, const Message& message) {
+  Standing& member = books_.members[rank];
+  if (const auto* counters = std::get_if<msg::Counters>(&message)) {
+    member.counters = *counters;
+  } else if (const auto* stopped = std::get_if<msg::Stopped>(&message)) {
+    member.counters = stopped->counters;
+    still_running_.erase(rank);
+  } else if (const auto* warning = std::get_if<msg::Warning>(&message)) {
+    books_.context.log(LogLevel::warning, member.report.host + ": " + warning->text);
+  } else if (const auto* failed = std::get_if<msg::Failed>(&message)) {
+    on_failed(rank, *failed);
+  } else if (const auto* published = std::get_if<msg::Published>(&message)) {
+    on_published(rank, *published);
+  } else if (stopping_) {
+    return;
+  } else if (negotiation_) {
+    negotiation_->on_message(rank, message);
+  } else if (supervision_ && std::holds_alternative<msg::Sealed>(message)) {
+    supervision_->on_sealed(rank);
+  }
+}
+
+void Conductor::on_published(Rank rank, const msg::Published& published) {
+  Standing& member = books_.members[rank];
+  if (!supervision_ || !member.wants_copy || std::exchange(member.published, true)) return;
+  member.report.seconds = Clock::now() - books_.began;
+  member.report.files_written = published.files_written;
+  member.report.files_removed = published.files_removed;
+  member.report.changes = published.changes;
+  if (!stopping_) supervision_->on_published(rank);
+}
+
+void Conductor::on_failed(Rank rank, const msg::Failed& failed) {
+  if (stopping_) return;
+  Standing& member = books_.members[rank];
+  Error error = failed.error;
+  if (failed.reach == Reach::job) {
+    if (error.code == ErrorCode::timeout) {
+      error.cause += " while waiting for " + awaited();
+    } else if (error.code != ErrorCode::cancelled) {
+      member.report.error = error;
+    }
+    throw Failure(std::move(error));
+  }
+  books_.context.debug("{} failed: {}", books_.describe(rank), error.cause);
+  if (!member.report.error) member.report.error = std::move(error);
+  member.wants_copy = member.published;
+  if (failed.reach == Reach::member) member.active = false;
+  if (negotiation_) negotiation_->on_setback(rank);
+  if (supervision_) supervision_->on_setback();
+}
+
+void Conductor::give_up_on_latecomers() {
+  if (!negotiation_ || !negotiation_->waiting_to_begin()) return;
+  attempt([&] {
+    fail(ErrorCode::timeout,
+         fmt::format("{} did not start this transfer within {:g} s", awaited(),
+                     books_.context.options.join_timeout.count()),
+         "make the same calls on every member, or raise --join-timeout");
+  });
+}
+
+std::string Conductor::awaited() const {
+  std::vector<Rank> ranks;
+  if (negotiation_) ranks.assign(negotiation_->awaited().begin(), negotiation_->awaited().end());
+  if (supervision_) ranks = supervision_->awaited();
+  std::vector<std::string> names;
+  names.reserve(ranks.size());
+  for (const Rank rank : ranks) names.push_back(books_.describe(rank));
+  return list_some(names);
+}
+
+void Conductor::send_progress() const {
+  Progress progress{.files = books_.files,
+                    .bytes = books_.bytes,
+                    .bytes_done = books_.bytes,
+                    .elapsed = Clock::now() - books_.began};
+  for (const Standing& member : books_.members) {
+    if (!member.wants_copy) continue;
+    ++progress.members;
+    if (member.published) {
+      ++progress.members_complete;
+    } else if (member.writes && member.counters.verified <= progress.bytes_done) {
+      progress.bytes_done = member.counters.verified;
+      progress.slowest_rank = member.report.rank;
+      progress.slowest_host = member.report.host;
+    }
+  }
+  books_.send_to(books_.ranks_where(&Standing::connected), msg::Overall{progress});
+}
+
+void Conductor::stop(std::optional<Error> error) {
+  if (std::exchange(stopping_, true)) return;
+  error_ = std::move(error);
+  ticker_.cancel();
+  for (const Rank rank : heard_from_) {
+    if (books_.members[rank].connected) still_running_.insert(rank);
+  }
+  books_.send_to({still_running_.begin(), still_running_.end()},
+                 msg::Stop{.keep_staging = !error_ || is_interruption(*error_)});
+  deadline_.after(kTimeToStop, [this] { conclude(); });
+}
+
+void Conductor::conclude() {
+  deadline_.cancel();
+  const auto& members = books_.members;
+  if (!error_ && std::ranges::none_of(members, &Standing::published)) {
+    const auto failed = std::ranges::find_if(
+        members, [](const Standing& member) { return member.report.error.has_value(); });
+    if (failed != members.end()) error_ = failed->report.error;
+  }
+  Report report{.files = books_.files,
+                .bytes = books_.bytes,
+                .seconds = Clock::now() - books_.began,
+                .dry_run = books_.terms.dry_run,
+                .error = error_};
+  for (const Standing& member : members) {
+    NodeReport& node = report.nodes.emplace_back(member.report);
+    if (member.published) node.error.reset();
+    node.state = member.published || !error_ ? NodeState::complete : NodeState::stopped;
+    if (node.error) node.state = NodeState::failed;
+    if (!member.published) node.seconds = report.seconds;
+    node.bytes_received = member.counters.received;
+    node.bytes_sent = member.counters.sent;
+    node.bytes_reused = member.counters.reused;
+    if (member.follows && static_cast<int>(*member.follows) != node.rank) {
+      node.shares_with = static_cast<int>(*member.follows);
+    }
+  }
+  outcome_ = make_frame(books_.id, msg::Outcome{std::move(report)});
+  for (const Rank rank : heard_from_) books_.send_frame(rank, outcome_);
+}
+
+}  // namespace weightcast

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+
+#include "engine/books.h"
+#include "engine/negotiation.h"
+#include "engine/supervision.h"
+
+namespace weightcast {
+
+// Rank 0's side of one transfer. It runs the Negotiation and then the Supervision, keeps the books
+// on failures and progress, stops the members, and gives all of them the same Report.
+class Conductor {
+ public:
+  // `absent` has, by rank, why a member is no longer in the group.
+  Conductor(const Context& context, TransferId id, const Roster& roster,
+            std::function<void(Rank, Frame)> send, const std::vector<std::optional<Error>>& absent);
+
+  [[nodiscard]] TransferId id() const { return books_.id; }
+  [[nodiscard]] bool over() const { return outcome_ != nullptr; }
+
+  void on_message(Rank rank, const Message& message);
+  void on_lost(Rank rank, const Error& error);
+
+ private:
+  // Runs a step that may fail the job, then moves on to whatever has become possible.
+  void attempt(const std::function<void()>& step);
+  void dispatch(Rank rank, const Message& message);
+  void on_published(Rank rank, const msg::Published& published);
+  void on_failed(Rank rank, const msg::Failed& failed);
+  void give_up_on_latecomers();
+  void send_progress() const;
+  [[nodiscard]] std::string awaited() const;
+
+  void stop(std::optional<Error> error);
+  void conclude();
+
+  Books books_;
+  std::optional<Negotiation> negotiation_;
+  std::optional<Supervision> supervision_;
+  std::set<Rank> heard_from_;
+  bool stopping_ = false;
+  std::set<Rank> still_running_;
+  std::optional<Error> error_;
+  Frame outcome_;
+  Timer deadline_;
+  Timer ticker_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,54 @@
+#include "engine/depot.h"
+
+#include "store/sparse.h"
+#include "wire/frame.h"
+
+namespace weightcast {
+
+void Depot::open_destination(std::shared_ptr<Site> site, Policy policy, Activity& activity) {
+  assembler_ =
+      std::make_unique<Assembler>(std::move(site), std::move(policy), layout, digests, activity);
+  has_assembler_ = true;
+}
+
+Assembler& Depot::assembler() const {
+  if (!has_assembler_) fail_unexpected_message();
+  return *assembler_;
+}
+
+ChunkHeader Depot::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
+  // Our own copy is in the page cache and needs no hashing, so it is preferred to the source.
+  const bool from_source = owns(chunk) && !(has_assembler_ && assembler_->is_staged(chunk));
+  const Content content =
+      from_source ? own.read(chunk, buffer, cursor) : assembler().read(chunk, buffer, cursor);
+
+  ChunkHeader header{.chunk = chunk,
+                     .encoding = content.hole ? Encoding::zeros : Encoding::plain,
+                     .length = content.hole ? 0 : static_cast<std::uint32_t>(content.bytes.size()),
+                     .digest = digests.find(chunk).value_or(Digest{})};
+  if (!content.hole && layout.manifest()[layout.extent(chunk).entry].sparse) {
+    squeeze(content.bytes, header);
+  }
+  return header;
+}
+
+void Depot::hash(ChunkId chunk, Cursor& cursor) const {
+  if (!digests.find(chunk)) own.read(chunk, cursor.buffer(layout.extent(chunk).length), cursor);
+}
+
+Depot::Origin Depot::take_locally(ChunkId chunk, Cursor& cursor) const {
+  Assembler& destination = assembler();
+  const bool is_own = owns(chunk);
+  if (destination.has_candidate(chunk)) {
+    if (is_own) hash(chunk, cursor);
+    if (destination.adopt(chunk, cursor)) return Origin::found;
+  }
+  if (!is_own) return Origin::nowhere;
+  if (!destination.policy().dry_run) {
+    const auto buffer = cursor.buffer(layout.extent(chunk).length);
+    destination.store(chunk, own.read(chunk, buffer, cursor), cursor);
+  }
+  return Origin::own;
+}
+
+}  // namespace weightcast

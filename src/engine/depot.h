@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "core/batch.h"
+#include "store/assembler.h"
+#include "store/digest_table.h"
+#include "store/own_files.h"
+#include "transport/pacer.h"
+
+namespace weightcast {
+
+// All of one transfer that the loop shares with other threads: the chunks, wherever this member
+// has them. Thread-safe. Jobs hold it by shared pointer.
+class Depot {
+ public:
+  Depot(Layout chunks, std::shared_ptr<const Source> source, const std::vector<EntryId>& lost,
+        std::uint64_t rate_limit)
+      : layout(std::move(chunks)),
+        digests(layout.chunk_count()),
+        own(std::move(source), lost, layout, digests),
+        sending(rate_limit),
+        receiving(rate_limit) {}
+
+  // Once, on a member that writes. Blocks for the survey.
+  void open_destination(std::shared_ptr<Site> site, Policy policy, Activity& activity);
+  // Throws Failure (protocol) before then.
+  [[nodiscard]] Assembler& assembler() const;
+
+  [[nodiscard]] bool owns(ChunkId chunk) const { return own.has(layout.extent(chunk).entry); }
+
+  // The rest block, and throw Failure.
+
+  // Puts a held chunk at the start of `buffer`, encoded for sending.
+  ChunkHeader load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+  // Makes sure that the digest of an own chunk is known.
+  void hash(ChunkId chunk, Cursor& cursor) const;
+
+  enum class Origin : std::uint8_t { nowhere, found, own };
+  // Gets a chunk into the destination without the network, if that can be done. Unless it is an own
+  // chunk, its digest must be known.
+  Origin take_locally(ChunkId chunk, Cursor& cursor) const;
+
+  const Layout layout;
+  DigestTable digests;
+  const OwnFiles own;
+  Pacer sending;
+  Pacer receiving;
+  std::atomic<std::uint64_t> bytes_sent = 0;
+  std::atomic<std::uint64_t> bytes_received = 0;
+
+ private:
+  std::unique_ptr<Assembler> assembler_;
+  std::atomic<bool> has_assembler_ = false;
+};
+
+}  // namespace weightcast

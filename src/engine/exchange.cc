@@ -1,0 +1,179 @@
+#include "engine/exchange.h"
+
+#include "engine/parallelism.h"
+
+namespace weightcast {
+
+Exchange::Exchange(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+                   TransferId transfer, const TransferOptions& options, Handlers handlers)
+    : background_(background),
+      depot_(std::move(depot)),
+      layout_(depot_->layout),
+      dry_run_(options.dry_run),
+      handlers_(std::move(handlers)),
+      server_(context, background, depot_,
+              {.on_digests_wanted = [this](const ChunkList& chunks) { find_digests(chunks); },
+               .on_digests_taken = [this] { on_digests_recorded(); },
+               .on_error = handlers_.on_error}),
+      fetcher_(context, background, depot_, transfer, suppliers_at_once(options),
+               {.on_stored = [this](const ChunkList& chunks) { on_held(chunks); },
+                .on_digests_recorded = [this] { on_digests_recorded(); },
+                .on_error = handlers_.on_error}),
+      chores_(background, depot_, disk_workers(options),
+              {.on_hashed = [this] { on_digests_recorded(); },
+               .on_taken = [this](const Chores::Taken& taken) { on_taken(taken); },
+               .on_finished = [this](std::size_t entries) { on_finished(entries); }}),
+      candidates_(layout_.chunk_count()) {
+  const ChunkList own = depot_->own.chunks();
+  own_unread_ = own.size();
+  server_.offer(Part::bytes, own);
+  on_digests_recorded();
+}
+
+void Exchange::seal_when_read() {
+  seal_due_ = true;
+  seal_if_read();
+}
+
+void Exchange::seal_if_read() {
+  if (own_unread_ > 0 || !std::exchange(seal_due_, false)) return;
+  background_.run([this, depot = depot_](Activity& activity) {
+    depot->own.seal(activity);
+    return [this] { handlers_.on_sealed(); };
+  });
+}
+
+void Exchange::assemble(std::shared_ptr<Site> site, Policy policy) {
+  assembling_ = true;
+  background_.run([this, depot = depot_, site = std::move(site),
+                   policy = std::move(policy)](Activity& activity) {
+    depot->open_destination(site, policy, activity);
+    return [this] { sort_chunks(); };
+  });
+}
+
+// Decides for each chunk where to try first.
+void Exchange::sort_chunks() {
+  if (!assembling_) return;
+  const Assembler& assembler = depot_->assembler();
+  const Manifest& manifest = layout_.manifest();
+  std::vector<EntryId> without_chunks;
+  ChunkList local;
+  ChunkList unverifiable;
+  ChunkList missing;
+  chunks_left_.resize(manifest.size());
+  for (EntryId entry = 0; entry < manifest.size(); ++entry) {
+    if (manifest[entry].kind == EntryKind::directory) continue;
+    if (assembler.policy().in_place.contains(entry)) {
+      counters_.verified += manifest[entry].size;
+      continue;
+    }
+    ++entries_left_;
+    const Run run = layout_.chunks_of(entry);
+    chunks_left_[entry] = run.count;
+    if (run.count == 0) without_chunks.push_back(entry);
+    for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
+      if (!depot_->own.has(entry) && !assembler.has_candidate(chunk)) {
+        missing.push_back(chunk);
+      } else if (depot_->own.has(entry) || depot_->digests.find(chunk)) {
+        local.push_back(chunk);
+      } else {
+        candidates_.insert(chunk);
+        unverifiable.push_back(chunk);
+      }
+    }
+  }
+  fetcher_.need(Part::digest, unverifiable);
+  on_missing(missing);
+  chores_.take_locally(local);
+  chores_.finish(without_chunks);
+  on_finished(0);
+}
+
+void Exchange::find_digests(const ChunkList& chunks) {
+  ChunkList own;
+  ChunkList others;
+  for (const ChunkId chunk : chunks) (depot_->owns(chunk) ? own : others).push_back(chunk);
+  chores_.hash(own);
+  fetcher_.need(Part::digest, others);
+}
+
+void Exchange::on_digests_recorded() {
+  const ChunkList fresh = depot_->digests.take_fresh();
+  ChunkList checkable;
+  for (const ChunkId chunk : fresh) {
+    if (depot_->owns(chunk)) --own_unread_;
+    if (candidates_.erase(chunk)) checkable.push_back(chunk);
+  }
+  server_.offer(Part::digest, fresh);
+  fetcher_.satisfied(Part::digest, fresh);
+  if (assembling_) chores_.take_locally(checkable);
+  seal_if_read();
+}
+
+void Exchange::on_taken(const Chores::Taken& taken) {
+  counters_.reused += bytes_of(taken.found);
+  on_held(taken.found);
+  on_held(taken.own);
+  on_missing(taken.missing);
+}
+
+void Exchange::on_missing(const ChunkList& chunks) {
+  if (dry_run_) {
+    counters_.received += bytes_of(chunks);
+    settle(chunks);
+  } else {
+    fetcher_.need(Part::bytes, chunks);
+  }
+}
+
+void Exchange::on_held(const ChunkList& chunks) {
+  if (!dry_run_) server_.offer(Part::bytes, chunks);
+  on_digests_recorded();
+  settle(chunks);
+}
+
+void Exchange::settle(const ChunkList& chunks) {
+  if (!assembling_) return;
+  counters_.verified += bytes_of(chunks);
+  std::vector<EntryId> whole;
+  for (const ChunkId chunk : chunks) {
+    const EntryId entry = layout_.extent(chunk).entry;
+    if (--chunks_left_[entry] == 0) whole.push_back(entry);
+  }
+  chores_.finish(whole);
+}
+
+void Exchange::on_finished(std::size_t entries) {
+  entries_left_ -= entries;
+  if (entries_left_ > 0 || !std::exchange(assembling_, false)) return;
+  // A link's thread keeps its last file open for writing, and such a file cannot be executed.
+  fetcher_.close_idle_links();
+  handlers_.on_assembled();
+}
+
+void Exchange::give_up_destination() {
+  assembling_ = false;
+  fetcher_.stop();
+  chores_.give_up_destination();
+}
+
+void Exchange::stop() {
+  give_up_destination();
+  server_.stop();
+}
+
+msg::Counters Exchange::counters() const {
+  msg::Counters counters = counters_;
+  counters.received += depot_->bytes_received;
+  counters.sent = depot_->bytes_sent;
+  return counters;
+}
+
+std::uint64_t Exchange::bytes_of(const ChunkList& chunks) const {
+  std::uint64_t bytes = 0;
+  for (const ChunkId chunk : chunks) bytes += layout_.extent(chunk).length;
+  return bytes;
+}
+
+}  // namespace weightcast

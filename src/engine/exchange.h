@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "engine/chores.h"
+#include "engine/fetcher.h"
+#include "engine/server.h"
+
+namespace weightcast {
+
+// The one copy loop. Given what a member holds at the start, it fetches what is missing, serves
+// what is held, and says when the member's own files are sealed and its destination is assembled.
+// It does not know which command it is running.
+class Exchange {
+ public:
+  struct Handlers {
+    std::function<void()> on_sealed;
+    std::function<void()> on_assembled;
+    std::function<void(const Error&)> on_error;
+  };
+
+  // Serves the member's own files from now on. Must live as long as `background`.
+  Exchange(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+           TransferId transfer, const TransferOptions& options, Handlers handlers);
+
+  // Seals the member's own files as soon as all of them have been read once.
+  void seal_when_read();
+  // Starts to fill the member's destination.
+  void assemble(std::shared_ptr<Site> site, Policy policy);
+
+  void set_routes(std::vector<Route> routes) { fetcher_.set_routes(std::move(routes)); }
+  void accept(const Introduction& introduction, Socket socket) {
+    server_.accept(introduction, std::move(socket));
+  }
+
+  // Goes on serving, and fetches nothing more.
+  void give_up_destination();
+  void stop();
+
+  [[nodiscard]] msg::Counters counters() const;
+
+ private:
+  void sort_chunks();
+  void find_digests(const ChunkList& chunks);
+  void on_digests_recorded();
+  void on_taken(const Chores::Taken& taken);
+  void on_missing(const ChunkList& chunks);
+  void on_held(const ChunkList& chunks);
+  void settle(const ChunkList& chunks);
+  void on_finished(std::size_t entries);
+  void seal_if_read();
+  [[nodiscard]] std::uint64_t bytes_of(const ChunkList& chunks) const;
+
+  Background& background_;
+  std::shared_ptr<Depot> depot_;
+  const Layout& layout_;
+  bool dry_run_;
+  Handlers handlers_;
+  Server server_;
+  Fetcher fetcher_;
+  Chores chores_;
+
+  std::size_t own_unread_ = 0;
+  bool seal_due_ = false;
+
+  bool assembling_ = false;
+  IndexSet candidates_;                     // chunks on the disk that wait for their digest
+  std::vector<std::uint32_t> chunks_left_;  // by entry
+  std::size_t entries_left_ = 0;
+  msg::Counters counters_;
+};
+
+}  // namespace weightcast

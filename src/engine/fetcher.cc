@@ -1,0 +1,191 @@
+#include "engine/fetcher.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/system.h"
+
+namespace weightcast {
+namespace {
+
+constexpr int kMostTriesPerChunk = 4;
+constexpr Seconds kShortestPause{0.02};
+constexpr Seconds kLongestPause{1};
+
+// The lanes that a supplier is asked for depend on the other routes too, if it has "the rest".
+bool asks_for_less(const std::vector<Route>& before, const std::vector<Route>& after,
+                   Rank supplier) {
+  const auto old_route = std::ranges::find(before, supplier, &Route::supplier);
+  if (old_route == before.end() || std::ranges::count(after, *old_route) == 0) return true;
+  return old_route->lanes.empty() && before != after;
+}
+
+}  // namespace
+
+struct Fetcher::Supplier {
+  explicit Supplier(EventLoop& loop) : retry(loop) {}
+
+  std::unique_ptr<Inlet> inlet;  // null between tries
+  Timer retry;
+  std::optional<Clock::time_point> failing_since;
+};
+
+Fetcher::Fetcher(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+                 TransferId transfer, std::size_t most_links, Handlers handlers)
+    : context_(context),
+      background_(background),
+      depot_(std::move(depot)),
+      transfer_(transfer),
+      most_links_(most_links),
+      handlers_(std::move(handlers)),
+      needs_(depot_->layout) {}
+
+Fetcher::~Fetcher() = default;
+
+void Fetcher::set_routes(std::vector<Route> routes) {
+  for (const Route& route : routes) {
+    if (route.supplier >= context_.roster.size()) fail_unexpected_message();
+  }
+  std::erase_if(suppliers_,
+                [&](const auto& item) { return asks_for_less(routes_, routes, item.first); });
+  routes_ = std::move(routes);
+  needs_.set_routes(routes_);
+  open_links();
+}
+
+void Fetcher::need(Part part, const ChunkList& chunks) {
+  for (const auto& [rank, added] : needs_.add(part, chunks)) {
+    const auto found = suppliers_.find(rank);
+    if (found != suppliers_.end() && found->second->inlet) found->second->inlet->want(part, added);
+  }
+  if (!chunks.empty()) open_links();
+}
+
+void Fetcher::satisfied(Part part, const ChunkList& chunks) {
+  needs_.remove(part, chunks);
+  const auto is_idle = [&](const auto& item) { return !needs_.any_from(item.first); };
+  if (suppliers_.size() < routes_.size() && std::ranges::any_of(suppliers_, is_idle)) open_links();
+}
+
+void Fetcher::close_idle_links() {
+  std::erase_if(suppliers_, [&](const auto& item) { return !needs_.any_from(item.first); });
+}
+
+void Fetcher::stop() {
+  stopped_ = true;
+  suppliers_.clear();
+}
+
+// The route for "the rest" does not count against the limit. It may be waiting for chunks that can
+// only enter the ring here, so it must never keep another route closed.
+void Fetcher::open_links() {
+  if (stopped_) return;
+  const bool has_rest = std::ranges::any_of(routes_, [&](const Route& route) {
+    return route.lanes.empty() && suppliers_.contains(route.supplier);
+  });
+  std::size_t most = most_links_ + (has_rest ? 1 : 0);
+  for (const Route& route : routes_) {
+    if (suppliers_.contains(route.supplier) || !needs_.any_from(route.supplier)) continue;
+    if (route.lanes.empty()) ++most;
+    if (suppliers_.size() >= most) {
+      std::erase_if(suppliers_, [&](const auto& item) {
+        return !needs_.any_from(item.first) &&
+               std::ranges::count(routes_, Route{.supplier = item.first}) == 0;
+      });
+    }
+    if (suppliers_.size() >= most) return;
+    suppliers_[route.supplier] = std::make_unique<Supplier>(context_.loop);
+    open_link(route.supplier);
+  }
+}
+
+void Fetcher::open_link(Rank rank) {
+  const Introduction introduction{.purpose = Purpose::link,
+                                  .from = context_.rank(),
+                                  .to = rank,
+                                  .group = context_.group,
+                                  .transfer = transfer_,
+                                  .link = random_number()};
+  Supplier& supplier = *suppliers_.at(rank);
+  supplier.inlet = std::make_unique<Inlet>(
+      context_, background_, depot_, introduction,
+      Inlet::Handlers{
+          .on_open =
+              [this, rank, &supplier] {
+                for (const Part part : {Part::digest, Part::bytes}) {
+                  supplier.inlet->want(part, needs_.all_from(rank, part));
+                }
+              },
+          .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
+          .on_broken = [this, rank](const Error& error) { on_broken(rank, error); },
+          .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
+          .on_error = handlers_.on_error});
+}
+
+void Fetcher::on_digests(Rank rank, const msg::Digests& answer) {
+  const ChunkList chunks = from_runs(answer.chunks, depot_->layout.chunk_count());
+  if (chunks.size() != answer.digests.size()) fail_unexpected_message();
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (!depot_->digests.record(chunks[i], answer.digests[i])) {
+      fail_protocol("a peer gave a second digest for one chunk");
+    }
+  }
+  note_progress(rank);
+  handlers_.on_digests_recorded();
+}
+
+void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
+  if (stopped_) return;
+  for (const ChunkId chunk : delivery.damaged) {
+    const Extent extent = depot_->layout.extent(chunk);
+    const std::string& path = depot_->layout.manifest()[extent.entry].path;
+    context_.debug("{} failed its digest at byte {}", path, extent.offset);
+    if (++times_damaged_[chunk] < kMostTriesPerChunk) continue;
+    handlers_.on_error(
+        {.code = ErrorCode::corrupt,
+         .path = path,
+         .cause = fmt::format("the chunk at byte {} came damaged {} times, last from {}",
+                              extent.offset, kMostTriesPerChunk, describe(context_.roster, rank)),
+         .remedy = "check the memory, disks and network cards of both hosts"});
+    return;
+  }
+  needs_.remove(Part::bytes, delivery.damaged);
+  need(Part::bytes, delivery.damaged);
+  if (delivery.stored.empty()) return;
+  note_progress(rank);
+  satisfied(Part::bytes, delivery.stored);
+  handlers_.on_stored(delivery.stored);
+}
+
+void Fetcher::note_progress(Rank rank) {
+  if (const auto found = suppliers_.find(rank); found != suppliers_.end()) {
+    found->second->failing_since.reset();
+  }
+}
+
+// If the supplier is dead, new routes come long before this runs out of patience.
+void Fetcher::on_broken(Rank rank, const Error& error) {
+  context_.debug("the link to {} broke: {}", describe(context_.roster, rank), error.cause);
+  Supplier& supplier = *suppliers_.at(rank);
+  supplier.inlet.reset();
+  if (!needs_.any_from(rank)) {
+    suppliers_.erase(rank);
+    return;
+  }
+  const Clock::time_point since = supplier.failing_since.value_or(Clock::now());
+  supplier.failing_since = since;
+  const Seconds failing = Clock::now() - since;
+  if (failing <= context_.options.peer_timeout + kLongestPause) {
+    supplier.retry.after(std::clamp(failing / 4, kShortestPause, kLongestPause),
+                         [this, rank] { open_link(rank); });
+    return;
+  }
+  handlers_.on_error(
+      make_error(ErrorCode::network,
+                 fmt::format("could get nothing from {} for {:.0f} s: {}",
+                             describe(context_.roster, rank), failing.count(), error.cause),
+                 "check the network and any firewall between them, or choose with --interface and "
+                 "--port-range"));
+}
+
+}  // namespace weightcast

@@ -1,0 +1,103 @@
+#include "weightcast/group.h"
+
+#include <future>
+
+#include "base/fail.h"
+#include "base/system.h"
+#include "engine/session.h"
+#include "store/source.h"
+
+namespace weightcast {
+namespace {
+
+// How long a root that has no source stays to tell the others so.
+constexpr Seconds kTimeToBringBadNews{5};
+
+Session::Limits limits_of(const Cancellation& cancellation, std::optional<Seconds> timeout) {
+  return {.request = [cancellation] { return cancellation.request(); }, .timeout = timeout};
+}
+
+// A mistyped source should not have to wait ten minutes for the group to form.
+std::optional<Error> missing_source(const Transfer& transfer, const Membership& membership) {
+  if (transfer.operation != Operation::broadcast ||
+      std::cmp_not_equal(transfer.options.root, membership.rank)) {
+    return std::nullopt;
+  }
+  // On a thread that can be left behind, because the mount may be dead. The transfer says so then.
+  const auto verdict = std::make_shared<std::promise<std::optional<Error>>>();
+  auto answer = verdict->get_future();
+  ThreadPool pool;
+  pool.run([verdict, path = transfer.source, host = membership.host] {
+    try {
+      Source::open(path);
+      verdict->set_value(std::nullopt);
+    } catch (const std::exception&) {
+      verdict->set_value(on_host(current_error(), host));
+    }
+  });
+  if (answer.wait_for(std::chrono::seconds(1)) != std::future_status::ready) return std::nullopt;
+  return answer.get();
+}
+
+}  // namespace
+
+class Group::Impl : public Session {
+  using Session::Session;
+};
+
+Group Group::form(const GroupOptions& options, const Cancellation& cancellation) {
+  auto impl = std::make_unique<Impl>(resolve_membership(options, environment_variable), options);
+  impl->form(limits_of(cancellation, std::nullopt));
+  return Group(std::move(impl));
+}
+
+Group::Group(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Group::Group(Group&& other) noexcept = default;
+Group& Group::operator=(Group&& other) noexcept = default;
+Group::~Group() = default;
+
+int Group::rank() const { return static_cast<int>(impl_->membership().rank); }
+
+int Group::size() const { return static_cast<int>(impl_->membership().size); }
+
+Report Group::run(const Transfer& transfer) {
+  return impl_->run(transfer, limits_of(transfer.options.cancellation, transfer.options.timeout));
+}
+
+Report Group::broadcast(std::string source, std::string destination, TransferOptions options) {
+  return run({Operation::broadcast, std::move(source), std::move(destination), std::move(options)});
+}
+
+Report Group::all_gather(std::string source, std::string destination, TransferOptions options) {
+  return run(
+      {Operation::all_gather, std::move(source), std::move(destination), std::move(options)});
+}
+
+Report Group::gather(std::string source, std::string destination, TransferOptions options) {
+  return run({Operation::gather, std::move(source), std::move(destination), std::move(options)});
+}
+
+Report run_once(const GroupOptions& options, const Transfer& transfer) {
+  const auto limits = limits_of(transfer.options.cancellation, transfer.options.timeout);
+  const Membership membership = resolve_membership(options, environment_variable);
+  check_transfer(transfer, membership);
+
+  Report unformed{.rank = static_cast<int>(membership.rank),
+                  .dry_run = transfer.options.dry_run,
+                  .error = missing_source(transfer, membership)};
+  if (unformed.error && !membership.crew.empty()) return unformed;
+  GroupOptions adjusted = options;
+  if (unformed.error) adjusted.join_timeout = std::min(options.join_timeout, kTimeToBringBadNews);
+
+  Session session(membership, adjusted);
+  try {
+    session.form(limits);
+  } catch (const Failure& failure) {
+    if (failure.error().code == ErrorCode::usage) throw;
+    if (!unformed.error) unformed.error = failure.error();
+    return unformed;
+  }
+  return session.run(transfer, limits);
+}
+
+}  // namespace weightcast

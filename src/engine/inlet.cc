@@ -1,0 +1,125 @@
+#include "engine/inlet.h"
+
+#include <algorithm>
+
+#include "net/addresses.h"
+#include "transport/tcp/tcp_stream.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kWantsPerMessage = 65'536;
+constexpr Seconds kLongestDial{10};
+
+Delivery store_batch(Assembler& assembler, const Batch& batch, Cursor& cursor, Activity& activity) {
+  const auto using_disk = activity.use_disk();
+  Delivery delivery;
+  std::span<const char> payload = batch.payload;
+  for (const ChunkHeader& header : batch.headers) {
+    activity.pulse();
+    const auto arrival = assembler.accept(header, payload.first(header.length), cursor);
+    if (arrival == Assembler::Arrival::stored) delivery.stored.push_back(header.chunk);
+    if (arrival == Assembler::Arrival::damaged) delivery.damaged.push_back(header.chunk);
+    payload = payload.subspan(header.length);
+  }
+  return delivery;
+}
+
+void receive_batches(Depot& depot, StreamGate& gate, BatchReceiver& receiver, Activity& activity,
+                     const std::function<void(Delivery)>& deliver) {
+  Cursor cursor;
+  for (Clock::time_point turn; gate.wait_until(turn);) {
+    const Batch batch = receiver.receive();
+    depot.bytes_received += batch.payload.size();
+    deliver(store_batch(depot.assembler(), batch, cursor, activity));
+    turn = depot.receiving.book(batch.payload.size(), Clock::now());
+  }
+}
+
+}  // namespace
+
+Inlet::Inlet(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+             const Introduction& introduction, Handlers handlers)
+    : context_(context),
+      background_(background),
+      depot_(std::move(depot)),
+      introduction_(introduction),
+      handlers_(std::move(handlers)),
+      scope_(context.loop) {
+  auto endpoints = rank_endpoints(context.contact, context.roster.at(introduction.to).contact);
+  // Behind a port mapping, the way by which we joined may be the only one to rank 0.
+  if (const auto& known = context.way_to_coordinator; introduction.to == 0 && known &&
+                                                      context.options.interfaces.empty() &&
+                                                      std::ranges::count(endpoints, *known) == 0) {
+    endpoints.push_back(*known);
+  }
+  dial(std::move(endpoints), &Inlet::open_control);
+}
+
+Inlet::~Inlet() {
+  gate_->close();
+  if (control_) control_->drop();
+}
+
+void Inlet::dial(std::vector<Endpoint> endpoints, void (Inlet::*then)(Socket, const Endpoint&)) {
+  dialer_ = std::make_unique<Dialer>(
+      context_.loop, context_.membership.credentials, std::move(endpoints), introduction_,
+      std::min(context_.options.peer_timeout, kLongestDial),
+      Dialer::Handlers{.on_connected =
+                           [this, then](Socket socket, const Endpoint& at) {
+                             (this->*then)(std::move(socket), at);
+                           },
+                       .on_failed = [this](const Error& error) { broken(error); }});
+}
+
+void Inlet::open_control(Socket socket, const Endpoint& endpoint) {
+  context_.debug("taking from {} at {}", describe(context_.roster, introduction_.to),
+                 endpoint.text());
+  control_ =
+      std::make_unique<Connection>(context_.loop, std::move(socket), context_.options.peer_timeout);
+  control_->start({.on_message =
+                       [on_digests = handlers_.on_digests](const Envelope& envelope) {
+                         const auto* digests = std::get_if<msg::Digests>(&envelope.message);
+                         if (digests == nullptr) fail_unexpected_message();
+                         on_digests(*digests);
+                       },
+                   .on_lost = [this](const Error& error) { broken(error); }});
+  introduction_.purpose = Purpose::bulk;
+  dial({endpoint}, &Inlet::open_stream);
+  handlers_.on_open();
+}
+
+void Inlet::open_stream(Socket socket, const Endpoint& /*endpoint*/) {
+  const std::shared_ptr<BatchReceiver> receiver =
+      make_tcp_receiver(socket.release(), depot_->layout.granularity().batch_bytes);
+  gate_->attach(receiver);
+  background_.run_stream(
+      [depot = depot_, gate = gate_, receiver, post = background_.poster(),
+       on_delivery = handlers_.on_delivery](Activity& activity) {
+        receive_batches(*depot, *gate, *receiver, activity, [&](Delivery delivery) {
+          post([on_delivery, delivery = std::move(delivery)] { on_delivery(delivery); });
+        });
+      },
+      [this, while_alive = scope_.poster(), on_error = handlers_.on_error](const Error& error) {
+        if (error.code == ErrorCode::network || error.code == ErrorCode::protocol) {
+          while_alive([this, error] { broken(error); });
+        } else {
+          on_error(error);
+        }
+      });
+}
+
+void Inlet::want(Part part, const ChunkList& chunks) {
+  if (!control_) return;
+  for (const ChunkList& page : in_pages(chunks, kWantsPerMessage)) {
+    control_->send(0, msg::Want{.part = part, .chunks = to_runs(page)});
+  }
+}
+
+void Inlet::broken(const Error& error) const {
+  // A copy, because the handler destroys this Inlet.
+  const auto on_broken = handlers_.on_broken;
+  on_broken(error);
+}
+
+}  // namespace weightcast

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "engine/background.h"
+#include "engine/depot.h"
+#include "engine/stream_gate.h"
+#include "net/connection.h"
+#include "net/dialer.h"
+
+namespace weightcast {
+
+struct Delivery {
+  ChunkList stored;
+  ChunkList damaged;
+};
+
+// One link to a supplier: a connection for wants and digests, and a stream whose thread verifies
+// and writes what arrives. It lasts until either breaks.
+class Inlet {
+ public:
+  struct Handlers {
+    // The first three are called only while the Inlet lives.
+    std::function<void()> on_open;  // want() works from now on
+    std::function<void(const msg::Digests&)> on_digests;
+    std::function<void(const Error&)> on_broken;
+    // These may come later, since chunks that were being written are still ours.
+    std::function<void(const Delivery&)> on_delivery;
+    std::function<void(const Error&)> on_error;  // the destination's
+  };
+
+  Inlet(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+        const Introduction& introduction, Handlers handlers);
+  Inlet(const Inlet&) = delete;
+  Inlet& operator=(const Inlet&) = delete;
+  ~Inlet();
+
+  // Does nothing before on_open.
+  void want(Part part, const ChunkList& chunks);
+
+ private:
+  void dial(std::vector<Endpoint> endpoints, void (Inlet::*then)(Socket, const Endpoint&));
+  void open_control(Socket socket, const Endpoint& endpoint);
+  void open_stream(Socket socket, const Endpoint& endpoint);
+  void broken(const Error& error) const;
+
+  const Context& context_;
+  Background& background_;
+  std::shared_ptr<Depot> depot_;
+  Introduction introduction_;
+  Handlers handlers_;
+  std::unique_ptr<Dialer> dialer_;
+  std::unique_ptr<Connection> control_;
+  std::shared_ptr<StreamGate> gate_ = std::make_shared<StreamGate>();
+  Scope scope_;
+};
+
+}  // namespace weightcast

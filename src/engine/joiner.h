@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "engine/context.h"
+#include "net/dialer.h"
+
+namespace weightcast {
+
+// Calls rank 0 until it answers, since the members may start in any order.
+class Joiner {
+ public:
+  // Exactly one is called. The Joiner may be destroyed from inside it.
+  struct Handlers {
+    std::function<void(Socket, const Endpoint&)> on_connected;
+    std::function<void(const Error&)> on_refused;  // trying again cannot help
+  };
+
+  Joiner(const Context& context, Seconds first_pause, Handlers handlers);
+
+  // Why rank 0 has not been reached yet, with the remedy.
+  [[nodiscard]] Error trouble() const;
+
+ private:
+  void find();
+  void dial(std::vector<Endpoint> endpoints);
+  void on_unknown_host(const Error& error);
+  void try_again(const Error& error);
+
+  const Context& context_;
+  Handlers handlers_;
+  Clock::time_point began_ = Clock::now();
+  std::optional<Error> last_error_;
+  std::unique_ptr<Dialer> dialer_;
+  Timer pause_;
+  Scope scope_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,200 @@
+#include "engine/lobby.h"
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+
+namespace weightcast {
+namespace {
+
+// A live member sends something at least once a second.
+constexpr Seconds kTimeToShowLife{3};
+constexpr Seconds kContestPeriod{0.05};
+
+}  // namespace
+
+struct Lobby::Caller {
+  explicit Caller(EventLoop& loop) : timer(loop) {}
+
+  std::unique_ptr<Connection> connection;
+  Timer timer;
+};
+
+Lobby::Lobby(const Context& context, Handlers handlers)
+    : context_(context),
+      handlers_(std::move(handlers)),
+      seats_(context.membership.size),
+      roster_(context.membership.size) {
+  const std::vector<std::string>& crew = context.membership.crew;
+  for (std::size_t i = 0; i < crew.size(); ++i) roster_[i + 1].host = crew[i];
+}
+
+Lobby::~Lobby() = default;
+
+void Lobby::admit(Socket socket) {
+  const auto caller = callers_.emplace(callers_.end(), context_.loop);
+  caller->connection =
+      std::make_unique<Connection>(context_.loop, std::move(socket), context_.options.peer_timeout);
+  caller->connection->start({.on_message =
+                                 [this, caller](const Envelope& envelope) {
+                                   const auto* join = std::get_if<msg::Join>(&envelope.message);
+                                   if (join == nullptr) fail_unexpected_message();
+                                   on_join(caller, *join);
+                                 },
+                             .on_lost = [this, caller](const Error&) { callers_.erase(caller); }});
+}
+
+void Lobby::on_join(Callers::iterator caller, const msg::Join& join) {
+  if (disbanded_) {
+    turn_away(caller, *disbanded_);
+  } else if (join.world_size != seats_.size() || join.rank >= seats_.size()) {
+    const Error error = make_error(
+        ErrorCode::mismatch,
+        fmt::format(
+            "the members disagree on the world size: {} (rank 0) has {}, and {} (rank {}) has {}",
+            context_.membership.host, seats_.size(), join.peer.host, join.rank, join.world_size),
+        "give every member the same --world-size");
+    turn_away(caller, error);
+    if (!formed_) disband(error);
+  } else if (seats_[join.rank].connection) {
+    contest(caller, join);
+  } else {
+    seat(caller, join);
+  }
+}
+
+// A restarted member may call before its old connection is known to be dead. So the seat goes to
+// the newcomer unless the one who has it shows life.
+void Lobby::contest(Callers::iterator caller, const msg::Join& join) {
+  caller->timer.every(kContestPeriod, [this, caller, join, since = Clock::now()] {
+    const Seat& held = seats_[join.rank];
+    if (held.connection && held.connection->last_heard() > since) {
+      const Peer& holder = roster_[join.rank];
+      const Error error = make_error(
+          ErrorCode::mismatch,
+          fmt::format("two processes claim rank {}: {} on {} has it, and {} on {} was turned away",
+                      join.rank, holder.pid, holder.host, join.peer.pid, join.peer.host),
+          "give each process a rank of its own");
+      note_refusal(error);
+      turn_away(caller, error);
+    } else if (!held.connection || Clock::now() - since > kTimeToShowLife) {
+      unseat(join.rank, make_error(ErrorCode::member_lost, "it was restarted", "run again"));
+      seat(caller, join);
+    }
+  });
+}
+
+void Lobby::seat(Callers::iterator caller, const msg::Join& join) {
+  std::unique_ptr<Connection> connection = std::move(caller->connection);
+  const Rank rank = join.rank;
+  const Peer peer = join.peer;
+  callers_.erase(caller);
+  // It may be the next command of a script whose rank 0 is still finishing. It will call again.
+  if (formed_ || disbanded_) return;
+
+  connection->start(
+      {.on_message = [this, rank](const Envelope& envelope) { on_message(rank, envelope); },
+       .on_lost =
+           [this, rank](const Error& error) {
+             unseat(rank, make_error(ErrorCode::member_lost,
+                                     fmt::format("rank {} was lost: {}", rank, error.cause),
+                                     "see what happened to it, then run again to finish"));
+           }});
+  seats_[rank] = {.connection = std::move(connection)};
+  roster_[rank] = peer;
+  context_.debug("{} joined", describe(roster_, rank));
+  if (++seated_ < seats_.size()) return;
+
+  formed_ = true;
+  const Frame welcome = make_frame(0, msg::Welcome{.group = random_number(), .roster = roster_});
+  for (Seat& each : seats_) each.connection->send(welcome);
+}
+
+void Lobby::turn_away(Callers::iterator caller, const Error& error) {
+  caller->connection->send(0, msg::Farewell{error});
+  callers_.erase(caller);
+}
+
+void Lobby::on_message(Rank rank, const Envelope& envelope) {
+  if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
+    on_farewell(rank, farewell->error);
+  } else if (formed_) {
+    handlers_.on_message(rank, envelope);
+  }
+}
+
+// While the group is forming, only rank 0 can tell a member that has run out of time who is
+// missing.
+void Lobby::on_farewell(Rank rank, const Error& error) {
+  const bool timed_out = !formed_ && error.code == ErrorCode::timeout;
+  const Error reason = timed_out ? who_is_missing(error) : error;
+  if (!formed_ && (rank == 0 || error.code == ErrorCode::cancelled)) {
+    disband(reason);
+    return;
+  }
+  send(rank, make_frame(0, msg::Farewell{reason}));
+  const std::unique_ptr<Connection> lingering = std::move(seats_[rank].connection);
+  --seated_;
+  seats_[rank].absence = reason;
+  if (formed_) handlers_.on_lost(rank, reason);
+}
+
+void Lobby::unseat(Rank rank, const Error& error) {
+  Seat& held = seats_[rank];
+  if (!held.connection) return;
+  const Error placed = on_host(error, roster_[rank].host);
+  held.connection->drop();
+  held = {.absence = placed};
+  --seated_;
+  if (formed_) handlers_.on_lost(rank, placed);
+}
+
+void Lobby::give_up_on(Rank rank, const Error& error) {
+  if (!formed_ && rank < seats_.size()) disband(error);
+}
+
+void Lobby::disband(const Error& error) {
+  if (disbanded_) return;
+  disbanded_ = error;
+  const Frame farewell = make_frame(0, msg::Farewell{error});
+  for (Seat& each : seats_) {
+    if (each.connection) each.connection->send(farewell);
+    each.connection.reset();
+  }
+}
+
+void Lobby::note_refusal(const Error& error) {
+  if (last_refusal_ && last_refusal_->cause == error.cause) return;
+  last_refusal_ = error;
+  context_.log(LogLevel::warning, error.message());
+}
+
+Error Lobby::who_is_missing(const Error& timeout) const {
+  std::vector<std::string> never_came;
+  std::vector<std::string> left;
+  for (Rank rank = 0; rank < seats_.size(); ++rank) {
+    if (seats_[rank].connection) continue;
+    (seats_[rank].absence ? left : never_came).push_back(describe(roster_, rank));
+  }
+  Error error = timeout;
+  error.cause += never_came.empty() ? fmt::format(": {} joined and was lost", list_some(left))
+                                    : fmt::format(": {} never joined", list_some(never_came));
+  if (last_refusal_) {
+    error.cause += ", and " + last_refusal_->cause;
+    error.remedy = last_refusal_->remedy;
+  }
+  return error;
+}
+
+void Lobby::send(Rank rank, Frame frame) {
+  if (seats_[rank].connection) seats_[rank].connection->send(std::move(frame));
+}
+
+std::vector<std::optional<Error>> Lobby::absences() const {
+  std::vector<std::optional<Error>> absences;
+  absences.reserve(seats_.size());
+  for (const Seat& each : seats_) absences.push_back(each.absence);
+  return absences;
+}
+
+}  // namespace weightcast

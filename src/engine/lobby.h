@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/context.h"
+#include "net/connection.h"
+
+namespace weightcast {
+
+// Rank 0's connections to the members, its own included. It seats each caller, welcomes them all
+// when the last has come, and from then on reports who is lost.
+class Lobby {
+ public:
+  struct Handlers {
+    std::function<void(Rank, const Envelope&)> on_message;
+    std::function<void(Rank, const Error&)> on_lost;
+  };
+
+  Lobby(const Context& context, Handlers handlers);
+  Lobby(const Lobby&) = delete;
+  Lobby& operator=(const Lobby&) = delete;
+  ~Lobby();
+
+  void admit(Socket socket);
+  // Someone was turned away at the door, which may explain a member that never comes.
+  void note_refusal(const Error& error);
+  // This rank's process has ended. While the group is forming, that ends it.
+  void give_up_on(Rank rank, const Error& error);
+
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+  // Does nothing if the member is gone.
+  void send(Rank rank, Frame frame);
+  // By rank, why a member is no longer in the group.
+  [[nodiscard]] std::vector<std::optional<Error>> absences() const;
+
+ private:
+  struct Seat {
+    std::unique_ptr<Connection> connection;
+    std::optional<Error> absence;
+  };
+  struct Caller;
+  using Callers = std::list<Caller>;
+
+  void on_join(Callers::iterator caller, const msg::Join& join);
+  void contest(Callers::iterator caller, const msg::Join& join);
+  void seat(Callers::iterator caller, const msg::Join& join);
+  void turn_away(Callers::iterator caller, const Error& error);
+  void on_message(Rank rank, const Envelope& envelope);
+  void on_farewell(Rank rank, const Error& error);
+  void unseat(Rank rank, const Error& error);
+  void disband(const Error& error);
+  [[nodiscard]] Error who_is_missing(const Error& timeout) const;
+
+  const Context& context_;
+  Handlers handlers_;
+  Callers callers_;
+  std::vector<Seat> seats_;  // by rank
+  Roster roster_;
+  std::size_t seated_ = 0;
+  bool formed_ = false;
+  std::optional<Error> disbanded_;
+  std::optional<Error> last_refusal_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,314 @@
+#include "engine/negotiation.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "core/stores.h"
+#include "engine/preparation.h"
+#include "weightcast/text.h"
+#include "wire/entry_pages.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kWitnesses = 8;
+
+// As the user would have typed them.
+std::string spell(const msg::Terms& terms) {
+  std::string text(to_string(terms.operation));
+  if (terms.root != 0) text += fmt::format(" --root {}", terms.root);
+  for (const std::string& pattern : terms.include) text += " --include " + pattern;
+  for (const std::string& pattern : terms.exclude) text += " --exclude " + pattern;
+  if (terms.dry_run) text += " --dry-run";
+  if (terms.delete_extra) text += " --delete";
+  if (terms.on_conflict == OnConflict::first) text += " --on-conflict first";
+  return text;
+}
+
+// The lower of two bounds, where 0 is none.
+std::uint64_t tighter(std::uint64_t a, std::uint64_t b) {
+  return a == 0 || b == 0 ? a + b : std::min(a, b);
+}
+
+// The last files, since they are the last to be renamed.
+std::vector<Witness> choose_witnesses(const TreeUnion::Result& merged) {
+  IndexSet disputed(merged.manifest.size());
+  for (const TreeUnion::Loss& loss : merged.losses) disputed.insert(loss.entry);
+  std::vector<Witness> witnesses;
+  for (EntryId id = merged.manifest.size(); id-- > 0 && witnesses.size() < kWitnesses;) {
+    const Entry& entry = merged.manifest[id];
+    if (entry.kind == EntryKind::file && !disputed.contains(id)) {
+      witnesses.push_back({.path = entry.path, .size = entry.size});
+    }
+  }
+  return witnesses;
+}
+
+}  // namespace
+
+Negotiation::Negotiation(Books& books) : books_(books), answers_(books.members.size()) {
+  for (const Rank rank : books.ranks_where(&Standing::active)) awaited_.insert(rank);
+}
+
+void Negotiation::on_message(Rank rank, const Message& message) {
+  if (!awaited_.contains(rank)) return;
+  try {
+    if (!record(rank, message)) fail_unexpected_message();
+  } catch (const Failure& failure) {
+    throw Failure(on_host(failure.error(), books_.roster[rank].host));
+  }
+  advance();
+}
+
+bool Negotiation::record(Rank rank, const Message& message) {
+  Answers& answers = answers_[rank];
+  const auto in = [&]<class T>(Round round, const T* answer) {
+    return round == round_ ? answer : nullptr;
+  };
+  if (const auto* begin = in(Round::begin, std::get_if<msg::Begin>(&message))) {
+    answers.begin = *begin;
+  } else if (const auto* entries = in(Round::list, std::get_if<msg::Entries>(&message))) {
+    answers.listing = chain(answers.listing, digest_of(entries->page));
+    unpack_entries(entries->page, [&](Entry entry) { union_.add(rank, std::move(entry)); });
+    return true;
+  } else if (const auto* marked = in(Round::mark, std::get_if<msg::Marked>(&message))) {
+    answers.marked = *marked;
+  } else if (const auto* looked = in(Round::look, std::get_if<msg::Looked>(&message))) {
+    answers.looked = *looked;
+  } else if (const auto* page = in(Round::compare, std::get_if<msg::Fingerprints>(&message))) {
+    std::vector<Digest>& all = fingerprints_[rank];
+    all.insert(all.end(), page->digests.begin(), page->digests.end());
+    if (all.size() < contested_[rank].size()) return true;
+  } else if (in(Round::list, std::get_if<msg::Listed>(&message)) == nullptr) {
+    return false;
+  }
+  awaited_.erase(rank);
+  return true;
+}
+
+void Negotiation::on_setback(Rank rank) {
+  const Standing& member = books_.members[rank];
+  if (!member.active && member.has_files) throw Failure(member.report.error.value_or(Error{}));
+  if (!member.active || round_ == Round::mark || round_ == Round::look) awaited_.erase(rank);
+  advance();
+}
+
+void Negotiation::advance() {
+  while (awaited_.empty() && round_ != Round::over) {
+    if (round_ == Round::begin) {
+      check_terms();
+      ask_for_listings();
+    } else if (round_ == Round::list) {
+      ask_for_marks();
+    } else if (round_ == Round::mark) {
+      std::vector<Rank> marked = books_.ranks_where(&Standing::wants_copy);
+      std::erase_if(marked, [&](Rank rank) { return answers_[rank].marked.sees_source; });
+      ask(Round::look, marked, msg::Look{});
+    } else if (round_ == Round::look) {
+      assign_writers();
+      ask_for_fingerprints();
+    } else {
+      conclude();
+    }
+  }
+}
+
+void Negotiation::ask(Round round, const std::vector<Rank>& ranks, const Message& question) {
+  round_ = round;
+  awaited_.insert(ranks.begin(), ranks.end());
+  books_.send_to(ranks, question);
+}
+
+const SourceFacts* Negotiation::source_of(Rank rank) const {
+  const auto& begin = answers_[rank].begin;
+  return begin && begin->source ? &*begin->source : nullptr;
+}
+
+void Negotiation::check_terms() {
+  books_.began = Clock::now();
+  std::optional<Rank> first;
+  for (Rank rank = 0; rank < answers_.size(); ++rank) {
+    const auto& begin = answers_[rank].begin;
+    if (!begin) continue;
+    if (!first) {
+      first = rank;
+      books_.terms = begin->terms;
+    } else if (begin->terms != books_.terms) {
+      fail(ErrorCode::mismatch,
+           fmt::format("the members disagree on the command: {} runs '{}', and {} runs '{}'",
+                       books_.describe(*first), spell(books_.terms), books_.describe(rank),
+                       spell(begin->terms)),
+           "give every member the same one");
+    }
+  }
+}
+
+void Negotiation::ask_for_listings() {
+  std::vector<Rank> listers;
+  for (Rank rank = 0; rank < answers_.size(); ++rank) {
+    Standing& member = books_.members[rank];
+    const bool stores = books_.roster[rank].stores;
+    // Half a checkpoint looks like a whole one, so no listing may be missing.
+    if (!member.active && offers_files(books_.terms, rank, stores)) {
+      throw Failure(member.report.error.value_or(Error{}));
+    }
+    const auto& begin = answers_[rank].begin;
+    if (!member.active || !begin) continue;
+    member.wants_copy = wants_copy(books_.terms, rank, stores);
+    member.in_place = begin->in_place;
+    const SourceFacts* source = source_of(rank);
+    if (source == nullptr) continue;
+    // The ranks of one node mostly name one folder, and one listing of it is enough.
+    member.has_files = std::ranges::none_of(listers, [&](Rank other) {
+      return !source->is_file && same_place(source->place, source_of(other)->place) &&
+             member.in_place == books_.members[other].in_place;
+    });
+    if (member.has_files) listers.push_back(rank);
+    if (source->is_file && books_.terms.delete_extra) {
+      fail_at(ErrorCode::usage, source->path,
+              "--delete with a single file would remove everything else in the destination",
+              "give a folder as the source, or leave out --delete");
+    }
+  }
+  if (listers.empty()) {
+    fail(ErrorCode::source, "no member has the source, so there is nothing to gather",
+         "check the path");
+  }
+  union_ = TreeUnion(listers.size());
+  ask(Round::list, listers, msg::List{});
+}
+
+void Negotiation::ask_for_marks() {
+  const Rank first = books_.ranks_where(&Standing::has_files).front();
+  ask(Round::mark, books_.ranks_where(&Standing::wants_copy), msg::Mark{*source_of(first)});
+}
+
+// A dry run leaves no marks, so it has only the looks of existing folders to go by.
+Rank Negotiation::store_of(Rank rank) const {
+  const Answers& ours = answers_[rank];
+  for (Rank other = 0; books_.terms.dry_run && ours.marked.place && other < rank; ++other) {
+    const auto& theirs = answers_[other].marked.place;
+    if (theirs && same_place(*theirs, *ours.marked.place)) return other;
+  }
+  return ours.looked ? ours.looked->lowest_mark : rank;
+}
+
+void Negotiation::assign_writers() {
+  std::vector<Sighting> sightings;
+  for (const Rank rank : books_.ranks_where(&Standing::wants_copy)) {
+    Standing& member = books_.members[rank];
+    if (answers_[rank].marked.sees_source) {
+      member.follows = books_.terms.root;
+      continue;
+    }
+    const Rank store = store_of(rank);
+    // Nodes that share a network folder, and gather in it, have all listed the same files.
+    if (member.has_files && member.in_place &&
+        std::ranges::any_of(sightings, [&](const Sighting& other) {
+          return other.lowest_mark == store && other.has_files && other.in_place &&
+                 answers_[other.rank].listing == answers_[rank].listing;
+        })) {
+      member.has_files = false;
+      union_.withdraw(rank);
+    }
+    sightings.push_back({rank, store, member.has_files, member.in_place});
+  }
+  for (const Store& store : elect_writers(sightings)) {
+    books_.members[store.writer].writes = true;
+    for (const Rank follower : store.followers) books_.members[follower].follows = store.writer;
+  }
+}
+
+void Negotiation::ask_for_fingerprints() {
+  JobShape shape{.bytes = union_.bytes(), .stores = books_.ranks_where(&Standing::writes).size()};
+  for (const Answers& answers : answers_) {
+    if (answers.looked && answers.looked->may_reuse) shape.may_reuse = true;
+    if (!answers.begin) continue;
+    shape.upper_bound = tighter(shape.upper_bound, answers.begin->chunk_size);
+    shape.rate_limit = tighter(shape.rate_limit, answers.begin->limit_rate);
+  }
+  granularity_ = choose_granularity(shape);
+  contested_ = union_.contested();
+  round_ = Round::compare;
+  for (const auto& [rank, files] : contested_) {
+    ask(Round::compare, {rank},
+        msg::Compare{.granularity = granularity_, .listed = to_runs(files)});
+  }
+}
+
+void Negotiation::conclude() {
+  round_ = Round::over;
+  const TreeUnion::Result merged =
+      std::move(union_).settle(fingerprints_, books_.terms.on_conflict == OnConflict::first,
+                               [&](Rank rank) { return books_.describe(rank); });
+  const Manifest& manifest = merged.manifest;
+  check_not_empty(manifest);
+  books_.files = manifest.files();
+  books_.bytes = manifest.bytes();
+  books_.context.debug("{} files, {}, in chunks of {} and batches of {}", books_.files,
+                       format_size(books_.bytes), format_size(granularity_.chunk_bytes),
+                       format_size(granularity_.batch_bytes));
+  for (const Entry& entry : manifest.entries()) books_.members[entry.owner].owns = true;
+
+  Agreement agreement{.witnesses = choose_witnesses(merged)};
+  for (std::string& page : pack_entries(manifest.entries())) {
+    agreement.manifest.push_back(make_frame(books_.id, msg::Entries{std::move(page)}));
+  }
+  std::vector<Place> sources;
+  for (const Rank rank : books_.ranks_where(&Standing::has_files)) {
+    sources.push_back(source_of(rank)->place);
+  }
+  for (const Standing& member : books_.members) {
+    agreement.starts.push_back({.writes = member.writes,
+                                .serves_own = member.has_files,
+                                .granularity = granularity_,
+                                .sources = member.writes ? sources : std::vector<Place>()});
+  }
+  note_losses(merged.losses, agreement);
+  agreement_ = std::move(agreement);
+}
+
+void Negotiation::check_not_empty(const Manifest& manifest) const {
+  const msg::Terms& terms = books_.terms;
+  if (manifest.files() > 0) return;
+  const std::string& path = source_of(books_.ranks_where(&Standing::has_files).front())->path;
+  if (!terms.include.empty() || !terms.exclude.empty()) {
+    fail_at(ErrorCode::source, path, "--include and --exclude leave no file to send",
+            "check the patterns");
+  }
+  if (terms.delete_extra) {
+    fail_at(ErrorCode::source, path, "the source is empty, and --delete would remove everything",
+            "check the path");
+  }
+  if (terms.operation != Operation::broadcast) {
+    fail_at(ErrorCode::source, path,
+            "every member's source is empty, so there is nothing to gather", "check the path");
+  }
+}
+
+// A file that lost is still a source, so whoever writes to its folder must leave it alone.
+void Negotiation::note_losses(const std::vector<TreeUnion::Loss>& losses,
+                              Agreement& agreement) const {
+  std::map<Rank, std::vector<EntryId>> lost;
+  std::map<Rank, std::vector<EntryId>> entries;
+  for (const TreeUnion::Loss& loss : losses) {
+    lost[loss.rank].push_back(loss.listed);
+    entries[loss.rank].push_back(loss.entry);
+  }
+  for (const auto& [loser, listed] : lost) agreement.starts[loser].lost = to_runs(listed);
+
+  for (const Rank writer : books_.ranks_where(&Standing::writes)) {
+    const auto& place = answers_[writer].marked.place;
+    std::set<EntryId> spared;
+    for (const auto& [loser, ids] : entries) {
+      const Standing& member = books_.members[loser];
+      if ((member.in_place && member.follows.value_or(loser) == writer) ||
+          (place && same_place(*place, source_of(loser)->home))) {
+        spared.insert(ids.begin(), ids.end());
+      }
+    }
+    agreement.starts[writer].spared = to_runs({spared.begin(), spared.end()});
+  }
+}
+
+}  // namespace weightcast

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "core/tree_union.h"
+#include "engine/books.h"
+
+namespace weightcast {
+
+// Everything that a transfer starts from.
+struct Agreement {
+  std::vector<Frame> manifest;     // its pages, ready to send
+  std::vector<msg::Start> starts;  // by rank, without routes
+  std::vector<Witness> witnesses;
+};
+
+// Rank 0's side of a transfer until the bytes flow. It is a series of rounds, each of which waits
+// for all who were asked:
+//
+//   begin    the members state their terms and describe their sources
+//   list     the sources list their files
+//   mark     each member marks its destination
+//   look     each looks for the others' marks
+//   compare  sources hash the files that share a path
+//
+// Each call throws Failure if the job cannot go on.
+class Negotiation {
+ public:
+  explicit Negotiation(Books& books);
+
+  void on_message(Rank rank, const Message& message);
+  // The books say that this member has failed in some way.
+  void on_setback(Rank rank);
+
+  [[nodiscard]] bool waiting_to_begin() const { return round_ == Round::begin; }
+  [[nodiscard]] const std::set<Rank>& awaited() const { return awaited_; }
+  // Set once the last round is over.
+  std::optional<Agreement>& agreement() { return agreement_; }
+
+ private:
+  enum class Round : std::uint8_t { begin, list, mark, look, compare, over };
+  struct Answers {
+    std::optional<msg::Begin> begin;
+    Digest listing;
+    msg::Marked marked;
+    std::optional<msg::Looked> looked;
+  };
+
+  // False if the message answers nothing that is being asked.
+  bool record(Rank rank, const Message& message);
+  void advance();
+  void ask(Round round, const std::vector<Rank>& ranks, const Message& question);
+
+  void check_terms();
+  void ask_for_listings();
+  void ask_for_marks();
+  void assign_writers();
+  void ask_for_fingerprints();
+  void conclude();
+  void check_not_empty(const Manifest& manifest) const;
+  void note_losses(const std::vector<TreeUnion::Loss>& losses, Agreement& agreement) const;
+  [[nodiscard]] const SourceFacts* source_of(Rank rank) const;
+  [[nodiscard]] Rank store_of(Rank rank) const;
+
+  Books& books_;
+  Round round_ = Round::begin;
+  std::set<Rank> awaited_;
+  std::vector<Answers> answers_;  // by rank
+  TreeUnion union_{0};
+  Granularity granularity_;
+  std::map<Rank, std::vector<EntryId>> contested_;
+  std::map<Rank, std::vector<Digest>> fingerprints_;
+  std::optional<Agreement> agreement_;
+};
+
+}  // namespace weightcast

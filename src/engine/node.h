@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/context.h"
+#include "engine/inbox.h"
+#include "net/connection.h"
+
+namespace weightcast {
+
+class Coordinator;
+class Joiner;
+class Listener;
+class Participant;
+
+// One member of a group, on the loop: its port, its connection to rank 0, and the transfer that it
+// is in. All that it has to tell the user goes to the inbox, and every request there gets an
+// answer: Formed or an Error after start(), and a Report after begin().
+class Node {
+ public:
+  Node(EventLoop& loop, ThreadPool& pool, Inbox& inbox, Membership membership,
+       GroupOptions options);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  void start();
+  void begin(Transfer transfer);
+
+  // Stops the transfer, or the forming, on every member.
+  void cancel(const Error& error);
+  // Leaves the group for good. The others learn why.
+  void leave(const Error& error);
+  // On rank 0: a member that it started has ended.
+  void on_started_member_ended(Rank rank, const Error& error);
+
+ private:
+  void listen();
+  void call_coordinator(Seconds pause);
+  void join(Socket socket);
+  void on_message(const Envelope& envelope);
+  void on_welcome(const msg::Welcome& welcome);
+  void on_coordinator_lost(const Error& error);
+  void stop_forming(const Error& error);
+  // This member is out of the group.
+  void part(const Error& error);
+
+  Inbox& inbox_;
+  Context context_;
+  std::unique_ptr<Coordinator> coordinator_;  // on rank 0
+  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<Joiner> joiner_;
+  std::unique_ptr<Connection> to_coordinator_;
+  std::unique_ptr<Participant> participant_;
+  TransferId transfers_ = 0;
+  bool formed_ = false;
+  std::optional<Error> parted_;
+  Timer deadline_;
+};
+
+}  // namespace weightcast

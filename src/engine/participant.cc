@@ -1,0 +1,292 @@
+#include "engine/participant.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "store/publish.h"
+#include "wire/entry_pages.h"
+
+namespace weightcast {
+namespace {
+
+using Reach = msg::Failed::Reach;
+
+constexpr Seconds kCounterPeriod{0.1};
+// Longer than rank 0 itself waits for the members to stop.
+constexpr Seconds kTimeToAnswer{5};
+// Every member gets every member's list of changes, in one message.
+constexpr std::size_t kChangeBytesInAll = 4 << 20;
+
+Reach reach_of(const Error& error) {
+  switch (error.code) {
+    case ErrorCode::destination:
+      return Reach::destination;
+    case ErrorCode::usage:
+    case ErrorCode::source:
+    case ErrorCode::source_changed:
+    case ErrorCode::limit:
+      return Reach::job;
+    default:
+      return Reach::member;
+  }
+}
+
+IndexSet set_of(const Runs& runs, std::size_t bound) {
+  IndexSet set(bound);
+  for (const std::uint32_t index : from_runs(runs, bound)) set.insert(index);
+  return set;
+}
+
+}  // namespace
+
+Participant::Participant(const Context& context, TransferId id, Transfer transfer,
+                         Handlers handlers)
+    : context_(context),
+      id_(id),
+      transfer_(std::move(transfer)),
+      handlers_(std::move(handlers)),
+      background_(context, [this](const Error& error) { on_error(error); }),
+      preparation_(context, background_, id, transfer_, handlers_.send),
+      ticker_(context.loop),
+      deadline_(context.loop),
+      scope_(context.loop) {
+  preparation_.begin();
+}
+
+Participant::~Participant() { background_.stop(); }
+
+void Participant::on_message(const Message& message) {
+  const bool is_ending = std::holds_alternative<msg::Stop>(message) ||
+                         std::holds_alternative<msg::Outcome>(message) ||
+                         std::holds_alternative<msg::Overall>(message);
+  if (background_.stopped() && !is_ending) return;
+  try {
+    std::visit([this](const auto& alternative) { this->on(alternative); }, message);
+  } catch (const Failure& failure) {
+    on_error(failure.error());
+  }
+}
+
+void Participant::accept(const Introduction& introduction, Socket socket) {
+  if (exchange_) {
+    exchange_->accept(introduction, std::move(socket));
+  } else if (!background_.stopped()) {
+    early_callers_.emplace_back(introduction, std::move(socket));
+  }
+}
+
+void Participant::on(const msg::Entries& entries) {
+  unpack_entries(entries.page, [&](Entry entry) { manifest_.append(std::move(entry)); });
+}
+
+void Participant::on(const msg::Start& start) {
+  const Preparation::Result& prepared = preparation_.result();
+  const auto source = start.serves_own ? prepared.source : nullptr;
+  const bool writes = start.writes && !failed_;
+  const bool can_write = prepared.site && (prepared.site->marked() || transfer_.options.dry_run);
+  if (exchange_ || (writes && !can_write) || (start.serves_own && !source))
+    fail_unexpected_message();
+  if (!writes && !source) return;
+
+  const auto lost = from_runs(start.lost, source ? source->listing().size() : 0);
+  depot_ = std::make_shared<Depot>(Layout(std::exchange(manifest_, {}), start.granularity), source,
+                                   lost, transfer_.options.limit_rate);
+  depot_->own.preload(preparation_.take_hashed());
+  exchange_ = std::make_unique<Exchange>(
+      context_, background_, depot_, id_, transfer_.options,
+      Exchange::Handlers{.on_sealed = [this] { handlers_.send(msg::Sealed{}); },
+                         .on_assembled =
+                             [this] {
+                               assembled_ = true;
+                               publish_if_ready();
+                             },
+                         .on_error = [this](const Error& error) { on_error(error); }});
+  exchange_->set_routes(start.routes);
+  if (source) exchange_->seal_when_read();
+  if (writes) exchange_->assemble(prepared.site, policy_for(start));
+  for (auto& [introduction, socket] : std::exchange(early_callers_, {})) {
+    exchange_->accept(introduction, std::move(socket));
+  }
+  ticker_.every(kCounterPeriod, [this] { report_counters(); });
+}
+
+Policy Participant::policy_for(const msg::Start& start) const {
+  const TransferOptions& options = transfer_.options;
+  const Preparation::Result& prepared = preparation_.result();
+  const EntryId entries = depot_->layout.manifest().size();
+  Policy policy{.sync = options.sync,
+                .dry_run = options.dry_run,
+                .delete_extra = options.delete_extra && !prepared.in_place,
+                .filter = Filter(options.include, options.exclude),
+                .reuse = options.reuse,
+                .root = prepared.root,
+                .in_place = IndexSet(entries),
+                .spared = set_of(start.spared, entries),
+                .sources = start.sources,
+                .patience = context_.options.peer_timeout};
+  for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
+    if (depot_->own.has(entry)) policy.in_place.insert(entry);
+  }
+  return policy;
+}
+
+void Participant::on(const msg::Reroute& reroute) {
+  if (exchange_) exchange_->set_routes(reroute.routes);
+}
+
+void Participant::on(const msg::Sealed& /*sealed*/) {
+  sealed_ = true;
+  publish_if_ready();
+}
+
+void Participant::publish_if_ready() {
+  if (!sealed_ || failed_ || background_.stopped() || !std::exchange(assembled_, false)) return;
+  background_.run([this, depot = depot_, link = transfer_.options.link,
+                   room = kChangeBytesInAll / context_.roster.size()](Activity& activity) {
+    const Assembler& assembler = depot->assembler();
+    Publication done = publish(assembler, room, activity);
+    std::optional<Error> untidy;
+    if (!assembler.policy().dry_run) {
+      if (!link.empty()) point_link(link, assembler.site(), assembler.policy().sync);
+      try {
+        assembler.site().remove_leftovers(activity);
+      } catch (const Failure& failure) {
+        untidy = failure.error();
+      }
+    }
+    return [this, done = std::move(done), untidy] {
+      if (untidy && untidy->code != ErrorCode::cancelled) {
+        handlers_.send(msg::Warning{"an old staging area is left: " + untidy->message()});
+      }
+      on_published({done.files_written, done.files_removed, done.changes});
+    };
+  });
+}
+
+void Participant::on(const msg::Confirm& confirm) {
+  const auto site = preparation_.result().site;
+  if (failed_) return;
+  if (!site) fail_unexpected_message();
+  background_.run([this, site, confirm, link = transfer_.options.link,
+                   sync = transfer_.options.sync, dry_run = transfer_.options.dry_run,
+                   patience = context_.options.peer_timeout](Activity& activity) {
+    if (!dry_run) site->confirm(confirm.witnesses, patience, activity);
+    if (!dry_run && !link.empty()) point_link(link, *site, sync);
+    return [this] { on_published({}); };
+  });
+}
+
+void Participant::on_published(msg::Published published) {
+  published_ = true;
+  report_counters();
+  handlers_.send(std::move(published));
+}
+
+void Participant::report_counters() {
+  if (!exchange_ || exchange_->counters() == reported_) return;
+  reported_ = exchange_->counters();
+  handlers_.send(reported_);
+}
+
+void Participant::on_error(const Error& error) {
+  if (background_.stopped()) return;
+  Reach reach = reach_of(error);
+  // Once its own work is done, a member can fail only the others, by not serving them.
+  if (published_) reach = std::max(reach, Reach::member);
+  if (failed_ >= reach) return;
+  failed_ = reach;
+  Error placed = on_host(error, context_.membership.host);
+  if (background_.stuck()) placed.path = preparation_.path_in_use();
+  handlers_.send(msg::Failed{.reach = reach, .error = placed});
+  if (reach == Reach::destination) {
+    if (exchange_) exchange_->give_up_destination();
+    return;
+  }
+  background_.stop();
+  if (exchange_) exchange_->stop();
+}
+
+void Participant::cancel(const Error& error) {
+  handlers_.send(msg::Failed{.reach = Reach::job, .error = error});
+  deadline_.after(kTimeToAnswer, [this, error] {
+    if (!outcome_) handlers_.on_unanswered(error);
+  });
+}
+
+void Participant::abandon(const Error& error) {
+  if (!outcome_ && !abandoned_) abandoned_ = error;
+  wind_down(true);
+  end_if_ready();
+}
+
+void Participant::on(const msg::Stop& stop) { wind_down(stop.keep_staging); }
+
+void Participant::on(const msg::Outcome& outcome) {
+  outcome_ = outcome.report;
+  wind_down(true);
+  end_if_ready();
+}
+
+// Jobs first come to rest, so that nothing writes to a staging area that has been let go of.
+void Participant::wind_down(bool keep_staging) {
+  if (std::exchange(winding_down_, true)) return;
+  background_.stop();
+  ticker_.cancel();
+  early_callers_.clear();
+  if (exchange_) exchange_->stop();
+  background_.when_idle([this, keep_staging] {
+    const auto site = preparation_.result().site;
+    if (site && site->marked() && !background_.stuck()) {
+      background_.run([site, keep = keep_staging && !published_](Activity& activity) {
+        keep ? site->area().release(activity) : site->area().discard(activity);
+        return Background::Then();
+      });
+    }
+    background_.when_idle([this] { on_tidied(); });
+  });
+}
+
+void Participant::on_tidied() {
+  tidied_ = true;
+  handlers_.send(msg::Stopped{exchange_ ? exchange_->counters() : msg::Counters{}});
+  end_if_ready();
+}
+
+void Participant::end_if_ready() {
+  if (!tidied_ || (!outcome_ && !abandoned_) || std::exchange(ending_, true)) return;
+  // Only now have the other members' staging areas left the folders that we made.
+  if (const auto site = preparation_.result().site; site && !published_ && !background_.stuck()) {
+    background_.run([site](Activity&) {
+      site->remove_empty_parents();
+      return Background::Then();
+    });
+  }
+  background_.when_idle([this] {
+    scope_.post([this] {
+      Report report = outcome_ ? std::move(*outcome_) : report_alone(abandoned_.value_or(Error{}));
+      report.rank = static_cast<int>(context_.rank());
+      const auto on_end = handlers_.on_end;
+      on_end(std::move(report));
+    });
+  });
+}
+
+Report Participant::report_alone(const Error& error) const {
+  const msg::Counters counters = exchange_ ? exchange_->counters() : msg::Counters{};
+  const Seconds elapsed = Clock::now() - began_;
+  return {.files = depot_ ? depot_->layout.manifest().files() : 0,
+          .bytes = depot_ ? depot_->layout.manifest().bytes() : 0,
+          .seconds = elapsed,
+          .dry_run = transfer_.options.dry_run,
+          .nodes = {{.rank = static_cast<int>(context_.rank()),
+                     .host = context_.membership.host,
+                     .state = published_ ? NodeState::complete : NodeState::stopped,
+                     .transport = "tcp",
+                     .seconds = elapsed,
+                     .bytes_received = counters.received,
+                     .bytes_sent = counters.sent,
+                     .bytes_reused = counters.reused}},
+          .error = error};
+}
+
+}  // namespace weightcast

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "engine/background.h"
+#include "engine/exchange.h"
+#include "engine/preparation.h"
+
+namespace weightcast {
+
+// A member's part in one transfer, from its Begin to its Report. It does what rank 0 asks, and sees
+// to it that the transfer ends, and is tidied up after, whatever fails.
+class Participant {
+ public:
+  struct Handlers {
+    std::function<void(const Message&)> send;  // to rank 0
+    std::function<void(const Progress&)> on_progress;
+    // Rank 0 does not answer a request to stop. The owner should give it up, and call abandon().
+    std::function<void(const Error&)> on_unanswered;
+    // Called once, on a turn of its own. The owner may then destroy the Participant.
+    std::function<void(Report)> on_end;
+  };
+
+  Participant(const Context& context, TransferId id, Transfer transfer, Handlers handlers);
+  Participant(const Participant&) = delete;
+  Participant& operator=(const Participant&) = delete;
+  ~Participant();
+
+  [[nodiscard]] TransferId id() const { return id_; }
+
+  void on_message(const Message& message);
+  // A receiver's connection. One that comes before the manifest has to wait for it.
+  void accept(const Introduction& introduction, Socket socket);
+
+  // Asks rank 0 to stop the job.
+  void cancel(const Error& error);
+  // Ends without rank 0.
+  void abandon(const Error& error);
+
+ private:
+  void on(const msg::List& order) { preparation_.list(order); }
+  void on(const msg::Mark& order) { preparation_.mark(order); }
+  void on(const msg::Look& order) { preparation_.look(order); }
+  void on(const msg::Compare& order) { preparation_.compare(order); }
+  void on(const msg::Entries& entries);
+  void on(const msg::Start& start);
+  void on(const msg::Reroute& reroute);
+  void on(const msg::Sealed& sealed);
+  void on(const msg::Confirm& confirm);
+  void on(const msg::Overall& overall) const { handlers_.on_progress(overall.progress); }
+  void on(const msg::Stop& stop);
+  void on(const msg::Outcome& outcome);
+  [[noreturn]] static void on(const auto& /*other*/) { fail_unexpected_message(); }
+
+  [[nodiscard]] Policy policy_for(const msg::Start& start) const;
+  void publish_if_ready();
+  void on_published(msg::Published published);
+  void on_error(const Error& error);
+  void report_counters();
+  void wind_down(bool keep_staging);
+  void on_tidied();
+  void end_if_ready();
+  [[nodiscard]] Report report_alone(const Error& error) const;
+
+  const Context& context_;
+  TransferId id_;
+  Transfer transfer_;
+  Handlers handlers_;
+  Clock::time_point began_ = Clock::now();
+  Background background_;
+  Preparation preparation_;
+
+  Manifest manifest_;  // until it is complete and moves into the depot
+  std::shared_ptr<Depot> depot_;
+  std::unique_ptr<Exchange> exchange_;
+  std::vector<std::pair<Introduction, Socket>> early_callers_;
+  msg::Counters reported_;
+
+  bool sealed_ = false;
+  bool assembled_ = false;
+  bool published_ = false;
+  std::optional<msg::Failed::Reach> failed_;
+  bool winding_down_ = false;
+  bool tidied_ = false;
+  std::optional<Error> abandoned_;
+  std::optional<Report> outcome_;
+  bool ending_ = false;
+
+  Timer ticker_;
+  Timer deadline_;
+  Scope scope_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,182 @@
+#include "engine/preparation.h"
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+
+#include "engine/parallelism.h"
+#include "store/own_files.h"
+#include "store/publish.h"
+#include "wire/entry_pages.h"
+#include "wire/frame.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kFingerprintsPerMessage = 65'536;
+constexpr std::size_t kMostWarnings = 20;
+
+// A destination that cannot be examined is found at fault later, where that fails it alone.
+bool is_in_place(const Source& source, const std::string& destination) {
+  try {
+    return destination.empty() || Site(destination).is(source.facts().home);
+  } catch (const Failure&) {
+    return false;
+  }
+}
+
+std::vector<std::string> scan(Source& source, const Filter& filter, Activity& activity) {
+  std::vector<std::string> warnings;
+  std::size_t count = 0;
+  source.scan(filter, activity, [&](std::string warning) {
+    if (++count <= kMostWarnings) warnings.push_back(std::move(warning));
+  });
+  if (count > kMostWarnings) warnings.push_back(fmt::format("and {} more", count - kMostWarnings));
+  return warnings;
+}
+
+}  // namespace
+
+bool offers_files(const msg::Terms& terms, Rank rank, bool stores) {
+  return terms.operation == Operation::broadcast ? rank == terms.root : stores;
+}
+
+bool wants_copy(const msg::Terms& terms, Rank rank, bool stores) {
+  return terms.operation == Operation::gather ? rank == terms.root : stores;
+}
+
+Preparation::Preparation(const Context& context, Background& background, TransferId id,
+                         const Transfer& transfer, std::function<void(const Message&)> send)
+    : context_(context),
+      background_(background),
+      id_(id),
+      transfer_(transfer),
+      terms_{.operation = transfer.operation,
+             .root = static_cast<Rank>(transfer.options.root),
+             .include = transfer.options.include,
+             .exclude = transfer.options.exclude,
+             .dry_run = transfer.options.dry_run,
+             .delete_extra = transfer.options.delete_extra,
+             .on_conflict = transfer.options.on_conflict},
+      send_(std::move(send)) {}
+
+void Preparation::begin() {
+  msg::Begin begin{.terms = terms_,
+                   .chunk_size = transfer_.options.chunk_size,
+                   .limit_rate = transfer_.options.limit_rate};
+  const bool offers = offers_files(terms_, context_.rank(), context_.membership.stores);
+  background_.run([this, begin, offers, path = transfer_.source,
+                   destination = transfer_.destination](Activity&) mutable {
+    std::shared_ptr<Source> source;
+    if (offers) {
+      auto found =
+          begin.terms.operation == Operation::broadcast ? Source::open(path) : Source::find(path);
+      if (found) source = std::make_shared<Source>(std::move(*found));
+    }
+    if (source) {
+      begin.source = source->facts();
+      begin.in_place = is_in_place(*source, destination);
+    }
+    return [this, begin, source] {
+      result_.source = source;
+      result_.in_place = begin.in_place;
+      send_(begin);
+    };
+  });
+}
+
+void Preparation::list(const msg::List& /*order*/) {
+  if (!result_.source || std::exchange(scanned_, true)) fail_unexpected_message();
+  background_.run([this, source = result_.source,
+                   filter = Filter(terms_.include, terms_.exclude)](Activity& activity) {
+    auto warnings = scan(*source, filter, activity);
+    return
+        [this, warnings = std::move(warnings), pages = pack_entries(source->listing().entries())] {
+          for (const std::string& warning : warnings) send_(msg::Warning{warning});
+          for (const std::string& page : pages) send_(msg::Entries{page});
+          send_(msg::Listed{});
+        };
+  });
+}
+
+void Preparation::mark(const msg::Mark& order) {
+  if (result_.site || !wants_copy(terms_, context_.rank(), context_.membership.stores)) {
+    fail_unexpected_message();
+  }
+  const SourceFacts& theirs = order.source;
+  const SourceFacts ours = result_.source ? result_.source->facts() : theirs;
+  if (!theirs.is_file) result_.root = theirs.attributes;
+  const std::string path = transfer_.destination.empty()
+                               ? default_destination(transfer_.source, ours.is_file)
+                               : transfer_.destination;
+  const std::uint64_t job = chain({.low = context_.group}, {.low = id_}).low;
+  background_.run([this, path, ours, theirs, job, terms = terms_, rank = context_.rank(),
+                   link = transfer_.options.link](Activity&) {
+    const auto site = std::make_shared<Site>(path);
+    site->refuse_inside(ours);
+    site->refuse_inside(theirs);
+    if (!link.empty()) check_link_path(link, *site);
+    const bool sees_source = terms.operation == Operation::broadcast && site->is(theirs.home);
+    if (!sees_source && !terms.dry_run) site->mark(job, rank);
+    return [this, site, sees_source] {
+      result_.site = site;
+      send_(msg::Marked{.place = site->place(), .sees_source = sees_source});
+    };
+  });
+}
+
+void Preparation::look(const msg::Look& /*order*/) {
+  if (!result_.site) fail_unexpected_message();
+  background_.run([this, site = result_.site, rank = context_.rank(),
+                   reuses = !transfer_.options.reuse.empty(),
+                   in_place = result_.in_place](Activity&) {
+    const msg::Looked looked{.lowest_mark = site->marked() ? site->look() : rank,
+                             .may_reuse = reuses || (!in_place && site->has_content())};
+    return [this, looked] { send_(looked); };
+  });
+}
+
+void Preparation::compare(const msg::Compare& order) {
+  if (!scanned_ || hashers_left_ > 0) fail_unexpected_message();
+  check_granularity(order.granularity, 0);
+  struct Work {
+    std::vector<EntryId> files;
+    std::atomic<std::size_t> next = 0;
+  };
+  const auto work = std::make_shared<Work>();
+  work->files = from_runs(order.listed, result_.source->listing().size());
+  hashers_left_ = disk_workers(transfer_.options);
+  for (std::size_t i = 0; i < hashers_left_; ++i) {
+    background_.run([this, work, source = result_.source,
+                     chunk_bytes = order.granularity.chunk_bytes](Activity& activity) {
+      Cursor cursor;
+      const auto hashed = std::make_shared<decltype(hashed_)>();
+      for (std::size_t at = work->next++; at < work->files.size(); at = work->next++) {
+        (*hashed)[work->files[at]] =
+            hash_file(*source, work->files[at], chunk_bytes, cursor, activity);
+      }
+      return [this, hashed] {
+        hashed_.merge(*hashed);
+        if (--hashers_left_ == 0) send_fingerprints();
+      };
+    });
+  }
+}
+
+void Preparation::send_fingerprints() {
+  std::vector<Digest> fingerprints;
+  for (const auto& [listed, digests] : hashed_) {
+    fingerprints.push_back(std::accumulate(digests.begin(), digests.end(), Digest{}, chain));
+  }
+  for (auto& page : in_pages(fingerprints, kFingerprintsPerMessage)) {
+    send_(msg::Fingerprints{std::move(page)});
+  }
+}
+
+std::string Preparation::path_in_use() const {
+  const bool has_own_destination = !transfer_.destination.empty() && result_.site;
+  if (!has_own_destination) return transfer_.source;
+  return result_.source ? transfer_.source + " or " + transfer_.destination : transfer_.destination;
+}
+
+}  // namespace weightcast

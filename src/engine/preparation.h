@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "engine/background.h"
+#include "store/site.h"
+#include "store/source.h"
+#include "wire/messages.h"
+
+namespace weightcast {
+
+// Whether a member lists files in this transfer, and whether it wants a copy.
+bool offers_files(const msg::Terms& terms, Rank rank, bool stores);
+bool wants_copy(const msg::Terms& terms, Rank rank, bool stores);
+
+// A member's answers to the Negotiation: it looks at its source and at its destination, each on a
+// worker, and tells rank 0 what it found. Failures go to the Background's handler.
+class Preparation {
+ public:
+  struct Result {
+    std::shared_ptr<Source> source;  // null if the member has none
+    std::shared_ptr<Site> site;      // null if it wants no copy
+    bool in_place = false;           // the two are one directory
+    std::optional<Attributes> root;  // for a destination that is new
+  };
+
+  // Must live as long as `background`. `transfer` must outlive it.
+  Preparation(const Context& context, Background& background, TransferId id,
+              const Transfer& transfer, std::function<void(const Message&)> send);
+
+  void begin();
+  // Each throws Failure (protocol) if it comes out of turn.
+  void list(const msg::List& order);
+  void mark(const msg::Mark& order);
+  void look(const msg::Look& order);
+  void compare(const msg::Compare& order);
+
+  [[nodiscard]] const Result& result() const { return result_; }
+  // The chunks' digests that compare() took, by place in the listing.
+  std::map<EntryId, std::vector<Digest>> take_hashed() { return std::exchange(hashed_, {}); }
+  // The best guess at where a stuck disk is.
+  [[nodiscard]] std::string path_in_use() const;
+
+ private:
+  void send_fingerprints();
+
+  const Context& context_;
+  Background& background_;
+  TransferId id_;
+  const Transfer& transfer_;
+  msg::Terms terms_;
+  std::function<void(const Message&)> send_;
+  Result result_;
+  bool scanned_ = false;
+  std::map<EntryId, std::vector<Digest>> hashed_;
+  std::size_t hashers_left_ = 0;
+};
+
+}  // namespace weightcast

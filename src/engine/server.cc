@@ -1,0 +1,132 @@
+#include "engine/server.h"
+
+#include "engine/stream_gate.h"
+#include "net/connection.h"
+#include "transport/tcp/tcp_stream.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kDigestsPerMessage = 16'384;
+
+void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, Activity& activity,
+                  const std::function<void()>& digests_taken) {
+  Cursor cursor;
+  for (ChunkList chunks; !(chunks = gate.pop_batch(depot.layout)).empty();) {
+    const std::span<char> buffer = sender.lend();
+    std::vector<ChunkHeader> headers;
+    std::size_t used = 0;
+    {
+      const auto using_disk = activity.use_disk();
+      for (const ChunkId chunk : chunks) {
+        activity.pulse();
+        headers.push_back(depot.load(chunk, buffer.subspan(used), cursor));
+        used += headers.back().length;
+      }
+    }
+    if (depot.digests.claim_notice()) digests_taken();
+    if (!gate.wait_until(depot.sending.book(used, Clock::now()))) return;
+    // Counted first, because the receiver may finish the job before this thread runs again.
+    depot.bytes_sent += used;
+    sender.send(headers);
+  }
+}
+
+}  // namespace
+
+struct Server::Outlet {
+  explicit Outlet(std::size_t chunks) : demands{Demand(chunks), Demand(chunks)} {}
+  Outlet(const Outlet&) = delete;
+  Outlet& operator=(const Outlet&) = delete;
+  ~Outlet() {
+    gate->close();
+    if (control) control->drop();
+  }
+
+  std::array<Demand, 2> demands;  // by Part
+  std::unique_ptr<Connection> control;
+  std::shared_ptr<StreamGate> gate = std::make_shared<StreamGate>();
+  bool streaming = false;
+};
+
+Server::Server(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+               Handlers handlers)
+    : context_(context),
+      background_(background),
+      depot_(std::move(depot)),
+      handlers_(std::move(handlers)),
+      holdings_{Holdings(depot_->layout.chunk_count()), Holdings(depot_->layout.chunk_count())} {}
+
+Server::~Server() = default;
+
+void Server::accept(const Introduction& introduction, Socket socket) {
+  const LinkId id{introduction.from, introduction.link};
+  const auto found = outlets_.find(id);
+  if (introduction.purpose == Purpose::bulk) {
+    if (found != outlets_.end()) start_stream(*found->second, id, std::move(socket));
+    return;
+  }
+  if (stopped_ || found != outlets_.end()) return;
+  Outlet& outlet = *(outlets_[id] = std::make_unique<Outlet>(depot_->layout.chunk_count()));
+  outlet.control =
+      std::make_unique<Connection>(context_.loop, std::move(socket), context_.options.peer_timeout);
+  // Whether the receiver is done, dead or mistaken is not for its supplier to judge.
+  outlet.control->start(
+      {.on_message = [this, &outlet](const Envelope& envelope) { on_message(outlet, envelope); },
+       .on_lost = [this, id](const Error&) { outlets_.erase(id); }});
+}
+
+void Server::start_stream(Outlet& outlet, LinkId id, Socket socket) {
+  if (std::exchange(outlet.streaming, true)) return;
+  const std::shared_ptr<BatchSender> sender = make_tcp_sender(
+      socket.release(), depot_->layout.granularity().batch_bytes, context_.options.peer_timeout);
+  outlet.gate->attach(sender);
+  background_.run_stream(
+      [this, depot = depot_, gate = outlet.gate, sender,
+       post = background_.poster()](Activity& activity) {
+        send_batches(*depot, *gate, *sender, activity,
+                     [&] { post([this] { handlers_.on_digests_taken(); }); });
+      },
+      [this, id](const Error& error) {
+        outlets_.erase(id);
+        if (error.code != ErrorCode::network) handlers_.on_error(error);
+      });
+}
+
+void Server::on_message(Outlet& outlet, const Envelope& envelope) {
+  const auto* want = std::get_if<msg::Want>(&envelope.message);
+  if (want == nullptr) fail_unexpected_message();
+  const auto part = static_cast<std::size_t>(want->part);
+  ChunkList chunks = from_runs(want->chunks, depot_->layout.chunk_count());
+  give(outlet, want->part, outlet.demands.at(part).ask(chunks, holdings_.at(part)));
+  if (want->part != Part::digest) return;
+  std::erase_if(chunks, [&](ChunkId chunk) { return holdings_.at(part).contains(chunk); });
+  handlers_.on_digests_wanted(chunks);
+}
+
+void Server::offer(Part part, const ChunkList& chunks) {
+  const auto index = static_cast<std::size_t>(part);
+  const ChunkList fresh = holdings_.at(index).add(chunks);
+  for (auto& [id, outlet] : outlets_) give(*outlet, part, outlet->demands.at(index).offer(fresh));
+}
+
+void Server::give(Outlet& outlet, Part part, const ChunkList& chunks) {
+  if (part == Part::bytes) {
+    outlet.gate->push(chunks);
+    return;
+  }
+  for (const ChunkList& page : in_pages(chunks, kDigestsPerMessage)) {
+    msg::Digests answer{.chunks = to_runs(page)};
+    for (const ChunkId chunk : page) {
+      answer.digests.push_back(depot_->digests.find(chunk).value_or(Digest{}));
+    }
+    outlet.control->send(0, answer);
+  }
+}
+
+void Server::stop() {
+  stopped_ = true;
+  outlets_.clear();
+}
+
+}  // namespace weightcast

@@ -1,0 +1,154 @@
+#include "engine/session.h"
+
+#include <fmt/core.h>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "core/limits.h"
+#include "engine/node.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+constexpr Seconds kPollPeriod{0.02};
+
+// Under --local every path of a member's own gets its rank as a subfolder.
+Transfer placed_for(const Membership& membership, Transfer transfer) {
+  if (!membership.local) return transfer;
+  const auto place = [&](std::string& path) {
+    if (!path.empty()) path = join_path(path, std::to_string(membership.rank));
+  };
+  place(transfer.destination);
+  place(transfer.options.link);
+  std::ranges::for_each(transfer.options.reuse, place);
+  return transfer;
+}
+
+}  // namespace
+
+void check_transfer(const Transfer& transfer, const Membership& membership) {
+  const TransferOptions& options = transfer.options;
+  const auto require = [](bool holds, const std::string& cause, const char* remedy) {
+    if (!holds) fail(ErrorCode::usage, cause, remedy);
+  };
+  require(!transfer.source.empty(), "the source is an empty string", "name a file or a folder");
+  for (const auto& texts : {std::vector{transfer.source, transfer.destination, options.link},
+                            options.reuse, options.include, options.exclude}) {
+    for (const std::string& text : texts) {
+      require(text.find('\0') == std::string::npos, fmt::format("'{}' holds a NUL byte", text),
+              "no path can");
+    }
+  }
+  require(options.root >= 0 && std::cmp_less(options.root, membership.size),
+          fmt::format("there is no rank {} in a group of {}", options.root, membership.size),
+          "give --root a rank from 0 to the world size less one");
+  require(!membership.local || !transfer.destination.empty(), "--local needs a destination",
+          "give one, and rank R writes to DST/R");
+  require(options.chunk_size == 0 || options.chunk_size >= limits::kSmallestChunk,
+          fmt::format("--chunk-size is below the least, {}", format_size(limits::kSmallestChunk)),
+          "raise it or leave it out");
+  require(!options.timeout || *options.timeout > Seconds(0), "--timeout is not above 0",
+          "give it in seconds, or leave it out");
+}
+
+Session::Session(Membership membership, GroupOptions options)
+    : membership_(std::move(membership)),
+      options_(std::move(options)),
+      loop_([this](const Error& error) {
+        if (node_) node_->leave(error);
+      }) {
+  // Rank 0 has a connection to each member, and one more to each that it starts.
+  constexpr std::uint64_t kForEverythingElse = 1024;
+  if (membership_.rank == 0)
+    allow_open_files((2 * std::uint64_t{membership_.size}) + kForEverythingElse);
+}
+
+Session::~Session() {  // NOLINT(bugprone-exception-escape): only when out of memory
+  loop_.post([this] { node_.reset(); });
+}
+
+void Session::tell(std::function<void(Node&)> task) {
+  loop_.post([this, task = std::move(task)] { task(*node_); });
+}
+
+void Session::form(const Limits& limits) {
+  GroupOptions without_callbacks = options_;
+  without_callbacks.on_log = nullptr;
+  loop_.post([this, options = std::move(without_callbacks)] {
+    node_ = std::make_unique<Node>(loop_, pool_, inbox_, membership_, options);
+    node_->start();
+  });
+  while (true) {
+    const Inbox::Event event = wait(limits, {});
+    if (const auto* error = std::get_if<Error>(&event)) throw Failure(*error);
+    const auto* listening = std::get_if<Inbox::Listening>(&event);
+    if (listening == nullptr) return;
+    if (!membership_.crew.empty()) crew_.emplace(membership_, options_, listening->contact);
+  }
+}
+
+Report Session::run(const Transfer& transfer, const Limits& limits) {
+  check_transfer(transfer, membership_);
+  if (crew_) crew_->order(transfer);
+  Transfer ours = placed_for(membership_, transfer);
+  ours.options.on_progress = nullptr;
+  stop_asked_ = false;
+  tell([ours = std::move(ours)](Node& node) { node.begin(ours); });
+  return std::get<Report>(wait(limits, transfer.options.on_progress));
+}
+
+Inbox::Event Session::wait(const Limits& limits,
+                           const std::function<void(const Progress&)>& on_progress) {
+  while (true) {
+    pass_on_requests(limits);
+    std::optional<Inbox::Event> event = inbox_.take(kPollPeriod);
+    if (!event) {
+      if (!crew_) continue;
+      for (auto& ended : crew_->poll()) {
+        tell([ended](Node& node) { node.on_started_member_ended(ended.first, ended.second); });
+      }
+      continue;
+    }
+    const auto* log = std::get_if<Inbox::Log>(&*event);
+    const auto* progress = std::get_if<Progress>(&*event);
+    if (log == nullptr && progress == nullptr) {
+      if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
+      return std::move(*event);
+    }
+    if (callback_error_) continue;
+    try {
+      if (log != nullptr && options_.on_log) options_.on_log(log->level, log->text);
+      if (progress != nullptr && on_progress) on_progress(*progress);
+    } catch (...) {
+      callback_error_ = std::current_exception();
+    }
+  }
+}
+
+void Session::pass_on_requests(const Limits& limits) {
+  if (stop_asked_) return;
+  const Cancellation::Request request = limits.request();
+  const char* const resume = "run again to finish";
+  if (request == Cancellation::Request::leave) {
+    const Error error = make_error(
+        ErrorCode::member_lost, fmt::format("rank {} was told to leave", membership_.rank), resume);
+    tell([error](Node& node) { node.leave(error); });
+  } else if (request == Cancellation::Request::cancel || callback_error_) {
+    const Error error = make_error(ErrorCode::cancelled,
+                                   fmt::format("interrupted on rank {}", membership_.rank), resume);
+    tell([error](Node& node) { node.cancel(error); });
+  } else if (limits.timeout && Clock::now() - limits.since > *limits.timeout) {
+    const Error error =
+        make_error(ErrorCode::timeout,
+                   fmt::format("the time limit of {:g} s ran out", limits.timeout->count()),
+                   "raise --timeout, or run again to finish");
+    tell([error](Node& node) { node.cancel(error); });
+  } else {
+    return;
+  }
+  stop_asked_ = true;
+}
+
+}  // namespace weightcast

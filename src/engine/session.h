@@ -1,0 +1,62 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "base/thread_pool.h"
+#include "engine/inbox.h"
+#include "launch/crew.h"
+#include "net/event_loop.h"
+
+namespace weightcast {
+
+class Node;
+
+// A membership as the user's thread sees it: blocking calls over the Node, which runs on the loop.
+// One thread at a time may use it.
+class Session {
+ public:
+  // When a blocking call should give up. It is asked every few milliseconds.
+  struct Limits {
+    std::function<Cancellation::Request()> request;
+    std::optional<Seconds> timeout;
+    Clock::time_point since = Clock::now();
+  };
+
+  Session(Membership membership, GroupOptions options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  [[nodiscard]] const Membership& membership() const { return membership_; }
+  [[nodiscard]] bool in_group() const { return !inbox_.parted; }
+
+  // Throws Failure if the group does not form.
+  void form(const Limits& limits);
+  Report run(const Transfer& transfer, const Limits& limits);
+
+ private:
+  // Passes on logs, progress and requests to stop until an event of another kind comes.
+  Inbox::Event wait(const Limits& limits, const std::function<void(const Progress&)>& on_progress);
+  void pass_on_requests(const Limits& limits);
+  void tell(std::function<void(Node&)> task);
+
+  Membership membership_;
+  GroupOptions options_;
+  bool stop_asked_ = false;
+  std::exception_ptr callback_error_;
+
+  // Destroyed from the bottom up: the loop lets the last messages out before the crew is dismissed.
+  std::optional<Crew> crew_;
+  Inbox inbox_;
+  ThreadPool pool_;
+  std::unique_ptr<Node> node_;  // touched only on the loop
+  EventLoop loop_;
+};
+
+// Throws Failure (usage) unless the transfer makes sense for this member.
+void check_transfer(const Transfer& transfer, const Membership& membership);
+
+}  // namespace weightcast

@@ -1,0 +1,103 @@
+#include "launch/crew.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+#include "base/clock.h"
+#include "base/fail.h"
+#include "launch/host_list.h"
+#include "launch/shell_words.h"
+
+namespace weightcast {
+namespace {
+
+constexpr Seconds kTimeToLeave{3};
+
+std::vector<std::string> remote_shell(const GroupOptions& options) {
+  std::vector<std::string> words = split_words(options.rsh);
+  if (!words.empty()) return words;
+  const auto patience =
+      std::clamp(std::min(options.peer_timeout, options.join_timeout).count(), 1.0, 600.0);
+  return {"ssh", "-T", "-o", "BatchMode=yes", "-o", fmt::format("ConnectTimeout={:.0f}", patience)};
+}
+
+// The user's login shell may be any, so it is asked only to run sh.
+std::string remote_command(const std::string& program) {
+  constexpr std::string_view kScript =
+      R"(if [ -x "$0" ] && [ -f "$0" ]; then exec "$0" member; else exec weightcast member; fi)";
+  return fmt::format("exec sh -c {} {}", quote_word(kScript), quote_word(program));
+}
+
+// A started member's working directory is not ours.
+void make_absolute(std::string& path) {
+  if (!path.empty()) path = std::filesystem::absolute(path).string();
+}
+
+}  // namespace
+
+Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact& contact)
+    : remote_(!leader.local) {
+  Invitation invitation{.membership = {.size = leader.size,
+                                       .credentials = leader.credentials,
+                                       .coordinator = leader.host,
+                                       .coordinator_contact = contact,
+                                       .local = leader.local},
+                        .options = options};
+  for (const std::string& host : leader.crew) {
+    std::vector<std::string> command{options.program, "member"};
+    if (remote_) {
+      command = remote_shell(options);
+      command.push_back(host);
+      command.push_back(remote_command(options.program));
+    }
+    ++invitation.membership.rank;
+    invitation.membership.host = without_user(host);
+    hands_.emplace_back(invitation.membership.host, command)
+        .child.write(write_invitation(invitation));
+  }
+}
+
+Crew::~Crew() {  // NOLINT(bugprone-exception-escape): only when out of memory
+  for (Hand& hand : hands_) hand.child.close_input();
+  const Clock::time_point deadline = Clock::now() + to_duration(kTimeToLeave);
+  for (Hand& hand : hands_) {
+    while (!hand.child.poll() && Clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+}
+
+void Crew::order(const Transfer& transfer) {
+  Transfer placed = transfer;
+  make_absolute(placed.source);
+  make_absolute(placed.destination);
+  make_absolute(placed.options.link);
+  std::ranges::for_each(placed.options.reuse, make_absolute);
+  const std::string line = write_order(placed);
+  for (Hand& hand : hands_) hand.child.write(line);
+}
+
+std::vector<std::pair<Rank, Error>> Crew::poll() {
+  std::vector<std::pair<Rank, Error>> ended;
+  Rank rank = 0;
+  for (Hand& hand : hands_) {
+    ++rank;
+    const auto ending = hand.child.poll();
+    if (!ending || std::exchange(hand.reported, true)) continue;
+    const std::string said = hand.child.last_words();
+    ended.emplace_back(
+        rank, Error{.code = ErrorCode::member_lost,
+                    .host = hand.host,
+                    .cause = fmt::format("rank {} could not be started: {}{}", rank, *ending,
+                                         said.empty() ? "" : ", saying: " + said),
+                    .remedy = remote_ ? "check the host's name, that logging in needs no password, "
+                                        "and that weightcast is there at the same path or on PATH"
+                                      : "remove the cause, then run again"});
+  }
+  return ended;
+}
+
+}  // namespace weightcast

@@ -1,0 +1,252 @@
+#include "launch/host_list.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <set>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "base/thread_pool.h"
+#include "core/limits.h"
+#include "net/addresses.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kLongestHostFile = 16 << 20;
+constexpr std::size_t kLongestName = 512;
+
+[[noreturn]] void refuse(std::string_view text, std::string_view why) {
+  fail(ErrorCode::usage, fmt::format("'{}' is not a host: {}", text.substr(0, 80), why),
+       "write hosts like a,user@b,gpu[01-16]");
+}
+
+[[noreturn]] void refuse_too_many() {
+  fail(ErrorCode::limit,
+       fmt::format("the hosts are past the limit of {} members", limits::kMembers),
+       "form several groups");
+}
+
+// A name goes to ssh as an argument, so it must not look like an option.
+void check_name(std::string_view name) {
+  const auto allowed = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+           std::string_view("._-@:%+/").find(c) != std::string_view::npos;
+  };
+  if (!std::ranges::all_of(name, allowed)) refuse(name, "it has a character that no host name has");
+  if (without_user(name).empty() || name.starts_with('@')) refuse(name, "a part is missing");
+  if (name.starts_with('-') || without_user(name).starts_with('-')) {
+    refuse(name, "it starts with a dash");
+  }
+  if (std::ranges::count(name, ':') == 1) {
+    fail(ErrorCode::usage, fmt::format("'{}' is not a host: it has a port", name),
+         "set the port in ~/.ssh/config, or pass --rsh 'ssh -p PORT'");
+  }
+}
+
+// "01-03,7" gives 01, 02, 03 and 7.
+std::vector<std::string> expand_numbers(std::string_view ranges, std::string_view pattern) {
+  std::vector<std::string> numbers;
+  for (const std::string_view range : split(ranges, ',')) {
+    const auto ends = split(trim(range), '-');
+    const auto first = parse_unsigned(ends.front());
+    const auto last = parse_unsigned(ends.back());
+    if (ends.size() > 2 || !first || !last || *first > *last)
+      refuse(pattern, "a range is malformed");
+    if (*last - *first >= limits::kMembers - numbers.size()) refuse_too_many();
+    for (std::uint64_t i = 0; i <= *last - *first; ++i) {
+      numbers.push_back(fmt::format("{:0{}}", *first + i, ends.front().size()));
+    }
+  }
+  return numbers;
+}
+
+std::vector<std::string> expand(std::string_view pattern) {
+  if (pattern.size() > kLongestName && pattern.find('[') == std::string_view::npos) {
+    refuse(pattern, "it is too long");
+  }
+  std::vector<std::string> names{""};
+  for (std::string_view rest = pattern; !rest.empty();) {
+    const std::size_t open = std::min(rest.find('['), rest.size());
+    const std::size_t close = open == rest.size() ? open - 1 : rest.find(']', open);
+    if (close == std::string_view::npos) refuse(pattern, "a bracket is not closed");
+    const auto numbers = open == rest.size()
+                             ? std::vector<std::string>{""}
+                             : expand_numbers(rest.substr(open + 1, close - open - 1), pattern);
+    if (names.size() * numbers.size() > limits::kMembers) refuse_too_many();
+    if (names.back().size() + open + numbers.back().size() > kLongestName) {
+      refuse(pattern, "it is too long");
+    }
+    std::vector<std::string> longer;
+    for (const std::string& name : names) {
+      for (const std::string& number : numbers) {
+        longer.push_back(fmt::format("{}{}{}", name, rest.substr(0, open), number));
+      }
+    }
+    names = std::move(longer);
+    rest.remove_prefix(close + 1);
+  }
+  return names;
+}
+
+// Splits at commas and spaces that are outside brackets.
+std::vector<std::string_view> words_of(std::string_view text) {
+  std::vector<std::string_view> words;
+  std::size_t start = 0;
+  bool in_brackets = false;
+  for (std::size_t i = 0; i <= text.size(); ++i) {
+    if (i == text.size() || (!in_brackets && (text[i] == ',' || trim(text.substr(i, 1)).empty()))) {
+      if (i > start) words.push_back(text.substr(start, i - start));
+      start = i + 1;
+    } else if (text[i] == '[' || text[i] == ']') {
+      in_brackets = text[i] == '[';
+    }
+  }
+  return words;
+}
+
+class HostSet {
+ public:
+  void add(std::string_view pattern) {
+    for (std::string& name : expand(pattern)) {
+      check_name(name);
+      if (!seen_.insert(lower_case(without_user(name))).second) continue;
+      if (hosts_.size() == limits::kMembers) refuse_too_many();
+      hosts_.push_back(std::move(name));
+    }
+  }
+
+  std::vector<std::string> take(const std::string& path) && {
+    if (hosts_.empty()) fail_at(ErrorCode::usage, path, "no host is listed", "name at least one");
+    return std::move(hosts_);
+  }
+
+ private:
+  std::vector<std::string> hosts_;
+  std::set<std::string> seen_;
+};
+
+void add_line(HostSet& hosts, std::string_view line) {
+  // Open MPI's "slots=8" and whatever follows it say how many ranks fit, as MPICH's "host:8" does.
+  // We start one member a host.
+  const std::size_t equals = line.find('=');
+  auto words = words_of(line.substr(0, equals));
+  if (equals != std::string_view::npos) {
+    if (words.size() < 2) refuse(line, "the line starts with a setting");
+    words.pop_back();
+  }
+  for (const std::string_view word : words) {
+    const auto parts = split(word, ':');
+    const bool has_count = parts.size() == 2 && parse_unsigned(parts[1]);
+    if (word.data() != words.front().data() && parse_unsigned(word)) continue;  // "host 8"
+    hosts.add(has_count ? parts[0] : word);
+  }
+}
+
+// Which hosts resolve to an address of this machine.
+std::vector<bool> resolve_to_us(const std::vector<std::string>& hosts) {
+  struct Lookups {
+    std::vector<std::string> hosts;
+    std::set<std::string> ours{"127.0.0.1", "127.0.1.1", "::1"};
+    std::mutex mutex;
+    std::condition_variable answered;
+    std::vector<bool> is_us;
+    std::size_t started = 0;
+    std::size_t finished = 0;
+
+    void work() {
+      std::unique_lock lock(mutex);
+      while (started < hosts.size()) {
+        const std::size_t index = started++;
+        lock.unlock();
+        std::vector<std::string> ips;
+        try {
+          ips = resolve_host(std::string(without_user(hosts[index])));
+        } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): ssh may know it as an alias
+        }
+        lock.lock();
+        is_us[index] = std::ranges::any_of(ips, [&](const auto& ip) { return ours.contains(ip); });
+        ++finished;
+        answered.notify_one();
+      }
+    }
+  };
+  const auto lookups = std::make_shared<Lookups>();
+  lookups->hosts = hosts;
+  lookups->is_us.resize(hosts.size());
+  for (const InterfaceAddress& address : local_addresses({})) lookups->ours.insert(address.ip);
+
+  constexpr std::size_t kAtOnce = 32;
+  ThreadPool pool;
+  for (std::size_t i = 0; i < std::min(hosts.size(), kAtOnce); ++i) {
+    pool.run([lookups] { lookups->work(); });
+  }
+  std::unique_lock lock(lookups->mutex);
+  lookups->answered.wait_for(lock, std::chrono::seconds(2),
+                             [&] { return lookups->finished == hosts.size(); });
+  lookups->started = hosts.size();
+  return lookups->is_us;
+}
+
+}  // namespace
+
+std::string_view without_user(std::string_view host) { return host.substr(host.rfind('@') + 1); }
+
+std::vector<std::string> parse_host_list(std::string_view text) {
+  HostSet hosts;
+  for (const std::string_view word : words_of(text)) hosts.add(word);
+  return std::move(hosts).take("");
+}
+
+std::vector<std::string> parse_host_file(std::string_view text, const std::string& path) {
+  const std::string plain = to_plain_text(text);
+  HostSet hosts;
+  std::size_t number = 0;
+  for (const std::string_view line : split(plain, '\n')) {
+    ++number;
+    try {
+      add_line(hosts, line.substr(0, line.find('#')));
+    } catch (const Failure& failure) {
+      const Error& error = failure.error();
+      fail_at(error.code, path, fmt::format("line {}: {}", number, error.cause), error.remedy);
+    }
+  }
+  return std::move(hosts).take(path);
+}
+
+std::vector<std::string> read_host_file(const std::string& path) {
+  return parse_host_file(read_small_file(path, kLongestHostFile, ErrorCode::usage, "the host file"),
+                         path);
+}
+
+HostSplit split_off_this_machine(const std::vector<std::string>& listed) {
+  HostSet distinct;
+  for (const std::string& host : listed) distinct.add(host);
+  const std::vector<std::string> hosts = std::move(distinct).take("");
+
+  const std::string own = lower_case(local_host_name());
+  const auto is_own_name = [&](const std::string& host) {
+    const std::string name = lower_case(without_user(host));
+    return name == own || name == split(own, '.').front() || name == "localhost";
+  };
+  const std::vector<bool> resolved = std::ranges::any_of(hosts, is_own_name)
+                                         ? std::vector<bool>(hosts.size())
+                                         : resolve_to_us(hosts);
+
+  HostSplit result;
+  for (std::size_t i = 0; i < hosts.size(); ++i) {
+    if (!resolved[i] && !is_own_name(hosts[i])) {
+      result.others.push_back(hosts[i]);
+    } else if (!result.own_name) {
+      result.own_name = without_user(hosts[i]);
+    }
+  }
+  return result;
+}
+
+}  // namespace weightcast

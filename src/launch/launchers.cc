@@ -1,0 +1,103 @@
+#include "launch/launchers.h"
+
+#include <fmt/core.h>
+
+#include <climits>
+#include <initializer_list>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+std::optional<int> number(const Environment& environment, const char* name) {
+  const auto text = environment(name);
+  if (!text) return std::nullopt;
+  const auto value = parse_unsigned(trim(*text));
+  if (!value || *value > INT_MAX) {
+    fail(ErrorCode::usage,
+         fmt::format("the variable {} is '{}', which is not a number", name, *text),
+         "unset it, or pass --rank, --world-size and --coordinator");
+  }
+  return static_cast<int>(*value);
+}
+
+// The values of those that are set, as one string.
+std::string joined(const Environment& environment, std::initializer_list<const char*> names) {
+  std::string text;
+  for (const char* name : names) {
+    if (const auto value = environment(name)) text += *value + "/";
+  }
+  return text;
+}
+
+std::optional<Launch> slurm(const Environment& environment) {
+  // A batch script has a rank too, but no step. The ids at the very top are those of pseudo-steps,
+  // such as the shell that salloc starts.
+  constexpr std::uint64_t kFirstPseudoStep = 0xfffffff0;
+  const auto step = parse_unsigned(environment("SLURM_STEP_ID").value_or(""));
+  const auto nodes = environment("SLURM_STEP_NODELIST");
+  if (!step || *step >= kFirstPseudoStep || !nodes) return std::nullopt;
+  const auto size = number(environment, "SLURM_STEP_NUM_TASKS");
+  return Launch{.name = "Slurm",
+                .rank = number(environment, "SLURM_PROCID"),
+                .size = size ? size : number(environment, "SLURM_NTASKS"),
+                .coordinator = parse_host_list(*nodes).front(),
+                .job = joined(environment, {"SLURM_JOB_ID", "SLURM_STEP_ID"})};
+}
+
+std::optional<Launch> torchrun(const Environment& environment) {
+  if (!environment("RANK") || !environment("WORLD_SIZE")) return std::nullopt;
+  return Launch{.name = "torchrun",
+                .rank = number(environment, "RANK"),
+                .size = number(environment, "WORLD_SIZE"),
+                .coordinator = environment("MASTER_ADDR").value_or(""),
+                // Not the restart count: it goes up only on the node where a worker failed.
+                .job = joined(environment, {"MASTER_PORT", "TORCHELASTIC_RUN_ID"})};
+}
+
+// MPI's launchers do not say where rank 0 is, unless every rank is here.
+std::optional<Launch> mpi(const Environment& environment, const char* name, const char* rank,
+                          const char* size, const char* local_size) {
+  if (!environment(rank)) return std::nullopt;
+  Launch launch{
+      .name = name,
+      .rank = number(environment, rank),
+      .size = number(environment, size),
+      .coordinator = environment("MASTER_ADDR").value_or(""),
+      .job = joined(environment, {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_JOBID",
+                                  "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"})};
+  if (launch.size && launch.size == number(environment, local_size))
+    launch.coordinator = "127.0.0.1";
+  return launch;
+}
+
+std::optional<Launch> open_mpi(const Environment& environment) {
+  return mpi(environment, "Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+             "OMPI_COMM_WORLD_LOCAL_SIZE");
+}
+
+std::optional<Launch> mpich(const Environment& environment) {
+  // `srun --mpi=pmi2` sets the same variables, but not Hydra's own, and Slurm knows more.
+  if (!environment("MPI_LOCALNRANKS") && slurm(environment)) return std::nullopt;
+  return mpi(environment, "MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
+}
+
+std::optional<Launch> kubernetes(const Environment& environment) {
+  const auto index = number(environment, "JOB_COMPLETION_INDEX");
+  if (!index) return std::nullopt;
+  return Launch{.name = "a Kubernetes Indexed Job", .rank = index};
+}
+
+}  // namespace
+
+std::optional<Launch> detect_launcher(const Environment& environment) {
+  for (const auto detect : {torchrun, open_mpi, mpich, slurm, kubernetes}) {
+    if (auto launch = detect(environment)) return launch;
+  }
+  return std::nullopt;
+}
+
+}  // namespace weightcast

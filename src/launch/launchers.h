@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "launch/membership.h"
+
+namespace weightcast {
+
+// What a launcher tells a process. Whatever it does not is left empty.
+struct Launch {
+  std::string name;
+  std::optional<int> rank;
+  std::optional<int> size;
+  std::string coordinator;  // the host of rank 0
+  std::string job;          // the same for all ranks of one job, and different for another
+};
+
+// The first of torchrun, Open MPI, MPICH, a Slurm step and a Kubernetes Indexed Job that is found.
+// Throws Failure (usage) if one of its variables is malformed.
+std::optional<Launch> detect_launcher(const Environment& environment);
+
+}  // namespace weightcast

@@ -1,0 +1,123 @@
+#include "launch/membership.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "base/digest.h"
+#include "base/fail.h"
+#include "base/system.h"
+#include "core/limits.h"
+#include "launch/host_list.h"
+#include "launch/launchers.h"
+#include "net/addresses.h"
+
+namespace weightcast {
+namespace {
+
+void set_rank(Membership& membership, std::int64_t rank, std::int64_t size) {
+  if (size > limits::kMembers) {
+    fail(ErrorCode::limit,
+         fmt::format("a group of {} is past the limit of {} members", size, limits::kMembers),
+         "start one member a node, or form several groups");
+  }
+  if (size < 1 || rank < 0 || rank >= size) {
+    fail(ErrorCode::usage, fmt::format("there is no rank {} in a group of {}", rank, size),
+         "ranks run from 0 to the world size less one");
+  }
+  membership.rank = static_cast<Rank>(rank);
+  membership.size = static_cast<std::uint32_t>(size);
+}
+
+// Below the ephemeral range, and clear of the ports of torchrun (29400, 29500) and NCCL (28028).
+// There are several, so that a port that happens to be taken does not stop the job.
+std::vector<std::uint16_t> ports_for_job(const std::string& job) {
+  constexpr std::uint64_t kFirst = 20000;
+  constexpr std::uint64_t kCount = 7000;
+  std::vector<std::uint16_t> ports;
+  for (const char attempt : {'a', 'b', 'c', 'd'}) {
+    ports.push_back(static_cast<std::uint16_t>(kFirst + (stable_hash(job + attempt) % kCount)));
+  }
+  return ports;
+}
+
+void join_by_rank(Membership& membership, const GroupOptions& options, const Launch& launch) {
+  const auto rank = options.rank ? options.rank : launch.rank;
+  const auto size = options.world_size ? options.world_size : launch.size;
+  const auto missing = [&](std::string_view what, std::string_view flag) {
+    fail(ErrorCode::usage,
+         launch.name.empty() ? fmt::format("{} is missing", what)
+                             : fmt::format("{} does not give {}", launch.name, what),
+         fmt::format("pass {}", flag));
+  };
+  if (!rank) missing("this member's rank", "--rank R");
+  if (!size) missing("the number of members", "--world-size N");
+  set_rank(membership, rank.value_or(0), size.value_or(0));
+  if (membership.size == 1) return;
+
+  const HostPort address = options.coordinator.empty() ? HostPort{.host = launch.coordinator}
+                                                       : parse_host_port(options.coordinator);
+  if (address.host.empty()) missing("the host of rank 0", "--coordinator HOST[:PORT]");
+  membership.coordinator = address.host;
+  if (address.port || launch.name.empty()) {
+    membership.coordinator_ports = {address.port.value_or(kDefaultPort)};
+  } else {
+    const std::string job = launch.name + " " + (launch.job.empty() ? address.host : launch.job);
+    membership.coordinator_ports = ports_for_job(job);
+    membership.credentials.job = stable_hash(job);
+  }
+}
+
+void lead_crew(Membership& membership, const GroupOptions& options) {
+  if (options.hosts.empty()) {
+    set_rank(membership, 0, options.local);
+    membership.local = true;
+    membership.crew.assign(membership.size - 1, membership.host);
+    return;
+  }
+  const HostSplit hosts = split_off_this_machine(options.hosts);
+  set_rank(membership, 0, std::ssize(hosts.others) + 1);
+  membership.stores = hosts.own_name.has_value();
+  membership.host = hosts.own_name.value_or(membership.host);
+  membership.crew = hosts.others;
+}
+
+std::string shared_token(const GroupOptions& options) {
+  return options.token.empty() ? load_token(options.token_file) : options.token;
+}
+
+}  // namespace
+
+Membership resolve_membership(const GroupOptions& options, const Environment& environment) {
+  for (const Seconds timeout : {options.peer_timeout, options.join_timeout}) {
+    if (std::isnan(timeout.count()) || timeout <= Seconds(0)) {
+      fail(ErrorCode::usage, "a timeout is not above 0", "give it in seconds, such as 60");
+    }
+  }
+  Membership membership{.host = local_host_name()};
+  const bool all_given = options.rank && options.world_size && !options.coordinator.empty();
+  const bool any_given = options.rank || options.world_size || !options.coordinator.empty();
+  if (options.alone) {
+    set_rank(membership, 0, 1);
+  } else if (all_given) {
+    join_by_rank(membership, options, {});
+  } else if (!options.hosts.empty() || options.local != 0) {
+    lead_crew(membership, options);
+  } else if (const auto launch = detect_launcher(environment); launch || any_given) {
+    join_by_rank(membership, options, launch.value_or(Launch{}));
+  } else {
+    fail(ErrorCode::usage, "there is no group to join",
+         "form one with --hosts a,b,c (or --hostfile F), with --local N, with --rank R "
+         "--world-size N --coordinator HOST, or run under torchrun, mpirun, srun or a Kubernetes "
+         "Indexed Job");
+  }
+  membership.name_may_appear_later =
+      environment("KUBERNETES_SERVICE_HOST") || environment("JOB_COMPLETION_INDEX");
+  if (!options.no_auth) {
+    membership.credentials.token =
+        membership.coordinator.empty() ? fresh_token() : shared_token(options);
+  }
+  return membership;
+}
+
+}  // namespace weightcast

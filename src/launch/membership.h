@@ -1,0 +1,41 @@
+// A process's place in its group, worked out from the options and the launcher's environment.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/roster.h"
+#include "net/credentials.h"
+#include "weightcast/options.h"
+
+namespace weightcast {
+
+inline constexpr std::uint16_t kDefaultPort = 29700;
+
+struct Membership {
+  Rank rank = 0;
+  std::uint32_t size = 1;
+  std::string host;    // this member's name in messages
+  bool stores = true;  // see Peer
+  Credentials credentials;
+
+  // Rank 0 listens on the first of these ports that is free, or on any if there are none. The
+  // others find it by name, or by `coordinator_contact` if rank 0 started them.
+  std::string coordinator;
+  std::vector<std::uint16_t> coordinator_ports;
+  std::optional<Contact> coordinator_contact;
+  bool name_may_appear_later = false;  // as a pod's does
+
+  bool local = false;             // --local: loopback only, and a subfolder for each rank
+  std::vector<std::string> crew;  // the hosts to start ranks 1, 2, ... on
+};
+
+using Environment = std::function<std::optional<std::string>(const char*)>;
+
+// Blocks on the resolver and on the token's file. Throws Failure (usage, limit or auth).
+Membership resolve_membership(const GroupOptions& options, const Environment& environment);
+
+}  // namespace weightcast

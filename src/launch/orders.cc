@@ -1,0 +1,55 @@
+#include "launch/orders.h"
+
+#include <fmt/core.h>
+
+#include "base/codec.h"
+#include "base/fail.h"
+#include "base/strings.h"
+#include "wire/public_fields.h"
+
+namespace weightcast {
+
+template <>
+struct Fields<Invitation> {
+  static auto of(auto& invitation) {
+    auto& m = invitation.membership;
+    auto& o = invitation.options;
+    return std::tie(m.rank, m.size, m.host, m.credentials.token, m.coordinator,
+                    m.coordinator_contact, m.local, o.interfaces, o.port_range, o.peer_timeout,
+                    o.join_timeout);
+  }
+};
+
+namespace {
+
+// "weightcast VERSION HEX". The first two words stay as they are in every version.
+std::string to_line(const std::string& bytes) {
+  return fmt::format("weightcast {} {}\n", kProtocolVersion, to_hex(bytes));
+}
+
+std::string from_line(std::string_view line) {
+  const auto words = split(trim(line), ' ');
+  const auto version = words.size() == 3 ? parse_unsigned(words[1]) : std::nullopt;
+  if (version && *version != kProtocolVersion) {
+    fail_protocol(fmt::format("rank 0 speaks protocol version {}, and this host's weightcast {}",
+                              *version, kProtocolVersion));
+  }
+  auto bytes = version && words[0] == "weightcast" ? from_hex(words[2]) : std::nullopt;
+  if (!bytes) {
+    fail(ErrorCode::protocol, "standard input does not hold instructions from rank 0",
+         "use --hosts or --local to start members, with a remote shell that passes input through");
+  }
+  return std::move(*bytes);
+}
+
+}  // namespace
+
+std::string write_invitation(const Invitation& invitation) { return to_line(encode(invitation)); }
+
+std::string write_order(const Transfer& transfer) { return to_line(encode(transfer)); }
+
+Invitation read_invitation(std::string_view line) { return decode<Invitation>(from_line(line)); }
+
+Transfer read_order(std::string_view line) { return decode<Transfer>(from_line(line)); }
+
+}  // namespace weightcast

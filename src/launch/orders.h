@@ -1,0 +1,28 @@
+// What rank 0 tells the members that it starts: an invitation, then each transfer, a line each on
+// their standard input. So neither the token nor any of the user's text is ever on a command line,
+// and when rank 0 dies, however it dies, their input ends.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "launch/membership.h"
+#include "weightcast/options.h"
+
+namespace weightcast {
+
+struct Invitation {
+  Membership membership;
+  GroupOptions options;
+};
+
+// Each gives a line of ASCII, with its line feed.
+std::string write_invitation(const Invitation& invitation);
+std::string write_order(const Transfer& transfer);
+
+// Both throw Failure (protocol).
+Invitation read_invitation(std::string_view line);
+Transfer read_order(std::string_view line);
+
+}  // namespace weightcast

@@ -1,0 +1,39 @@
+// Which addresses a member advertises, and in which order a peer tries them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/roster.h"
+#include "net/socket.h"
+
+namespace weightcast {
+
+struct HostPort {
+  std::string host;
+  std::optional<std::uint16_t> port;
+};
+
+// "HOST", "HOST:PORT", "::1" or "[::1]:PORT". Throws Failure (usage).
+HostPort parse_host_port(std::string_view text);
+
+// The addresses of a name, by the system's resolver. Blocks. Throws Failure (network).
+std::vector<std::string> resolve_host(const std::string& host);
+
+// This machine's addresses on interfaces that are up, without loopback and link-local ones.
+// `selection` holds interface names and subnets; if it is not empty and nothing matches, this
+// throws Failure (usage).
+std::vector<InterfaceAddress> local_addresses(const std::vector<std::string>& selection);
+
+// Whether `ip` lies in the subnet of `address`.
+bool in_subnet(const InterfaceAddress& address, const std::string& ip);
+
+// Where `self` should look for `peer`, best first: by the speed of the slower end, then on a shared
+// subnet, then by the larger MTU, then off the management network. An address that both have, as
+// docker0's often is, cannot lead to the peer and is left out.
+std::vector<Endpoint> rank_endpoints(const Contact& self, const Contact& peer);
+
+}  // namespace weightcast

@@ -1,0 +1,121 @@
+#include "net/credentials.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+
+#include <array>
+#include <filesystem>
+
+#include "base/fail.h"
+#include "base/fd.h"
+#include "base/strings.h"
+#include "base/system.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kLongestTokenFile = 4096;
+
+std::string checked(std::string_view text, const std::string& origin) {
+  std::string token(trim(to_plain_text(text)));
+  if (token.empty()) {
+    fail_at(ErrorCode::auth, origin, "the token is empty",
+            "put a long random string there, the same for every member");
+  }
+  return token;
+}
+
+// Ranks that share a home all start at once. link() lets exactly one finished file take the name.
+void create_token_file(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::create_directories(parent_of(path), ignored);
+  const std::string draft = fmt::format("{}.{:016x}", path, random_number());
+  const std::string text = fresh_token() + "\n";
+  const Fd file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const bool created = file && ::write(file.get(), text.data(), text.size()) == std::ssize(text) &&
+                       ::fsync(file.get()) == 0 &&
+                       (::link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
+  const int number = errno;
+  ::unlink(draft.c_str());
+  if (!created) {
+    fail_at(ErrorCode::auth, path, "cannot create the token: " + system_reason(number),
+            "set WEIGHTCAST_TOKEN to the same secret on every member, or pass --token-file");
+  }
+}
+
+std::string read_token_file(const std::string& path) {
+  return checked(read_small_file(path, kLongestTokenFile, ErrorCode::auth, "the token"), path);
+}
+
+}  // namespace
+
+Greeting Credentials::greeting() const {
+  return {.authenticates = token.has_value(),
+          .job = job,
+          .challenge = random_bytes(Greeting::kChallengeBytes)};
+}
+
+std::optional<Error> Credentials::objection_to(const Greeting& theirs) const {
+  if (theirs.version != kProtocolVersion) {
+    return make_error(ErrorCode::protocol,
+                      fmt::format("the other side speaks protocol version {}, and this one {}",
+                                  theirs.version, kProtocolVersion),
+                      "run the same release of weightcast on every member");
+  }
+  if (theirs.job != job) {
+    return make_error(ErrorCode::network, "the other side belongs to another job",
+                      "start every member in the same way, and give each job a port of its own");
+  }
+  if (theirs.authenticates != token.has_value()) {
+    return make_error(ErrorCode::auth, "one side asks for a token and the other has --no-auth",
+                      "pass --no-auth to every member or to none");
+  }
+  return std::nullopt;
+}
+
+std::string Credentials::prove(Side side, std::string_view transcript) const {
+  std::array<unsigned char, kProofBytes> proof{};
+  if (token) {
+    const std::string_view label = side == Side::caller ? "caller" : "listener";
+    std::vector<unsigned char> text(label.begin(), label.end());
+    text.insert(text.end(), transcript.begin(), transcript.end());
+    if (HMAC(EVP_sha256(), token->data(), static_cast<int>(token->size()), text.data(), text.size(),
+             proof.data(), nullptr) == nullptr) {
+      fail(ErrorCode::internal, "OpenSSL cannot compute HMAC-SHA-256", "check its configuration");
+    }
+  }
+  return {proof.begin(), proof.end()};
+}
+
+bool Credentials::accepts(Side side, std::string_view transcript, std::string_view proof) const {
+  return proof.size() == kProofBytes &&
+         CRYPTO_memcmp(prove(side, transcript).data(), proof.data(), kProofBytes) == 0;
+}
+
+Error wrong_token_error() {
+  return make_error(ErrorCode::auth, "the token is not the same on both sides",
+                    "set WEIGHTCAST_TOKEN to one secret on every member, or copy "
+                    "~/.config/weightcast/token to every host");
+}
+
+std::string fresh_token() { return to_hex(random_bytes(32)); }
+
+std::string load_token(const std::string& token_file) {
+  if (!token_file.empty()) return read_token_file(token_file);
+  if (const auto token = environment_variable("WEIGHTCAST_TOKEN")) {
+    return checked(*token, "WEIGHTCAST_TOKEN");
+  }
+  const auto home = environment_variable("HOME");
+  if (!home) {
+    fail(ErrorCode::auth, "there is no token, and no HOME to keep one in",
+         "set WEIGHTCAST_TOKEN to the same secret on every member, or pass --token-file");
+  }
+  const std::string path = join_path(*home, ".config/weightcast/token");
+  if (::access(path.c_str(), F_OK) != 0) create_token_file(path);
+  return read_token_file(path);
+}
+
+}  // namespace weightcast

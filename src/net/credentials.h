@@ -1,0 +1,35 @@
+// The shared token, and proofs of knowing it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "wire/opening.h"
+
+namespace weightcast {
+
+struct Credentials {
+  std::optional<std::string> token;  // empty under --no-auth
+  std::uint64_t job = 0;
+
+  // With a fresh challenge.
+  [[nodiscard]] Greeting greeting() const;
+  // Why a peer that sent `theirs` cannot be talked to, if so.
+  [[nodiscard]] std::optional<Error> objection_to(const Greeting& theirs) const;
+
+  // HMAC-SHA-256 of everything said so far. The side is part of it, so a proof cannot be reflected.
+  enum class Side : std::uint8_t { caller, listener };
+  [[nodiscard]] std::string prove(Side side, std::string_view transcript) const;
+  [[nodiscard]] bool accepts(Side side, std::string_view transcript, std::string_view proof) const;
+};
+
+Error wrong_token_error();
+
+std::string fresh_token();
+// From `token_file`, WEIGHTCAST_TOKEN, or ~/.config/weightcast/token, which is created on first
+// use. Throws Failure (auth).
+std::string load_token(const std::string& token_file);
+
+}  // namespace weightcast

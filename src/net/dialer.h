@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "net/credentials.h"
+#include "net/socket.h"
+#include "wire/opening.h"
+
+namespace weightcast {
+
+// One round of trying to reach a member: connects to its endpoints, best first, and takes the first
+// at which the right member proves the token. An endpoint that does not answer gets a head start on
+// the next, and is not waited for. The rule in net/event_loop.h holds.
+class Dialer {
+ public:
+  // Exactly one is called, on a later turn of the loop.
+  struct Handlers {
+    std::function<void(Socket, const Endpoint&)> on_connected;
+    // The code is `network` if trying again may help, and `auth` or `protocol` if it cannot.
+    std::function<void(const Error&)> on_failed;
+  };
+
+  Dialer(EventLoop& loop, Credentials credentials, std::vector<Endpoint> endpoints,
+         const Introduction& introduction, Seconds patience, Handlers handlers);
+  Dialer(const Dialer&) = delete;
+  Dialer& operator=(const Dialer&) = delete;
+  ~Dialer();
+
+ private:
+  struct Attempt;
+  using Attempts = std::list<Attempt>;
+  using Step = void (Dialer::*)(Attempts::iterator, const std::string&);
+
+  void try_next();
+  void ask(Attempts::iterator attempt, std::string question, std::size_t answer_bytes, Step then);
+  void introduce(Attempts::iterator attempt, const std::string& bytes);
+  void conclude(Attempts::iterator attempt, const std::string& bytes);
+  void abandon(Attempts::iterator attempt, Error error, bool reached);
+  void abandon(Attempts::iterator attempt, std::string reason);
+  void give_up();
+
+  EventLoop& loop_;
+  Credentials credentials_;
+  std::vector<Endpoint> endpoints_;
+  std::size_t next_ = 0;
+  std::string introduction_;
+  Handlers handlers_;
+  Attempts attempts_;
+  std::optional<Error> error_;  // the most telling so far
+  Timer stagger_;
+  Timer deadline_;
+};
+
+}  // namespace weightcast

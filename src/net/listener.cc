@@ -1,0 +1,107 @@
+#include "net/listener.h"
+
+#include "base/fail.h"
+
+namespace weightcast {
+namespace {
+
+constexpr Seconds kTimeToAuthenticate{10};
+
+}  // namespace
+
+struct Listener::Caller {
+  Caller(EventLoop& loop, Socket connected) : socket(std::move(connected)), deadline(loop) {}
+
+  Socket socket;
+  Timer deadline;
+  std::string transcript;
+};
+
+Listener::Listener(EventLoop& loop, std::unique_ptr<Acceptor> acceptor, Credentials credentials,
+                   Handlers handlers)
+    : loop_(loop),
+      acceptor_(std::move(acceptor)),
+      credentials_(std::move(credentials)),
+      handlers_(std::move(handlers)) {
+  acceptor_->start([this](Socket socket) { admit(std::move(socket)); },
+                   [this](int number) {
+                     handlers_.on_refusal(make_error(
+                         ErrorCode::network, "cannot accept a connection: " + system_reason(number),
+                         "raise the limit on open files (ulimit -n)"));
+                   });
+}
+
+Listener::~Listener() = default;
+
+void Listener::admit(Socket socket) {
+  const auto caller = callers_.emplace(callers_.end(), loop_, std::move(socket));
+  caller->deadline.after(kTimeToAuthenticate, [this, caller] { callers_.erase(caller); });
+  hear(caller, Greeting::kBytes, &Listener::answer_greeting);
+}
+
+void Listener::answer_greeting(Callers::iterator caller, const std::string& bytes) {
+  const auto theirs = Greeting::decode(bytes);
+  if (!theirs) {
+    callers_.erase(caller);
+    return;
+  }
+  std::string ours = credentials_.greeting().encode();
+  if (auto objection = credentials_.objection_to(*theirs)) {
+    refuse(caller, std::move(ours), std::move(*objection));
+    return;
+  }
+  caller->transcript = bytes + ours;
+  say(caller, std::move(ours),
+      [this, caller] { hear(caller, Introduction::kBytes + kProofBytes, &Listener::judge); });
+}
+
+void Listener::judge(Callers::iterator caller, const std::string& bytes) {
+  const std::string_view said = std::string_view(bytes).substr(0, Introduction::kBytes);
+  const std::string transcript = caller->transcript + std::string(said);
+  // The caller proves first, so a stranger never gets a proof to guess the token from.
+  if (!credentials_.accepts(Credentials::Side::caller, transcript, bytes.substr(said.size()))) {
+    refuse(caller, static_cast<char>(Verdict::wrong_token) + std::string(kProofBytes, '\0'),
+           wrong_token_error());
+    return;
+  }
+  const auto introduction = Introduction::decode(said);
+  const bool accepted = introduction && handlers_.is_for_us(*introduction);
+  const auto verdict = static_cast<char>(accepted ? Verdict::accepted : Verdict::wrong_member);
+  say(caller, verdict + credentials_.prove(Credentials::Side::listener, transcript + verdict),
+      [this, caller, accepted, introduction] {
+        Socket socket = std::move(caller->socket);
+        callers_.erase(caller);
+        if (accepted) handlers_.on_caller(*introduction, std::move(socket));
+      });
+}
+
+void Listener::say(Callers::iterator caller, std::string bytes, std::function<void()> then) {
+  caller->socket.write(std::make_shared<const std::string>(std::move(bytes)),
+                       [this, caller, then = std::move(then)](const Socket::Trouble& trouble) {
+                         if (trouble) {
+                           callers_.erase(caller);
+                         } else {
+                           then();
+                         }
+                       });
+}
+
+void Listener::hear(Callers::iterator caller, std::size_t size,
+                    void (Listener::*then)(Callers::iterator, const std::string&)) {
+  caller->socket.read(
+      size, [this, caller, then](const Socket::Trouble& trouble, const std::string& bytes) {
+        if (trouble) {
+          callers_.erase(caller);
+        } else {
+          (this->*then)(caller, bytes);
+        }
+      });
+}
+
+void Listener::refuse(Callers::iterator caller, std::string last_words, Error error) {
+  error.cause = "a connection from " + caller->socket.remote_ip() + " was refused: " + error.cause;
+  say(caller, std::move(last_words), [this, caller] { callers_.erase(caller); });
+  handlers_.on_refusal(error);
+}
+
+}  // namespace weightcast

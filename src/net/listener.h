@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+
+#include "net/credentials.h"
+#include "net/socket.h"
+#include "wire/opening.h"
+
+namespace weightcast {
+
+// Accepts connections and hands over those that prove the token. Until then a connection gets a
+// few hundred bytes and a few seconds. The rule in net/event_loop.h holds.
+class Listener {
+ public:
+  struct Handlers {
+    std::function<bool(const Introduction&)> is_for_us;
+    std::function<void(const Introduction&, Socket)> on_caller;
+    // Another weightcast was turned away, or accepting failed. Mere noise is not reported.
+    std::function<void(const Error&)> on_refusal;
+  };
+
+  Listener(EventLoop& loop, std::unique_ptr<Acceptor> acceptor, Credentials credentials,
+           Handlers handlers);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  [[nodiscard]] std::uint16_t port() const { return acceptor_->port(); }
+
+ private:
+  struct Caller;
+  using Callers = std::list<Caller>;
+
+  void admit(Socket socket);
+  void answer_greeting(Callers::iterator caller, const std::string& bytes);
+  void judge(Callers::iterator caller, const std::string& bytes);
+  // Drops the caller on trouble, and otherwise goes on.
+  void say(Callers::iterator caller, std::string bytes, std::function<void()> then);
+  void hear(Callers::iterator caller, std::size_t size,
+            void (Listener::*then)(Callers::iterator, const std::string&));
+  void refuse(Callers::iterator caller, std::string last_words, Error error);
+
+  EventLoop& loop_;
+  std::unique_ptr<Acceptor> acceptor_;
+  Credentials credentials_;
+  Handlers handlers_;
+  Callers callers_;  // oldest first
+};
+
+}  // namespace weightcast

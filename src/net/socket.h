@@ -1,0 +1,77 @@
+// TCP sockets on the event loop. The rule in net/event_loop.h holds for them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/fd.h"
+#include "net/event_loop.h"
+
+namespace weightcast {
+
+struct Endpoint {
+  std::string ip;
+  std::uint16_t port = 0;
+
+  bool operator==(const Endpoint&) const = default;
+  [[nodiscard]] std::string text() const;
+};
+
+// At most one read and one write may be pending. Callbacks get the reason for a failure, in words.
+class Socket {
+ public:
+  using Trouble = std::optional<std::string>;
+
+  explicit Socket(EventLoop& loop);
+  Socket(EventLoop& loop, Fd connected);
+  Socket(Socket&& other) noexcept = default;
+  Socket& operator=(Socket&& other) = delete;
+  Socket(const Socket&) = delete;
+  Socket& operator=(const Socket&) = delete;
+  ~Socket();
+
+  void connect(const Endpoint& endpoint, std::function<void(const Trouble&)> done);
+  // Exactly `size` bytes.
+  void read(std::size_t size, std::function<void(const Trouble&, std::string)> done);
+  void write(std::shared_ptr<const std::string> bytes, std::function<void(const Trouble&)> done);
+  void shutdown_sending();
+
+  // Empty if the socket is not a connected TCP socket.
+  [[nodiscard]] std::string local_ip() const;
+  [[nodiscard]] std::string remote_ip() const;
+
+  // Takes the connection off the loop, in blocking mode. Nothing may be pending.
+  Fd release();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// Two connected sockets, for rank 0 to talk to itself as it does to everyone else.
+std::pair<Fd, Fd> make_socket_pair();
+
+class Acceptor {
+ public:
+  // Listens on every address, or on 127.0.0.1 alone. Port 0 takes any free one. Returns null if
+  // the port is in use, and throws Failure (network) on any other trouble.
+  static std::unique_ptr<Acceptor> listen(EventLoop& loop, std::uint16_t port, bool loopback_only);
+
+  struct State;
+  explicit Acceptor(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  Acceptor(const Acceptor&) = delete;
+  Acceptor& operator=(const Acceptor&) = delete;
+  ~Acceptor();
+
+  // `on_trouble` gets an errno, such as EMFILE. Accepting goes on after a pause.
+  void start(std::function<void(Socket)> on_socket, std::function<void(int)> on_trouble);
+  [[nodiscard]] std::uint16_t port() const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace weightcast

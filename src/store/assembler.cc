@@ -1,0 +1,259 @@
+#include "store/assembler.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "store/sparse.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::uint64_t kWritebackBytes = 8 << 20;
+// Each fsync costs a journal commit, while one syncfs also waits for other programs' writes. Only a
+// local file system is sure to honour syncfs.
+constexpr std::uint64_t kMostFilesToSyncSingly = 256;
+
+// A candidate that cannot be read is no worse than one that does not match.
+template <class Read>
+std::optional<Content> unless_unreadable(const Read& read) {
+  try {
+    return read();
+  } catch (const Failure&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Assembler::Assembler(std::shared_ptr<Site> site, Policy policy, const Layout& layout,
+                     DigestTable& digests, Activity& activity)
+    : site_(std::move(site)),
+      policy_(std::move(policy)),
+      layout_(layout),
+      digests_(digests),
+      survey_(take_survey(*site_, manifest(), policy_, activity)),
+      sync_each_file_(
+          policy_.sync && !policy_.dry_run &&
+          (manifest().files() <= kMostFilesToSyncSingly || site_->area().tree().networked())),
+      homes_(layout.chunk_count()),
+      created_(manifest().size()) {
+  for (EntryId entry = 0; entry < manifest().size(); ++entry) {
+    if (finding(entry).staged_bytes > 0) created_[entry] = true;
+  }
+}
+
+bool Assembler::has_candidate(ChunkId chunk) const {
+  const Extent extent = layout_.extent(chunk);
+  const Finding& found = finding(extent.entry);
+  const std::uint64_t existing_bytes = found.status.is_file() ? found.status.size : 0;
+  return extent.offset + extent.length <=
+         std::max({existing_bytes, found.staged_bytes, found.donor_bytes});
+}
+
+bool Assembler::adopt(ChunkId chunk, Cursor& cursor) {
+  const Extent extent = layout_.extent(chunk);
+  const Finding& found = finding(extent.entry);
+  const std::uint64_t end = extent.offset + extent.length;
+  const auto buffer = cursor.buffer(extent.length);
+
+  std::optional<Content> content;
+  if (found.status.is_file() && end <= found.status.size) {
+    content = read_existing(chunk, buffer, cursor);
+    // The whole file may prove right, so nothing is copied before finish().
+    if (content && found.match == Finding::Match::candidate) {
+      homes_[chunk] = Home::existing;
+      return true;
+    }
+  }
+  if (end <= found.staged_bytes && unless_unreadable([&] {
+        const File& file =
+            cursor.staged.get(extent.entry, [&] { return open_staged(extent.entry); });
+        return matching(file, chunk, buffer);
+      })) {
+    homes_[chunk] = Home::staged;
+    return true;
+  }
+  if (content && end <= found.staged_bytes) content = read_existing(chunk, buffer, cursor);
+  for (const Directory& donor : survey_.donors) {
+    if (content || end > found.donor_bytes) break;
+    content = unless_unreadable([&] {
+      const auto file = donor.open_if_there(manifest()[extent.entry].path, Links::follow);
+      return file ? matching(*file, chunk, buffer) : std::nullopt;
+    });
+  }
+  if (content) store(chunk, *content, cursor);
+  return content.has_value();
+}
+
+std::optional<Content> Assembler::matching(const File& file, ChunkId chunk,
+                                           std::span<char> buffer) const {
+  const Extent extent = layout_.extent(chunk);
+  const auto content = read_content(file, extent, manifest()[extent.entry].sparse, buffer);
+  return content && content->digest() == digests_.find(chunk) ? content : std::nullopt;
+}
+
+std::optional<Content> Assembler::read_existing(ChunkId chunk, std::span<char> buffer,
+                                                Cursor& cursor) const {
+  const EntryId entry = layout_.extent(chunk).entry;
+  return unless_unreadable([&] {
+    const auto open = [&] { return site_->directory()->open_to_read(manifest()[entry].path); };
+    return matching(cursor.existing.get(entry, open), chunk, buffer);
+  });
+}
+
+Assembler::Arrival Assembler::accept(const ChunkHeader& header, std::span<const char> payload,
+                                     Cursor& cursor) {
+  if (header.chunk >= layout_.chunk_count() || policy_.dry_run) {
+    fail_protocol("a peer sent a chunk that nobody asked for");
+  }
+  const Extent extent = layout_.extent(header.chunk);
+  const bool sparse = manifest()[extent.entry].sparse;
+  if (policy_.in_place.contains(extent.entry)) return Arrival::duplicate;
+
+  std::optional<Digest> digest;
+  if (header.encoding == Encoding::plain && payload.size() == extent.length) {
+    digest = digest_of(payload);
+  } else if (header.encoding == Encoding::zeros && sparse && payload.empty()) {
+    digest = digest_of_zeros(extent.length);
+  } else if (header.encoding == Encoding::sparse && sparse &&
+             expand(payload, cursor.buffer(extent.length))) {
+    payload = cursor.buffer(extent.length);
+    digest = digest_of(payload);
+  }
+  if (digest != header.digest || !digests_.record(header.chunk, header.digest)) {
+    return Arrival::damaged;
+  }
+  return store_bytes(header.chunk, payload, cursor) ? Arrival::stored : Arrival::duplicate;
+}
+
+bool Assembler::store(ChunkId chunk, const Content& content, Cursor& cursor) {
+  return store_bytes(chunk, content.hole ? std::span<char>() : content.bytes, cursor);
+}
+
+// The claim keeps a second copy of a chunk from touching a file that is finished or published.
+bool Assembler::store_bytes(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
+  Home expected = Home::none;
+  if (!homes_[chunk].compare_exchange_strong(expected, Home::claimed)) return false;
+  if (!policy_.dry_run) write(chunk, bytes, cursor);
+  return true;
+}
+
+// Empty `bytes` stand for a hole.
+void Assembler::write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
+  const Extent extent = layout_.extent(chunk);
+  const File& file = open_to_write(extent.entry, cursor);
+  if (manifest()[extent.entry].sparse) {
+    write_sparsely(file, extent.offset, bytes);
+  } else {
+    file.write_at(extent.offset, bytes);
+  }
+  homes_[chunk] = Home::staged;
+  cursor.unflushed_bytes += bytes.size();
+  if (policy_.sync && cursor.unflushed_bytes >= kWritebackBytes) {
+    file.start_writeback();
+    cursor.unflushed_bytes = 0;
+  }
+}
+
+// A file is created exactly once. If it were created again after someone removed it, it would be
+// published with holes where the earlier chunks were.
+const File& Assembler::open_to_write(EntryId entry, Cursor& cursor) {
+  return cursor.writing.get(entry, [&] {
+    const Entry& wanted = manifest()[entry];
+    const Directory& tree = site_->area().tree();
+    const std::scoped_lock lock(creating_.at(entry % creating_.size()));
+    if (created_[entry]) return tree.open_to_write(wanted.path, false);
+    if (finding(entry).match == Finding::Match::candidate && !wanted.sparse) {
+      require_space(*site_, wanted.size, 1);
+    }
+    File file = tree.open_to_write(wanted.path, true);
+    if (wanted.sparse) file.resize(wanted.size);
+    created_[entry] = true;
+    return file;
+  });
+}
+
+File Assembler::open_staged(EntryId entry) const {
+  const std::string& path = manifest()[entry].path;
+  if (auto file = site_->area().tree().open_if_there(path, Links::stop)) return std::move(*file);
+  return Directory::open(site_->path(), ErrorCode::destination).open_to_read(path);
+}
+
+Content Assembler::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
+  const Extent extent = layout_.extent(chunk);
+  std::optional<Content> content;
+  if (is_staged(chunk)) {
+    const File& file = cursor.staged.get(extent.entry, [&] { return open_staged(extent.entry); });
+    content = read_content(file, extent, manifest()[extent.entry].sparse, buffer);
+  } else {
+    content = read_existing(chunk, buffer, cursor);
+  }
+  if (!content) fail_disturbed(extent.entry);
+  return *content;
+}
+
+bool Assembler::keeps(EntryId entry) const {
+  if (policy_.in_place.contains(entry)) return true;
+  if (finding(entry).match != Finding::Match::candidate) return false;
+  const Run run = layout_.chunks_of(entry);
+  return std::ranges::all_of(std::span(homes_).subspan(run.first, run.count),
+                             [](const auto& home) { return home == Home::existing; });
+}
+
+bool Assembler::still_matches(EntryId entry, Activity& activity) const {
+  const auto status = site_->directory()->status(manifest()[entry].path, Links::stop);
+  if (!status || !looks_like(*site_->directory(), manifest()[entry], *status)) return false;
+  Cursor cursor;
+  const Run run = layout_.chunks_of(entry);
+  for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
+    activity.step();
+    if (!read_existing(chunk, cursor.buffer(layout_.extent(chunk).length), cursor)) return false;
+  }
+  return true;
+}
+
+void Assembler::finish(EntryId entry, Cursor& cursor, Activity& activity) {
+  activity.step();
+  if (policy_.dry_run || policy_.spared.contains(entry) || keeps(entry)) return;
+  const Entry& wanted = manifest()[entry];
+  const Directory& tree = site_->area().tree();
+  if (wanted.kind == EntryKind::link) {
+    tree.make_parents(wanted.path);
+    tree.make_link(wanted.path, wanted.target);
+    tree.set_mtime(wanted.path, wanted.attributes.mtime_ns);
+    return;
+  }
+
+  const Run run = layout_.chunks_of(entry);
+  for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
+    if (is_staged(chunk)) continue;
+    activity.step();
+    const Content content = read(chunk, cursor.buffer(layout_.extent(chunk).length), cursor);
+    write(chunk, content.hole ? std::span<char>() : content.bytes, cursor);
+  }
+  // Opened before its mode may forbid that. This is also what creates an empty file.
+  const bool needs_opening = sync_each_file_ || !created_[entry];
+  const File* file = needs_opening ? &open_to_write(entry, cursor) : nullptr;
+  tree.set_mode(wanted.path, wanted.attributes.mode);
+  tree.set_mtime(wanted.path, wanted.attributes.mtime_ns);
+  if (sync_each_file_ && file != nullptr) {
+    const auto flushing = activity.flush();
+    file->sync();
+  }
+}
+
+void Assembler::flush(Activity& activity) const {
+  const bool any_written = std::ranges::any_of(created_, [](const auto& is) { return is.load(); });
+  if (!policy_.sync || sync_each_file_ || !any_written) return;
+  const auto flushing = activity.flush();
+  site_->area().tree().open_to_read("").sync_file_system();
+}
+
+void Assembler::fail_disturbed(EntryId entry) const {
+  fail_at(ErrorCode::destination, join_path(site_->path(), manifest()[entry].path),
+          "another process changed this file during the transfer",
+          "let one job at a time write there, then run again");
+}
+
+}  // namespace weightcast

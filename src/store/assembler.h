@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/activity.h"
+#include "core/batch.h"
+#include "store/cursor.h"
+#include "store/digest_table.h"
+#include "store/site.h"
+#include "store/survey.h"
+
+namespace weightcast {
+
+// Builds a manifest's files in a staging area, from chunks that arrive and from bytes that are
+// already on the disk. Nothing is written or counted as held before it has matched its digest.
+//
+// Thread-safe, given a Cursor for each thread. Its calls block, and throw Failure (destination).
+// In a dry run it checks what is there and writes nothing.
+class Assembler {
+ public:
+  // Takes the survey. `layout` and `digests` must outlive this.
+  Assembler(std::shared_ptr<Site> site, Policy policy, const Layout& layout, DigestTable& digests,
+            Activity& activity);
+
+  [[nodiscard]] Site& site() const { return *site_; }
+  [[nodiscard]] const Policy& policy() const { return policy_; }
+  [[nodiscard]] const Manifest& manifest() const { return layout_.manifest(); }
+  [[nodiscard]] const Finding& finding(EntryId entry) const { return survey_.findings[entry]; }
+
+  // Whether the disk has bytes that may be this chunk.
+  [[nodiscard]] bool has_candidate(ChunkId chunk) const;
+  // Checks those bytes against the digest, which must be known. True if the chunk is now held.
+  bool adopt(ChunkId chunk, Cursor& cursor);
+
+  enum class Arrival : std::uint8_t { stored, duplicate, damaged };
+  Arrival accept(const ChunkHeader& header, std::span<const char> payload, Cursor& cursor);
+  // For bytes that the caller has verified. False if the chunk was held already.
+  bool store(ChunkId chunk, const Content& content, Cursor& cursor);
+
+  // Whether the chunk is in a file of our own making, which needs no second check when it is read.
+  [[nodiscard]] bool is_staged(ChunkId chunk) const { return homes_[chunk] == Home::staged; }
+  // The chunk must be held. This works before, during and after publishing.
+  Content read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+
+  // Whether what the destination has under this name is right, and will be left as it is. Final
+  // once all the entry's chunks are held.
+  [[nodiscard]] bool keeps(EntryId entry) const;
+  // Reads a kept entry again, for when it has been touched since it was checked.
+  [[nodiscard]] bool still_matches(EntryId entry, Activity& activity) const;
+  // Once all its chunks are held: makes a file or a link in the staging area whole, mode and time
+  // included.
+  void finish(EntryId entry, Cursor& cursor, Activity& activity);
+  // After every finish(): waits until all of it is on the disk.
+  void flush(Activity& activity) const;
+
+  [[noreturn]] void fail_disturbed(EntryId entry) const;
+
+ private:
+  enum class Home : std::uint8_t { none, claimed, existing, staged };
+
+  std::optional<Content> read_existing(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+  std::optional<Content> matching(const File& file, ChunkId chunk, std::span<char> buffer) const;
+  [[nodiscard]] File open_staged(EntryId entry) const;
+  const File& open_to_write(EntryId entry, Cursor& cursor);
+  bool store_bytes(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
+  void write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
+
+  std::shared_ptr<Site> site_;
+  Policy policy_;
+  const Layout& layout_;
+  DigestTable& digests_;
+  Survey survey_;
+  bool sync_each_file_;
+  std::vector<std::atomic<Home>> homes_;    // by chunk
+  std::vector<std::atomic<bool>> created_;  // by entry
+  std::array<std::mutex, 16> creating_;     // shared among the entries
+};
+
+}  // namespace weightcast

@@ -1,0 +1,26 @@
+// --delete. It spares what the filter leaves out, staging areas, other file systems, and any source
+// that lies inside the destination. These calls block, and throw Failure (destination).
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/activity.h"
+#include "store/survey.h"
+
+namespace weightcast {
+
+// Removes what the manifest lacks, and tells `removed` of each name. A dry run only tells.
+void prune(const Directory& destination, const Manifest& manifest, const Policy& policy,
+           Activity& activity, const std::function<void(const std::string&)>& removed);
+
+// Whether nothing at or below `path` has to be spared.
+bool may_remove_tree(const Directory& destination, const std::string& path, const Policy& policy,
+                     Activity& activity);
+
+// Whether `path`, which has this `status`, is one of `places`.
+bool is_one_of(const Directory& root, const std::string& path, const Status& status,
+               const std::vector<Place>& places);
+
+}  // namespace weightcast

@@ -1,0 +1,297 @@
+#include "store/publish.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <thread>
+
+#include "base/clock.h"
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "store/prune.h"
+
+namespace weightcast {
+namespace {
+
+// Keeps two jobs from interleaving their renames, without a lock that could outlive its holder.
+// Each announces itself and then looks for the other; if both see one, both step back.
+class Turn {
+ public:
+  Turn(const std::shared_ptr<const Directory>& destination, AreaName name, Seconds patience,
+       Activity& activity)
+      : activity_(activity) {
+    name.site = 0;
+    const Clock::time_point deadline = Clock::now() + to_duration(patience);
+    while (true) {
+      activity.step();
+      marker_.emplace(destination, name.with(AreaState::turn));
+      const auto others = find_neighbours(*destination, 0, name.job, marker_->now_ns());
+      const auto rival = std::ranges::find_if(others, [](const Neighbour& other) {
+        return other.name.state == AreaState::turn &&
+               (other.owner == Neighbour::Owner::alive || other.owner == Neighbour::Owner::unknown);
+      });
+      if (rival == others.end()) return;
+      marker_->discard(activity);
+      if (Clock::now() > deadline) {
+        fail_at(ErrorCode::timeout, destination->path(),
+                fmt::format("another job (process {}) has been publishing here for {:g} s",
+                            rival->name.pid, patience.count()),
+                "let it finish or end it, then run again");
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(5 + (random_number() % 50)));
+    }
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    try {
+      if (marker_) marker_->discard(activity_);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a later run removes it
+    }
+  }
+
+ private:
+  Activity& activity_;
+  std::optional<StagingArea> marker_;
+};
+
+// umask() cannot be read without being set, which would race with other threads.
+std::uint32_t default_folder_mode() {
+  const std::string status = read_kernel_file("/proc/self/status");
+  for (const std::string_view line : split(status, '\n')) {
+    if (!line.starts_with("Umask:")) continue;
+    return 0777U &
+           ~static_cast<std::uint32_t>(parse_unsigned(trim(line.substr(6)), 8).value_or(022));
+  }
+  return 0755;
+}
+
+class Publisher {
+ public:
+  Publisher(const Assembler& assembler, std::size_t most_change_bytes, Activity& activity)
+      : assembler_(assembler),
+        site_(assembler.site()),
+        manifest_(assembler.manifest()),
+        policy_(assembler.policy()),
+        activity_(activity),
+        change_room_(most_change_bytes) {}
+
+  Publication run() && {
+    for (EntryId id = 0; id < manifest_.size(); ++id) {
+      if (manifest_[id].kind == EntryKind::directory) {
+        folders_.push_back(id);
+      } else if (policy_.spared.contains(id)) {
+        note(Change::Kind::kept, manifest_[id].path);
+      } else if (!assembler_.keeps(id)) {
+        ++result_.files_written;
+        if (policy_.dry_run) note(Change::Kind::write, manifest_[id].path);
+      }
+    }
+    if (policy_.dry_run) {
+      if (site_.directory() != nullptr) remove_extras(*site_.directory());
+    } else {
+      stage_folders();
+      if (site_.directory() != nullptr || !appear_whole()) merge();
+    }
+    return std::move(result_);
+  }
+
+ private:
+  [[nodiscard]] const Directory& staging() const { return site_.area().tree(); }
+
+  void note(Change::Kind kind, const std::string& path) {
+    if (path.size() >= change_room_) return;
+    change_room_ -= path.size() + 1;
+    result_.changes.push_back({.kind = kind, .path = path});
+  }
+
+  // Empty folders have had no chunk to create them.
+  void stage_folders() const {
+    for (const EntryId id : folders_) {
+      activity_.step();
+      if (assembler_.keeps(id)) continue;
+      staging().make_parents(manifest_[id].path);
+      staging().make_directory(manifest_[id].path, 0700);
+    }
+  }
+
+  // Innermost first, because an outer folder's mode may forbid reaching the rest.
+  void finish_folders(const Directory& root) const {
+    for (auto id = folders_.rbegin(); id != folders_.rend(); ++id) {
+      activity_.pulse();
+      if (policy_.in_place.contains(*id)) continue;
+      const auto status = root.status(manifest_[*id].path, Links::stop);
+      if (status && status->is_directory()) align(root, manifest_[*id], *status);
+    }
+  }
+
+  // Only its owner may change a mode or a time, so on another user's file a refusal is no error.
+  static void align(const Directory& root, const Entry& entry, const Status& status) {
+    if (status.attributes() == entry.attributes) return;
+    try {
+      if (!status.is_link()) root.set_mode(entry.path, entry.attributes.mode);
+      root.set_mtime(entry.path, entry.attributes.mtime_ns);
+    } catch (const Failure&) {
+      if (status.ours) throw;
+    }
+  }
+
+  void sync_folder(const Directory& root, const std::string& path) const {
+    if (!policy_.sync) return;
+    const auto flushing = activity_.flush();
+    root.open_to_read(path).sync();
+  }
+
+  // False if someone else has created the destination meanwhile.
+  [[nodiscard]] bool appear_whole() const {
+    finish_folders(staging());
+    assembler_.flush(activity_);
+    activity_.step();
+    StagingArea& area = site_.area();
+    const auto& root = policy_.root;
+    // The next run has to be able to stage in it.
+    const std::uint32_t mode = root ? (root->mode & 03777U) | S_IRWXU : default_folder_mode();
+    if (area.become(std::string(name_of(site_.path())), mode,
+                    root ? std::optional(root->mtime_ns) : std::nullopt)) {
+      sync_folder(area.anchor(), "");
+      return true;
+    }
+    for (const EntryId id : folders_) staging().unlock(manifest_[id].path);
+    return false;
+  }
+
+  void merge() {
+    assembler_.flush(activity_);
+    const auto destination =
+        std::make_shared<const Directory>(Directory::open(site_.path(), ErrorCode::destination));
+    const Turn turn(destination, site_.area().name(), policy_.patience, activity_);
+    site_.area().require_still_ours();
+    require_kept_files_unchanged(*destination);
+
+    for (EntryId id = 0; id < manifest_.size();) {
+      activity_.pulse();
+      id = merge_entry(*destination, id);
+    }
+    site_.area().require_still_ours();
+    for (const std::string& folder : changed_folders_) sync_folder(*destination, folder);
+    remove_extras(*destination);
+    finish_folders(*destination);
+  }
+
+  void require_kept_files_unchanged(const Directory& destination) const {
+    for (EntryId id = 0; id < manifest_.size(); ++id) {
+      activity_.step();
+      if (manifest_[id].kind == EntryKind::directory || policy_.in_place.contains(id) ||
+          !assembler_.keeps(id)) {
+        continue;
+      }
+      const auto now = destination.status(manifest_[id].path, Links::stop);
+      if (!now || !(now->same_version(assembler_.finding(id).status) ||
+                    assembler_.still_matches(id, activity_))) {
+        assembler_.fail_disturbed(id);
+      }
+    }
+  }
+
+  // Returns the next entry to merge.
+  EntryId merge_entry(const Directory& destination, EntryId id) {
+    const Entry& entry = manifest_[id];
+    if (policy_.in_place.contains(id) || policy_.spared.contains(id)) return id + 1;
+    const bool is_folder = entry.kind == EntryKind::directory;
+    if (!is_folder && assembler_.keeps(id)) {
+      align(destination, entry, assembler_.finding(id).status);
+      return id + 1;
+    }
+    const auto present = destination.status(entry.path, Links::stop);
+    if (is_folder && present && present->is_directory()) return id + 1;
+
+    const std::string parent(parent_of(entry.path));
+    const auto parent_id = manifest_.find(parent);
+    if (changed_folders_.insert(parent).second && parent_id &&
+        !policy_.in_place.contains(*parent_id)) {
+      destination.unlock(parent);
+    }
+    if (present && (is_folder || present->is_directory())) {
+      exchange(destination, id);
+    } else {
+      staging().rename(entry.path, destination, entry.path);
+    }
+    return manifest_.subtree_end(id);
+  }
+
+  // Puts a file in a folder's place, or the reverse. The old one goes with the staging area.
+  void exchange(const Directory& destination, EntryId id) {
+    const std::string& path = manifest_[id].path;
+    if (!policy_.delete_extra) assembler_.fail_disturbed(id);
+    destination.unlock(path);
+    if (staging().try_rename(path, destination, path, RENAME_EXCHANGE) != 0) {
+      destination.rename(path, staging(), fmt::format("{}replaced-{}", kStagingPrefix, id));
+      staging().rename(path, destination, path);
+    }
+    ++result_.files_removed;
+  }
+
+  void remove_extras(const Directory& destination) {
+    if (!policy_.delete_extra) return;
+    prune(destination, manifest_, policy_, activity_, [&](const std::string& path) {
+      ++result_.files_removed;
+      if (policy_.dry_run) note(Change::Kind::remove, path);
+    });
+  }
+
+  const Assembler& assembler_;
+  Site& site_;
+  const Manifest& manifest_;
+  const Policy& policy_;
+  Activity& activity_;
+  std::size_t change_room_;
+  std::vector<EntryId> folders_;
+  std::set<std::string> changed_folders_;
+  Publication result_;
+};
+
+// The link itself must not be resolved: it points at the previous version.
+std::string locate_link(std::string link) {
+  while (link.size() > 1 && link.ends_with('/')) link.pop_back();
+  const std::string parent(parent_of(link));
+  return join_path(canonical_path(parent.empty() ? "." : parent, ErrorCode::destination),
+                   name_of(link));
+}
+
+}  // namespace
+
+Publication publish(const Assembler& assembler, std::size_t most_change_bytes, Activity& activity) {
+  return Publisher(assembler, most_change_bytes, activity).run();
+}
+
+void check_link_path(const std::string& link, const Site& site) {
+  const std::string path = locate_link(link);
+  struct stat raw{};
+  if (path_below(site.path(), path) || path_below(path, site.path())) {
+    fail_at(ErrorCode::destination, path,
+            "--link must be neither inside the destination nor above it",
+            "put the link beside the destination");
+  }
+  if (::lstat(path.c_str(), &raw) == 0 && !S_ISLNK(raw.st_mode)) {
+    fail_at(ErrorCode::destination, path, "--link would replace something that is not a link",
+            "move it away, or choose another name");
+  }
+}
+
+void point_link(const std::string& link, const Site& site, bool sync) {
+  check_link_path(link, site);
+  const std::string path = locate_link(link);
+  std::error_code ignored;
+  std::filesystem::create_directories(parent_of(path), ignored);
+  const Directory parent = Directory::open(std::string(parent_of(path)), ErrorCode::destination);
+  const std::string draft = fmt::format("{}link-{:x}", kStagingPrefix, random_number());
+  parent.make_link(draft, site.path());
+  parent.rename(draft, parent, std::string(name_of(path)));
+  if (sync) parent.open_to_read("").sync();
+}
+
+}  // namespace weightcast

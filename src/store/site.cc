@@ -1,0 +1,172 @@
+#include "store/site.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <thread>
+
+#include "base/clock.h"
+#include "base/digest.h"
+#include "base/fail.h"
+#include "base/strings.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::chrono::milliseconds kPollInterval{100};
+
+bool exists(const std::string& path) {
+  struct stat raw{};
+  if (::lstat(path.c_str(), &raw) == 0) return true;
+  if (errno != ENOENT)
+    fail_system(ErrorCode::destination, errno, "use it as the destination", path);
+  return false;
+}
+
+std::shared_ptr<const Directory> open_shared(std::string_view path) {
+  return std::make_shared<const Directory>(
+      Directory::open(std::string(path), ErrorCode::destination));
+}
+
+}  // namespace
+
+Site::Site(const std::string& path) : path_(canonical_path(path, ErrorCode::destination)) {
+  if (exists(path_)) {
+    directory_ = open_shared(path_);
+    place_ = directory_->place();
+    return;
+  }
+  for (std::string above(parent_of(path_)); !exists(above); above = std::string(parent_of(above))) {
+    missing_parents_.push_back(above);
+  }
+}
+
+void Site::refuse_inside(const SourceFacts& source) const {
+  std::string_view above = missing_parents_.empty() ? path_ : missing_parents_.back();
+  while (!source.is_file && above != "/") {
+    above = parent_of(above);
+    if (same_place(open_shared(above)->place(), source.place)) {
+      fail_at(ErrorCode::usage, path_,
+              fmt::format("the destination is inside the source, {}", source.path),
+              "choose a destination outside it");
+    }
+  }
+}
+
+std::uint64_t Site::site_number_beside() const { return stable_hash(name_of(path_)); }
+
+void Site::mark(std::uint64_t job, Rank rank) {
+  if (directory_) {
+    area_ = std::make_unique<StagingArea>(directory_, AreaName::for_this_process(0, job, rank));
+    return;
+  }
+  const std::string_view parent = parent_of(path_);
+  std::error_code error;
+  std::filesystem::create_directories(parent, error);
+  if (error) fail_system(ErrorCode::destination, error.value(), "create the folder", parent);
+  area_ = std::make_unique<StagingArea>(
+      open_shared(parent), AreaName::for_this_process(site_number_beside(), job, rank));
+}
+
+Rank Site::look() const {
+  const AreaName& ours = area_->name();
+  std::uint64_t lowest = ours.rank;
+  for (const std::string& text : area_->anchor().names()) {
+    const auto name = AreaName::parse(text);
+    if (name && name->job == ours.job && name->site == ours.site) {
+      lowest = std::min(lowest, name->rank);
+    }
+  }
+  return static_cast<Rank>(lowest);
+}
+
+std::vector<Site::Leftover> Site::leftovers() const {
+  const auto local_time = std::chrono::system_clock::now().time_since_epoch();
+  const bool staged_here = area_ && area_->anchor().status(area_->name().text(), Links::stop);
+  const std::int64_t now_ns =
+      staged_here ? area_->now_ns() : std::chrono::nanoseconds(local_time).count();
+
+  std::vector<Leftover> found;
+  const auto search = [&](std::string_view folder, std::uint64_t site) {
+    // We may be allowed into a folder without being allowed to list it.
+    if (::access(std::string(folder).c_str(), R_OK) != 0) return;
+    const auto anchor = open_shared(folder);
+    for (const auto& area : find_neighbours(*anchor, site, area_ ? area_->name().job : 0, now_ns)) {
+      found.push_back({.anchor = anchor, .area = area});
+    }
+  };
+  search(path_, 0);
+  search(parent_of(path_), site_number_beside());
+  return found;
+}
+
+bool Site::has_content() const {
+  return (directory_ && !std::ranges::all_of(directory_->names(), is_reserved_name)) ||
+         !leftovers().empty();
+}
+
+void Site::remove_leftovers(Activity& activity) const {
+  using Owner = Neighbour::Owner;
+  const Clock::time_point deadline = Clock::now() + kSilentAfter;
+  std::map<std::string, std::int64_t> first_heartbeat;
+  for (bool unsure = true; unsure;) {
+    unsure = false;
+    for (const auto& [anchor, area] : leftovers()) {
+      const std::string name = area.name.text();
+      if (area.owner == Owner::alive) continue;
+      if (area.owner != Owner::gone && area.name.state != AreaState::fenced) {
+        // Our clock may not be the file system's, so only a heartbeat that stands still counts.
+        if (first_heartbeat.try_emplace(name, area.heartbeat_ns).first->second !=
+            area.heartbeat_ns) {
+          continue;
+        }
+        if (Clock::now() < deadline) {
+          unsure = true;
+          continue;
+        }
+      }
+      // Renamed first, so that a frozen owner cannot publish the half that is left.
+      const std::string fenced = area.name.with(AreaState::fenced).text();
+      if (anchor->try_rename(name, *anchor, fenced) == 0) anchor->remove_tree(fenced, activity);
+    }
+    if (unsure) {
+      activity.step();
+      std::this_thread::sleep_for(kPollInterval);
+    }
+  }
+}
+
+void Site::confirm(const std::vector<Witness>& witnesses, Seconds patience,
+                   Activity& activity) const {
+  const Clock::time_point deadline = Clock::now() + to_duration(patience);
+  const Directory parent = Directory::open(std::string(parent_of(path_)), ErrorCode::destination);
+  for (const Witness& witness : witnesses) {
+    check_entry({.path = witness.path});
+    const std::string relative = join_path(name_of(path_), witness.path);
+    while (true) {
+      activity.step();
+      const auto found = parent.status(relative, Links::follow);
+      if (found && found->size == witness.size) break;
+      if (Clock::now() > deadline) {
+        fail_at(ErrorCode::destination, parent.path(relative),
+                "the member that shares this folder has finished, but the file is not visible here",
+                "check the shared mount, then run again");
+      }
+      // Opening each folder on the way makes an NFS client forget its failed lookups.
+      for (auto folder = parent_of(relative); !folder.empty(); folder = parent_of(folder)) {
+        std::ignore = parent.open_if_there(std::string(folder), Links::follow);
+      }
+      std::ignore = parent.place();
+      std::this_thread::sleep_for(kPollInterval);
+    }
+  }
+}
+
+void Site::remove_empty_parents() const {
+  for (const std::string& parent : missing_parents_) ::rmdir(parent.c_str());
+}
+
+}  // namespace weightcast

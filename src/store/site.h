@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/activity.h"
+#include "core/place.h"
+#include "core/stores.h"
+#include "store/file.h"
+#include "store/staging_area.h"
+#include "weightcast/report.h"
+
+namespace weightcast {
+
+// A member's destination as a place on a disk: whether it exists, who else sees it, and where this
+// job and others stage for it. Its calls block and throw Failure. Once it is marked, any number of
+// threads may use its const members.
+class Site {
+ public:
+  // Only looks.
+  explicit Site(const std::string& path);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  // Null if the destination did not exist when the transfer began.
+  [[nodiscard]] const Directory* directory() const { return directory_.get(); }
+  [[nodiscard]] const std::optional<Place>& place() const { return place_; }
+
+  [[nodiscard]] bool is(const Place& other) const { return place_ && same_place(*place_, other); }
+  // Throws Failure (usage) if the destination lies below `source`, under whatever name.
+  void refuse_inside(const SourceFacts& source) const;
+
+  // Creates this member's staging area, inside the destination or beside one that is new. The area
+  // doubles as the mark that look() finds, so all members must have marked before any looks.
+  void mark(std::uint64_t job, Rank rank);
+  // The lowest rank that marked this very directory.
+  [[nodiscard]] Rank look() const;
+  [[nodiscard]] bool marked() const { return area_ != nullptr; }
+  [[nodiscard]] StagingArea& area() const { return *area_; }
+
+  struct Leftover {
+    std::shared_ptr<const Directory> anchor;
+    Neighbour area;
+  };
+  // Other jobs' areas for this destination, inside it and beside it.
+  [[nodiscard]] std::vector<Leftover> leftovers() const;
+  // Whether the destination, or a leftover, holds anything at all.
+  [[nodiscard]] bool has_content() const;
+  // Removes those whose jobs are dead. It may wait kSilentAfter to be sure of one.
+  void remove_leftovers(Activity& activity) const;
+
+  // Waits until a writer's files are visible here, as they may not be at once over NFS.
+  void confirm(const std::vector<Witness>& witnesses, Seconds patience, Activity& activity) const;
+
+  // Removes the folders that mark() made above the destination, if they are empty.
+  void remove_empty_parents() const;
+
+ private:
+  [[nodiscard]] std::uint64_t site_number_beside() const;
+
+  std::string path_;
+  std::shared_ptr<const Directory> directory_;
+  std::optional<Place> place_;
+  std::vector<std::string> missing_parents_;  // innermost first
+  std::unique_ptr<StagingArea> area_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,100 @@
+#include "store/source.h"
+
+#include <fcntl.h>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "store/scanner.h"
+
+namespace weightcast {
+namespace {
+
+std::string without_trailing_slashes(std::string path) {
+  while (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return path;
+}
+
+}  // namespace
+
+std::string default_destination(const std::string& source, bool source_is_file) {
+  if (!source_is_file) return source;
+  const std::string parent(parent_of(without_trailing_slashes(source)));
+  return parent.empty() ? "." : parent;
+}
+
+std::optional<Source> Source::find(const std::string& path) {
+  const std::string name = without_trailing_slashes(path);
+  struct stat raw{};
+  if (::stat(name.c_str(), &raw) != 0) {
+    if (errno != ENOENT) fail_system(ErrorCode::source, errno, "read the source", path);
+    if (::lstat(name.c_str(), &raw) == 0) fail_dangling_link(path);
+    return std::nullopt;
+  }
+  const bool is_file = S_ISREG(raw.st_mode);
+  if (!is_file && !S_ISDIR(raw.st_mode)) {
+    fail_at(ErrorCode::source, path, "the source is neither a file nor a folder",
+            "save its content to a file, and send that");
+  }
+  // A single file keeps the name that the user gave it, even if that is a link's.
+  Directory home = Directory::open(
+      canonical_path(default_destination(name, is_file), ErrorCode::source), ErrorCode::source);
+  const std::string relative(is_file ? name_of(name) : "");
+  SourceFacts facts{.path = home.path(relative),
+                    .is_file = is_file,
+                    .place = home.place(relative),
+                    .home = home.place(),
+                    .attributes = home.status("", Links::follow).value_or(Status{}).attributes()};
+  return Source(std::move(home), std::move(facts));
+}
+
+Source Source::open(const std::string& path) {
+  auto source = find(path);
+  if (!source) fail_system(ErrorCode::source, ENOENT, "read the source", path);
+  return std::move(*source);
+}
+
+void Source::scan(const Filter& filter, Activity& activity, const Warn& warn) {
+  const auto take = [&](Entry entry, const Status& version) {
+    listing_.append(std::move(entry));
+    versions_.push_back(version);
+  };
+  if (facts_.is_file) {
+    scan_file(home_, std::string(name_of(facts_.path)), filter, take);
+  } else {
+    scan_tree(home_, filter, activity, warn, take);
+  }
+}
+
+File Source::open_file(EntryId listed) const {
+  auto file = home_.open_if_there(listing_[listed].path, Links::follow);
+  if (!file) fail_changed(listed);
+  require_unchanged(listed, *file);
+  ::posix_fadvise(file->fd(), 0, 0, POSIX_FADV_SEQUENTIAL);
+  return std::move(*file);
+}
+
+void Source::require_unchanged(EntryId listed, const File& file) const {
+  if (!file.status().same_version(versions_[listed])) fail_changed(listed);
+}
+
+void Source::require_all_unchanged(Activity& activity) const {
+  const bool cached_attributes = facts_.home.networked;
+  for (EntryId id = 0; id < listing_.size(); ++id) {
+    activity.step();
+    if (listing_[id].kind != EntryKind::file) continue;
+    if (cached_attributes) {
+      std::ignore = open_file(id);
+    } else if (const auto now = home_.status(listing_[id].path, Links::follow);
+               !now || !now->same_version(versions_[id])) {
+      fail_changed(id);
+    }
+  }
+}
+
+void Source::fail_changed(EntryId listed) const {
+  fail_at(ErrorCode::source_changed, home_.path(listing_[listed].path),
+          "the source changed during the transfer",
+          "wait until whatever writes it has finished, then run again");
+}
+
+}  // namespace weightcast

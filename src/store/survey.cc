@@ -1,0 +1,199 @@
+#include "store/survey.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "store/prune.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+// Visits the entries whose names exist under `root`. It enters only what it found to be a folder,
+// so with Links::stop no path that it reports passes through a link.
+void match_tree(const Directory& root, const Manifest& manifest, Links links, Activity& activity,
+                const std::function<void(EntryId, const Status&)>& visit) {
+  for (EntryId id = 0; id < manifest.size();) {
+    activity.step();
+    const auto status = root.status(manifest[id].path, links);
+    if (status) visit(id, *status);
+    const bool skip =
+        manifest[id].kind == EntryKind::directory && !(status && status->is_directory());
+    id = skip ? manifest.subtree_end(id) : id + 1;
+  }
+}
+
+class Surveyor {
+ public:
+  Surveyor(const Site& site, const Manifest& manifest, const Policy& policy, Activity& activity)
+      : site_(site), manifest_(manifest), policy_(policy), activity_(activity) {
+    survey_.findings.resize(manifest.size());
+  }
+
+  Survey run() && {
+    if (const Directory* destination = site_.directory()) {
+      match_tree(*destination, manifest_, Links::stop, activity_,
+                 [&](EntryId id, const Status& status) { examine(*destination, id, status); });
+    }
+    for (const auto& [anchor, area] : site_.leftovers()) {
+      offer([&] { return take_up(*anchor, area); }, Links::stop);
+    }
+    for (const std::string& folder : policy_.reuse) {
+      offer([&] { return Directory::open(folder, ErrorCode::destination); }, Links::follow);
+    }
+    if (!policy_.dry_run) check_space();
+    return std::move(survey_);
+  }
+
+ private:
+  void examine(const Directory& destination, EntryId id, const Status& status) {
+    const Entry& entry = manifest_[id];
+    Finding& finding = survey_.findings[id];
+    finding.status = status;
+    finding.match =
+        looks_like(destination, entry, status) ? Finding::Match::candidate : Finding::Match::other;
+    const bool wants_folder = entry.kind == EntryKind::directory;
+    if (policy_.in_place.contains(id)) {
+      if (wants_folder && !status.is_directory()) refuse_strangers_below(id);
+      return;
+    }
+    const auto refuse = [&](std::string cause, std::string remedy) {
+      fail_at(ErrorCode::destination, destination.path(entry.path), std::move(cause),
+              std::move(remedy));
+    };
+    if (status.is_directory() && is_one_of(destination, entry.path, status, policy_.sources)) {
+      refuse("the files would be written into their own source", "choose another destination");
+    }
+    if (status.is_directory() && status.device != site_.place().value_or(Place{}).device) {
+      refuse("another file system is mounted here, so files cannot be renamed into it",
+             "send that folder in a transfer of its own");
+    }
+    if (wants_folder == status.is_directory() || policy_.spared.contains(id)) return;
+    if (!policy_.delete_extra) {
+      refuse(wants_folder ? "this is a file or a link here, and a folder in the source"
+                          : "this is a folder here, and a file or a link in the source",
+             "move it away, or pass --delete to replace it");
+    }
+    const bool replaceable = wants_folder
+                                 ? policy_.filter.selects(entry.path, false)
+                                 : may_remove_tree(destination, entry.path, policy_, activity_);
+    if (!replaceable) {
+      refuse("replacing this would remove something that --delete has to spare", "move it away");
+    }
+  }
+
+  // One of our own folders is really a link out of the tree, and others' files belong in it.
+  void refuse_strangers_below(EntryId folder) const {
+    for (EntryId id = folder, end = manifest_.subtree_end(folder); id < end; ++id) {
+      if (policy_.in_place.contains(id) || policy_.spared.contains(id)) continue;
+      fail_at(ErrorCode::destination, join_path(site_.path(), manifest_[id].path),
+              "this would be written through a link that leaves the destination",
+              "gather into another folder");
+    }
+  }
+
+  // Moves a dead job's files into our area. Returns what is left of that job's area.
+  std::optional<Directory> take_up(const Directory& anchor, const Neighbour& area) {
+    std::string name = area.name.text();
+    if (area.owner == Neighbour::Owner::silent && !policy_.dry_run) {
+      const std::string fenced = area.name.with(AreaState::fenced).text();
+      if (anchor.try_rename(name, anchor, fenced) == 0) name = fenced;
+    }
+    auto tree = anchor.subdirectory(name);
+    if (tree && area.owner == Neighbour::Owner::gone && !policy_.dry_run) {
+      match_tree(*tree, manifest_, Links::stop, activity_,
+                 [&](EntryId id, const Status& status) { move_in(*tree, id, status); });
+    }
+    return tree;
+  }
+
+  void move_in(const Directory& tree, EntryId id, const Status& status) {
+    const Entry& entry = manifest_[id];
+    Finding& finding = survey_.findings[id];
+    if (status.is_directory()) tree.unlock(entry.path);
+    // We write into what we take, which must not reach a file's other names. And stale bytes in a
+    // sparse file would survive where only the blocks that hold data are written.
+    if (!status.is_file() || status.hard_linked || !status.ours || entry.sparse ||
+        policy_.in_place.contains(id) || status.size > entry.size ||
+        status.size <= finding.staged_bytes) {
+      return;
+    }
+    const Directory& ours = site_.area().tree();
+    ours.make_parents(entry.path);
+    tree.set_mode(entry.path, 0600);
+    if (tree.try_rename(entry.path, ours, entry.path) == 0) finding.staged_bytes = status.size;
+  }
+
+  // A donor that is missing, unreadable or damaged costs bytes on the wire and nothing else.
+  void offer(const std::function<std::optional<Directory>()>& open, Links links) {
+    try {
+      auto donor = open();
+      if (!donor) return;
+      bool useful = false;
+      match_tree(*donor, manifest_, links, activity_, [&](EntryId id, const Status& status) {
+        if (!status.is_file()) return;
+        std::uint64_t& longest = survey_.findings[id].donor_bytes;
+        longest = std::max(longest, status.size);
+        useful = true;
+      });
+      if (useful) survey_.donors.push_back(std::move(*donor));
+    } catch (const Failure& failure) {
+      if (failure.error().code == ErrorCode::cancelled) throw;
+    }
+  }
+
+  // A candidate may need no room at all, so it is checked when it proves to differ.
+  void check_space() const {
+    const std::uint64_t block = site_.area().tree().free_space().block_bytes;
+    std::uint64_t bytes = 0;
+    std::uint64_t files = 0;
+    for (EntryId id = 0; id < manifest_.size(); ++id) {
+      const Finding& finding = survey_.findings[id];
+      if (finding.match == Finding::Match::candidate || policy_.in_place.contains(id)) continue;
+      if (finding.staged_bytes == 0) ++files;
+      if (manifest_[id].sparse) continue;
+      bytes += (manifest_[id].size - finding.staged_bytes + block - 1) / block * block;
+    }
+    require_space(site_, bytes, files);
+  }
+
+  const Site& site_;
+  const Manifest& manifest_;
+  const Policy& policy_;
+  Activity& activity_;
+  Survey survey_;
+};
+
+}  // namespace
+
+bool looks_like(const Directory& destination, const Entry& entry, const Status& status) {
+  if (entry.kind == EntryKind::directory) return status.is_directory();
+  if (entry.kind == EntryKind::file) return status.is_file() && status.size == entry.size;
+  return status.is_link() && destination.read_link(entry.path) == entry.target;
+}
+
+Survey take_survey(const Site& site, const Manifest& manifest, const Policy& policy,
+                   Activity& activity) {
+  return Surveyor(site, manifest, policy, activity).run();
+}
+
+void require_space(const Site& site, std::uint64_t bytes, std::uint64_t files) {
+  const FreeSpace free = site.area().tree().free_space();
+  const auto refuse = [&](std::string cause) {
+    fail_at(ErrorCode::destination, site.path(), std::move(cause),
+            "make room there or choose another disk, then run again");
+  };
+  if (bytes > free.bytes) {
+    refuse(fmt::format("not enough space: {} ({} bytes) needed, {} ({} bytes) free",
+                       format_size(bytes), bytes, format_size(free.bytes), free.bytes));
+  }
+  if (files > free.files) {
+    refuse(fmt::format("not enough inodes: {} needed, {} free", files, free.files));
+  }
+}
+
+}  // namespace weightcast

@@ -1,0 +1,105 @@
+#include "wire/frame.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <utility>
+
+#include "base/codec.h"
+#include "base/fail.h"
+#include "core/limits.h"
+#include "weightcast/text.h"
+#include "wire/public_fields.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kHashBytes = 8;
+
+Encoder start_frame(std::size_t length) {
+  if (length > limits::kMessageBytes) {
+    fail(ErrorCode::limit,
+         fmt::format("a message of {} is past the limit of {}", format_size(length),
+                     format_size(limits::kMessageBytes)),
+         "send the tree in parts");
+  }
+  Encoder frame;
+  frame.put_fixed(length, 4);
+  frame.put_fixed(~length, 4);
+  return frame;
+}
+
+std::string frame_of(std::string_view body) {
+  Encoder frame = start_frame(body.size() + kHashBytes);
+  frame.put_raw(body);
+  frame.put_fixed(stable_hash(body), kHashBytes);
+  return frame.take();
+}
+
+[[noreturn]] void fail_damaged() {
+  fail(ErrorCode::protocol, "a message was damaged on its way", "check the network and the memory");
+}
+
+std::string_view body_of(std::string_view rest) {
+  if (rest.size() < kHashBytes) fail_damaged();
+  const std::string_view body = rest.substr(0, rest.size() - kHashBytes);
+  if (Decoder(rest.substr(body.size())).get_fixed(kHashBytes) != stable_hash(body)) fail_damaged();
+  return body;
+}
+
+template <std::size_t... Tags>
+constexpr auto make_readers(std::index_sequence<Tags...> /*tags*/) {
+  return std::array{+[](Decoder& decoder) {
+    return Message(std::in_place_index<Tags>,
+                   decoder.read<std::variant_alternative_t<Tags, Message>>());
+  }...};
+}
+
+}  // namespace
+
+int protocol_version() { return kProtocolVersion; }
+
+Frame make_frame(TransferId transfer, const Message& message) {
+  Encoder body;
+  body.put(transfer);
+  body.put(message.index());
+  std::visit([&](const auto& alternative) { body.put(alternative); }, message);
+  return std::make_shared<const std::string>(frame_of(body.take()));
+}
+
+Frame keep_alive_frame() { return std::make_shared<const std::string>(start_frame(0).take()); }
+
+std::size_t decode_frame_length(std::string_view header, std::size_t most) {
+  Decoder decoder(header);
+  const std::uint64_t length = decoder.get_fixed(4);
+  if ((length ^ decoder.get_fixed(4)) != UINT32_MAX) fail_damaged();
+  if (length > most) {
+    fail_protocol(fmt::format("a message of {} is past the limit of {}", format_size(length),
+                              format_size(most)));
+  }
+  return length;
+}
+
+Envelope decode_envelope(std::string_view rest) {
+  static constexpr auto kReaders =
+      make_readers(std::make_index_sequence<std::variant_size_v<Message>>());
+  Decoder decoder(body_of(rest));
+  const auto transfer = decoder.read<TransferId>();
+  const auto tag = decoder.read<std::size_t>();
+  if (tag >= kReaders.size()) fail_protocol("a message is of an unknown kind");
+  Envelope envelope{.transfer = transfer, .message = kReaders.at(tag)(decoder)};
+  decoder.expect_done();
+  return envelope;
+}
+
+std::string encode_batch_frame(const std::vector<ChunkHeader>& headers) {
+  return frame_of(encode(headers));
+}
+
+std::vector<ChunkHeader> decode_batch_headers(std::string_view rest) {
+  return decode<std::vector<ChunkHeader>>(body_of(rest));
+}
+
+void fail_unexpected_message() { fail_protocol("a peer sent a message out of turn"); }
+
+}  // namespace weightcast

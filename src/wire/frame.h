@@ -1,0 +1,42 @@
+// A frame is a length, its complement, a body, and a hash of the body. TCP's own checksum lets
+// through enough damage to matter at this volume, and a flipped bit in a path or in a chunk's
+// number would put right bytes in the wrong place. A length of 0 is a keep-alive.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/batch.h"
+#include "wire/messages.h"
+
+namespace weightcast {
+
+inline constexpr std::size_t kFrameHeaderBytes = 8;
+
+// Shared, so that a manifest bound for a thousand members is in memory once.
+using Frame = std::shared_ptr<const std::string>;
+
+struct Envelope {
+  TransferId transfer = 0;
+  Message message;
+};
+
+Frame make_frame(TransferId transfer, const Message& message);
+Frame keep_alive_frame();
+
+// The decoders throw Failure (protocol). The length is that of all that follows the header.
+std::size_t decode_frame_length(std::string_view header, std::size_t most);
+Envelope decode_envelope(std::string_view rest);
+
+// On a bulk stream, a frame of chunk headers comes before the chunks' bytes.
+inline constexpr std::size_t kBatchFrameBytes = 64 << 10;
+std::string encode_batch_frame(const std::vector<ChunkHeader>& headers);
+std::vector<ChunkHeader> decode_batch_headers(std::string_view rest);
+
+// For a message that is well-formed but has no place here.
+[[noreturn]] void fail_unexpected_message();
+
+}  // namespace weightcast

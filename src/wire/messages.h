@@ -1,0 +1,235 @@
+// Every message of the control protocol. docs/design.md shows the order in which they flow.
+//
+// A message's tag is its place in Message, and its fields have no tags at all. Any change to this
+// file, or to a type that it carries, therefore needs a new kProtocolVersion.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "base/digest.h"
+#include "core/index_set.h"
+#include "core/layout.h"
+#include "core/needs.h"
+#include "core/place.h"
+#include "core/planner.h"
+#include "core/roster.h"
+#include "core/stores.h"
+#include "weightcast/options.h"
+#include "weightcast/report.h"
+
+namespace weightcast {
+
+inline constexpr std::uint16_t kProtocolVersion = 1;
+
+using TransferId = std::uint64_t;  // counted from 1 in each group; 0 for the group itself
+
+namespace msg {
+
+struct Empty {
+  static auto fields(auto& /*self*/) { return std::tie(); }
+};
+
+// ---- Forming a group ----
+
+struct Join {
+  Rank rank = 0;
+  std::uint32_t world_size = 0;
+  Peer peer;
+  static auto fields(auto& m) { return std::tie(m.rank, m.world_size, m.peer); }
+};
+
+struct Welcome {
+  std::uint64_t group = 0;
+  Roster roster;
+  static auto fields(auto& m) { return std::tie(m.group, m.roster); }
+};
+
+// To a member: it is not, or no longer, part of the group. To rank 0: the member is going.
+struct Farewell {
+  Error error;
+  static auto fields(auto& m) { return std::tie(m.error); }
+};
+
+// ---- From a member to rank 0 ----
+
+// The options that all members must agree on.
+struct Terms {
+  Operation operation = Operation::broadcast;
+  Rank root = 0;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  bool dry_run = false;
+  bool delete_extra = false;
+  OnConflict on_conflict = OnConflict::error;
+  bool operator==(const Terms&) const = default;
+  static auto fields(auto& m) {
+    return std::tie(m.operation, m.root, m.include, m.exclude, m.dry_run, m.delete_extra,
+                    m.on_conflict);
+  }
+};
+
+struct Begin {
+  Terms terms;
+  std::optional<SourceFacts> source;
+  bool in_place = false;  // its destination is its own source
+  std::uint64_t chunk_size = 0;
+  std::uint64_t limit_rate = 0;
+  static auto fields(auto& m) {
+    return std::tie(m.terms, m.source, m.in_place, m.chunk_size, m.limit_rate);
+  }
+};
+
+// A page of a member's listing, or of the manifest on its way back. See wire/entry_pages.h.
+struct Entries {
+  std::string page;
+  static auto fields(auto& m) { return std::tie(m.page); }
+};
+
+struct Listed : Empty {};
+
+struct Marked {
+  std::optional<Place> place;  // of its destination, if that exists
+  bool sees_source = false;    // its destination is the source of a broadcast, so it left no mark
+  static auto fields(auto& m) { return std::tie(m.place, m.sees_source); }
+};
+
+struct Looked {
+  Rank lowest_mark = 0;
+  bool may_reuse = false;
+  static auto fields(auto& m) { return std::tie(m.lowest_mark, m.may_reuse); }
+};
+
+// A page of the answer to Compare.
+struct Fingerprints {
+  std::vector<Digest> digests;
+  static auto fields(auto& m) { return std::tie(m.digests); }
+};
+
+struct Counters {
+  std::uint64_t verified = 0;
+  std::uint64_t received = 0;
+  std::uint64_t sent = 0;
+  std::uint64_t reused = 0;
+  bool operator==(const Counters&) const = default;
+  static auto fields(auto& m) { return std::tie(m.verified, m.received, m.sent, m.reused); }
+};
+
+// From a source: its files did not change while it read them. From rank 0: every source said so.
+struct Sealed : Empty {};
+
+// The member's destination is complete. It goes on serving.
+struct Published {
+  std::uint64_t files_written = 0;
+  std::uint64_t files_removed = 0;
+  std::vector<Change> changes;
+  static auto fields(auto& m) { return std::tie(m.files_written, m.files_removed, m.changes); }
+};
+
+struct Failed {
+  enum class Reach : std::uint8_t {
+    destination,  // it gets no copy, and still serves its own files
+    member,       // it does nothing more in this transfer
+    job,          // nobody can or should go on
+    last = job,
+  };
+  Reach reach = Reach::member;
+  Error error;
+  static auto fields(auto& m) { return std::tie(m.reach, m.error); }
+};
+
+struct Stopped {
+  Counters counters;
+  static auto fields(auto& m) { return std::tie(m.counters); }
+};
+
+struct Warning {
+  std::string text;
+  static auto fields(auto& m) { return std::tie(m.text); }
+};
+
+// ---- From rank 0 to a member ----
+
+struct List : Empty {};
+
+struct Mark {
+  SourceFacts source;  // of the lowest rank that has one
+  static auto fields(auto& m) { return std::tie(m.source); }
+};
+
+struct Look : Empty {};
+
+struct Compare {
+  Granularity granularity;
+  Runs listed;  // places in the member's listing
+  static auto fields(auto& m) { return std::tie(m.granularity, m.listed); }
+};
+
+// Follows the manifest's pages.
+struct Start {
+  bool writes = false;
+  bool serves_own = false;  // its listing is part of the manifest
+  Granularity granularity;
+  std::vector<Route> routes;
+  Runs lost;                   // places in its listing where another member's content won
+  Runs spared;                 // entries that must not replace a source's own file
+  std::vector<Place> sources;  // sources that --delete must leave alone
+  static auto fields(auto& m) {
+    return std::tie(m.writes, m.serves_own, m.granularity, m.routes, m.lost, m.spared, m.sources);
+  }
+};
+
+struct Reroute {
+  std::vector<Route> routes;
+  static auto fields(auto& m) { return std::tie(m.routes); }
+};
+
+// To a member that shares a directory with its writer: these files should now be visible there.
+struct Confirm {
+  std::vector<Witness> witnesses;
+  static auto fields(auto& m) { return std::tie(m.witnesses); }
+};
+
+struct Overall {
+  Progress progress;
+  static auto fields(auto& m) { return std::tie(m.progress); }
+};
+
+struct Stop {
+  bool keep_staging = false;  // another run could make use of it
+  static auto fields(auto& m) { return std::tie(m.keep_staging); }
+};
+
+struct Outcome {
+  Report report;
+  static auto fields(auto& m) { return std::tie(m.report); }
+};
+
+// ---- On a link between a receiver and its supplier ----
+
+struct Want {
+  Part part = Part::bytes;
+  Runs chunks;
+  static auto fields(auto& m) { return std::tie(m.part, m.chunks); }
+};
+
+struct Digests {
+  Runs chunks;
+  std::vector<Digest> digests;
+  static auto fields(auto& m) { return std::tie(m.chunks, m.digests); }
+};
+
+}  // namespace msg
+
+using Message =
+    std::variant<msg::Join, msg::Welcome, msg::Farewell, msg::Begin, msg::Entries, msg::Listed,
+                 msg::Marked, msg::Looked, msg::Fingerprints, msg::Counters, msg::Sealed,
+                 msg::Published, msg::Failed, msg::Stopped, msg::Warning, msg::List, msg::Mark,
+                 msg::Look, msg::Compare, msg::Start, msg::Reroute, msg::Confirm, msg::Overall,
+                 msg::Stop, msg::Outcome, msg::Want, msg::Digests>;
+
+}  // namespace weightcast

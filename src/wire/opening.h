@@ -1,0 +1,67 @@
+// The records that open every connection. All have a fixed size, so a stranger can make us neither
+// allocate nor read past them.
+//
+//   caller                      listener
+//   Greeting            ->
+//                       <-      Greeting
+//   Introduction, proof ->
+//                       <-      Verdict, proof
+//
+// The Greeting's size, magic and version field stay as they are in every version, so that any two
+// releases can tell each other why they cannot talk.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "wire/messages.h"
+
+namespace weightcast {
+
+struct Greeting {
+  static constexpr std::size_t kBytes = 64;
+  static constexpr std::size_t kChallengeBytes = 32;
+
+  std::uint16_t version = kProtocolVersion;
+  bool authenticates = true;
+  std::uint64_t job = 0;  // tells apart two jobs whose ports happen to be the same
+  std::string challenge;
+
+  [[nodiscard]] std::string encode() const;
+  // Empty if the bytes are not from weightcast.
+  static std::optional<Greeting> decode(std::string_view bytes);
+};
+
+enum class Purpose : std::uint8_t {
+  join,  // a member's connection to rank 0
+  link,  // a receiver's connection to its supplier, for wants and digests
+  bulk,  // a stream of chunks that belongs to a link
+  last = bulk,
+};
+
+struct Introduction {
+  static constexpr std::size_t kBytes = 33;
+
+  Purpose purpose = Purpose::join;
+  Rank from = 0;
+  Rank to = 0;
+  std::uint64_t group = 0;  // 0 until the caller has joined
+  TransferId transfer = 0;
+  std::uint64_t link = 0;
+
+  [[nodiscard]] std::string encode() const;
+  static std::optional<Introduction> decode(std::string_view bytes);
+};
+
+enum class Verdict : std::uint8_t {
+  accepted,
+  wrong_token,
+  wrong_member,  // this address leads to someone other than the member that was meant
+};
+
+inline constexpr std::size_t kProofBytes = 32;
+
+}  // namespace weightcast
