@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(weightcast VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Puts files on every node of a cluster in the time of one copy")
 
-option(WEIGHTCAST_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WEIGHTCAST_TESTS "Build the tests" OFF)
 option(WEIGHTCAST_WERROR "Treat warnings as errors" OFF)
 set(WEIGHTCAST_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 

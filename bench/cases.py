@@ -19,6 +19,7 @@ from measure import (
     remove,
     require_same,
     wait_until,
+    warm_memory,
     write_random,
 )
 
@@ -39,7 +40,8 @@ def _models(lab: Lab, first: int = 0) -> list[Path]:
     return [lab.disk(host) / "model" for host in range(first, lab.size)]
 
 
-def _broadcast(lab: Lab, open_files: int | None = None) -> Outcome:
+def _broadcast(lab: Lab, size: int = 0, open_files: int | None = None) -> Outcome:
+    warm_memory(lab, size * (lab.size - 1))
     outcome = Job(lab, ["broadcast", "/mnt/model"], open_files).finish()
     require_same(lab.disk(0) / "model", _models(lab, 1))
     return outcome
@@ -62,18 +64,16 @@ def broadcast() -> Figures:
     with Lab(8, mbit=400) as lab:
         yardstick = plain_copy(lab, 512 * MIB)
         write_random(lab.disk(0) / "model/weights.bin", 512 * MIB)
-        outcome = _broadcast(lab)
+        outcome = _broadcast(lab, 512 * MIB)
     yield Figure("8 hosts, 400 Mbit/s, 512 MiB", outcome.seconds / yardstick, 1.05, COPIES)
     yield Figure("memory of a process, 512 MiB", outcome.peak_memory / MIB, 256, "MiB")
 
 
 def unlimited() -> Figures:
     with Lab(2) as lab:
-        # Whichever ran first would pay for memory that the machine has not touched yet.
-        plain_copy(lab, 2 * GIB)
         yardstick = plain_copy(lab, 2 * GIB)
         write_random(lab.disk(0) / "model/weights.bin", 2 * GIB)
-        outcome = _broadcast(lab)
+        outcome = _broadcast(lab, 2 * GIB)
     yield Figure("2 hosts, no rate limit, 2 GiB", outcome.seconds / yardstick, 1.0, COPIES)
 
 
@@ -93,6 +93,7 @@ def _all_gather(what: str, sizes: list[int]) -> Figure:
             write_random(lab.root / "whole" / name, size)
             (lab.disk(host) / "model").mkdir()
             os.link(lab.root / "whole" / name, lab.disk(host) / "model" / name)
+        warm_memory(lab, sum(sizes) * (lab.size - 1))
         outcome = Job(lab, ["all-gather", "/mnt/model"]).finish()
         require_same(lab.root / "whole", _models(lab))
     return Figure(what, outcome.seconds / yardstick, 1.10, "of the busiest link's copy")
@@ -142,7 +143,7 @@ def small_files() -> Figures:
     with Lab(5, mbit=400) as lab:
         yardstick = plain_copy(lab, count * size)
         _write_small_files(lab.disk(0) / "model", count, size)
-        outcome = _broadcast(lab, open_files=256)
+        outcome = _broadcast(lab, count * size, open_files=256)
     what = "20,000 files of 16 KiB to 4 hosts, ulimit -n 256"
     yield Figure(what, outcome.seconds / yardstick, 1.15, COPIES)
 
@@ -155,7 +156,9 @@ def many_files() -> Figures:
             outcomes.append(_broadcast(lab))
             remove(_models(lab))
     fewer, more = outcomes
-    yield Figure("1,000,000 files against 100,000", more.seconds / fewer.seconds, None, "x the time")
+    yield Figure(
+        "1,000,000 files against 100,000", more.seconds / fewer.seconds, None, "x the time"
+    )
     yield Figure("memory of a process, 1,000,000 files", more.peak_memory / MIB, 1024, "MiB")
 
 

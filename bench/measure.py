@@ -51,10 +51,25 @@ def wait_until(condition: Callable[[], bool]) -> None:
         time.sleep(0.005)
 
 
+def warm_memory(lab: Lab, size: int) -> None:
+    """Touches and frees as much memory as the next run will write to the hosts' disks.
+
+    A virtual machine hands idle memory back to its host, and then pays seconds of CPU for each GiB
+    that it touches again. In the lab, two cores would pay that for every host at once.
+    """
+    ballast = lab.root / "ballast"
+    zeros = bytes(MIB)
+    with ballast.open("wb") as file:
+        for _ in range(size * 5 // 4 // MIB):
+            file.write(zeros)
+    ballast.unlink()
+
+
 def plain_copy(lab: Lab, size: int) -> float:
     """The yardstick: seconds for nc to copy a file of this size from n0's disk to n1's."""
     original, copy = lab.disk(0) / "yardstick", lab.disk(1) / "yardstick"
     write_random(original, size)
+    warm_memory(lab, size)
     receiver = subprocess.Popen(lab.on(1, ["sh", "-c", "exec nc -dl 5001 >/mnt/yardstick"]))
     sockets = Path(f"/proc/{receiver.pid}/net/tcp")
     wait_until(lambda: f":{5001:04X} 00000000:0000 0A" in sockets.read_text())

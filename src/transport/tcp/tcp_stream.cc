@@ -1,10 +1,11 @@
 #include "transport/tcp/tcp_stream.h"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/fail.h"
 #include "wire/frame.h"
@@ -22,10 +23,29 @@ std::size_t payload_bytes(const std::vector<ChunkHeader>& headers) {
   return bytes;
 }
 
+// BBR is made for long, lossy paths. Its probing keeps a link a little below its rate, and in a
+// chain those losses add up. Any other choice of the administrator's stands, as does BBR on a long
+// path.
+void avoid_bbr_nearby(int socket) {
+  constexpr std::uint32_t kNearbyMicroseconds = 2000;
+  constexpr std::string_view kInstead = "cubic";
+  std::array<char, 16> name{};
+  socklen_t name_size = name.size();
+  tcp_info info{};
+  socklen_t info_size = sizeof info;
+  if (::getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &name_size) == 0 &&
+      std::string_view(name.data(), name.size()).starts_with("bbr") &&
+      ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &info_size) == 0 &&
+      info.tcpi_min_rtt < kNearbyMicroseconds) {
+    ::setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, kInstead.data(), kInstead.size());
+  }
+}
+
 class TcpSender final : public BatchSender {
  public:
   TcpSender(Fd socket, std::uint32_t batch_bytes, Seconds patience)
       : socket_(std::move(socket)), buffer_(batch_bytes) {
+    avoid_bbr_nearby(socket_.get());
     const int milliseconds = static_cast<int>(std::min(patience.count(), 1e6) * 1000);
     ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof milliseconds);
   }

@@ -1,0 +1,54 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import MIB, PROGRAM, Runner, noise, write_tree  # noqa: E402
+
+NOBODY = 65534
+
+
+@pytest.fixture
+def tmp():
+    """Unlike pytest's own folder, this one can be reached by another user, and is removed."""
+    path = Path(tempfile.mkdtemp(prefix="weightcast-test-")).resolve()
+    path.chmod(0o755)
+    yield path
+    subprocess.run(["chmod", "-R", "u+rwX", path], check=False)
+    subprocess.run(["rm", "-rf", path], check=True)
+
+
+@pytest.fixture
+def wc(tmp):
+    (tmp / "runner").mkdir()
+    runner = Runner(tmp / "runner")
+    yield runner
+    runner.close()
+
+
+@pytest.fixture
+def drop_root(wc, tmp):
+    """Call it once the files are made. Modes then bind the program, even if the tests are root."""
+
+    def drop():
+        if os.geteuid() == 0:
+            wc.program = shutil.copy(PROGRAM, wc.scratch)
+            wc.user = NOBODY
+            subprocess.run(["chown", "-hR", str(NOBODY), tmp], check=True)
+
+    return drop
+
+
+@pytest.fixture
+def model(tmp):
+    files = {
+        "config.json": b"{}",
+        "weights/a.bin": noise(3 * MIB + 1),
+        "weights/b.bin": noise(MIB, 1),
+    }
+    return write_tree(tmp / "model", files)

@@ -1,0 +1,168 @@
+"""The ways of forming a group, and the token."""
+
+import os
+import shlex
+import signal
+import socket
+
+import pytest
+from harness import (
+    PROGRAM,
+    SLOWLY,
+    all_end,
+    contents,
+    free_port,
+    is_running,
+    staged_bytes,
+    wait_until,
+)
+
+
+def test_start_order_does_not_matter_and_the_port_can_be_used_again(wc, tmp, model):
+    for run in range(2):
+        members = [
+            wc.rank(rank, 3, "broadcast", model, tmp / f"{run}/{rank}") for rank in (2, 1, 0)
+        ]
+        all_end(members)
+        assert contents(tmp / f"{run}/2") == contents(model)
+
+
+def test_a_script_can_run_one_command_after_another(wc, tmp, model):
+    def thrice(command):
+        return ["sh", "-ec", 'for _ in 1 2 3; do "$@" >/dev/null; done', "sh", *command]
+
+    all_end([wc.rank(r, 4, "broadcast", model, tmp / f"out/{r}", wrap=thrice) for r in range(4)])
+    assert contents(tmp / "out/3") == contents(model)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_restarted_rank_replaces_its_dead_self(wc, tmp, model, fate):
+    root = wc.rank(0, 3, "broadcast", model, "--verbose")
+    first = wc.rank(1, 3, "broadcast", model, tmp / "one")
+    wait_until(lambda: "(rank 1) joined" in root.err)
+    first.signal(fate)
+    second = wc.rank(1, 3, "broadcast", model, tmp / "one")
+    wait_until(lambda: root.err.count("(rank 1) joined") == 2)
+    all_end([root, second, wc.rank(2, 3, "broadcast", model, tmp / "two")])
+    assert contents(tmp / "one") == contents(model)
+
+
+LAUNCHERS = {
+    "torchrun": "RANK={r} WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT={job}",
+    "open_mpi": "OMPI_COMM_WORLD_RANK={r} OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2"
+    " PMIX_NAMESPACE={job}",
+    "mpich": "PMI_RANK={r} PMI_SIZE=2 MPI_LOCALNRANKS=2 PBS_JOBID={job}",
+    "slurm": "SLURM_PROCID={r} SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=localhost,n[1-2]"
+    " SLURM_JOB_ID={job} SLURM_STEP_ID=0",
+}
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_two_jobs_of_a_launcher_form_two_groups(wc, tmp, model, launcher):
+    sources = {wc.port: model, wc.port + 1: model / "weights"}
+    members = []
+    for rank in (1, 0):
+        for job, source in sources.items():
+            env = dict(
+                pair.split("=") for pair in LAUNCHERS[launcher].format(r=rank, job=job).split()
+            )
+            members.append(wc.start("broadcast", source, tmp / f"{job}/{rank}", env=env))
+    all_end(members)
+    for job, source in sources.items():
+        assert contents(tmp / f"{job}/1") == contents(source)
+
+
+def test_a_kubernetes_indexed_job(wc, tmp, model):
+    flags = ["--world-size", 2, "--coordinator", f"localhost:{wc.port}"]
+    pods = [{"JOB_COMPLETION_INDEX": str(index)} for index in range(2)]
+    all_end([wc.start("broadcast", model, tmp / f"{i}", *flags, env=e) for i, e in enumerate(pods)])
+    assert contents(tmp / "1") == contents(model)
+
+
+def test_ranks_that_share_a_home_agree_on_a_new_token(wc, tmp, model):
+    envs = {rank: {"WEIGHTCAST_TOKEN": None} for rank in range(6)}
+    all_end(wc.broadcast(model, [tmp / "out"] * 5, envs=envs))
+    folder = wc.scratch / "home/.config/weightcast"
+    assert os.listdir(folder) == ["token"]
+    assert (folder / "token").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_token_file_reads_like_the_variable(wc, tmp, model):
+    (tmp / "token").write_bytes(b"\xef\xbb\xbfsecret\r\n")
+    root = wc.rank(0, 2, "broadcast", model, "--token-file", tmp / "token")
+    all_end(
+        [root, wc.rank(1, 2, "broadcast", model, tmp / "out", env={"WEIGHTCAST_TOKEN": "secret"})]
+    )
+    assert contents(tmp / "out") == contents(model)
+
+
+def test_no_auth_needs_no_token(wc, tmp, model):
+    envs = {rank: {"WEIGHTCAST_TOKEN": None, "HOME": None} for rank in range(2)}
+    all_end(wc.broadcast(model, [tmp / "out"], "--no-auth", envs=envs))
+    assert contents(tmp / "out") == contents(model)
+
+
+def test_port_range(wc, tmp, model):
+    port = free_port()
+    with socket.create_server(("127.0.0.1", port)):
+        taken = wc.rank(1, 2, "broadcast", model, "--port-range", f"{port}-{port}")
+        taken.ends(1, f"port {port} is in use", "--port-range")
+    members = wc.broadcast(
+        model, [tmp / "a", tmp / "b"], "-v", "--port-range", f"{port}-{port + 9}"
+    )
+    all_end(members)
+    assert any(f"at 127.0.0.1:{port + offset}" in members[2].err for offset in range(10))
+
+
+@pytest.fixture
+def rsh(tmp):
+    """A remote shell whose hosts are all this machine. It records its pid and its arguments."""
+    script = tmp / "my rsh"
+    script.write_text(
+        f'echo "$$ $*" >>{tmp}/calls\n'
+        '[ "$1" != 127.0.0.9 ] || { echo "no route to $1" >&2; exit 255; }\n'
+        'cd / && exec sh -c "$2"\n'
+    )
+    return ["--rsh", f"sh {shlex.quote(str(script))}"]
+
+
+def started_pids(tmp):
+    return [int(line.split()[0]) for line in (tmp / "calls").read_text().splitlines()]
+
+
+def test_hosts_starts_each_other_host_once(wc, tmp, model, rsh):
+    (tmp / "hosts").write_bytes(
+        b"# nodes\r\nlocalhost slots=8\r\nme@127.0.0.[2-3]\r\n127.0.0.2\r\n"
+    )
+    wc.program = tmp / "it's $(here)"
+    wc.program.write_bytes(PROGRAM.read_bytes())
+    wc.program.chmod(0o755)
+
+    root = wc.run("broadcast", "model", "$(out) ;", "--hostfile", "hosts", *rsh, "--json", cwd=tmp)
+
+    assert root.column("host") == ["localhost", "127.0.0.2", "127.0.0.3"]
+    assert contents(tmp / "$(out) ;") == contents(model)
+    calls = (tmp / "calls").read_text()
+    assert sorted(line.split()[1] for line in calls.splitlines()) == [
+        "me@127.0.0.2",
+        "me@127.0.0.3",
+    ]
+    assert "$(out)" not in calls
+    assert not any(map(is_running, started_pids(tmp)))
+
+
+def test_a_host_that_cannot_be_reached_is_named(wc, tmp, model, rsh):
+    root = wc.start("broadcast", model, tmp / "out", "--hosts", "127.0.0.2,127.0.0.9", *rsh)
+    root.ends(1, "127.0.0.9: rank 2 could not be started", "no route to 127.0.0.9")
+    assert not (tmp / "out").exists()
+    assert not any(map(is_running, started_pids(tmp)))
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_started_members_end_with_the_starter(wc, tmp, model, rsh, fate):
+    root = wc.start("broadcast", model, tmp / "out", "--hosts", "127.0.0.[2-4]", *rsh, *SLOWLY)
+    wait_until(lambda: staged_bytes(tmp))
+    root.signal(fate)
+    assert root.wait() == (-fate if fate == signal.SIGKILL else 1)
+    wait_until(lambda: not any(map(is_running, started_pids(tmp))))
+    assert not (tmp / "out").exists()

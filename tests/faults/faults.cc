@@ -1,0 +1,101 @@
+// A library to preload, which makes system calls misbehave as environment variables say.
+//
+//   FAULT_DAMAGE=N      flip a bit in each of the first N large reads from a socket
+//   FAULT_WRITE=N       the Nth write to a file, and every later one, fails with EIO
+//   FAULT_HANG=N        the Nth write to a file never returns
+//   FAULT_KILL=N        die just before the Nth change to the file system
+//   FAULT_FREE_BYTES=N  every file system has this much room
+//   FAULT_TRACE=PATH    append a line there for each write, sync and rename
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+// The replacements have to be declared as the C library declares them.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,concurrency-mt-unsafe)
+namespace {
+
+long setting(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? 0 : std::strtol(text, nullptr, 10);
+}
+
+template <class Function>
+Function* real(const char* name) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): as dlsym requires
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+void before(const std::string& change) {
+  static std::atomic<long> changes = 0;
+  if (++changes == setting("FAULT_KILL")) ::kill(::getpid(), SIGKILL);
+  const char* trace = std::getenv("FAULT_TRACE");
+  if (trace == nullptr) return;
+  const int fd = ::open(trace, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+  if (::write(fd, (change + "\n").c_str(), change.size() + 1) < 0) std::abort();
+  ::close(fd);
+}
+
+}  // namespace
+
+extern "C" {
+
+ssize_t recv(int fd, void* buffer, size_t size, int flags) {
+  static std::atomic<long> damaged = 0;
+  const ssize_t got = real<decltype(recv)>("recv")(fd, buffer, size, flags);
+  if (got >= 4096 && damaged++ < setting("FAULT_DAMAGE"))
+    *static_cast<unsigned char*>(buffer) ^= 1U;
+  return got;
+}
+
+ssize_t pwrite(int fd, const void* bytes, size_t size, off_t offset) {
+  static std::atomic<long> writes = 0;
+  const long number = ++writes;
+  while (number == setting("FAULT_HANG")) ::pause();
+  if (setting("FAULT_WRITE") > 0 && number >= setting("FAULT_WRITE")) {
+    errno = EIO;
+    return -1;
+  }
+  before("write");
+  return real<decltype(pwrite)>("pwrite")(fd, bytes, size, offset);
+}
+
+int fsync(int fd) {
+  before("sync");
+  return real<int(int)>("fsync")(fd);
+}
+
+int syncfs(int fd) noexcept {
+  before("sync");
+  return real<int(int)>("syncfs")(fd);
+}
+
+int renameat2(int from_folder, const char* from, int to_folder, const char* to,
+              unsigned flags) noexcept {
+  before("rename");
+  return real<int(int, const char*, int, const char*, unsigned)>("renameat2")(from_folder, from,
+                                                                              to_folder, to, flags);
+}
+
+int unlinkat(int folder, const char* path, int flags) noexcept {
+  before("remove");
+  return real<int(int, const char*, int)>("unlinkat")(folder, path, flags);
+}
+
+int fstatvfs(int fd, struct statvfs* system) noexcept {
+  const int status = real<int(int, struct statvfs*)>("fstatvfs")(fd, system);
+  if (const long free = setting("FAULT_FREE_BYTES"); free > 0) {
+    system->f_bavail = static_cast<unsigned long>(free) / system->f_frsize;
+  }
+  return status;
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name,concurrency-mt-unsafe)

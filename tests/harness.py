@@ -1,0 +1,206 @@
+"""Starting real weightcast processes, and looking at what they leave on the disk."""
+
+import contextlib
+import hashlib
+import json
+import os
+import random
+import socket
+import stat
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+BUILD = Path(os.environ.get("WEIGHTCAST_BUILD", Path(__file__).parent.parent / "build")).resolve()
+PROGRAM = BUILD / "weightcast"
+STAGING = ".weightcast-staging-"
+KIB = 1 << 10
+MIB = 1 << 20
+PATIENCE = 90  # seconds; only a hang takes this long
+
+# Slow enough that a transfer of a few MiB outlasts whatever a test does meanwhile.
+SLOWLY = ["--limit-rate", "256K"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the awaited condition never came"
+        time.sleep(0.005)
+    return value
+
+
+def free_port():
+    """One below the ephemeral range, so that no outgoing connection takes it meanwhile."""
+    while True:
+        port = random.SystemRandom().randrange(10000, 20000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("", port))
+            return port
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def write_tree(root, files):
+    root.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root
+
+
+def _walk(root):
+    for folder, folders, files in os.walk(root):
+        for name in folders + files:
+            yield Path(folder, name)
+
+
+def contents(root):
+    """The files below root, staging areas left out, in the form that write_tree takes."""
+    paths = (path for path in _walk(root) if STAGING not in str(path) and path.is_file())
+    return {str(path.relative_to(root)): path.read_bytes() for path in paths}
+
+
+def snapshot(root, identity=False):
+    """All that a transfer must carry over; with `identity`, also proof that nothing was touched."""
+    found = {}
+    for path in _walk(root):
+        status = path.lstat()
+        facts = [stat.filemode(status.st_mode), status.st_mtime_ns]
+        if stat.S_ISLNK(status.st_mode):
+            facts.append(os.readlink(path))
+        elif stat.S_ISREG(status.st_mode):
+            facts.append(hashlib.sha256(path.read_bytes()).hexdigest())
+        if identity:
+            facts += [status.st_ino, status.st_ctime_ns]
+        found[str(path.relative_to(root))] = facts
+    return found
+
+
+def staging_areas(root):
+    return [path for path in _walk(root) if path.name.startswith(STAGING)]
+
+
+def staged_bytes(root):
+    total = 0
+    for path in _walk(root):
+        with contextlib.suppress(FileNotFoundError):
+            if STAGING in str(path.parent) and path.is_file():
+                total += path.stat().st_size
+    return total
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def faults(**settings):
+    """Environment variables for tests/faults/faults.cc."""
+    variables = {f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}
+    return {"LD_PRELOAD": str(BUILD / "libweightcast_faults.so"), **variables}
+
+
+class Member:
+    def __init__(self, command, **options):
+        self._files = contextlib.ExitStack()
+        self._out = self._files.enter_context(tempfile.TemporaryFile())
+        self._err = self._files.enter_context(tempfile.TemporaryFile())
+        options = {"stdin": subprocess.DEVNULL, "stdout": self._out, "stderr": self._err, **options}
+        self.process = subprocess.Popen(command, **options)
+
+    @property
+    def out(self):
+        return os.pread(self._out.fileno(), 1 << 24, 0).decode()
+
+    @property
+    def err(self):
+        return os.pread(self._err.fileno(), 1 << 24, 0).decode()
+
+    @property
+    def report(self):
+        return json.loads(self.out)
+
+    def column(self, key):
+        return [node[key] for node in self.report["nodes"]]
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def wait(self):
+        return self.process.wait(PATIENCE)
+
+    def ends(self, status, *phrases):
+        assert self.wait() == status, self.err
+        for phrase in phrases:
+            assert str(phrase) in self.err
+        return self
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self._files.close()
+
+
+class Runner:
+    """Starts members in a clean environment, and ends those that a test leaves running."""
+
+    def __init__(self, scratch):
+        self.scratch = scratch
+        self.program = PROGRAM
+        self.user = None
+        self.port = free_port()
+        self._members = []
+        log = f"log_path={scratch}/sanitizer"
+        self.environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(scratch / "home"),
+            "WEIGHTCAST_TOKEN": os.urandom(16).hex(),
+            "ASAN_OPTIONS": f"{log}:verify_asan_link_order=0",
+            "UBSAN_OPTIONS": log,
+            "TSAN_OPTIONS": log,
+        }
+
+    def start(self, *arguments, env=None, wrap=lambda command: command, **options):
+        command = wrap([os.fsdecode(word) for word in (self.program, *map(str, arguments))])
+        variables = {**self.environment, **(env or {})}
+        variables = {name: value for name, value in variables.items() if value is not None}
+        self._members.append(Member(command, env=variables, user=self.user, **options))
+        return self._members[-1]
+
+    def run(self, *arguments, **options):
+        return self.start(*arguments, **options).ends(0)
+
+    def rank(self, rank, size, *arguments, **options):
+        place = ["--rank", rank, "--world-size", size, "--coordinator", f"127.0.0.1:{self.port}"]
+        return self.start(*arguments, *place, "--json", **options)
+
+    def group(self, command, paths, *flags, envs=None):
+        """One member for each item of `paths`, which holds its SRC and perhaps its DST."""
+        return [
+            self.rank(rank, len(paths), command, *own, *flags, env=(envs or {}).get(rank))
+            for rank, own in enumerate(paths)
+        ]
+
+    def broadcast(self, source, destinations, *flags, **options):
+        """Rank 0 has the source in place, and each further rank has one of the destinations."""
+        paths = [[source], *([source, destination] for destination in destinations)]
+        return self.group("broadcast", paths, *flags, **options)
+
+    def close(self):
+        for member in self._members:
+            member.close()
+        reports = [path.read_text() for path in self.scratch.glob("sanitizer.*")]
+        assert not any("Sanitizer:" in text or "runtime error" in text for text in reports), reports
+
+
+def all_end(members, status=0, *phrases):
+    """Returns rank 0."""
+    for member in members:
+        member.ends(status, *phrases)
+    return members[0]

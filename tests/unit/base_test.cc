@@ -1,0 +1,89 @@
+#include <future>
+
+#include "base/codec.h"
+#include "base/digest.h"
+#include "base/strings.h"
+#include "base/thread_pool.h"
+#include "support.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+TEST(Units, SizesReadAsPeopleWriteThem) {
+  for (const char* text : {"64M", "64m", "64MiB", "64 Mi", " 65536K ", "67108864", "0.0625G"}) {
+    EXPECT_EQ(parse_size(text), 64U << 20) << text;
+  }
+  EXPECT_EQ(parse_size("1.5 GB"), 1'500'000'000U);
+  EXPECT_EQ(parse_size("7B"), 7U);
+  EXPECT_EQ(parse_rate("400Mbit/s"), 50'000'000U);
+  EXPECT_EQ(parse_rate("2MiB/s"), 2U << 20);
+}
+
+TEST(Units, AnythingElseIsRefused) {
+  for (const char* text :
+       {"", "M", "-1", "1,5G", "1.2.3", "1e9", "64X", "1Mbit", "0.1", "99999P"}) {
+    EXPECT_EQ(error_of([&] { parse_size(text); }).code, ErrorCode::usage) << text;
+  }
+  for (const char* text : {"", "0", "9-8", "1-2-3", "1-65536", "a"}) {
+    EXPECT_EQ(error_of([&] { parse_port_range(text); }).code, ErrorCode::usage) << text;
+  }
+}
+
+TEST(Units, SizesPrintWithAFittingUnit) {
+  EXPECT_EQ(format_size(1023), "1023 B");
+  EXPECT_EQ(format_size(1536), "1.50 KiB");
+  EXPECT_EQ(format_size(512U << 20), "512.0 MiB");
+  EXPECT_EQ(format_size(UINT64_MAX), "16.0 EiB");
+}
+
+TEST(Printable, KeepsTextAndEscapesTheRest) {
+  EXPECT_EQ(printable("modèle 模型"), "modèle 模型");
+  EXPECT_EQ(printable("a\nb\x1b[2J"), "a\\x0ab\\x1b[2J");
+  EXPECT_EQ(printable("\xff\xc3"), "\\xff\\xc3");
+  EXPECT_EQ(printable("\xc0\xaf"), "\\xc0\\xaf");  // an overlong slash
+  EXPECT_EQ(printable("\xc2\x9b"), "\\xc2\\x9b");  // the one-character CSI
+}
+
+TEST(Paths, AreTakenApartByWholeNames) {
+  EXPECT_EQ(path_below("/a/b", "/a/b/c"), "c");
+  EXPECT_EQ(path_below("/a/b", "/a/bc"), std::nullopt);
+  EXPECT_EQ(path_below("/", "/a"), "a");
+  EXPECT_EQ(parent_of("/a"), "/");
+  EXPECT_EQ(parent_of("a"), "");
+  EXPECT_EQ(join_path("/", "a"), "/a");
+}
+
+// Staging areas' names and jobs' ports are made from this hash, so it may never change.
+TEST(Digest, IsXxh3) {
+  EXPECT_EQ(digest_of({}), (Digest{0x6001c324468d497f, 0x99aa06d3014798d8}));
+  EXPECT_EQ(stable_hash(""), 0x6001c324468d497fU);
+}
+
+TEST(Codec, CarriesTheExtremes) {
+  for (const std::int64_t value : {INT64_MIN, std::int64_t{-1}, std::int64_t{0}, INT64_MAX}) {
+    EXPECT_EQ(decode<std::int64_t>(encode(value)), value);
+  }
+  EXPECT_EQ(decode<std::uint64_t>(encode(UINT64_MAX)), UINT64_MAX);
+}
+
+TEST(Codec, RefusesWhatDoesNotFit) {
+  EXPECT_THROW(decode<std::uint8_t>(encode(256U)), Failure);
+  EXPECT_THROW(decode<bool>(encode(2U)), Failure);
+  EXPECT_THROW(decode<EntryKind>(encode(3U)), Failure);
+  EXPECT_THROW(decode<std::uint64_t>(std::string(10, '\xff')), Failure);
+  EXPECT_THROW(decode<std::vector<std::string>>(encode(UINT32_MAX)), Failure);
+  EXPECT_THROW(decode<unsigned>(encode(1U) + "x"), Failure);
+}
+
+TEST(ThreadPool, StartsEveryJobAtOnce) {
+  std::promise<int> second;
+  std::promise<int> first;
+  ThreadPool pool;
+  pool.run([&] { first.set_value(second.get_future().get() + 1); });
+  pool.run([&] { second.set_value(1); });
+  EXPECT_EQ(first.get_future().get(), 2);
+}
+
+}  // namespace
+}  // namespace weightcast
