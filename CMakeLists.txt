@@ -39,6 +39,18 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
+# Each folder is compiled, and linted, as one unit: most of the time goes into the headers that its
+# files share. Names in anonymous namespaces must therefore be unique within a folder.
+function(weightcast_unify target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 add_subdirectory(src)
 if(WEIGHTCAST_TESTS)
   add_subdirectory(tests)

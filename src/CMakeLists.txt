@@ -9,19 +9,19 @@ target_compile_features(weightcast_library PUBLIC cxx_std_20)
 target_include_directories(weightcast_library PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 target_link_libraries(weightcast_library
   PRIVATE Boost::headers fmt::fmt OpenSSL::Crypto PkgConfig::xxhash Threads::Threads)
-set_source_files_properties(base/report.cc PROPERTIES
-  COMPILE_DEFINITIONS WEIGHTCAST_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJECT_VERSION}")
+weightcast_unify(weightcast_library)
 
 # Only some builds of xxHash can choose AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
 check_cxx_symbol_exists(XXH3_128bits_dispatch xxh_x86dispatch.h WEIGHTCAST_XXHASH_DISPATCH)
 if(WEIGHTCAST_XXHASH_DISPATCH)
-  set_source_files_properties(base/digest.cc PROPERTIES
-    COMPILE_DEFINITIONS WEIGHTCAST_XXHASH_DISPATCH)
+  target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_XXHASH_DISPATCH)
 endif()
 
 # The program is not given src/ as an include path, so it can use nothing but the public headers.
 add_executable(weightcast ${cli_sources})
 target_link_libraries(weightcast
   PRIVATE weightcast::weightcast CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+weightcast_unify(weightcast)

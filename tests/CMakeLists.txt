@@ -10,6 +10,7 @@ target_compile_options(weightcast_tests PRIVATE -O0)
 target_link_libraries(weightcast_tests
   PRIVATE weightcast::weightcast fmt::fmt GTest::gmock GTest::gtest_main rapidcheck)
 add_dependencies(weightcast_tests weightcast)
+weightcast_unify(weightcast_tests)
 
 # Preloaded into the program by tests that need a disk or a network to misbehave.
 add_library(weightcast_faults MODULE faults/faults.cc)

@@ -108,9 +108,7 @@ def faults(**settings):
 
 class Member:
     def __init__(self, command, **options):
-        self._files = contextlib.ExitStack()
-        self._out = self._files.enter_context(tempfile.TemporaryFile())
-        self._err = self._files.enter_context(tempfile.TemporaryFile())
+        self._out, self._err = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
         options = {"stdin": subprocess.DEVNULL, "stdout": self._out, "stderr": self._err, **options}
         self.process = subprocess.Popen(command, **options)
 
@@ -144,7 +142,8 @@ class Member:
     def close(self):
         self.process.kill()
         self.process.wait()
-        self._files.close()
+        self._out.close()
+        self._err.close()
 
 
 class Runner:

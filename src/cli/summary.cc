@@ -114,8 +114,7 @@ ExitStatus exit_status(const Report& report, bool allow_partial) {
   const NodeReport* self = report.self();
   if (self == nullptr || self->state != NodeState::complete) return kFailed;
   // A member that lost rank 0 after it had finished knows of no failure but that one.
-  const bool only_lost_touch = report.nodes.size() == 1;
-  if (report.error && !(only_lost_touch && report.error->code == ErrorCode::member_lost))
+  if (report.error && (report.nodes.size() > 1 || report.error->code != ErrorCode::member_lost))
     return kFailed;
   return allow_partial ? kSuccess : kAnotherFailed;
 }

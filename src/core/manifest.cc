@@ -68,6 +68,7 @@ void check_entry(const Entry& entry) {
     refuse(entry, "the link leads out of the tree");
   }
   if (entry.kind != EntryKind::file && entry.size != 0) refuse(entry, "only a file has a size");
+  if (entry.hole_bytes > entry.size) refuse(entry, "the holes are larger than the file");
   // A received file belongs to the receiving user, so set-user-ID would hand over that account.
   const std::uint32_t allowed_mode = entry.kind == EntryKind::directory ? 03777 : 0777;
   if ((entry.attributes.mode & ~allowed_mode) != 0) refuse(entry, "the mode is not allowed");

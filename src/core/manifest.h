@@ -26,11 +26,14 @@ struct Attributes {
 struct Entry {
   std::string path;  // relative, and any bytes but NUL
   EntryKind kind = EntryKind::file;
-  bool sparse = false;  // the file has holes, which are neither sent nor written
-  Rank owner = 0;       // the member whose reading of the file counts
+  Rank owner = 0;  // the member whose reading of the file counts
   std::uint64_t size = 0;
   Attributes attributes;
-  std::string target;  // of a link
+  std::string target;            // of a link
+  std::uint64_t hole_bytes = 0;  // holes are neither sent nor written
+
+  [[nodiscard]] bool sparse() const { return hole_bytes > 0; }
+  [[nodiscard]] std::uint64_t data_bytes() const { return size - hole_bytes; }
 
   bool operator==(const Entry&) const = default;
 };

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "core/manifest.h"
 
@@ -41,5 +44,23 @@ inline bool same_place(const Place& a, const Place& b) {
   if (a.kernel == b.kernel && a.device == b.device) return true;
   return (a.networked || b.networked) && a.ctime_ns == b.ctime_ns;
 }
+
+class PlaceSet {
+ public:
+  void insert(const std::vector<Place>& places) {
+    for (const Place& place : places) by_inode_.emplace(place.inode, place);
+  }
+
+  // Asks `look` for the rest of the place only if the inode is one of ours.
+  template <class Look>
+  [[nodiscard]] bool contains(std::uint64_t inode, const Look& look) const {
+    const auto [first, last] = by_inode_.equal_range(inode);
+    return std::any_of(first, last,
+                       [&](const auto& item) { return same_place(item.second, look()); });
+  }
+
+ private:
+  std::multimap<std::uint64_t, Place> by_inode_;
+};
 
 }  // namespace weightcast

@@ -91,7 +91,13 @@ TreeUnion::Result TreeUnion::settle(const std::map<Rank, std::vector<Digest>>& f
   for (; !paths_.empty(); paths_.pop_front()) {
     Path& path = paths_.front();
     std::ranges::sort(path.rivals, {}, &Claim::rank);
+    const auto note = [&](const Claim& claim) {
+      if (tracked_.contains(claim.rank))
+        result.listed_by[claim.rank].push_back(result.manifest.size());
+    };
+    note(path.winner);
     for (const Claim& rival : path.rivals) {
+      note(rival);
       if (rival.shape == path.winner.shape &&
           (path.entry.size == 0 || fingerprint(rival) == fingerprint(path.winner))) {
         continue;

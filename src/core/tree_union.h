@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -27,7 +28,8 @@ class TreeUnion {
   };
   struct Result {
     Manifest manifest;
-    std::vector<Loss> losses;  // files that differ from the lowest rank's
+    std::map<Rank, std::vector<EntryId>> listed_by;  // for the ranks that track() was given
+    std::vector<Loss> losses;                        // files that differ from the lowest rank's
   };
   using Describe = std::function<std::string(Rank)>;
 
@@ -38,6 +40,8 @@ class TreeUnion {
   void add(Rank rank, Entry entry);
   // Forgets a member whose listing repeats that of a lower rank.
   void withdraw(Rank rank);
+
+  void track(Rank rank) { tracked_.insert(rank); }
 
   // An upper bound: the sizes of all distinct paths.
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
@@ -66,6 +70,7 @@ class TreeUnion {
   std::deque<Path> paths_;  // a deque, because the index points at its strings
   std::unordered_map<std::string_view, Path*> index_;
   std::map<Rank, EntryId> listed_;
+  std::set<Rank> tracked_;
   std::uint64_t bytes_ = 0;
 };
 

@@ -8,7 +8,7 @@
 namespace weightcast {
 namespace {
 
-constexpr Seconds kLongestDial{10};
+constexpr Seconds kTimeToDial{10};
 // The pause grows with the wait, so a rank 0 that is a moment late costs only a moment.
 constexpr Seconds kShortestPause{0.002};
 constexpr Seconds kLongestPause{0.5};
@@ -56,7 +56,7 @@ void Joiner::on_unknown_host(const Error& error) {
 void Joiner::dial(std::vector<Endpoint> endpoints) {
   dialer_ = std::make_unique<Dialer>(
       context_.loop, context_.membership.credentials, std::move(endpoints),
-      Introduction{.purpose = Purpose::join, .from = context_.rank()}, kLongestDial,
+      Introduction{.purpose = Purpose::join, .from = context_.rank()}, kTimeToDial,
       Dialer::Handlers{.on_connected = handlers_.on_connected,
                        .on_failed = [this](const Error& error) {
                          if (error.code == ErrorCode::network) {

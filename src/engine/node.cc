@@ -5,7 +5,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
-#include "engine/coordinator.h"
+#include "engine/coordinator/coordinator.h"
 #include "engine/joiner.h"
 #include "engine/participant.h"
 #include "net/addresses.h"
@@ -166,6 +166,9 @@ void Node::on_message(const Envelope& envelope) {
     part(farewell->error);
   } else if (participant_ && participant_->id() == envelope.transfer) {
     participant_->on_message(envelope.message);
+  } else if (const auto* outcome = std::get_if<msg::Outcome>(&envelope.message);
+             outcome != nullptr && envelope.transfer > transfers_) {
+    missed_[envelope.transfer] = outcome->report;
   }
 }
 
@@ -206,12 +209,14 @@ void Node::stop_forming(const Error& error) {
 }
 
 void Node::begin(Transfer transfer) {
-  if (parted_) {
-    inbox_.put(Report{.rank = static_cast<int>(context_.rank()), .error = parted_});
+  if (auto missed = missed_.extract(++transfers_); missed || parted_) {
+    Report report = missed ? std::move(missed.mapped()) : Report{.error = parted_};
+    report.rank = static_cast<int>(context_.rank());
+    inbox_.put(std::move(report));
     return;
   }
   participant_ = std::make_unique<Participant>(
-      context_, ++transfers_, std::move(transfer),
+      context_, transfers_, std::move(transfer),
       Participant::Handlers{.send =
                                 [this](const Message& message) {
                                   if (to_coordinator_) to_coordinator_->send(transfers_, message);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -54,6 +55,7 @@ class Node {
   std::unique_ptr<Connection> to_coordinator_;
   std::unique_ptr<Participant> participant_;
   TransferId transfers_ = 0;
+  std::map<TransferId, Report> missed_;  // transfers that failed before they began here
   bool formed_ = false;
   std::optional<Error> parted_;
   Timer deadline_;

@@ -122,8 +122,10 @@ Policy Participant::policy_for(const msg::Start& start) const {
                 .root = prepared.root,
                 .in_place = IndexSet(entries),
                 .spared = set_of(start.spared, entries),
-                .sources = start.sources,
+                .reached = reached_,
                 .patience = context_.options.peer_timeout};
+  policy.sources.insert(start.sources);
+  policy.bystanders.insert(start.sites);
   for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
     if (depot_->own.has(entry)) policy.in_place.insert(entry);
   }

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "engine/background.h"
-#include "engine/exchange.h"
+#include "engine/exchange/exchange.h"
 #include "engine/preparation.h"
 
 namespace weightcast {
@@ -46,6 +46,7 @@ class Participant {
   void on(const msg::Look& order) { preparation_.look(order); }
   void on(const msg::Compare& order) { preparation_.compare(order); }
   void on(const msg::Entries& entries);
+  void on(const msg::Reached& reached) { reached_.insert(reached.places); }
   void on(const msg::Start& start);
   void on(const msg::Reroute& reroute);
   void on(const msg::Sealed& sealed);
@@ -74,6 +75,7 @@ class Participant {
   Preparation preparation_;
 
   Manifest manifest_;  // until it is complete and moves into the depot
+  PlaceSet reached_;
   std::shared_ptr<Depot> depot_;
   std::unique_ptr<Exchange> exchange_;
   std::vector<std::pair<Introduction, Socket>> early_callers_;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <numeric>
 
+#include "base/system.h"
 #include "engine/parallelism.h"
 #include "store/own_files.h"
 #include "store/publish.h"
@@ -13,7 +14,7 @@
 namespace weightcast {
 namespace {
 
-constexpr std::size_t kFingerprintsPerMessage = 65'536;
+constexpr std::size_t kItemsPerMessage = 65'536;
 constexpr std::size_t kMostWarnings = 20;
 
 // A destination that cannot be examined is found at fault later, where that fails it alone.
@@ -69,9 +70,8 @@ void Preparation::begin() {
                    destination = transfer_.destination](Activity&) mutable {
     std::shared_ptr<Source> source;
     if (offers) {
-      auto found =
+      source =
           begin.terms.operation == Operation::broadcast ? Source::open(path) : Source::find(path);
-      if (found) source = std::make_shared<Source>(std::move(*found));
     }
     if (source) {
       begin.source = source->facts();
@@ -90,12 +90,14 @@ void Preparation::list(const msg::List& /*order*/) {
   background_.run([this, source = result_.source,
                    filter = Filter(terms_.include, terms_.exclude)](Activity& activity) {
     auto warnings = scan(*source, filter, activity);
-    return
-        [this, warnings = std::move(warnings), pages = pack_entries(source->listing().entries())] {
-          for (const std::string& warning : warnings) send_(msg::Warning{warning});
-          for (const std::string& page : pages) send_(msg::Entries{page});
-          send_(msg::Listed{});
-        };
+    return [this, warnings = std::move(warnings), pages = pack_entries(source->listing().entries()),
+            home = source->home()] {
+      for (const std::string& warning : warnings) send_(msg::Warning{warning});
+      for (const std::string& page : pages) send_(msg::Entries{page});
+      for (auto& page : in_pages(result_.source->reached(), kItemsPerMessage))
+        send_(msg::Reached{std::move(page)});
+      send_(msg::Listed{home});
+    };
   });
 }
 
@@ -110,17 +112,20 @@ void Preparation::mark(const msg::Mark& order) {
                                ? default_destination(transfer_.source, ours.is_file)
                                : transfer_.destination;
   const std::uint64_t job = chain({.low = context_.group}, {.low = id_}).low;
-  background_.run([this, path, ours, theirs, job, terms = terms_, rank = context_.rank(),
+  background_.run([this, path, ours, theirs, job, has_source = result_.source != nullptr,
+                   terms = terms_, rank = context_.rank(),
                    link = transfer_.options.link](Activity&) {
     const auto site = std::make_shared<Site>(path);
-    site->refuse_inside(ours);
-    site->refuse_inside(theirs);
-    if (!link.empty()) check_link_path(link, *site);
+    PlaceSet sources;
+    sources.insert({ours.place, theirs.place});
+    site->refuse_inside(sources);
+    if (!link.empty()) check_link_path(link, *site, has_source && !ours.is_file ? ours.path : "");
     const bool sees_source = terms.operation == Operation::broadcast && site->is(theirs.home);
     if (!sees_source && !terms.dry_run) site->mark(job, rank);
     return [this, site, sees_source] {
       result_.site = site;
-      send_(msg::Marked{.place = site->place(), .sees_source = sees_source});
+      send_(msg::Marked{
+          .kernel = kernel_identity(), .place = site->place(), .sees_source = sees_source});
     };
   });
 }
@@ -168,7 +173,7 @@ void Preparation::send_fingerprints() {
   for (const auto& [listed, digests] : hashed_) {
     fingerprints.push_back(std::accumulate(digests.begin(), digests.end(), Digest{}, chain));
   }
-  for (auto& page : in_pages(fingerprints, kFingerprintsPerMessage)) {
+  for (auto& page : in_pages(fingerprints, kItemsPerMessage)) {
     send_(msg::Fingerprints{std::move(page)});
   }
 }

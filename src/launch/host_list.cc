@@ -21,7 +21,7 @@ namespace {
 constexpr std::size_t kLongestHostFile = 16 << 20;
 constexpr std::size_t kLongestName = 512;
 
-[[noreturn]] void refuse(std::string_view text, std::string_view why) {
+[[noreturn]] void refuse_host(std::string_view text, std::string_view why) {
   fail(ErrorCode::usage, fmt::format("'{}' is not a host: {}", text.substr(0, 80), why),
        "write hosts like a,user@b,gpu[01-16]");
 }
@@ -38,10 +38,11 @@ void check_name(std::string_view name) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
            std::string_view("._-@:%+/").find(c) != std::string_view::npos;
   };
-  if (!std::ranges::all_of(name, allowed)) refuse(name, "it has a character that no host name has");
-  if (without_user(name).empty() || name.starts_with('@')) refuse(name, "a part is missing");
+  if (!std::ranges::all_of(name, allowed))
+    refuse_host(name, "it has a character that no host name has");
+  if (without_user(name).empty() || name.starts_with('@')) refuse_host(name, "a part is missing");
   if (name.starts_with('-') || without_user(name).starts_with('-')) {
-    refuse(name, "it starts with a dash");
+    refuse_host(name, "it starts with a dash");
   }
   if (std::ranges::count(name, ':') == 1) {
     fail(ErrorCode::usage, fmt::format("'{}' is not a host: it has a port", name),
@@ -57,7 +58,7 @@ std::vector<std::string> expand_numbers(std::string_view ranges, std::string_vie
     const auto first = parse_unsigned(ends.front());
     const auto last = parse_unsigned(ends.back());
     if (ends.size() > 2 || !first || !last || *first > *last)
-      refuse(pattern, "a range is malformed");
+      refuse_host(pattern, "a range is malformed");
     if (*last - *first >= limits::kMembers - numbers.size()) refuse_too_many();
     for (std::uint64_t i = 0; i <= *last - *first; ++i) {
       numbers.push_back(fmt::format("{:0{}}", *first + i, ends.front().size()));
@@ -68,19 +69,19 @@ std::vector<std::string> expand_numbers(std::string_view ranges, std::string_vie
 
 std::vector<std::string> expand(std::string_view pattern) {
   if (pattern.size() > kLongestName && pattern.find('[') == std::string_view::npos) {
-    refuse(pattern, "it is too long");
+    refuse_host(pattern, "it is too long");
   }
   std::vector<std::string> names{""};
   for (std::string_view rest = pattern; !rest.empty();) {
     const std::size_t open = std::min(rest.find('['), rest.size());
     const std::size_t close = open == rest.size() ? open - 1 : rest.find(']', open);
-    if (close == std::string_view::npos) refuse(pattern, "a bracket is not closed");
+    if (close == std::string_view::npos) refuse_host(pattern, "a bracket is not closed");
     const auto numbers = open == rest.size()
                              ? std::vector<std::string>{""}
                              : expand_numbers(rest.substr(open + 1, close - open - 1), pattern);
     if (names.size() * numbers.size() > limits::kMembers) refuse_too_many();
     if (names.back().size() + open + numbers.back().size() > kLongestName) {
-      refuse(pattern, "it is too long");
+      refuse_host(pattern, "it is too long");
     }
     std::vector<std::string> longer;
     for (const std::string& name : names) {
@@ -137,7 +138,7 @@ void add_line(HostSet& hosts, std::string_view line) {
   const std::size_t equals = line.find('=');
   auto words = words_of(line.substr(0, equals));
   if (equals != std::string_view::npos) {
-    if (words.size() < 2) refuse(line, "the line starts with a setting");
+    if (words.size() < 2) refuse_host(line, "the line starts with a setting");
     words.pop_back();
   }
   for (const std::string_view word : words) {

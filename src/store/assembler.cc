@@ -24,12 +24,20 @@ std::optional<Content> unless_unreadable(const Read& read) {
   }
 }
 
+Policy sparing_reuse(Policy policy) {
+  for (const std::string& folder : policy.reuse) {
+    if (::access(join_path(folder, ".").c_str(), F_OK) != 0) continue;
+    policy.bystanders.insert({Directory::open(folder, ErrorCode::destination).place()});
+  }
+  return policy;
+}
+
 }  // namespace
 
 Assembler::Assembler(std::shared_ptr<Site> site, Policy policy, const Layout& layout,
                      DigestTable& digests, Activity& activity)
     : site_(std::move(site)),
-      policy_(std::move(policy)),
+      policy_(sparing_reuse(std::move(policy))),
       layout_(layout),
       digests_(digests),
       survey_(take_survey(*site_, manifest(), policy_, activity)),
@@ -89,7 +97,7 @@ bool Assembler::adopt(ChunkId chunk, Cursor& cursor) {
 std::optional<Content> Assembler::matching(const File& file, ChunkId chunk,
                                            std::span<char> buffer) const {
   const Extent extent = layout_.extent(chunk);
-  const auto content = read_content(file, extent, manifest()[extent.entry].sparse, buffer);
+  const auto content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
   return content && content->digest() == digests_.find(chunk) ? content : std::nullopt;
 }
 
@@ -108,7 +116,7 @@ Assembler::Arrival Assembler::accept(const ChunkHeader& header, std::span<const 
     fail_protocol("a peer sent a chunk that nobody asked for");
   }
   const Extent extent = layout_.extent(header.chunk);
-  const bool sparse = manifest()[extent.entry].sparse;
+  const bool sparse = manifest()[extent.entry].sparse();
   if (policy_.in_place.contains(extent.entry)) return Arrival::duplicate;
 
   std::optional<Digest> digest;
@@ -143,7 +151,7 @@ bool Assembler::store_bytes(ChunkId chunk, std::span<const char> bytes, Cursor& 
 void Assembler::write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
   const Extent extent = layout_.extent(chunk);
   const File& file = open_to_write(extent.entry, cursor);
-  if (manifest()[extent.entry].sparse) {
+  if (manifest()[extent.entry].sparse()) {
     write_sparsely(file, extent.offset, bytes);
   } else {
     file.write_at(extent.offset, bytes);
@@ -164,11 +172,11 @@ const File& Assembler::open_to_write(EntryId entry, Cursor& cursor) {
     const Directory& tree = site_->area().tree();
     const std::scoped_lock lock(creating_.at(entry % creating_.size()));
     if (created_[entry]) return tree.open_to_write(wanted.path, false);
-    if (finding(entry).match == Finding::Match::candidate && !wanted.sparse) {
-      require_space(*site_, wanted.size, 1);
+    if (finding(entry).match == Finding::Match::candidate) {
+      require_space(*site_, wanted.data_bytes(), 1);
     }
     File file = tree.open_to_write(wanted.path, true);
-    if (wanted.sparse) file.resize(wanted.size);
+    if (wanted.sparse()) file.resize(wanted.size);
     created_[entry] = true;
     return file;
   });
@@ -185,7 +193,7 @@ Content Assembler::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) c
   std::optional<Content> content;
   if (is_staged(chunk)) {
     const File& file = cursor.staged.get(extent.entry, [&] { return open_staged(extent.entry); });
-    content = read_content(file, extent, manifest()[extent.entry].sparse, buffer);
+    content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
   } else {
     content = read_existing(chunk, buffer, cursor);
   }
@@ -196,6 +204,9 @@ Content Assembler::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) c
 bool Assembler::keeps(EntryId entry) const {
   if (policy_.in_place.contains(entry)) return true;
   if (finding(entry).match != Finding::Match::candidate) return false;
+  // A new mode or time would reach the file's other names too.
+  const Status& found = finding(entry).status;
+  if (found.hard_linked && found.attributes() != manifest()[entry].attributes) return false;
   const Run run = layout_.chunks_of(entry);
   return std::ranges::all_of(std::span(homes_).subspan(run.first, run.count),
                              [](const auto& home) { return home == Home::existing; });

@@ -38,10 +38,11 @@ Status to_status(const struct stat& raw) {
   return {.device = raw.st_dev,
           .inode = raw.st_ino,
           .size = static_cast<std::uint64_t>(raw.st_size),
+          .hole_bytes = static_cast<std::uint64_t>(
+              std::max<off_t>(raw.st_size / 512 - raw.st_blocks, 0) * 512),
           .mtime_ns = to_nanoseconds(raw.st_mtim),
           .ctime_ns = to_nanoseconds(raw.st_ctim),
           .mode = static_cast<std::uint16_t>(raw.st_mode),
-          .has_holes = raw.st_blocks < raw.st_size / 512,
           .hard_linked = raw.st_nlink > 1,
           .ours = raw.st_uid == kUser};
 }

@@ -22,10 +22,10 @@ struct Status {
   std::uint64_t device = 0;
   std::uint64_t inode = 0;
   std::uint64_t size = 0;
+  std::uint64_t hole_bytes = 0;
   std::int64_t mtime_ns = 0;
   std::int64_t ctime_ns = 0;
   std::uint16_t mode = 0;  // with the type bits
-  bool has_holes = false;
   bool hard_linked = false;
   bool ours = false;  // this user owns it
 

@@ -24,7 +24,7 @@ std::vector<Digest> hash_file(const Source& source, EntryId listed, std::uint32_
                               Cursor& cursor, Activity& activity) {
   std::vector<Digest> digests;
   const std::uint64_t size = source.listing()[listed].size;
-  const bool sparse = source.listing()[listed].sparse;
+  const bool sparse = source.listing()[listed].sparse();
   for (std::uint64_t offset = 0; offset < size; offset += chunk_bytes) {
     activity.step();
     const auto length =
@@ -35,7 +35,7 @@ std::vector<Digest> hash_file(const Source& source, EntryId listed, std::uint32_
   return digests;
 }
 
-OwnFiles::OwnFiles(std::shared_ptr<const Source> source, const std::vector<EntryId>& lost,
+OwnFiles::OwnFiles(std::shared_ptr<Source> source, const std::vector<EntryId>& lost,
                    const Layout& layout, DigestTable& digests)
     : source_(std::move(source)), layout_(layout), digests_(digests) {
   if (!source_) return;
@@ -78,7 +78,7 @@ void OwnFiles::preload(const std::map<EntryId, std::vector<Digest>>& hashed) con
 
 Content OwnFiles::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
   Extent extent = layout_.extent(chunk);
-  const bool sparse = layout_.manifest()[extent.entry].sparse;
+  const bool sparse = layout_.manifest()[extent.entry].sparse();
   extent.entry = listed_[extent.entry];
   const Content content = read_listed(*source_, extent, sparse, buffer, cursor);
   if (!digests_.record(chunk, content.digest())) source_->fail_changed(extent.entry);

@@ -22,8 +22,8 @@ class OwnFiles {
  public:
   // `source` is null for a member that has none. `lost` names the places in its listing that are
   // not part of the manifest. `layout` and `digests` must outlive this.
-  OwnFiles(std::shared_ptr<const Source> source, const std::vector<EntryId>& lost,
-           const Layout& layout, DigestTable& digests);
+  OwnFiles(std::shared_ptr<Source> source, const std::vector<EntryId>& lost, const Layout& layout,
+           DigestTable& digests);
 
   [[nodiscard]] bool has(EntryId entry) const {
     return !listed_.empty() && listed_[entry] != kNone;
@@ -36,12 +36,12 @@ class OwnFiles {
   // Reads into `buffer`, and hashes those very bytes. Throws Failure (source or source_changed).
   Content read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
   // Throws Failure (source_changed) unless the digests taken so far describe one version.
-  void seal(Activity& activity) const { source_->require_all_unchanged(activity); }
+  void seal(Activity& activity) const { source_->seal(activity); }
 
  private:
   static constexpr EntryId kNone = UINT32_MAX;
 
-  std::shared_ptr<const Source> source_;
+  std::shared_ptr<Source> source_;
   const Layout& layout_;
   DigestTable& digests_;
   std::vector<EntryId> listed_;  // by entry, its place in the listing

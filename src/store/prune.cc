@@ -1,7 +1,5 @@
 #include "store/prune.h"
 
-#include <algorithm>
-
 #include "base/strings.h"
 
 namespace weightcast {
@@ -36,7 +34,9 @@ struct Sweep {
     if (!status) return true;
     const bool is_folder = status->is_directory();
     if (policy.filter.excludes(path, is_folder) || (is_folder && status->device != device) ||
-        is_one_of(destination, path, *status, policy.sources)) {
+        is_one_of(destination, path, *status, policy.sources) ||
+        is_one_of(destination, path, *status, policy.reached) ||
+        is_one_of(destination, path, *status, policy.bystanders)) {
       return false;
     }
     const bool emptied = !is_folder || sweep_folder(path);
@@ -59,17 +59,14 @@ void prune(const Directory& destination, const Manifest& manifest, const Policy&
 }
 
 bool may_remove_tree(const Directory& destination, const std::string& path, const Policy& policy,
-                     Activity& activity) {
+                     Activity& activity, const std::function<void(const std::string&)>& removed) {
   const Manifest nothing;
-  const std::function<void(const std::string&)> ignore = [](const std::string&) {};
-  return Sweep{destination, nothing, policy, activity, ignore, true}.sweep(path);
+  return Sweep{destination, nothing, policy, activity, removed, true}.sweep(path);
 }
 
 bool is_one_of(const Directory& root, const std::string& path, const Status& status,
-               const std::vector<Place>& places) {
-  return !status.is_link() && std::ranges::any_of(places, [&](const Place& place) {
-    return place.inode == status.inode && same_place(root.place(path), place);
-  });
+               const PlaceSet& places) {
+  return !status.is_link() && places.contains(status.inode, [&] { return root.place(path); });
 }
 
 }  // namespace weightcast

@@ -1,5 +1,6 @@
-// --delete. It spares what the filter leaves out, staging areas, other file systems, and any source
-// that lies inside the destination. These calls block, and throw Failure (destination).
+// --delete. It spares what the filter leaves out, staging areas, other file systems, and whatever
+// else of the job's lies inside the destination. These calls block, and throw Failure
+// (destination).
 #pragma once
 
 #include <functional>
@@ -15,12 +16,13 @@ namespace weightcast {
 void prune(const Directory& destination, const Manifest& manifest, const Policy& policy,
            Activity& activity, const std::function<void(const std::string&)>& removed);
 
-// Whether nothing at or below `path` has to be spared.
+// Tells `removed` of each name that would go if `path` were replaced. False if any has to be
+// spared.
 bool may_remove_tree(const Directory& destination, const std::string& path, const Policy& policy,
-                     Activity& activity);
+                     Activity& activity, const std::function<void(const std::string&)>& removed);
 
 // Whether `path`, which has this `status`, is one of `places`.
 bool is_one_of(const Directory& root, const std::string& path, const Status& status,
-               const std::vector<Place>& places);
+               const PlaceSet& places);
 
 }  // namespace weightcast

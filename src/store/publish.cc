@@ -82,14 +82,8 @@ class Publisher {
 
   Publication run() && {
     for (EntryId id = 0; id < manifest_.size(); ++id) {
-      if (manifest_[id].kind == EntryKind::directory) {
-        folders_.push_back(id);
-      } else if (policy_.spared.contains(id)) {
-        note(Change::Kind::kept, manifest_[id].path);
-      } else if (!assembler_.keeps(id)) {
-        ++result_.files_written;
-        if (policy_.dry_run) note(Change::Kind::write, manifest_[id].path);
-      }
+      if (manifest_[id].kind == EntryKind::directory) folders_.push_back(id);
+      if (!policy_.spared.contains(id) && !assembler_.keeps(id)) count_replacement(id);
     }
     if (policy_.dry_run) {
       if (site_.directory() != nullptr) remove_extras(*site_.directory());
@@ -109,6 +103,31 @@ class Publisher {
     result_.changes.push_back({.kind = kind, .path = path});
   }
 
+  void note_removal(const std::string& path) {
+    ++result_.files_removed;
+    if (policy_.dry_run) note(Change::Kind::remove, path);
+  }
+
+  void count_replacement(EntryId id) {
+    const Entry& entry = manifest_[id];
+    const Finding& found = assembler_.finding(id);
+    const bool is_folder = entry.kind == EntryKind::directory;
+    if (found.match != Finding::Match::nothing) {
+      const Directory& destination = *site_.directory();
+      if (is_one_of(destination, entry.path, found.status, policy_.reached)) {
+        fail_at(ErrorCode::destination, destination.path(entry.path),
+                "this would be replaced, and the source reads it", "choose another destination");
+      }
+      if (is_folder != found.status.is_directory()) {
+        may_remove_tree(destination, entry.path, policy_, activity_,
+                        [&](const std::string& path) { note_removal(path); });
+      }
+    }
+    if (is_folder) return;
+    ++result_.files_written;
+    if (policy_.dry_run) note(Change::Kind::write, entry.path);
+  }
+
   // Empty folders have had no chunk to create them.
   void stage_folders() const {
     for (const EntryId id : folders_) {
@@ -123,7 +142,7 @@ class Publisher {
   void finish_folders(const Directory& root) const {
     for (auto id = folders_.rbegin(); id != folders_.rend(); ++id) {
       activity_.pulse();
-      if (policy_.in_place.contains(*id)) continue;
+      if (policy_.leaves_alone(*id)) continue;
       const auto status = root.status(manifest_[*id].path, Links::stop);
       if (status && status->is_directory()) align(root, manifest_[*id], *status);
     }
@@ -185,7 +204,7 @@ class Publisher {
   void require_kept_files_unchanged(const Directory& destination) const {
     for (EntryId id = 0; id < manifest_.size(); ++id) {
       activity_.step();
-      if (manifest_[id].kind == EntryKind::directory || policy_.in_place.contains(id) ||
+      if (manifest_[id].kind == EntryKind::directory || policy_.leaves_alone(id) ||
           !assembler_.keeps(id)) {
         continue;
       }
@@ -200,7 +219,7 @@ class Publisher {
   // Returns the next entry to merge.
   EntryId merge_entry(const Directory& destination, EntryId id) {
     const Entry& entry = manifest_[id];
-    if (policy_.in_place.contains(id) || policy_.spared.contains(id)) return id + 1;
+    if (policy_.leaves_alone(id)) return id + 1;
     const bool is_folder = entry.kind == EntryKind::directory;
     if (!is_folder && assembler_.keeps(id)) {
       align(destination, entry, assembler_.finding(id).status);
@@ -211,8 +230,7 @@ class Publisher {
 
     const std::string parent(parent_of(entry.path));
     const auto parent_id = manifest_.find(parent);
-    if (changed_folders_.insert(parent).second && parent_id &&
-        !policy_.in_place.contains(*parent_id)) {
+    if (changed_folders_.insert(parent).second && parent_id && !policy_.leaves_alone(*parent_id)) {
       destination.unlock(parent);
     }
     if (present && (is_folder || present->is_directory())) {
@@ -224,7 +242,7 @@ class Publisher {
   }
 
   // Puts a file in a folder's place, or the reverse. The old one goes with the staging area.
-  void exchange(const Directory& destination, EntryId id) {
+  void exchange(const Directory& destination, EntryId id) const {
     const std::string& path = manifest_[id].path;
     if (!policy_.delete_extra) assembler_.fail_disturbed(id);
     destination.unlock(path);
@@ -232,15 +250,12 @@ class Publisher {
       destination.rename(path, staging(), fmt::format("{}replaced-{}", kStagingPrefix, id));
       staging().rename(path, destination, path);
     }
-    ++result_.files_removed;
   }
 
   void remove_extras(const Directory& destination) {
     if (!policy_.delete_extra) return;
-    prune(destination, manifest_, policy_, activity_, [&](const std::string& path) {
-      ++result_.files_removed;
-      if (policy_.dry_run) note(Change::Kind::remove, path);
-    });
+    prune(destination, manifest_, policy_, activity_,
+          [&](const std::string& path) { note_removal(path); });
   }
 
   const Assembler& assembler_;
@@ -268,8 +283,12 @@ Publication publish(const Assembler& assembler, std::size_t most_change_bytes, A
   return Publisher(assembler, most_change_bytes, activity).run();
 }
 
-void check_link_path(const std::string& link, const Site& site) {
+void check_link_path(const std::string& link, const Site& site, const std::string& source) {
   const std::string path = locate_link(link);
+  if (!source.empty() && path_below(source, path)) {
+    fail_at(ErrorCode::destination, path, "--link is inside the source",
+            "put it beside the destination");
+  }
   struct stat raw{};
   if (path_below(site.path(), path) || path_below(path, site.path())) {
     fail_at(ErrorCode::destination, path,
@@ -283,7 +302,7 @@ void check_link_path(const std::string& link, const Site& site) {
 }
 
 void point_link(const std::string& link, const Site& site, bool sync) {
-  check_link_path(link, site);
+  check_link_path(link, site, "");
   const std::string path = locate_link(link);
   std::error_code ignored;
   std::filesystem::create_directories(parent_of(path), ignored);

@@ -14,9 +14,9 @@ namespace {
 Entry entry_for(std::string path, const Status& status) {
   return {.path = std::move(path),
           .kind = status.is_directory() ? EntryKind::directory : EntryKind::file,
-          .sparse = status.is_file() && status.has_holes,
           .size = status.is_file() ? status.size : 0,
-          .attributes = status.attributes()};
+          .attributes = status.attributes(),
+          .hole_bytes = status.is_file() ? status.hole_bytes : 0};
 }
 
 class TreeScan {
@@ -31,6 +31,7 @@ class TreeScan {
   struct Level {
     std::string path;
     Status status;
+    bool through_link = false;
   };
 
   // `climb` is how far ".." may rise from here before it leaves the tree, or a folder that was
@@ -43,7 +44,7 @@ class TreeScan {
       fail_at(ErrorCode::source, root_.path(path), "a link leads back into a folder that holds it",
               "remove the looping link, or leave it out with --exclude");
     }
-    levels_.push_back({.path = path, .status = status});
+    levels_.push_back({.path = path, .status = status, .through_link = climb == 0});
     if (!path.empty() && filter_.selects(path, true)) list_levels();
     for (const std::string& name : root_.names(path)) {
       if (!is_reserved_name(name)) visit(join_path(path, name), climb);
@@ -79,12 +80,12 @@ class TreeScan {
             .kind = EntryKind::link,
             .attributes = own->attributes(),
             .target = *target},
-           *own);
+           *own, false);
     } else if (status->is_directory()) {
       descend(path, *status, own->is_link() ? 0 : climb + 1);
     } else {
       root_.require_readable(path);
-      list(entry_for(path, *status), *status);
+      list(entry_for(path, *status), *status, own->is_link());
     }
   }
 
@@ -106,6 +107,9 @@ class TreeScan {
     namespace fs = std::filesystem;
     const fs::path folder = fs::path("/") / parent_of(path);
     const auto arrives = [&](std::string_view inside) {
+      // What is selected inside a folder arrives by its own path, and must not come twice.
+      if (status.is_directory() && !filter_.selects(path, true))
+        return !filter_.excludes(inside, true);
       return inside.empty() || filter_.selects(inside, status.is_directory());
     };
     const std::string real = canonical_path(root_.path(path), ErrorCode::source);
@@ -121,16 +125,16 @@ class TreeScan {
     return (fs::path("/") / *inside).lexically_relative(folder).string();
   }
 
-  void list(Entry entry, const Status& status) {
+  void list(Entry entry, const Status& status, bool through_link) {
     list_levels();
-    take_(std::move(entry), status);
+    take_(std::move(entry), status, through_link);
   }
 
   // A folder is listed only once it, or something inside it, is selected.
   void list_levels() {
     for (; levels_listed_ < levels_.size(); ++levels_listed_) {
       const Level& level = levels_[levels_listed_];
-      take_(entry_for(level.path, level.status), level.status);
+      take_(entry_for(level.path, level.status), level.status, level.through_link);
     }
   }
 
@@ -155,7 +159,7 @@ void scan_file(const Directory& parent, const std::string& name, const Filter& f
   if (!filter.selects(name, false)) return;
   parent.require_readable(name);
   const Status status = parent.status(name, Links::follow).value_or(Status{});
-  take(entry_for(name, status), status);
+  take(entry_for(name, status), status, true);
 }
 
 void fail_dangling_link(const std::string& path) {

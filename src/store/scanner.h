@@ -13,7 +13,7 @@
 namespace weightcast {
 
 // Gets the entries in tree order, each with the status of what it stands for.
-using TakeEntry = std::function<void(Entry, const Status&)>;
+using TakeEntry = std::function<void(Entry, const Status&, bool through_link)>;
 
 // `root` must have been opened by its canonical path.
 void scan_tree(const Directory& root, const Filter& filter, Activity& activity,

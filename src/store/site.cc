@@ -44,13 +44,14 @@ Site::Site(const std::string& path) : path_(canonical_path(path, ErrorCode::dest
   }
 }
 
-void Site::refuse_inside(const SourceFacts& source) const {
+void Site::refuse_inside(const PlaceSet& sources) const {
   std::string_view above = missing_parents_.empty() ? path_ : missing_parents_.back();
-  while (!source.is_file && above != "/") {
+  while (above != "/") {
     above = parent_of(above);
-    if (same_place(open_shared(above)->place(), source.place)) {
+    const Place place = open_shared(above)->place();
+    if (sources.contains(place.inode, [&] { return place; })) {
       fail_at(ErrorCode::usage, path_,
-              fmt::format("the destination is inside the source, {}", source.path),
+              fmt::format("the destination is inside the source, {}", above),
               "choose a destination outside it");
     }
   }

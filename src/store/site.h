@@ -29,8 +29,8 @@ class Site {
   [[nodiscard]] const std::optional<Place>& place() const { return place_; }
 
   [[nodiscard]] bool is(const Place& other) const { return place_ && same_place(*place_, other); }
-  // Throws Failure (usage) if the destination lies below `source`, under whatever name.
-  void refuse_inside(const SourceFacts& source) const;
+  // Throws Failure (usage) if the destination lies below a source, under whatever name.
+  void refuse_inside(const PlaceSet& sources) const;
 
   // Creates this member's staging area, inside the destination or beside one that is new. The area
   // doubles as the mark that look() finds, so all members must have marked before any looks.

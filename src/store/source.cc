@@ -22,13 +22,13 @@ std::string default_destination(const std::string& source, bool source_is_file) 
   return parent.empty() ? "." : parent;
 }
 
-std::optional<Source> Source::find(const std::string& path) {
+std::shared_ptr<Source> Source::find(const std::string& path) {
   const std::string name = without_trailing_slashes(path);
   struct stat raw{};
   if (::stat(name.c_str(), &raw) != 0) {
     if (errno != ENOENT) fail_system(ErrorCode::source, errno, "read the source", path);
     if (::lstat(name.c_str(), &raw) == 0) fail_dangling_link(path);
-    return std::nullopt;
+    return nullptr;
   }
   const bool is_file = S_ISREG(raw.st_mode);
   if (!is_file && !S_ISDIR(raw.st_mode)) {
@@ -44,17 +44,18 @@ std::optional<Source> Source::find(const std::string& path) {
                     .place = home.place(relative),
                     .home = home.place(),
                     .attributes = home.status("", Links::follow).value_or(Status{}).attributes()};
-  return Source(std::move(home), std::move(facts));
+  return std::make_shared<Source>(std::move(home), std::move(facts));
 }
 
-Source Source::open(const std::string& path) {
+std::shared_ptr<Source> Source::open(const std::string& path) {
   auto source = find(path);
   if (!source) fail_system(ErrorCode::source, ENOENT, "read the source", path);
-  return std::move(*source);
+  return source;
 }
 
 void Source::scan(const Filter& filter, Activity& activity, const Warn& warn) {
-  const auto take = [&](Entry entry, const Status& version) {
+  const auto take = [&](Entry entry, const Status& version, bool through_link) {
+    if (through_link) reached_.push_back(home_.place(entry.path));
     listing_.append(std::move(entry));
     versions_.push_back(version);
   };
@@ -74,21 +75,21 @@ File Source::open_file(EntryId listed) const {
 }
 
 void Source::require_unchanged(EntryId listed, const File& file) const {
-  if (!file.status().same_version(versions_[listed])) fail_changed(listed);
+  if (!sealed_ && !file.status().same_version(versions_[listed])) fail_changed(listed);
 }
 
-void Source::require_all_unchanged(Activity& activity) const {
-  const bool cached_attributes = facts_.home.networked;
+void Source::seal(Activity& activity) {
   for (EntryId id = 0; id < listing_.size(); ++id) {
     activity.step();
-    if (listing_[id].kind != EntryKind::file) continue;
-    if (cached_attributes) {
-      std::ignore = open_file(id);
-    } else if (const auto now = home_.status(listing_[id].path, Links::follow);
-               !now || !now->same_version(versions_[id])) {
-      fail_changed(id);
-    }
+    const Entry& entry = listing_[id];
+    if (entry.kind == EntryKind::directory) continue;
+    const Links links = entry.kind == EntryKind::file ? Links::follow : Links::stop;
+    // Opening is what makes an NFS client fetch fresh attributes.
+    if (facts_.home.networked && entry.kind == EntryKind::file) std::ignore = open_file(id);
+    const auto now = home_.status(entry.path, links);
+    if (!now || !now->same_version(versions_[id])) fail_changed(id);
   }
+  sealed_ = true;
 }
 
 void Source::fail_changed(EntryId listed) const {

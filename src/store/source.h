@@ -1,7 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -19,29 +20,37 @@ using Warn = std::function<void(std::string)>;
 // Its calls block, and throw Failure.
 class Source {
  public:
-  // Empty if nothing is at `path`.
-  static std::optional<Source> find(const std::string& path);
+  // Null if nothing is at `path`.
+  static std::shared_ptr<Source> find(const std::string& path);
   // As find(), but absence is an error.
-  static Source open(const std::string& path);
+  static std::shared_ptr<Source> open(const std::string& path);
+
+  Source(Directory home, SourceFacts facts) : home_(std::move(home)), facts_(std::move(facts)) {}
 
   [[nodiscard]] const SourceFacts& facts() const { return facts_; }
 
   void scan(const Filter& filter, Activity& activity, const Warn& warn);
   [[nodiscard]] const Manifest& listing() const { return listing_; }
+  // What the listing takes from outside the tree, through links.
+  [[nodiscard]] const std::vector<Place>& reached() const { return reached_; }
+  // As it is now. Between machines a folder is recognised by its change time, which may move.
+  [[nodiscard]] Place home() const { return home_.place(); }
 
   // These throw Failure (source_changed) unless the file is still the one that scan() saw.
   [[nodiscard]] File open_file(EntryId listed) const;
   void require_unchanged(EntryId listed, const File& file) const;
-  void require_all_unchanged(Activity& activity) const;
+  // Checks every file and link. From then on the digests alone judge what is read, so that a
+  // change that leaves the bytes as they were, such as removing a hard link, harms nobody.
+  void seal(Activity& activity);
   [[noreturn]] void fail_changed(EntryId listed) const;
 
  private:
-  Source(Directory home, SourceFacts facts) : home_(std::move(home)), facts_(std::move(facts)) {}
-
   Directory home_;
   SourceFacts facts_;
   Manifest listing_;
   std::vector<Status> versions_;  // by entry
+  std::vector<Place> reached_;
+  std::atomic<bool> sealed_ = false;
 };
 
 // Where the files go if the user names no destination.

@@ -35,6 +35,13 @@ class Surveyor {
   }
 
   Survey run() && {
+    site_.refuse_inside(policy_.sources);
+    site_.refuse_inside(policy_.reached);
+    if (const auto& place = site_.place();
+        place && policy_.reached.contains(place->inode, [&] { return *place; })) {
+      fail_at(ErrorCode::usage, site_.path(), "a link in the source leads to the destination",
+              "choose another destination");
+    }
     if (const Directory* destination = site_.directory()) {
       match_tree(*destination, manifest_, Links::stop, activity_,
                  [&](EntryId id, const Status& status) { examine(*destination, id, status); });
@@ -57,7 +64,7 @@ class Surveyor {
     finding.match =
         looks_like(destination, entry, status) ? Finding::Match::candidate : Finding::Match::other;
     const bool wants_folder = entry.kind == EntryKind::directory;
-    if (policy_.in_place.contains(id)) {
+    if (policy_.leaves_alone(id)) {
       if (wants_folder && !status.is_directory()) refuse_strangers_below(id);
       return;
     }
@@ -65,23 +72,21 @@ class Surveyor {
       fail_at(ErrorCode::destination, destination.path(entry.path), std::move(cause),
               std::move(remedy));
     };
-    if (status.is_directory() && is_one_of(destination, entry.path, status, policy_.sources)) {
+    if (status.is_directory() && (is_one_of(destination, entry.path, status, policy_.sources) ||
+                                  is_one_of(destination, entry.path, status, policy_.reached))) {
       refuse("the files would be written into their own source", "choose another destination");
     }
     if (status.is_directory() && status.device != site_.place().value_or(Place{}).device) {
       refuse("another file system is mounted here, so files cannot be renamed into it",
              "send that folder in a transfer of its own");
     }
-    if (wants_folder == status.is_directory() || policy_.spared.contains(id)) return;
+    if (wants_folder == status.is_directory()) return;
     if (!policy_.delete_extra) {
       refuse(wants_folder ? "this is a file or a link here, and a folder in the source"
                           : "this is a folder here, and a file or a link in the source",
              "move it away, or pass --delete to replace it");
     }
-    const bool replaceable = wants_folder
-                                 ? policy_.filter.selects(entry.path, false)
-                                 : may_remove_tree(destination, entry.path, policy_, activity_);
-    if (!replaceable) {
+    if (!may_remove_tree(destination, entry.path, policy_, activity_, [](const std::string&) {})) {
       refuse("replacing this would remove something that --delete has to spare", "move it away");
     }
   }
@@ -89,7 +94,7 @@ class Surveyor {
   // One of our own folders is really a link out of the tree, and others' files belong in it.
   void refuse_strangers_below(EntryId folder) const {
     for (EntryId id = folder, end = manifest_.subtree_end(folder); id < end; ++id) {
-      if (policy_.in_place.contains(id) || policy_.spared.contains(id)) continue;
+      if (policy_.leaves_alone(id)) continue;
       fail_at(ErrorCode::destination, join_path(site_.path(), manifest_[id].path),
               "this would be written through a link that leaves the destination",
               "gather into another folder");
@@ -117,7 +122,7 @@ class Surveyor {
     if (status.is_directory()) tree.unlock(entry.path);
     // We write into what we take, which must not reach a file's other names. And stale bytes in a
     // sparse file would survive where only the blocks that hold data are written.
-    if (!status.is_file() || status.hard_linked || !status.ours || entry.sparse ||
+    if (!status.is_file() || status.hard_linked || !status.ours || entry.sparse() ||
         policy_.in_place.contains(id) || status.size > entry.size ||
         status.size <= finding.staged_bytes) {
       return;
@@ -155,8 +160,7 @@ class Surveyor {
       const Finding& finding = survey_.findings[id];
       if (finding.match == Finding::Match::candidate || policy_.in_place.contains(id)) continue;
       if (finding.staged_bytes == 0) ++files;
-      if (manifest_[id].sparse) continue;
-      bytes += (manifest_[id].size - finding.staged_bytes + block - 1) / block * block;
+      bytes += (manifest_[id].data_bytes() - finding.staged_bytes + block - 1) / block * block;
     }
     require_space(site_, bytes, files);
   }

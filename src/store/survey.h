@@ -23,9 +23,15 @@ struct Policy {
   std::vector<std::string> reuse;
   std::optional<Attributes> root;  // for a destination that is new; empty for the umask's
   IndexSet in_place;               // entries that are the member's own source
-  IndexSet spared;                 // entries that are fetched for others and not published here
-  std::vector<Place> sources;
-  Seconds patience{};  // for another job that is publishing
+  IndexSet spared;   // entries that are fetched for others, because a source has their paths here
+  PlaceSet sources;  // the roots of the sources
+  PlaceSet reached;  // what they take from elsewhere, through links
+  PlaceSet bystanders;  // other folders that --delete must spare
+  Seconds patience{};   // for another job that is publishing
+
+  [[nodiscard]] bool leaves_alone(EntryId entry) const {
+    return in_place.contains(entry) || spared.contains(entry);
+  }
 };
 
 struct Finding {

@@ -25,7 +25,7 @@ std::int64_t wrapping_sum(std::int64_t a, std::uint64_t b) {
 
 void put_entry(Encoder& page, const Entry& previous, const Entry& entry) {
   auto flags = static_cast<std::uint8_t>(entry.kind);
-  if (entry.sparse) flags |= kSparse;
+  if (entry.sparse()) flags |= kSparse;
   if (entry.size != previous.size) flags |= kNewSize;
   if (entry.attributes.mode != previous.attributes.mode) flags |= kNewMode;
   if (entry.owner != previous.owner) flags |= kNewOwner;
@@ -40,6 +40,7 @@ void put_entry(Encoder& page, const Entry& previous, const Entry& entry) {
   if ((flags & kNewSize) != 0) page.put(entry.size);
   if ((flags & kNewMode) != 0) page.put(entry.attributes.mode);
   if ((flags & kNewOwner) != 0) page.put(entry.owner);
+  if (entry.sparse()) page.put(entry.hole_bytes);
   if (entry.kind == EntryKind::link) page.put(entry.target);
 }
 
@@ -52,7 +53,6 @@ void get_entry(Decoder& page, Entry& entry) {
     fail_protocol("a page of the list of files is damaged");
   }
   entry.kind = static_cast<EntryKind>(flags & kKindMask);
-  entry.sparse = (flags & kSparse) != 0;
   entry.path.resize(shared);
   entry.path += page.read<std::string>();
   entry.attributes.mtime_ns = wrapping_sum(entry.attributes.mtime_ns,
@@ -60,6 +60,7 @@ void get_entry(Decoder& page, Entry& entry) {
   if ((flags & kNewSize) != 0) page.get(entry.size);
   if ((flags & kNewMode) != 0) page.get(entry.attributes.mode);
   if ((flags & kNewOwner) != 0) page.get(entry.owner);
+  entry.hole_bytes = (flags & kSparse) != 0 ? page.read<std::uint64_t>() : 0;
   entry.target = entry.kind == EntryKind::link ? page.read<std::string>() : "";
 }
 

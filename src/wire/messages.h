@@ -90,12 +90,23 @@ struct Entries {
   static auto fields(auto& m) { return std::tie(m.page); }
 };
 
-struct Listed : Empty {};
+// A page of what a source takes from outside its tree, through links. Rank 0 passes it on to the
+// writers on the same file system, which must leave it alone.
+struct Reached {
+  std::vector<Place> places;
+  static auto fields(auto& m) { return std::tie(m.places); }
+};
+
+struct Listed {
+  Place home;  // SourceFacts::home, looked at again
+  static auto fields(auto& m) { return std::tie(m.home); }
+};
 
 struct Marked {
+  std::uint64_t kernel = 0;
   std::optional<Place> place;  // of its destination, if that exists
   bool sees_source = false;    // its destination is the source of a broadcast, so it left no mark
-  static auto fields(auto& m) { return std::tie(m.place, m.sees_source); }
+  static auto fields(auto& m) { return std::tie(m.kernel, m.place, m.sees_source); }
 };
 
 struct Looked {
@@ -176,10 +187,12 @@ struct Start {
   Granularity granularity;
   std::vector<Route> routes;
   Runs lost;                   // places in its listing where another member's content won
-  Runs spared;                 // entries that must not replace a source's own file
-  std::vector<Place> sources;  // sources that --delete must leave alone
+  Runs spared;                 // entries at whose paths its destination has a source's files
+  std::vector<Place> sources;  // all that there are
+  std::vector<Place> sites;    // the other writers' destinations, which --delete must leave alone
   static auto fields(auto& m) {
-    return std::tie(m.writes, m.serves_own, m.granularity, m.routes, m.lost, m.spared, m.sources);
+    return std::tie(m.writes, m.serves_own, m.granularity, m.routes, m.lost, m.spared, m.sources,
+                    m.sites);
   }
 };
 
@@ -226,10 +239,10 @@ struct Digests {
 }  // namespace msg
 
 using Message =
-    std::variant<msg::Join, msg::Welcome, msg::Farewell, msg::Begin, msg::Entries, msg::Listed,
-                 msg::Marked, msg::Looked, msg::Fingerprints, msg::Counters, msg::Sealed,
-                 msg::Published, msg::Failed, msg::Stopped, msg::Warning, msg::List, msg::Mark,
-                 msg::Look, msg::Compare, msg::Start, msg::Reroute, msg::Confirm, msg::Overall,
-                 msg::Stop, msg::Outcome, msg::Want, msg::Digests>;
+    std::variant<msg::Join, msg::Welcome, msg::Farewell, msg::Begin, msg::Entries, msg::Reached,
+                 msg::Listed, msg::Marked, msg::Looked, msg::Fingerprints, msg::Counters,
+                 msg::Sealed, msg::Published, msg::Failed, msg::Stopped, msg::Warning, msg::List,
+                 msg::Mark, msg::Look, msg::Compare, msg::Start, msg::Reroute, msg::Confirm,
+                 msg::Overall, msg::Stop, msg::Outcome, msg::Want, msg::Digests>;
 
 }  // namespace weightcast

@@ -255,3 +255,13 @@ def test_a_path_cannot_steer_the_terminal(wc, tmp):
     )
     assert member.err.count("\n") == 1
     assert member.report["error_detail"]["path"].endswith(r"a\x1b[2J\x0ab")
+
+
+def test_a_link_that_changes_midway(wc, tmp, dst):
+    source = write_tree(tmp / "src", {"a": b"early", "b": noise(MIB // 2)})
+    (source / "link").symlink_to("a")
+    members = wc.broadcast(source, [dst], *SLOWLY)
+    wait_until(lambda: staged_bytes(dst))
+    (source / "next").symlink_to("b")
+    (source / "next").rename(source / "link")
+    all_end(members, 1, source / "link", "changed during the transfer")

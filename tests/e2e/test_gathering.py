@@ -141,3 +141,21 @@ def test_others_files_are_not_written_through_a_members_own_link(wc, tmp, nodes)
     members[0].ends(1, "through a link")
     all_end(members[1:], 3)
     assert contents(outside) == {"x": b"x"}
+
+
+@pytest.mark.parametrize("same_source", [True, False])
+def test_a_source_is_untouched_whoever_writes_its_folder(wc, tmp, same_source):
+    write_tree(tmp, {"blobs/aa": b"weights", "other/extra": b"x"})
+    source = write_tree(tmp / "snapshot", {})
+    (source / "model.bin").symlink_to("../blobs/aa")
+    (source / "folder").symlink_to("../blobs")
+    before = snapshot(source, identity=True)
+    paths = [[source], [source] if same_source else [tmp / "other", source]]
+    all_end(wc.group("gather", paths, "--root", 1))
+    assert snapshot(source, identity=True).items() >= before.items()
+    assert (source / "extra").exists() != same_source
+
+
+def test_a_destination_inside_another_members_source(wc, nodes):
+    all_end(wc.group("gather", [[nodes[0], nodes[1] / "all"], [nodes[1]]]), 2, "inside the source")
+    assert not (nodes[1] / "all").exists()

@@ -119,7 +119,42 @@ def test_link_moves_only_once_the_destination_is_complete(wc, tmp, model):
     assert not staging_areas(tmp)
 
 
-@pytest.mark.parametrize("link", ["model", "dst", "dst/latest"])
+@pytest.mark.parametrize("link", ["model", "model/latest", "dst", "dst/latest"])
 def test_a_link_that_would_destroy_something_is_refused_first(wc, tmp, model, link):
     wc.start("broadcast", model, tmp / "dst", "--alone", "--link", tmp / link).ends(1, "--link")
     assert not (tmp / "dst").exists()
+
+
+def test_what_the_source_reads_through_links_is_neither_deleted_nor_replaced(wc, tmp):
+    repository = write_tree(tmp / "repository", {"blobs/aa": b"weights", "stale": b"x"})
+    source = write_tree(repository / "snapshots/c", {})
+    (source / "model.bin").symlink_to("../../blobs/aa")
+    wc.run("broadcast", source, repository, "--alone", "--delete")
+    assert contents(source) == {"model.bin": b"weights"}
+    assert not (repository / "stale").exists()
+
+    write_tree(source, {"blobs/aa": b"another"})
+    wc.start("broadcast", source, repository, "--alone").ends(1, "the source reads it")
+    (source / "folder").symlink_to(write_tree(tmp / "folder", {}))
+    wc.start("broadcast", source, tmp / "folder", "--alone").ends(2, "leads to the destination")
+    assert (source / "model.bin").read_bytes() == b"weights"
+
+
+def test_delete_spares_the_jobs_other_folders(wc, tmp, model):
+    previous = shutil.copytree(model, tmp / "dst/previous")
+    inner = write_tree(tmp / "dst/inner", {})
+    all_end(wc.broadcast(model, [tmp / "dst", inner], "--delete", "--reuse", previous))
+    assert contents(previous) == contents(inner) == contents(model)
+
+
+def test_a_dry_run_lists_what_a_replaced_folder_holds(wc, tmp, model):
+    dst = write_tree(tmp / "dst", {"config.json/x": b"x"})
+    text = wc.run("broadcast", model, dst, "--alone", "--dry-run", "--delete").out
+    assert "  remove config.json/x\n  remove config.json\n  write  config.json\n" in text
+
+
+def test_include_does_not_send_a_linked_folder_twice(wc, tmp, model):
+    (model / "latest").symlink_to("weights")
+    (model / "weights/up").symlink_to("..")
+    wc.run("broadcast", model, tmp / "out", "--alone", "--include", "*.bin")
+    assert sorted(snapshot(tmp / "out")) == ["weights", "weights/a.bin", "weights/b.bin"]

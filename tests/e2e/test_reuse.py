@@ -212,3 +212,21 @@ def test_a_kill_at_any_point_leaves_whole_files_and_one_more_run_finishes(wc, tm
     all_end(wc.group(command, paths, "--delete"))
     assert all(contents(copy) == new for copy in copies)
     assert not staging_areas(tmp)
+
+
+def test_a_new_mode_does_not_reach_a_files_other_names(wc, tmp, model):
+    old = shutil.copytree(model, tmp / "old")
+    (old / "config.json").chmod(0o600)
+    shutil.copytree(old, tmp / "new", copy_function=os.link)
+    before = snapshot(old)
+    root = all_end(wc.broadcast(model, [tmp / "new"]))
+    assert (snapshot(old), snapshot(tmp / "new")) == (before, snapshot(model))
+    assert root.column("bytes_received") == [0, 0]
+
+
+def test_removing_a_hard_link_to_a_sealed_source_is_no_change(wc, tmp):
+    source = write_tree(tmp / "src", {"weights": noise(MIB // 4)})
+    shutil.copytree(source, tmp / "n0", copy_function=os.link)
+    os.link(source / "weights", tmp / "n0/extra")
+    all_end(wc.group("broadcast", [[source, tmp / f"n{r}"] for r in range(2)], "--delete", *SLOWLY))
+    assert contents(tmp / "n0") == contents(tmp / "n1") == contents(source)

@@ -91,3 +91,9 @@ def test_each_member_points_its_own_link_at_a_shared_folder(wc, tmp, model):
     ]
     all_end(members)
     assert os.readlink(tmp / "link0") == os.readlink(tmp / "link1") == str(tmp / "dst")
+
+
+def test_whoever_sees_the_source_is_complete_even_if_the_roots_copy_fails(wc, tmp, model):
+    write_tree(tmp / "bad", {"weights": b"a file where a folder belongs"})
+    root, viewer = wc.group("broadcast", [[model, tmp / "bad"], [model]])
+    assert (root.wait(), viewer.wait()) == (1, 3)

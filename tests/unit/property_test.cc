@@ -40,11 +40,11 @@ Manifest any_manifest() {
   for (Entry& entry : entries) {
     entry.path = awkward_path();
     entry.kind = static_cast<EntryKind>(below(3));
-    entry.sparse = below(2) == 0;
     entry.owner = static_cast<Rank>(below(3));
     entry.attributes = {static_cast<std::uint32_t>(below(01000)),
                         *rc::gen::arbitrary<std::int64_t>()};
     if (entry.kind == EntryKind::file) entry.size = below(20'000);
+    entry.hole_bytes = below(2) * below(entry.size + 1);
     if (entry.kind == EntryKind::link) entry.target = awkward_path();
   }
   std::ranges::stable_sort(entries, path_less, &Entry::path);

@@ -1,6 +1,4 @@
-#include "engine/coordinator.h"
-
-#include "base/fail.h"
+#include "engine/coordinator/coordinator.h"
 
 namespace weightcast {
 
@@ -21,15 +19,9 @@ void Coordinator::on_message(Rank rank, const Envelope& envelope) {
     conductor_ = std::make_unique<Conductor>(
         context_, envelope.transfer, lobby_.roster(),
         [this](Rank to, Frame frame) { lobby_.send(to, std::move(frame)); }, lobby_.absences());
-  } else if (!conductor_ || envelope.transfer < current) {
-    // Either a straggler's last words, which it will ignore the answer to, or a very late Begin.
-    const Report missed{.error = make_error(ErrorCode::timeout,
-                                            "the others gave up this transfer before it began here",
-                                            "make the same calls on every member")};
-    lobby_.send(rank, make_frame(envelope.transfer, msg::Outcome{missed}));
-    return;
   }
-  conductor_->on_message(rank, envelope.message);
+  if (conductor_ && envelope.transfer == conductor_->id())
+    conductor_->on_message(rank, envelope.message);
 }
 
 }  // namespace weightcast

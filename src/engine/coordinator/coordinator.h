@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "engine/conductor.h"
-#include "engine/lobby.h"
+#include "engine/coordinator/conductor.h"
+#include "engine/coordinator/lobby.h"
 
 namespace weightcast {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "engine/chores.h"
-#include "engine/fetcher.h"
-#include "engine/server.h"
+#include "engine/exchange/chores.h"
+#include "engine/exchange/fetcher.h"
+#include "engine/exchange/server.h"
 
 namespace weightcast {
 

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "engine/background.h"
-#include "engine/depot.h"
-#include "engine/stream_gate.h"
+#include "engine/exchange/depot.h"
+#include "engine/exchange/stream_gate.h"
 #include "net/connection.h"
 #include "net/dialer.h"
 

@@ -1,4 +1,4 @@
-#include "engine/fetcher.h"
+#include "engine/exchange/fetcher.h"
 
 #include <algorithm>
 

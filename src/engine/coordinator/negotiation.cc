@@ -1,4 +1,4 @@
-#include "engine/negotiation.h"
+#include "engine/coordinator/negotiation.h"
 
 #include <algorithm>
 
@@ -12,6 +12,7 @@ namespace weightcast {
 namespace {
 
 constexpr std::size_t kWitnesses = 8;
+constexpr std::size_t kMostKeptNamed = 32;
 
 // As the user would have typed them.
 std::string spell(const msg::Terms& terms) {
@@ -79,7 +80,13 @@ bool Negotiation::record(Rank rank, const Message& message) {
     std::vector<Digest>& all = fingerprints_[rank];
     all.insert(all.end(), page->digests.begin(), page->digests.end());
     if (all.size() < contested_[rank].size()) return true;
-  } else if (in(Round::list, std::get_if<msg::Listed>(&message)) == nullptr) {
+  } else if (const auto* reached = in(Round::list, std::get_if<msg::Reached>(&message))) {
+    answers.reached.insert(answers.reached.end(), reached->places.begin(), reached->places.end());
+    return true;
+  } else if (const auto* listed = in(Round::list, std::get_if<msg::Listed>(&message));
+             listed != nullptr && answers.begin && answers.begin->source) {
+    answers.begin->source->home = listed->home;
+  } else {
     return false;
   }
   awaited_.erase(rank);
@@ -198,7 +205,7 @@ void Negotiation::assign_writers() {
   for (const Rank rank : books_.ranks_where(&Standing::wants_copy)) {
     Standing& member = books_.members[rank];
     if (answers_[rank].marked.sees_source) {
-      member.follows = books_.terms.root;
+      member.sees_source = true;
       continue;
     }
     const Rank store = store_of(rank);
@@ -238,6 +245,12 @@ void Negotiation::ask_for_fingerprints() {
 
 void Negotiation::conclude() {
   round_ = Round::over;
+  const std::vector<Rank> writers = books_.ranks_where(&Standing::writes);
+  for (const Rank writer : writers) {
+    for (const Rank source : sources_at(writer)) {
+      if (source != writer) union_.track(source);
+    }
+  }
   const TreeUnion::Result merged =
       std::move(union_).settle(fingerprints_, books_.terms.on_conflict == OnConflict::first,
                                [&](Rank rank) { return books_.describe(rank); });
@@ -254,17 +267,15 @@ void Negotiation::conclude() {
   for (std::string& page : pack_entries(manifest.entries())) {
     agreement.manifest.push_back(make_frame(books_.id, msg::Entries{std::move(page)}));
   }
-  std::vector<Place> sources;
-  for (const Rank rank : books_.ranks_where(&Standing::has_files)) {
-    sources.push_back(source_of(rank)->place);
-  }
   for (const Standing& member : books_.members) {
-    agreement.starts.push_back({.writes = member.writes,
-                                .serves_own = member.has_files,
-                                .granularity = granularity_,
-                                .sources = member.writes ? sources : std::vector<Place>()});
+    agreement.starts.push_back(
+        {.writes = member.writes, .serves_own = member.has_files, .granularity = granularity_});
   }
-  note_losses(merged.losses, agreement);
+  std::map<Rank, std::vector<EntryId>> lost;
+  for (const TreeUnion::Loss& loss : merged.losses) lost[loss.rank].push_back(loss.listed);
+  for (const auto& [loser, listed] : lost) agreement.starts[loser].lost = to_runs(listed);
+  agreement.reached.resize(answers_.size());
+  for (const Rank writer : writers) protect_sources(writer, merged, agreement);
   agreement_ = std::move(agreement);
 }
 
@@ -286,28 +297,50 @@ void Negotiation::check_not_empty(const Manifest& manifest) const {
   }
 }
 
-// A file that lost is still a source, so whoever writes to its folder must leave it alone.
-void Negotiation::note_losses(const std::vector<TreeUnion::Loss>& losses,
-                              Agreement& agreement) const {
-  std::map<Rank, std::vector<EntryId>> lost;
-  std::map<Rank, std::vector<EntryId>> entries;
-  for (const TreeUnion::Loss& loss : losses) {
-    lost[loss.rank].push_back(loss.listed);
-    entries[loss.rank].push_back(loss.entry);
-  }
-  for (const auto& [loser, listed] : lost) agreement.starts[loser].lost = to_runs(listed);
+// The members whose own files lie in this writer's destination.
+std::vector<Rank> Negotiation::sources_at(Rank writer) const {
+  const auto& place = answers_[writer].marked.place;
+  std::vector<Rank> sources = books_.ranks_where(&Standing::has_files);
+  std::erase_if(sources, [&](Rank rank) {
+    const Standing& member = books_.members[rank];
+    const bool shares_site = member.in_place && member.follows.value_or(rank) == writer;
+    return !shares_site && !(place && same_place(*place, source_of(rank)->home));
+  });
+  return sources;
+}
 
-  for (const Rank writer : books_.ranks_where(&Standing::writes)) {
-    const auto& place = answers_[writer].marked.place;
-    std::set<EntryId> spared;
-    for (const auto& [loser, ids] : entries) {
-      const Standing& member = books_.members[loser];
-      if ((member.in_place && member.follows.value_or(loser) == writer) ||
-          (place && same_place(*place, source_of(loser)->home))) {
-        spared.insert(ids.begin(), ids.end());
-      }
+// Sources are only read, even a file that lost a conflict, and even by another member.
+void Negotiation::protect_sources(Rank writer, const TreeUnion::Result& merged,
+                                  Agreement& agreement) const {
+  msg::Start& start = agreement.starts[writer];
+  const std::vector<Rank> here = sources_at(writer);
+  std::set<EntryId> spared;
+  for (const Rank source : here) {
+    const auto listed = merged.listed_by.find(source);
+    if (source == writer || listed == merged.listed_by.end()) continue;
+    spared.insert(listed->second.begin(), listed->second.end());
+  }
+  std::vector<Change>& kept = books_.members[writer].report.changes;
+  for (const TreeUnion::Loss& loss : merged.losses) {
+    if (std::ranges::count(here, loss.rank) == 0) continue;
+    spared.insert(loss.entry);
+    if (kept.size() < kMostKeptNamed)
+      kept.push_back({Change::Kind::kept, merged.manifest[loss.entry].path});
+  }
+  start.spared = to_runs({spared.begin(), spared.end()});
+
+  // Only what may be on this writer's disks is worth sending.
+  const auto nearby = [&, kernel = answers_[writer].marked.kernel](const Place& place) {
+    return place.kernel == kernel || place.networked ||
+           answers_[writer].marked.place.value_or(Place{}).networked;
+  };
+  for (Rank rank = 0; rank < answers_.size(); ++rank) {
+    const Answers& other = answers_[rank];
+    if (books_.members[rank].has_files) start.sources.push_back(source_of(rank)->place);
+    if (books_.members[rank].writes && other.marked.place && nearby(*other.marked.place)) {
+      start.sites.push_back(*other.marked.place);
     }
-    agreement.starts[writer].spared = to_runs({spared.begin(), spared.end()});
+    std::ranges::copy_if(other.reached, std::back_inserter(agreement.reached[writer]), nearby);
   }
 }
 

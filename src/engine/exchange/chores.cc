@@ -1,4 +1,4 @@
-#include "engine/chores.h"
+#include "engine/exchange/chores.h"
 
 namespace weightcast {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/depot.h"
+#include "engine/exchange/depot.h"
 
 #include "store/sparse.h"
 #include "wire/frame.h"
@@ -26,7 +26,7 @@ ChunkHeader Depot::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) c
                      .encoding = content.hole ? Encoding::zeros : Encoding::plain,
                      .length = content.hole ? 0 : static_cast<std::uint32_t>(content.bytes.size()),
                      .digest = digests.find(chunk).value_or(Digest{})};
-  if (!content.hole && layout.manifest()[layout.extent(chunk).entry].sparse) {
+  if (!content.hole && layout.manifest()[layout.extent(chunk).entry].sparse()) {
     squeeze(content.bytes, header);
   }
   return header;

@@ -1,6 +1,6 @@
-#include "engine/server.h"
+#include "engine/exchange/server.h"
 
-#include "engine/stream_gate.h"
+#include "engine/exchange/stream_gate.h"
 #include "net/connection.h"
 #include "transport/tcp/tcp_stream.h"
 

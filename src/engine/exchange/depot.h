@@ -15,7 +15,7 @@ namespace weightcast {
 // has them. Thread-safe. Jobs hold it by shared pointer.
 class Depot {
  public:
-  Depot(Layout chunks, std::shared_ptr<const Source> source, const std::vector<EntryId>& lost,
+  Depot(Layout chunks, std::shared_ptr<Source> source, const std::vector<EntryId>& lost,
         std::uint64_t rate_limit)
       : layout(std::move(chunks)),
         digests(layout.chunk_count()),

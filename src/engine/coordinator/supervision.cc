@@ -1,4 +1,4 @@
-#include "engine/supervision.h"
+#include "engine/coordinator/supervision.h"
 
 #include <algorithm>
 
@@ -6,6 +6,8 @@
 
 namespace weightcast {
 namespace {
+
+constexpr std::size_t kPlacesPerMessage = 65'536;
 
 bool is_writing(const Standing& member) {
   return member.active && member.writes && member.wants_copy;
@@ -22,10 +24,11 @@ Supervision::Supervision(Books& books, Agreement agreement)
     if (!start.writes && !start.serves_own) continue;
     if (const auto routes = plan_.find(rank); routes != plan_.end()) start.routes = routes->second;
     for (const Frame& page : agreement.manifest) books_.send_frame(rank, page);
+    for (auto& page : in_pages(agreement.reached[rank], kPlacesPerMessage))
+      books_.send(rank, msg::Reached{std::move(page)});
     books_.send(rank, start);
   }
-  // Those who see the source of a broadcast have their copy already.
-  confirm([](const Standing& leader) { return !leader.writes; });
+  confirm(&Standing::sees_source);
 }
 
 Plan Supervision::plan() const {
@@ -42,7 +45,7 @@ Plan Supervision::plan() const {
 
 void Supervision::confirm(const std::function<bool(const Standing&)>& is_ready) {
   books_.send_to(books_.ranks_where([&](const Standing& member) {
-    return is_waiting(member) && member.follows && is_ready(books_.members[*member.follows]);
+    return is_waiting(member) && is_ready(member);
   }),
                  msg::Confirm{witnesses_});
 }
@@ -53,15 +56,14 @@ void Supervision::on_sealed(Rank rank) {
 }
 
 void Supervision::on_published(Rank rank) {
-  const Standing& writer = books_.members[rank];
-  if (writer.writes) confirm([&](const Standing& leader) { return &leader == &writer; });
+  confirm([&](const Standing& member) { return member.follows == rank; });
 }
 
 void Supervision::on_setback() {
   for (Standing& member : books_.members) {
     if (!is_waiting(member) || !member.follows) continue;
     const Standing& writer = books_.members[*member.follows];
-    if (!writer.writes || writer.published || writer.wants_copy) continue;
+    if (writer.published || writer.wants_copy) continue;
     const Error cause = writer.report.error.value_or(Error{});
     member.wants_copy = false;
     member.report.error = {.code = cause.code,

@@ -1,4 +1,4 @@
-#include "engine/stream_gate.h"
+#include "engine/exchange/stream_gate.h"
 
 #include "core/limits.h"
 

@@ -1,4 +1,4 @@
-#include "engine/lobby.h"
+#include "engine/coordinator/lobby.h"
 
 #include "base/fail.h"
 #include "base/strings.h"

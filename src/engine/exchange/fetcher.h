@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "core/needs.h"
-#include "engine/inlet.h"
+#include "engine/exchange/inlet.h"
 
 namespace weightcast {
 

@@ -7,7 +7,7 @@
 
 #include "core/supply.h"
 #include "engine/background.h"
-#include "engine/depot.h"
+#include "engine/exchange/depot.h"
 #include "net/socket.h"
 #include "wire/frame.h"
 #include "wire/opening.h"

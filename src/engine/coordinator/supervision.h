@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "core/planner.h"
-#include "engine/books.h"
-#include "engine/negotiation.h"
+#include "engine/coordinator/books.h"
+#include "engine/coordinator/negotiation.h"
 
 namespace weightcast {
 

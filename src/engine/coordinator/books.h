@@ -19,6 +19,7 @@ struct Standing {
   bool owns = false;        // it is the owner of some entry
   bool in_place = false;
   bool writes = false;
+  bool sees_source = false;     // its destination is the source of a broadcast
   std::optional<Rank> follows;  // the member whose work gives it its copy
 
   bool sealed = false;

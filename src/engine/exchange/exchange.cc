@@ -1,4 +1,4 @@
-#include "engine/exchange.h"
+#include "engine/exchange/exchange.h"
 
 #include "engine/parallelism.h"
 

@@ -1,4 +1,4 @@
-#include "engine/inlet.h"
+#include "engine/exchange/inlet.h"
 
 #include <algorithm>
 

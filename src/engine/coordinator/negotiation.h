@@ -6,14 +6,15 @@
 #include <vector>
 
 #include "core/tree_union.h"
-#include "engine/books.h"
+#include "engine/coordinator/books.h"
 
 namespace weightcast {
 
 // Everything that a transfer starts from.
 struct Agreement {
-  std::vector<Frame> manifest;     // its pages, ready to send
-  std::vector<msg::Start> starts;  // by rank, without routes
+  std::vector<Frame> manifest;              // its pages, ready to send
+  std::vector<msg::Start> starts;           // by rank, without routes
+  std::vector<std::vector<Place>> reached;  // by rank, to send before its Start
   std::vector<Witness> witnesses;
 };
 
@@ -45,6 +46,7 @@ class Negotiation {
   struct Answers {
     std::optional<msg::Begin> begin;
     Digest listing;
+    std::vector<Place> reached;
     msg::Marked marked;
     std::optional<msg::Looked> looked;
   };
@@ -61,7 +63,8 @@ class Negotiation {
   void ask_for_fingerprints();
   void conclude();
   void check_not_empty(const Manifest& manifest) const;
-  void note_losses(const std::vector<TreeUnion::Loss>& losses, Agreement& agreement) const;
+  [[nodiscard]] std::vector<Rank> sources_at(Rank writer) const;
+  void protect_sources(Rank writer, const TreeUnion::Result& merged, Agreement& agreement) const;
   [[nodiscard]] const SourceFacts* source_of(Rank rank) const;
   [[nodiscard]] Rank store_of(Rank rank) const;
 

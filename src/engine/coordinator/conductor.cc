@@ -1,4 +1,4 @@
-#include "engine/conductor.h"
+#include "engine/coordinator/conductor.h"
 
 #include <algorithm>
 
@@ -41,8 +41,7 @@ Conductor::Conductor(const Context& context, TransferId id, const Roster& roster
 }
 
 void Conductor::on_message(Rank rank, const Message& message) {
-  // A member that comes after the job has failed without it has missed the Outcome.
-  if (heard_from_.insert(rank).second && outcome_) books_.send_frame(rank, outcome_);
+  heard_from_.insert(rank);
   if (!over()) attempt([&] { dispatch(rank, message); });
 }
 
@@ -98,7 +97,8 @@ void Conductor::on_published(Rank rank, const msg::Published& published) {
   member.report.seconds = Clock::now() - books_.began;
   member.report.files_written = published.files_written;
   member.report.files_removed = published.files_removed;
-  member.report.changes = published.changes;
+  member.report.changes.insert(member.report.changes.end(), published.changes.begin(),
+                               published.changes.end());
   if (!stopping_) supervision_->on_published(rank);
 }
 
@@ -168,7 +168,7 @@ void Conductor::stop(std::optional<Error> error) {
   for (const Rank rank : heard_from_) {
     if (books_.members[rank].connected) still_running_.insert(rank);
   }
-  books_.send_to({still_running_.begin(), still_running_.end()},
+  books_.send_to(books_.ranks_where(&Standing::connected),
                  msg::Stop{.keep_staging = !error_ || is_interruption(*error_)});
   deadline_.after(kTimeToStop, [this] { conclude(); });
 }
@@ -195,12 +195,14 @@ void Conductor::conclude() {
     node.bytes_received = member.counters.received;
     node.bytes_sent = member.counters.sent;
     node.bytes_reused = member.counters.reused;
-    if (member.follows && static_cast<int>(*member.follows) != node.rank) {
-      node.shares_with = static_cast<int>(*member.follows);
+    if (member.follows) node.shares_with = static_cast<int>(*member.follows);
+    if (member.sees_source && std::cmp_not_equal(node.rank, books_.terms.root)) {
+      node.shares_with = static_cast<int>(books_.terms.root);
     }
   }
-  outcome_ = make_frame(books_.id, msg::Outcome{std::move(report)});
-  for (const Rank rank : heard_from_) books_.send_frame(rank, outcome_);
+  over_ = true;
+  // Also to a member that has not begun yet. It finds the Outcome waiting.
+  books_.send_to(books_.ranks_where(&Standing::connected), msg::Outcome{std::move(report)});
 }
 
 }  // namespace weightcast

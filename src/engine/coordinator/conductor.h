@@ -4,9 +4,9 @@
 #include <optional>
 #include <set>
 
-#include "engine/books.h"
-#include "engine/negotiation.h"
-#include "engine/supervision.h"
+#include "engine/coordinator/books.h"
+#include "engine/coordinator/negotiation.h"
+#include "engine/coordinator/supervision.h"
 
 namespace weightcast {
 
@@ -19,7 +19,7 @@ class Conductor {
             std::function<void(Rank, Frame)> send, const std::vector<std::optional<Error>>& absent);
 
   [[nodiscard]] TransferId id() const { return books_.id; }
-  [[nodiscard]] bool over() const { return outcome_ != nullptr; }
+  [[nodiscard]] bool over() const { return over_; }
 
   void on_message(Rank rank, const Message& message);
   void on_lost(Rank rank, const Error& error);
@@ -44,7 +44,7 @@ class Conductor {
   bool stopping_ = false;
   std::set<Rank> still_running_;
   std::optional<Error> error_;
-  Frame outcome_;
+  bool over_ = false;
   Timer deadline_;
   Timer ticker_;
 };

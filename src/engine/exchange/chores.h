@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "engine/background.h"
-#include "engine/depot.h"
+#include "engine/exchange/depot.h"
 
 namespace weightcast {
 
