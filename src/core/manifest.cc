@@ -88,14 +88,15 @@ void Manifest::append(Entry entry) {
 // In tree order, an entry's parent is the previous entry or one of that entry's ancestors.
 void Manifest::check_position(const Entry& entry) const {
   const std::string_view parent = parent_of(entry.path);
-  std::string_view open_directory;
+  std::string_view open_path;
   if (!entries_.empty()) {
     const Entry& previous = entries_.back();
     if (!path_less(previous.path, entry.path)) refuse(entry, "it is repeated or out of order");
-    open_directory = previous.path;
-    if (previous.kind != EntryKind::directory) open_directory = parent_of(open_directory);
+    open_path = previous.path;
+    if (previous.kind != EntryKind::directory) open_path = parent_of(open_path);
   }
-  if (!path_below(parent, open_directory)) refuse(entry, "its parent is not a folder of the tree");
+  if (!path_below(/*directory=*/parent, /*path=*/open_path))
+    refuse(entry, "its parent is not a folder of the tree");
 }
 
 void Manifest::check_totals(const Entry& entry) const {

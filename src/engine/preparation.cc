@@ -170,6 +170,7 @@ void Preparation::compare(const msg::Compare& order) {
 
 void Preparation::send_fingerprints() {
   std::vector<Digest> fingerprints;
+  fingerprints.reserve(hashed_.size());
   for (const auto& [listed, digests] : hashed_) {
     fingerprints.push_back(std::accumulate(digests.begin(), digests.end(), Digest{}, chain));
   }

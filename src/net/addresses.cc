@@ -48,10 +48,12 @@ std::uint8_t prefix_bits(const sockaddr* mask) {
 bool has_hardware(const std::filesystem::path& device) {
   std::error_code error;
   if (std::filesystem::exists(device / "device", error)) return true;
-  for (const auto& item : std::filesystem::directory_iterator(device, error)) {
-    if (item.path().filename().string().starts_with("lower_") && has_hardware(item)) return true;
-  }
-  return false;
+  // NOLINTNEXTLINE(misc-no-recursion)
+  const auto leads_to_hardware = [](const std::filesystem::path& item) {
+    return item.filename().string().starts_with("lower_") && has_hardware(item);
+  };
+  const std::filesystem::directory_iterator items(device, error);
+  return std::any_of(begin(items), end(items), leads_to_hardware);
 }
 
 std::uint32_t device_number(const std::string& device, std::string_view name) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <ranges>
 #include <set>
 #include <thread>
 
@@ -140,11 +141,11 @@ class Publisher {
 
   // Innermost first, because an outer folder's mode may forbid reaching the rest.
   void finish_folders(const Directory& root) const {
-    for (auto id = folders_.rbegin(); id != folders_.rend(); ++id) {
+    for (const EntryId id : std::ranges::reverse_view(folders_)) {
       activity_.pulse();
-      if (policy_.leaves_alone(*id)) continue;
-      const auto status = root.status(manifest_[*id].path, Links::stop);
-      if (status && status->is_directory()) align(root, manifest_[*id], *status);
+      if (policy_.leaves_alone(id)) continue;
+      const auto status = root.status(manifest_[id].path, Links::stop);
+      if (status && status->is_directory()) align(root, manifest_[id], *status);
     }
   }
 

@@ -90,8 +90,8 @@ void write_sparsely(const File& file, std::uint64_t offset, std::span<const char
 }
 
 Digest digest_of_zeros(std::uint32_t length) {
-  thread_local std::optional<std::uint32_t> last_length;
-  thread_local Digest last_digest;
+  static thread_local std::optional<std::uint32_t> last_length;
+  static thread_local Digest last_digest;
   if (last_length != length) {
     last_digest = digest_of(std::vector<char>(length));
     last_length = length;

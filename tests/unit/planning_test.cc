@@ -11,6 +11,7 @@ namespace {
 // A letter for each rank: W writes, O owns, B does both, and a dot neither. `machines` likewise.
 Plan plan_for(std::string_view roles, std::string_view machines = "abcdefgh") {
   std::vector<PlanMember> members;
+  members.reserve(roles.size());
   for (Rank rank = 0; rank < roles.size(); ++rank) {
     members.push_back({.rank = rank,
                        .machine = static_cast<std::uint64_t>(machines[rank]),

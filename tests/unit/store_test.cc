@@ -64,20 +64,21 @@ struct Assembling : testing::Test {
   Assembler& open() {
     const auto site = std::make_shared<Site>(scratch / "dst");
     site->mark(1, 0);
-    return assembler.emplace(
+    assembler = std::make_unique<Assembler>(
         site, Policy{.in_place = IndexSet(1), .spared = IndexSet(1), .patience = Seconds(0.1)},
         layout, digests, activity);
+    return *assembler;
   }
 
   Assembler::Arrival deliver(ChunkId chunk, const std::string& hashed, const std::string& sent) {
     Cursor fresh;
-    return assembler.value().accept({.chunk = chunk, .digest = digest_of(hashed)}, sent, fresh);
+    return assembler->accept({.chunk = chunk, .digest = digest_of(hashed)}, sent, fresh);
   }
 
   void complete() {
     deliver(0, first, first);
     deliver(1, "end", "end");
-    assembler.value().finish(0, cursor, activity);
+    assembler->finish(0, cursor, activity);
   }
 
   Scratch scratch;
@@ -87,7 +88,7 @@ struct Assembling : testing::Test {
   DigestTable digests{2};
   Activity activity;
   Cursor cursor;
-  std::optional<Assembler> assembler;
+  std::unique_ptr<Assembler> assembler;
 };
 
 TEST_F(Assembling, OnlyBytesThatMatchTheFirstDigestAreStored) {
