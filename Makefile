@@ -24,7 +24,7 @@ all:
 demo: all
 	@scripts/demo build/weightcast
 
-# $(call build-tests,PRESET,FOLDER) and $(call run-tests,FOLDER)
+# $(call build-tests,PRESET,FOLDER) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS)
 define build-tests
 	@scripts/install-packages build test
 	cmake --preset $(1) -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
@@ -32,6 +32,7 @@ define build-tests
 endef
 define run-tests
 	timeout 900 $(1)/weightcast_tests --gtest_brief=1
+	$(1)/weightcast_sim random 0 $(3) >$(1)/sim.log || { grep FAILED $(1)/sim.log; exit 1; }
 	WEIGHTCAST_BUILD=$(1) $(PYTEST) --numprocesses=$(2) tests/e2e
 endef
 
@@ -39,7 +40,7 @@ tests:
 	$(call build-tests,release,build)
 
 test: tests
-	$(call run-tests,build,4)
+	$(call run-tests,build,4,400)
 
 test-all: test
 	@scripts/install-packages system
@@ -47,9 +48,9 @@ test-all: test
 
 test-asan test-tsan: test-%:
 	$(call build-tests,$*,build/$*)
-	$(call run-tests,build/$*,2)
+	$(call run-tests,build/$*,2,20)
 
-bench: all
+bench: tests
 	@scripts/install-packages system
 	$(PYTHON) bench/run.py $(BENCH)
 

@@ -30,6 +30,7 @@ class Figure:
     value: float
     target: float | None  # the most that passes
     unit: str
+    judge_worst: bool = False  # and not the median
 
 
 Figures = Iterator[Figure]

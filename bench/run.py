@@ -1,4 +1,4 @@
-"""Prints the benchmark's table. Exits with 1 if a median misses its target."""
+"""Prints the benchmark's table. Exits with 1 if a target is missed."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ import statistics
 import sys
 
 from cases import CASES, Figure
+from fault_cases import FAULT_CASES
+
+ALL_CASES = CASES | FAULT_CASES
 
 
 def _row(figures: list[Figure]) -> tuple[str, bool]:
     values = [figure.value for figure in figures]
     first, median = figures[0], statistics.median(values)
-    met = first.target is None or median <= first.target
+    met = first.target is None or (max(values) if first.judge_worst else median) <= first.target
     target = "" if first.target is None else f"{first.target:g}{'' if met else ', MISSED'}"
     spread = f"{min(values):.4g} to {max(values):.4g}"
     return f"| {first.what} | {median:.4g} {first.unit} | {spread} | {target} |", met
@@ -21,10 +24,10 @@ def _row(figures: list[Figure]) -> tuple[str, bool]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(ALL_CASES)}")
     parser.add_argument("--runs", type=int, default=1, help="how often to run each case")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
+    if unknown := set(arguments.cases) - set(ALL_CASES):
         parser.error(f"there is no case called {', '.join(sorted(unknown))}")
     if arguments.runs < 1:
         parser.error("--runs must be 1 or more")
@@ -33,8 +36,8 @@ def main() -> int:
 
     print("| Case | Median | Range | Target |\n|---|---|---|---|", flush=True)
     all_met = True
-    for name in arguments.cases or CASES:
-        runs = [list(CASES[name]()) for _ in range(arguments.runs)]
+    for name in arguments.cases or ALL_CASES:
+        runs = [list(ALL_CASES[name]()) for _ in range(arguments.runs)]
         for figures in zip(*runs, strict=True):
             row, met = _row(list(figures))
             all_met &= met

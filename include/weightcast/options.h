@@ -66,6 +66,12 @@ struct GroupOptions {
   std::vector<std::string> interfaces;  // names or subnets that may carry data; empty for all
   std::optional<PortRange> port_range;  // where members listen; any free port if unset
 
+  // Where the status server listens, as IP[:PORT]. It has no authentication, and only reports.
+  std::string status_address = "127.0.0.1:28029";
+
+  // If at least this many have joined by `join_timeout`, they go ahead without the rest, and a
+  // gather does without their files. 0 waits for all. Rank 0's value counts.
+  int min_members = 0;
   Seconds peer_timeout{60};   // silence after which a member, or a disk, counts as dead
   Seconds join_timeout{600};  // limit on waiting for members to join, or to start a transfer
 

@@ -35,6 +35,11 @@ enum class NodeState : std::uint8_t {
 
 std::string_view to_string(NodeState state);
 
+// Why a member was moved to where nobody depends on it.
+enum class Slowness : std::uint8_t { none, downlink, uplink, disk };
+
+std::string_view to_string(Slowness slowness);
+
 // A difference between the source and one destination.
 struct Change {
   enum class Kind : std::uint8_t {
@@ -59,6 +64,7 @@ struct NodeReport {
   std::uint64_t bytes_reused = 0;  // found on its disk, and verified
   std::uint64_t files_written = 0;
   std::uint64_t files_removed = 0;
+  Slowness slow = Slowness::none;
   std::optional<int> shares_with;  // the rank that answers for a directory that both see
   std::vector<Change> changes;     // cut short when long; the counts above are not
   std::optional<Error> error;

@@ -5,4 +5,5 @@
 #include "weightcast/group.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
+#include "weightcast/status.h"
 #include "weightcast/text.h"

@@ -16,6 +16,10 @@ std::string_view to_string(NodeState state) {
   return std::array{"complete", "failed", "stopped"}.at(static_cast<std::size_t>(state));
 }
 
+std::string_view to_string(Slowness slowness) {
+  return std::array{"none", "downlink", "uplink", "disk"}.at(static_cast<std::size_t>(slowness));
+}
+
 std::string_view to_string(Change::Kind kind) {
   return std::array{"write", "remove", "kept"}.at(static_cast<std::size_t>(kind));
 }

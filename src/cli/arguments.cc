@@ -112,6 +112,8 @@ void add_group_options(CLI::App& app, GroupOptions& group) {
                 [&](const auto& text) { group.world_size = parse_count(text, 1); });
   forming.value("--coordinator", "HOST[:PORT]", "Where rank 0 is; the port is 29700 by default",
                 store_in(group.coordinator));
+  forming.value("--min-members", "N", "Go ahead if this many have joined by --join-timeout",
+                [&](const auto& text) { group.min_members = parse_count(text, 1); });
   forming.flag("--alone", group.alone, "Ignore the launcher, and be a group of one");
 
   const Section network(app, "Network and access");
@@ -125,6 +127,9 @@ void add_group_options(CLI::App& app, GroupOptions& group) {
   network.value("--token-file", "FILE",
                 "The shared secret; else WEIGHTCAST_TOKEN, else ~/.config/weightcast/token",
                 store_in(group.token_file));
+  network.value("--status-address", "IP[:PORT]",
+                "Where the status server listens (127.0.0.1:28029)",
+                store_in(group.status_address));
   network.flag("--no-auth", group.no_auth, "Accept connections without the token");
 
   const Section limits(app, "Time limits");
@@ -210,6 +215,26 @@ void add_transfer_command(CLI::App& parent, TransferCommand& command, Operation 
   output.flag("--allow-partial", command.allow_partial, "Exit 0 where the status would be 3");
 }
 
+const CLI::App* add_status_command(CLI::App& parent, StatusCommand& command) {
+  CLI::App& app =
+      *parent.add_subcommand("status", "Show how running groups are doing, and what they wait for");
+  app.footer(kStatusExamples);
+  StatusOptions& options = command.options;
+  const Section section(app, "Options");
+  section.value("ADDRESS", "HOST[:PORT]",
+                "Ask rank 0 there, with the token; by default, this user's groups on this node",
+                store_in(options.address));
+  section.flag("--json", options.json, "One object a group, each on a line");
+  section.flag("-v,--verbose", options.verbose, "A line for every member");
+  section.flag("--watch", command.watch,
+               "Ask again every two seconds, until the groups have ended");
+  section.value("--timeout", "S", "How long to wait for silent members (10)",
+                [&](const auto& text) { options.timeout = parse_seconds(text); });
+  section.value("--token-file", "FILE", "The group's token", store_in(options.token_file));
+  section.flag("--no-auth", options.no_auth, "For a group that has --no-auth");
+  return &app;
+}
+
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
@@ -227,6 +252,8 @@ Command parse_arguments(int argc, const char* const* argv) {
                        "Give every member the union of all members' files", kAllGatherExamples);
   add_transfer_command(app, command, Operation::gather,
                        "Give one member the union of all members' files", kGatherExamples);
+  StatusCommand status_command;
+  const CLI::App* status = add_status_command(app, status_command);
   const CLI::App* member = app.add_subcommand("member")->group("");
 
   try {
@@ -239,6 +266,7 @@ Command parse_arguments(int argc, const char* const* argv) {
     refuse(error.what(), fmt::format("see 'weightcast {}--help'",
                                      chosen.empty() ? "" : chosen.front()->get_name() + " "));
   }
+  if (status->parsed()) return status_command;
   if (member->parsed()) return MemberCommand{};
   if (app.get_subcommands().empty()) {
     fmt::print(stderr, "{}", app.help());

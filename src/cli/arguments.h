@@ -26,11 +26,16 @@ struct TransferCommand {
   bool allow_partial = false;
 };
 
+struct StatusCommand {
+  StatusOptions options;
+  bool watch = false;
+};
+
 // What --hosts and --local run on the other hosts.
 struct MemberCommand {};
 
 // An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
-using Command = std::variant<ExitStatus, TransferCommand, MemberCommand>;
+using Command = std::variant<ExitStatus, TransferCommand, StatusCommand, MemberCommand>;
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace weightcast::cli

@@ -31,6 +31,10 @@ inline constexpr const char* kGatherExamples = R"(Examples:
   srun weightcast gather /nvme/logs /shared/logs --on-conflict first
 )";
 
+inline constexpr const char* kStatusExamples = R"(Examples:
+  weightcast status --watch
+  weightcast status gpu01 --json)";
+
 inline constexpr const char* kTransferNotes = R"(
 With no option that forms a group, the launcher's environment is used: torchrun, Open MPI, MPICH,
 Slurm (inside srun) or a Kubernetes Indexed Job.

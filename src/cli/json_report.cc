@@ -33,6 +33,7 @@ Json node_json(const NodeReport& node) {
                  {"bytes_reused", node.bytes_reused},
                  {"files_written", node.files_written},
                  {"files_removed", node.files_removed},
+                 {"slow", node.slow == Slowness::none ? Json() : Json(to_string(node.slow))},
                  {"shares_with", node.shares_with ? Json(*node.shares_with) : Json()},
                  {"changes", changes}};
   add_error(object, node.error);

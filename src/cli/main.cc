@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <thread>
 
 #include "arguments.h"
 #include "console.h"
@@ -52,6 +53,9 @@ void print_report(const Report& report, const Output& output, Console& console) 
   } else if (leads && !output.quiet && !report.dry_run) {
     for (const std::string& line : change_lines(report)) console.say("warning: " + line);
   }
+  if (leads && !output.quiet) {
+    for (const std::string& line : slowness_lines(report)) console.say("warning: " + line);
+  }
   for (const std::string& line : error_lines(report, leads)) console.say(line);
   if (leads && !output.quiet && !report.error) console.say(summary_line(report));
   if (leads && output.json) fmt::print("{}\n", to_json(report));
@@ -76,11 +80,30 @@ ExitStatus run(TransferCommand command, Console& console) {
   return exit_status(report, command.allow_partial);
 }
 
+ExitStatus run(const StatusCommand& command) {
+  const bool redraws = command.watch && !command.options.json && ::isatty(STDOUT_FILENO) == 1;
+  for (bool first = true; first || command.watch; first = false) {
+    if (!first) std::this_thread::sleep_for(std::chrono::seconds(2));
+    std::vector<std::string> reports;
+    try {
+      reports = query_status(command.options);
+    } catch (const Failure& failure) {
+      if (first || failure.error().code != ErrorCode::network) throw;
+      break;  // the groups have ended
+    }
+    if (redraws) fmt::print("\x1b[H\x1b[J");
+    for (const std::string& report : reports) fmt::print("{}", report);
+    std::ignore = std::fflush(stdout);
+  }
+  return kSuccess;
+}
+
 ExitStatus run(int argc, const char* const* argv) {
   Console console;
   try {
     Command command = parse_arguments(argc, argv);
     if (const auto* status = std::get_if<ExitStatus>(&command)) return *status;
+    if (const auto* asked = std::get_if<StatusCommand>(&command)) return run(*asked);
     handle_signals();
     if (auto* transfer = std::get_if<TransferCommand>(&command))
       return run(std::move(*transfer), console);

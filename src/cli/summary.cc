@@ -76,9 +76,20 @@ std::vector<std::string> error_lines(const Report& report, bool whole_group) {
                       report.error->path == node.error->path &&
                       report.error->cause.starts_with(node.error->cause);
     if (!told)
-      lines.push_back(fmt::format("error: rank {} on {}", node.rank, node.error->message()));
+      lines.push_back(fmt::format("error: rank {}{}{}", node.rank,
+                                  node.error->host.empty() ? ": " : " on ", node.error->message()));
     // Rank 0 prints the whole list. One line is enough to explain another member's status.
     if (!whole_group) break;
+  }
+  return lines;
+}
+
+std::vector<std::string> slowness_lines(const Report& report) {
+  std::vector<std::string> lines;
+  for (const NodeReport& node : report.nodes) {
+    if (node.slow == Slowness::none || node.error) continue;
+    lines.push_back(fmt::format("{} has a slow {}, so the others did not depend on it",
+                                name_of(node), to_string(node.slow)));
   }
   return lines;
 }

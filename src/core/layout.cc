@@ -88,6 +88,11 @@ Extent Layout::extent(ChunkId chunk) const {
   return {.entry = entry, .offset = offset, .length = static_cast<std::uint32_t>(length)};
 }
 
+Lane Layout::lane(ChunkId chunk) const {
+  const std::uint32_t chunks_per_batch = granularity_.batch_bytes / granularity_.chunk_bytes;
+  return lane_of(manifest_[entry_of_[chunk]].owner, chunk / chunks_per_batch % 2);
+}
+
 void append_run(ChunkList& chunks, Run run) {
   for (std::uint32_t i = 0; i < run.count; ++i) chunks.push_back(run.first + i);
 }

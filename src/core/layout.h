@@ -15,6 +15,10 @@ namespace weightcast {
 using ChunkId = std::uint32_t;
 using ChunkList = std::vector<ChunkId>;
 
+// Chunks that take the same way. An owner's chunks alternate between two lanes, a batch at a time.
+using Lane = std::uint32_t;
+inline Lane lane_of(Rank owner, unsigned stripe) { return (2 * owner) + stripe; }
+
 // Both are powers of two.
 struct Granularity {
   std::uint32_t chunk_bytes = 0;  // the unit of verifying and of reuse
@@ -53,7 +57,7 @@ class Layout {
 
   [[nodiscard]] Run chunks_of(EntryId entry) const;
   [[nodiscard]] Extent extent(ChunkId chunk) const;
-  [[nodiscard]] Rank owner(ChunkId chunk) const { return manifest_[entry_of_[chunk]].owner; }
+  [[nodiscard]] Lane lane(ChunkId chunk) const;
 
  private:
   Manifest manifest_;

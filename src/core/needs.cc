@@ -6,9 +6,8 @@ namespace weightcast {
 
 Needs::Needs(const Layout& layout)
     : layout_(layout), needed_{IndexSet(layout.chunk_count()), IndexSet(layout.chunk_count())} {
-  for (EntryId id = 0; id < layout.manifest().size(); ++id) {
-    const Run run = layout.chunks_of(id);
-    if (run.count > 0) lanes_[layout.manifest()[id].owner].chunks.push_back(run);
+  for (ChunkId chunk = 0; chunk < layout.chunk_count(); ++chunk) {
+    lanes_[layout.lane(chunk)].chunks.push_back(chunk);
   }
 }
 
@@ -31,7 +30,7 @@ std::map<Rank, ChunkList> Needs::add(Part part, const ChunkList& chunks) {
   std::map<Rank, ChunkList> added;
   for (const ChunkId chunk : chunks) {
     if (!needed_.at(static_cast<std::size_t>(part)).insert(chunk)) continue;
-    LaneState& lane = lanes_.at(layout_.owner(chunk));
+    LaneState& lane = lanes_.at(layout_.lane(chunk));
     ++lane.needed;
     if (!lane.supplier) continue;
     ++needed_from_[*lane.supplier];
@@ -43,7 +42,7 @@ std::map<Rank, ChunkList> Needs::add(Part part, const ChunkList& chunks) {
 void Needs::remove(Part part, const ChunkList& chunks) {
   for (const ChunkId chunk : chunks) {
     if (!needed_.at(static_cast<std::size_t>(part)).erase(chunk)) continue;
-    LaneState& lane = lanes_.at(layout_.owner(chunk));
+    LaneState& lane = lanes_.at(layout_.lane(chunk));
     --lane.needed;
     if (lane.supplier) --needed_from_[*lane.supplier];
   }
@@ -59,11 +58,8 @@ ChunkList Needs::all_from(Rank supplier, Part part) const {
   ChunkList chunks;
   for (const auto& [lane, state] : lanes_) {
     if (state.supplier != supplier) continue;
-    for (const Run& run : state.chunks) {
-      for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
-        if (needed.contains(chunk)) chunks.push_back(chunk);
-      }
-    }
+    std::ranges::copy_if(state.chunks, std::back_inserter(chunks),
+                         [&](ChunkId chunk) { return needed.contains(chunk); });
   }
   std::ranges::sort(chunks);
   return chunks;

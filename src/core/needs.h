@@ -33,7 +33,7 @@ class Needs {
 
  private:
   struct LaneState {
-    Runs chunks;
+    ChunkList chunks;
     std::optional<Rank> supplier;
     std::size_t needed = 0;
   };

@@ -1,44 +1,130 @@
 #include "core/planner.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace weightcast {
 namespace {
 
-// Members of one machine become neighbours, so that bytes cross its link once in each direction.
-std::vector<PlanMember> group_by_machine(std::vector<PlanMember> members) {
-  std::map<std::uint64_t, Rank> first_rank;
-  for (const PlanMember& member : members) first_rank.try_emplace(member.machine, member.rank);
-  std::ranges::stable_sort(members, {}, [&](const PlanMember& member) {
-    return std::pair(first_rank[member.machine], member.writes);
-  });
-  return members;
+// A short chain has fewer connections, and an idle uplink at its end for stragglers.
+constexpr std::size_t kLongestChain = 32;
+
+bool is_relay(const PlanMember& member) { return member.duty == Duty::relay; }
+
+std::vector<Rank> relays_behind_owner(const std::vector<PlanMember>& members) {
+  std::vector<Rank> relays;
+  for (const PlanMember& member : members) {
+    if (is_relay(member) && !member.owns) relays.push_back(member.rank);
+  }
+  return relays;
+}
+
+void plan_ring(std::vector<PlanMember> order, Plan& plan) {
+  const auto last_relay = [&] { return std::find_if(order.rbegin(), order.rend(), is_relay); };
+  if (last_relay() == order.rend()) return;
+  Rank previous = last_relay()->rank;
+  for (const PlanMember& member : order) {
+    if (!is_relay(member)) continue;
+    std::vector<Route>& routes = plan[member.rank];
+    if (previous != member.rank)
+      routes.push_back({.supplier = std::exchange(previous, member.rank)});
+  }
+
+  std::ranges::stable_sort(order, {}, &PlanMember::seat);
+  // Ending on a relay gives every owner a relay after it.
+  std::ranges::rotate(order, last_relay().base());
+  std::vector<Route> entering;
+  for (const PlanMember& member : order) {
+    if (is_relay(member)) {
+      std::ranges::move(std::exchange(entering, {}), std::back_inserter(plan[member.rank]));
+    } else if (member.owns) {
+      entering.push_back({member.rank, {lane_of(member.rank, 0), lane_of(member.rank, 1)}});
+    }
+  }
+}
+
+void plan_chain(Rank owner, const std::vector<PlanMember>& members, Plan& plan) {
+  Rank end = owner;
+  for (const Rank relay : relays_behind_owner(members)) {
+    plan[relay] = {{.supplier = std::exchange(end, relay)}};
+  }
+  std::vector<PlanMember> slow = members;
+  std::ranges::stable_sort(slow, std::greater<>(), &PlanMember::rate);
+  Rank slowest = end;
+  for (const PlanMember& member : slow) {
+    if (member.duty == Duty::leaf) plan[member.rank] = {{.supplier = end}};
+    if (member.duty == Duty::straggler) {
+      plan[member.rank] = {{.supplier = std::exchange(slowest, member.rank)}};
+    }
+  }
+}
+
+// Each tree is a heap: first the relays at even (or odd) places, then the others as its leaves.
+void plan_trees(Rank owner, const std::vector<Rank>& relays, Plan& plan) {
+  for (const unsigned stripe : {0U, 1U}) {
+    std::vector<Rank> heap;
+    for (std::size_t i = stripe; i < relays.size(); i += 2) heap.push_back(relays[i]);
+    for (std::size_t i = 1 - stripe; i < relays.size(); i += 2) heap.push_back(relays[i]);
+    for (std::size_t i = 0; i < heap.size(); ++i) {
+      const Rank supplier = i == 0 ? owner : heap[(i - 1) / 2];
+      std::vector<Route>& routes = plan[heap[i]];
+      if (routes.empty() || routes.back().supplier != supplier) routes.push_back({supplier});
+      routes.back().lanes.push_back(lane_of(owner, stripe));
+    }
+  }
+}
+
+// Once the relays are complete, each of the others can have one to itself.
+void share_out_relays(const std::vector<PlanMember>& members, Plan& plan) {
+  std::vector<Rank> relays;
+  for (const PlanMember& member : members) {
+    if (is_relay(member) && !member.complete) return;
+    if (is_relay(member)) relays.push_back(member.rank);
+  }
+  std::size_t taken = 0;
+  for (const PlanMember& member : members) {
+    if (relays.empty() || member.duty == Duty::none || is_relay(member)) continue;
+    // From the end, where a chain's first straggler is already.
+    plan[member.rank] = {{.supplier = relays[relays.size() - 1 - (taken++ % relays.size())]}};
+  }
 }
 
 }  // namespace
 
-Plan make_plan(const std::vector<PlanMember>& members) {
-  std::vector<PlanMember> order = group_by_machine(members);
-  const auto last_writer =
-      std::ranges::find(order.rbegin(), order.rend(), true, &PlanMember::writes);
-  if (last_writer == order.rend()) return {};
-  // Ending on a writer gives every owner a writer after it.
-  std::ranges::rotate(order, last_writer.base());
-
-  Plan plan;
-  Rank previous = order.back().rank;
-  std::vector<Route> entering;
-  for (const PlanMember& member : order) {
-    if (member.writes) {
-      std::vector<Route>& routes = plan[member.rank];
-      if (previous != member.rank) routes.push_back({.supplier = previous});
-      routes.insert(routes.end(), entering.begin(), entering.end());
-      entering.clear();
-      previous = member.rank;
-    } else if (member.owns) {
-      entering.push_back({.supplier = member.rank, .lanes = {member.rank}});
-    }
+Shape choose_shape(const std::vector<PlanMember>& members) {
+  if (std::ranges::count_if(members, &PlanMember::owns) != 1) return Shape::ring;
+  std::map<std::uint64_t, int> relays_on;
+  for (const PlanMember& member : members) {
+    if (is_relay(member) && !member.owns && ++relays_on[member.machine] > 1) return Shape::chain;
   }
+  return relays_on.size() > kLongestChain ? Shape::trees : Shape::chain;
+}
+
+std::vector<PlanMember> arrange(std::vector<PlanMember> members) {
+  if (std::ranges::count_if(members, &PlanMember::owns) == 1) {
+    std::ranges::rotate(members, std::ranges::find_if(members, &PlanMember::owns));
+  }
+  std::map<std::uint64_t, std::size_t> first_seen;
+  for (const PlanMember& member : members)
+    first_seen.try_emplace(member.machine, first_seen.size());
+  std::ranges::stable_sort(members, {}, [&](const PlanMember& member) {
+    return std::pair(first_seen[member.machine], is_relay(member));
+  });
+  return members;
+}
+
+Plan make_plan(Shape shape, const std::vector<PlanMember>& members) {
+  Plan plan;
+  const auto owner = std::ranges::find_if(members, &PlanMember::owns);
+  // Without their owner, chunks may be anywhere, and only a ring takes them everywhere.
+  if (shape == Shape::ring || owner == members.end()) {
+    plan_ring(members, plan);
+  } else if (shape == Shape::chain) {
+    plan_chain(owner->rank, members, plan);
+  } else {
+    plan_trees(owner->rank, relays_behind_owner(members), plan);
+  }
+  share_out_relays(members, plan);
   return plan;
 }
 

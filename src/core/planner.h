@@ -6,12 +6,9 @@
 #include <tuple>
 #include <vector>
 
-#include "core/manifest.h"
+#include "core/layout.h"
 
 namespace weightcast {
-
-// The chunks of the files that one rank owns.
-using Lane = Rank;
 
 struct Route {
   Rank supplier = 0;
@@ -21,21 +18,48 @@ struct Route {
   static auto fields(auto& self) { return std::tie(self.supplier, self.lanes); }
 };
 
-struct PlanMember {
-  Rank rank = 0;
-  std::uint64_t machine = 0;  // equal for members behind one network card
-  bool writes = false;        // it wants every chunk, and can pass any on
-  bool owns = false;          // it has a lane of its own
-};
-
 // Each writer's routes, in the order in which to open them.
 using Plan = std::map<Rank, std::vector<Route>>;
 
-// The writers form a ring, and each takes what it lacks from the one before it, so that every link
-// carries each byte at most once. With one owner that is a chain. The lane of an owner that is no
-// writer enters the ring at a writer near it; with one writer that is a star.
-//
-// `members` is in rank order. Leaving a member out changes the routes of its neighbours only.
-Plan make_plan(const std::vector<PlanMember>& members);
+// In each shape, every link carries each byte at most once.
+enum class Shape : std::uint8_t {
+  // Each relay takes what it lacks from the one before it. The lane of an owner that is no relay
+  // enters at the next relay, so with one relay this is a star.
+  ring,
+  // One owner, and a line of relays behind it.
+  chain,
+  // One owner, whose two lanes go down two binary trees with no inner node in common. A hitch at
+  // one member then reaches a few others, where in a chain it reaches all that come after.
+  trees,
+};
+
+enum class Duty : std::uint8_t {
+  none,
+  relay,      // it wants every chunk, and others may depend on it
+  straggler,  // it receives slowly, so only a slower one may depend on it
+  leaf,       // nobody may depend on it
+};
+
+struct PlanMember {
+  Rank rank = 0;
+  std::uint64_t machine = 0;  // equal for members behind one network card
+  Duty duty = Duty::none;
+  bool owns = false;  // it has lanes of its own, and can serve them
+  bool complete = false;
+  double rate = 0;  // of a straggler
+  // Its place when the transfer began. An owner's lanes enter a ring at the relay that came next
+  // then, which has most of them already.
+  std::size_t seat = 0;
+};
+
+Shape choose_shape(const std::vector<PlanMember>& members);
+
+// The order to begin with. Members of one machine become neighbours, so that bytes cross its link
+// once in each direction. A sole owner comes first.
+std::vector<PlanMember> arrange(std::vector<PlanMember> members);
+
+// Places the relays in the given order. In a chain, the others hang off its end, whose uplink is
+// idle. A ring and trees have no idle uplink, so there they wait until the relays are complete.
+Plan make_plan(Shape shape, const std::vector<PlanMember>& members);
 
 }  // namespace weightcast

@@ -36,7 +36,10 @@ class Background {
   void stop();
   // Calls `then` once no job is left, or the disk is stuck.
   void when_idle(Then then);
+  [[nodiscard]] bool busy() const { return running_ > 0; }
   [[nodiscard]] bool stopped() const { return stopped_; }
+  // The disk has not answered for a moment.
+  [[nodiscard]] bool stalled() const { return without_pulse_ > Seconds(0); }
   [[nodiscard]] bool stuck() const { return stuck_; }
 
  private:

@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "engine/coordinator/coordinator.h"
 #include "engine/joiner.h"
+#include "engine/monitor.h"
 #include "engine/participant.h"
 #include "net/addresses.h"
 #include "net/listener.h"
@@ -41,7 +42,8 @@ std::unique_ptr<Acceptor> open_port(const Context& context) {
   }
   std::vector<std::string> busy;
   for (const std::uint16_t port : ports) {
-    if (auto acceptor = Acceptor::listen(context.loop, port, loopback_only)) return acceptor;
+    if (auto acceptor = Acceptor::listen(context.loop, {loopback_only ? "127.0.0.1" : "", port}))
+      return acceptor;
     busy.push_back(std::to_string(port));
   }
   fail(ErrorCode::network,
@@ -76,6 +78,7 @@ Node::~Node() = default;
 
 void Node::start() {
   listen();
+  monitor_ = std::make_unique<Monitor>(context_, [this] { return describe_self(); });
   inbox_.put(Inbox::Listening{context_.contact});
   const Seconds timeout = context_.options.join_timeout;
   deadline_.after(timeout, [this, timeout] {
@@ -88,7 +91,9 @@ void Node::start() {
     call_coordinator(Seconds(0));
     return;
   }
-  coordinator_ = std::make_unique<Coordinator>(context_);
+  coordinator_ = std::make_unique<Coordinator>(context_, [this](Rank rank, bool present) {
+    monitor_->on_presence(coordinator_->lobby().roster()[rank], rank, present);
+  });
   auto [ours, theirs] = make_socket_pair();
   coordinator_->lobby().admit(Socket(context_.loop, std::move(theirs)));
   join(Socket(context_.loop, std::move(ours)));
@@ -104,27 +109,29 @@ void Node::listen() {
 
   listener_ = std::make_unique<Listener>(
       context_.loop, open_port(context_), context_.membership.credentials,
-      Listener::Handlers{.is_for_us =
-                             [this](const Introduction& caller) {
-                               return caller.to == context_.rank() &&
-                                      (caller.purpose == Purpose::join
-                                           ? coordinator_ != nullptr
-                                           : caller.group == context_.group);
-                             },
-                         .on_caller =
-                             [this](const Introduction& caller, Socket socket) {
-                               if (caller.purpose == Purpose::join) {
-                                 coordinator_->lobby().admit(std::move(socket));
-                               } else if (participant_ && participant_->id() == caller.transfer) {
-                                 participant_->accept(caller, std::move(socket));
-                               }
-                             },
-                         .on_refusal =
-                             [this](const Error& error) {
-                               if (coordinator_ && !formed_)
-                                 coordinator_->lobby().note_refusal(error);
-                               context_.debug("{}", error.message());
-                             }});
+      Listener::Handlers{
+          .is_for_us =
+              [this](const Introduction& caller) {
+                if (caller.purpose == Purpose::status) return true;
+                return caller.to == context_.rank() &&
+                       (caller.purpose == Purpose::join ? coordinator_ != nullptr
+                                                        : caller.group == context_.group);
+              },
+          .on_caller =
+              [this](const Introduction& caller, Socket socket) {
+                if (caller.purpose == Purpose::join) {
+                  coordinator_->lobby().admit(std::move(socket));
+                } else if (caller.purpose == Purpose::ring || caller.purpose == Purpose::status) {
+                  monitor_->accept(caller, std::move(socket));
+                } else if (participant_ && participant_->id() == caller.transfer) {
+                  participant_->accept(caller, std::move(socket));
+                }
+              },
+          .on_refusal =
+              [this](const Error& error) {
+                if (coordinator_ && !formed_) coordinator_->lobby().note_refusal(error);
+                context_.debug("{}", error.message());
+              }});
   contact.port = listener_->port();
 }
 
@@ -162,6 +169,9 @@ void Node::join(Socket socket) {
 void Node::on_message(const Envelope& envelope) {
   if (const auto* welcome = std::get_if<msg::Welcome>(&envelope.message)) {
     on_welcome(*welcome);
+  } else if (const auto* returned = std::get_if<msg::Returned>(&envelope.message)) {
+    if (returned->rank >= context_.roster.size()) fail_unexpected_message();
+    context_.roster[returned->rank] = returned->peer;
   } else if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
     part(farewell->error);
   } else if (participant_ && participant_->id() == envelope.transfer) {
@@ -178,6 +188,8 @@ void Node::on_welcome(const msg::Welcome& welcome) {
   deadline_.cancel();
   context_.group = welcome.group;
   context_.roster = welcome.roster;
+  transfers_ = welcome.transfers;
+  monitor_->join_ring();
   inbox_.put(Inbox::Formed{});
 }
 
@@ -209,6 +221,7 @@ void Node::stop_forming(const Error& error) {
 }
 
 void Node::begin(Transfer transfer) {
+  ++operations_.at(static_cast<std::size_t>(transfer.operation));
   if (auto missed = missed_.extract(++transfers_); missed || parted_) {
     Report report = missed ? std::move(missed.mapped()) : Report{.error = parted_};
     report.rank = static_cast<int>(context_.rank());
@@ -261,6 +274,22 @@ void Node::leave(const Error& error) {
 
 void Node::on_started_member_ended(Rank rank, const Error& error) {
   if (coordinator_) coordinator_->lobby().give_up_on(rank, error);
+}
+
+MemberStatus Node::describe_self() const {
+  MemberStatus status{.rank = context_.rank(),
+                      .phase = formed_ ? "idle" : "forming",
+                      .operations = operations_,
+                      .transport = "tcp",
+                      .error = parted_};
+  if (!formed_)
+    status.waits_for = joiner_ ? "rank 0, on " + context_.membership.coordinator : "other members";
+  if (participant_) participant_->describe(status);
+  // Rank 0 knows who the others are.
+  if (coordinator_ && (status.waits_for.empty() || status.waits_for == "other members")) {
+    status.waits_for = coordinator_->awaited();
+  }
+  return status;
 }
 
 void Node::part(const Error& error) {

@@ -13,6 +13,7 @@ namespace weightcast {
 class Coordinator;
 class Joiner;
 class Listener;
+class Monitor;
 class Participant;
 
 // One member of a group, on the loop: its port, its connection to rank 0, and the transfer that it
@@ -44,11 +45,13 @@ class Node {
   void on_welcome(const msg::Welcome& welcome);
   void on_coordinator_lost(const Error& error);
   void stop_forming(const Error& error);
+  [[nodiscard]] MemberStatus describe_self() const;
   // This member is out of the group.
   void part(const Error& error);
 
   Inbox& inbox_;
   Context context_;
+  std::unique_ptr<Monitor> monitor_;
   std::unique_ptr<Coordinator> coordinator_;  // on rank 0
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<Joiner> joiner_;
@@ -56,6 +59,7 @@ class Node {
   std::unique_ptr<Participant> participant_;
   TransferId transfers_ = 0;
   std::map<TransferId, Report> missed_;  // transfers that failed before they began here
+  std::vector<std::uint64_t> operations_ = std::vector<std::uint64_t>(3);  // by Operation
   bool formed_ = false;
   std::optional<Error> parted_;
   Timer deadline_;

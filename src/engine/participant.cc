@@ -11,7 +11,6 @@ namespace {
 
 using Reach = msg::Failed::Reach;
 
-constexpr Seconds kCounterPeriod{0.1};
 // Longer than rank 0 itself waits for the members to stop.
 constexpr Seconds kTimeToAnswer{5};
 // Every member gets every member's list of changes, in one message.
@@ -84,10 +83,14 @@ void Participant::on(const msg::Start& start) {
   const auto source = start.serves_own ? prepared.source : nullptr;
   const bool writes = start.writes && !failed_;
   const bool can_write = prepared.site && (prepared.site->marked() || transfer_.options.dry_run);
-  if (exchange_ || (writes && !can_write) || (start.serves_own && !source))
+  if ((writes && (!can_write || std::exchange(writing_, true))) || (start.serves_own && !source)) {
     fail_unexpected_message();
-  if (!writes && !source) return;
+  }
+  if (!exchange_ && (writes || source)) open_exchange(start, source);
+  if (writes) exchange_->assemble(prepared.site, policy_for(start));
+}
 
+void Participant::open_exchange(const msg::Start& start, const std::shared_ptr<Source>& source) {
   const auto lost = from_runs(start.lost, source ? source->listing().size() : 0);
   depot_ = std::make_shared<Depot>(Layout(std::exchange(manifest_, {}), start.granularity), source,
                                    lost, transfer_.options.limit_rate);
@@ -101,13 +104,13 @@ void Participant::on(const msg::Start& start) {
                                publish_if_ready();
                              },
                          .on_error = [this](const Error& error) { on_error(error); }});
-  exchange_->set_routes(start.routes);
   if (source) exchange_->seal_when_read();
-  if (writes) exchange_->assemble(prepared.site, policy_for(start));
   for (auto& [introduction, socket] : std::exchange(early_callers_, {})) {
     exchange_->accept(introduction, std::move(socket));
   }
-  ticker_.every(kCounterPeriod, [this] { report_counters(); });
+  ticker_.every(kPulsePeriod, [this] {
+    handlers_.send(msg::Update{exchange_->counters(), exchange_->take_pulse()});
+  });
 }
 
 Policy Participant::policy_for(const msg::Start& start) const {
@@ -127,7 +130,13 @@ Policy Participant::policy_for(const msg::Start& start) const {
   policy.sources.insert(start.sources);
   policy.bystanders.insert(start.sites);
   for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
-    if (depot_->own.has(entry)) policy.in_place.insert(entry);
+    // A member that came late has files in place that are no longer its own to serve.
+    if (depot_->own.has(entry)) {
+      policy.in_place.insert(entry);
+    } else if (!start.serves_own &&
+               prepared.source->listing().find(depot_->layout.manifest()[entry].path)) {
+      policy.spared.insert(entry);
+    }
   }
   return policy;
 }
@@ -143,6 +152,7 @@ void Participant::on(const msg::Sealed& /*sealed*/) {
 
 void Participant::publish_if_ready() {
   if (!sealed_ || failed_ || background_.stopped() || !std::exchange(assembled_, false)) return;
+  publishing_ = true;
   background_.run([this, depot = depot_, link = transfer_.options.link,
                    room = kChangeBytesInAll / context_.roster.size()](Activity& activity) {
     const Assembler& assembler = depot->assembler();
@@ -152,6 +162,8 @@ void Participant::publish_if_ready() {
       if (!link.empty()) point_link(link, assembler.site(), assembler.policy().sync);
       try {
         assembler.site().remove_leftovers(activity);
+        // Not only at the end, which a slow member may put off. Spared files are still served.
+        if (assembler.policy().spared.empty()) assembler.site().area().discard(activity);
       } catch (const Failure& failure) {
         untidy = failure.error();
       }
@@ -173,6 +185,7 @@ void Participant::on(const msg::Confirm& confirm) {
                    sync = transfer_.options.sync, dry_run = transfer_.options.dry_run,
                    patience = context_.options.peer_timeout](Activity& activity) {
     if (!dry_run) site->confirm(confirm.witnesses, patience, activity);
+    if (site->marked()) site->area().discard(activity);
     if (!dry_run && !link.empty()) point_link(link, *site, sync);
     return [this] { on_published({}); };
   });
@@ -180,14 +193,23 @@ void Participant::on(const msg::Confirm& confirm) {
 
 void Participant::on_published(msg::Published published) {
   published_ = true;
-  report_counters();
   handlers_.send(std::move(published));
 }
 
-void Participant::report_counters() {
-  if (!exchange_ || exchange_->counters() == reported_) return;
-  reported_ = exchange_->counters();
-  handlers_.send(reported_);
+void Participant::describe(MemberStatus& status) const {
+  status.error = error_;
+  if (winding_down_) {
+    status.phase = "stopping";
+  } else if (writing_ && !published_ && !failed_ && (assembled_ || publishing_)) {
+    status.phase = "publishing";
+    status.bytes = status.bytes_done = depot_->layout.manifest().bytes();
+    status.waits_for = publishing_ ? "its disk" : "the sources' seals";
+  } else if (exchange_) {
+    exchange_->describe(status);
+  } else {
+    status.phase = published_ ? "serving" : "negotiating";
+    status.waits_for = background_.busy() ? "its disk" : "other members";
+  }
 }
 
 void Participant::on_error(const Error& error) {
@@ -199,6 +221,7 @@ void Participant::on_error(const Error& error) {
   failed_ = reach;
   Error placed = on_host(error, context_.membership.host);
   if (background_.stuck()) placed.path = preparation_.path_in_use();
+  error_ = placed;
   handlers_.send(msg::Failed{.reach = reach, .error = placed});
   if (reach == Reach::destination) {
     if (exchange_) exchange_->give_up_destination();

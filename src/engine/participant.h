@@ -30,6 +30,7 @@ class Participant {
   ~Participant();
 
   [[nodiscard]] TransferId id() const { return id_; }
+  void describe(MemberStatus& status) const;
 
   void on_message(const Message& message);
   // A receiver's connection. One that comes before the manifest has to wait for it.
@@ -56,11 +57,11 @@ class Participant {
   void on(const msg::Outcome& outcome);
   [[noreturn]] static void on(const auto& /*other*/) { fail_unexpected_message(); }
 
+  void open_exchange(const msg::Start& start, const std::shared_ptr<Source>& source);
   [[nodiscard]] Policy policy_for(const msg::Start& start) const;
   void publish_if_ready();
   void on_published(msg::Published published);
   void on_error(const Error& error);
-  void report_counters();
   void wind_down(bool keep_staging);
   void on_tidied();
   void end_if_ready();
@@ -79,12 +80,14 @@ class Participant {
   std::shared_ptr<Depot> depot_;
   std::unique_ptr<Exchange> exchange_;
   std::vector<std::pair<Introduction, Socket>> early_callers_;
-  msg::Counters reported_;
 
   bool sealed_ = false;
+  bool writing_ = false;
   bool assembled_ = false;
+  bool publishing_ = false;
   bool published_ = false;
   std::optional<msg::Failed::Reach> failed_;
+  std::optional<Error> error_;
   bool winding_down_ = false;
   bool tidied_ = false;
   std::optional<Error> abandoned_;

@@ -42,6 +42,7 @@ Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact&
     : remote_(!leader.local) {
   Invitation invitation{.membership = {.size = leader.size,
                                        .credentials = leader.credentials,
+                                       .status_address = leader.status_address,
                                        .coordinator = leader.host,
                                        .coordinator_contact = contact,
                                        .local = leader.local},

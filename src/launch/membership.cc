@@ -6,6 +6,7 @@
 
 #include "base/digest.h"
 #include "base/fail.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
 #include "launch/host_list.h"
@@ -82,6 +83,17 @@ void lead_crew(Membership& membership, const GroupOptions& options) {
   membership.crew = hosts.others;
 }
 
+Endpoint parse_status_address(const std::string& text) {
+  constexpr std::uint16_t kStatusPort = 28029;  // next to NCCL's
+  const HostPort address = parse_host_port(parse_unsigned(text) ? "localhost:" + text : text);
+  const std::string ip = address.host == "localhost" ? "127.0.0.1" : address.host;
+  if (!in_subnet({.ip = ip}, ip)) {
+    fail(ErrorCode::usage, fmt::format("--status-address: '{}' is not an IP address", ip),
+         "write it like 127.0.0.1:28029, or 0.0.0.0 for every interface");
+  }
+  return {.ip = ip, .port = address.port.value_or(kStatusPort)};
+}
+
 std::string shared_token(const GroupOptions& options) {
   return options.token.empty() ? load_token(options.token_file) : options.token;
 }
@@ -111,6 +123,12 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
          "--world-size N --coordinator HOST, or run under torchrun, mpirun, srun or a Kubernetes "
          "Indexed Job");
   }
+  if (options.min_members < 0 || std::cmp_greater(options.min_members, membership.size)) {
+    fail(ErrorCode::usage,
+         fmt::format("--min-members is {} in a group of {}", options.min_members, membership.size),
+         "give a number from 1 to the world size");
+  }
+  membership.status_address = parse_status_address(options.status_address);
   membership.name_may_appear_later =
       environment("KUBERNETES_SERVICE_HOST") || environment("JOB_COMPLETION_INDEX");
   if (!options.no_auth) {

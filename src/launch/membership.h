@@ -9,11 +9,10 @@
 
 #include "core/roster.h"
 #include "net/credentials.h"
+#include "net/socket.h"
 #include "weightcast/options.h"
 
 namespace weightcast {
-
-inline constexpr std::uint16_t kDefaultPort = 29700;
 
 struct Membership {
   Rank rank = 0;
@@ -21,6 +20,7 @@ struct Membership {
   std::string host;    // this member's name in messages
   bool stores = true;  // see Peer
   Credentials credentials;
+  Endpoint status_address;
 
   // Rank 0 listens on the first of these ports that is free, or on any if there are none. The
   // others find it by name, or by `coordinator_contact` if rank 0 started them.

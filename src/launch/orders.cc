@@ -14,9 +14,9 @@ struct Fields<Invitation> {
   static auto of(auto& invitation) {
     auto& m = invitation.membership;
     auto& o = invitation.options;
-    return std::tie(m.rank, m.size, m.host, m.credentials.token, m.coordinator,
-                    m.coordinator_contact, m.local, o.interfaces, o.port_range, o.peer_timeout,
-                    o.join_timeout);
+    return std::tie(m.rank, m.size, m.host, m.credentials.token, m.status_address.ip,
+                    m.status_address.port, m.coordinator, m.coordinator_contact, m.local,
+                    o.interfaces, o.port_range, o.peer_timeout, o.join_timeout);
   }
 };
 

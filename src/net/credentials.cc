@@ -65,7 +65,7 @@ std::optional<Error> Credentials::objection_to(const Greeting& theirs) const {
                                   theirs.version, kProtocolVersion),
                       "run the same release of weightcast on every member");
   }
-  if (theirs.job != job) {
+  if (theirs.job != job && theirs.job != Greeting::kAnyJob && job != Greeting::kAnyJob) {
     return make_error(ErrorCode::network, "the other side belongs to another job",
                       "start every member in the same way, and give each job a port of its own");
   }

@@ -5,9 +5,11 @@
 #include <netinet/tcp.h>
 
 #include <array>
+#include <boost/asio/basic_socket_acceptor.hpp>
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ip/v6_only.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
@@ -26,19 +28,23 @@ using Stream = asio::generic::stream_protocol;
 
 // Asio opens sockets without close-on-exec. A child of the user's process would then hold them
 // open after our death, and our peers would have to wait for a timeout.
-Fd open_tcp_socket(int family) { return Fd(::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
+Fd open_stream_socket(int family) { return Fd(::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
 
 Socket::Trouble trouble_of(const error_code& error) {
   if (!error) return std::nullopt;
   return error == asio::error::eof ? "the connection was closed" : error.message();
 }
 
+tcp::endpoint as_tcp(const Stream::endpoint& generic) {
+  tcp::endpoint endpoint;
+  std::memcpy(endpoint.data(), generic.data(), std::min(generic.size(), endpoint.capacity()));
+  return endpoint;
+}
+
 std::string ip_of(const Stream::endpoint& generic, const error_code& error) {
   const int family = generic.protocol().family();
   if (error || (family != AF_INET && family != AF_INET6)) return {};
-  tcp::endpoint endpoint;
-  std::memcpy(endpoint.data(), generic.data(), generic.size());
-  const asio::ip::address address = endpoint.address();
+  const asio::ip::address address = as_tcp(generic).address();
   if (address.is_v6() && address.to_v6().is_v4_mapped()) {
     return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
   }
@@ -85,7 +91,7 @@ void Socket::connect(const Endpoint& endpoint, std::function<void(const Trouble&
   };
   error_code error;
   const tcp::endpoint target(asio::ip::make_address(endpoint.ip, error), endpoint.port);
-  Fd fd = open_tcp_socket(target.protocol().family());
+  Fd fd = open_stream_socket(target.protocol().family());
   if (!fd) error.assign(errno, boost::system::system_category());
   if (error) {
     asio::post(state_->socket.get_executor(), [finish, error] { finish(error); });
@@ -102,6 +108,15 @@ void Socket::read(std::size_t size, std::function<void(const Trouble&, std::stri
                      if (state->abandoned) return;
                      done(trouble_of(error), std::exchange(state->incoming, {}));
                    });
+}
+
+void Socket::read_some(std::size_t size, std::function<void(const Trouble&, std::string)> done) {
+  state_->incoming.resize(size);
+  state_->socket.async_read_some(
+      asio::buffer(state_->incoming),
+      [state = state_, done = std::move(done)](const error_code& error, std::size_t got) {
+        if (!state->abandoned) done(trouble_of(error), state->incoming.substr(0, got));
+      });
 }
 
 void Socket::write(std::shared_ptr<const std::string> bytes,
@@ -140,8 +155,31 @@ std::pair<Fd, Fd> make_socket_pair() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
+bool connect_to_local_name(const Fd& socket, const std::string& name) {
+  if (name.size() + 2 > sizeof(sockaddr_un::sun_path)) return false;
+  const asio::local::stream_protocol::endpoint endpoint('\0' + name);
+  return ::connect(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())) == 0;
+}
+
 struct Acceptor::State : std::enable_shared_from_this<State> {
   explicit State(EventLoop& owner) : loop(owner), acceptor(owner.impl()->context), pause(owner) {}
+
+  // False if the address is in use.
+  bool open(Fd fd, const Stream::endpoint& endpoint, std::string_view name) {
+    if (!fd) fail_system(ErrorCode::network, errno, "open a socket", "");
+    acceptor.assign(endpoint.protocol(), fd.release());
+    acceptor.non_blocking(true);
+    acceptor.set_option(asio::socket_base::reuse_address(true));
+    if (endpoint.protocol().family() == AF_INET6) acceptor.set_option(asio::ip::v6_only(false));
+    error_code error;
+    std::ignore = acceptor.bind(endpoint, error);
+    if (!error) std::ignore = acceptor.listen(SOMAXCONN, error);
+    if (error && error != asio::error::address_in_use) {
+      fail(ErrorCode::network, fmt::format("cannot listen on {}: {}", name, error.message()),
+           "choose another port, above 1023");
+    }
+    return !error;
+  }
 
   void accept_all() {
     while (acceptor.is_open()) {
@@ -161,37 +199,32 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
   }
 
   EventLoop& loop;
-  tcp::acceptor acceptor;
+  asio::basic_socket_acceptor<Stream> acceptor;
   Timer pause;
   std::function<void(Socket)> on_socket;
   std::function<void(int)> on_trouble;
 };
 
-std::unique_ptr<Acceptor> Acceptor::listen(EventLoop& loop, std::uint16_t port,
-                                           bool loopback_only) {
-  tcp::endpoint endpoint(tcp::v6(), port);
-  Fd fd = loopback_only ? Fd() : open_tcp_socket(AF_INET6);
-  if (!fd) {
-    using asio::ip::address_v4;
-    endpoint.address(loopback_only ? address_v4::loopback() : address_v4::any());
-    fd = open_tcp_socket(AF_INET);
-  }
-  if (!fd) fail_system(ErrorCode::network, errno, "open a socket", "");
-
-  auto state = std::make_shared<State>(loop);
-  tcp::acceptor& acceptor = state->acceptor;
-  acceptor.assign(endpoint.protocol(), fd.release());
-  acceptor.non_blocking(true);
-  acceptor.set_option(tcp::acceptor::reuse_address(true));
-  if (endpoint.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
+std::unique_ptr<Acceptor> Acceptor::listen(EventLoop& loop, const Endpoint& where) {
   error_code error;
-  std::ignore = acceptor.bind(endpoint, error);
-  if (!error) std::ignore = acceptor.listen(SOMAXCONN, error);
-  if (error == asio::error::address_in_use) return nullptr;
-  if (error) {
-    fail(ErrorCode::network, fmt::format("cannot listen on port {}: {}", port, error.message()),
-         "choose another port, above 1023");
+  tcp::endpoint endpoint(asio::ip::make_address(where.ip.empty() ? "::" : where.ip, error),
+                         where.port);
+  if (error)
+    fail(ErrorCode::network, fmt::format("'{}' is not an IP address", where.ip), "give one");
+  Fd fd = open_stream_socket(endpoint.protocol().family());
+  if (!fd && where.ip.empty()) {
+    endpoint.address(asio::ip::address_v4::any());
+    fd = open_stream_socket(AF_INET);
   }
+  auto state = std::make_shared<State>(loop);
+  if (!state->open(std::move(fd), endpoint, fmt::format("port {}", where.port))) return nullptr;
+  return std::make_unique<Acceptor>(std::move(state));
+}
+
+std::unique_ptr<Acceptor> Acceptor::listen_locally(EventLoop& loop, const std::string& name) {
+  auto state = std::make_shared<State>(loop);
+  const asio::local::stream_protocol::endpoint endpoint('\0' + name);
+  if (!state->open(open_stream_socket(AF_UNIX), endpoint, name)) return nullptr;
   return std::make_unique<Acceptor>(std::move(state));
 }
 
@@ -207,6 +240,6 @@ void Acceptor::start(std::function<void(Socket)> on_socket, std::function<void(i
   state_->loop.post([state = state_] { state->accept_all(); });
 }
 
-std::uint16_t Acceptor::port() const { return state_->acceptor.local_endpoint().port(); }
+std::uint16_t Acceptor::port() const { return as_tcp(state_->acceptor.local_endpoint()).port(); }
 
 }  // namespace weightcast

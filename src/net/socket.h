@@ -36,6 +36,8 @@ class Socket {
   void connect(const Endpoint& endpoint, std::function<void(const Trouble&)> done);
   // Exactly `size` bytes.
   void read(std::size_t size, std::function<void(const Trouble&, std::string)> done);
+  // At least one byte, and at most `size`.
+  void read_some(std::size_t size, std::function<void(const Trouble&, std::string)> done);
   void write(std::shared_ptr<const std::string> bytes, std::function<void(const Trouble&)> done);
   void shutdown_sending();
 
@@ -54,11 +56,16 @@ class Socket {
 // Two connected sockets, for rank 0 to talk to itself as it does to everyone else.
 std::pair<Fd, Fd> make_socket_pair();
 
+// Blocks. `name` is one that Acceptor::listen_locally() was given.
+[[nodiscard]] bool connect_to_local_name(const Fd& socket, const std::string& name);
+
 class Acceptor {
  public:
-  // Listens on every address, or on 127.0.0.1 alone. Port 0 takes any free one. Returns null if
-  // the port is in use, and throws Failure (network) on any other trouble.
-  static std::unique_ptr<Acceptor> listen(EventLoop& loop, std::uint16_t port, bool loopback_only);
+  // An empty `ip` is every address, and port 0 any free one. Returns null if the port is in use,
+  // and throws Failure (network) on any other trouble.
+  static std::unique_ptr<Acceptor> listen(EventLoop& loop, const Endpoint& where);
+  // At a name in Linux's abstract namespace.
+  static std::unique_ptr<Acceptor> listen_locally(EventLoop& loop, const std::string& name);
 
   struct State;
   explicit Acceptor(std::shared_ptr<State> state) : state_(std::move(state)) {}

@@ -12,12 +12,14 @@
 #include <vector>
 
 #include "base/digest.h"
+#include "core/gauge.h"
 #include "core/index_set.h"
 #include "core/layout.h"
 #include "core/needs.h"
 #include "core/place.h"
 #include "core/planner.h"
 #include "core/roster.h"
+#include "core/status.h"
 #include "core/stores.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
@@ -46,7 +48,15 @@ struct Join {
 struct Welcome {
   std::uint64_t group = 0;
   Roster roster;
-  static auto fields(auto& m) { return std::tie(m.group, m.roster); }
+  TransferId transfers = 0;  // that are over; more than 0 only for a member that comes late
+  static auto fields(auto& m) { return std::tie(m.group, m.roster, m.transfers); }
+};
+
+// A member has joined late, or come back as a new process.
+struct Returned {
+  Rank rank = 0;
+  Peer peer;
+  static auto fields(auto& m) { return std::tie(m.rank, m.peer); }
 };
 
 // To a member: it is not, or no longer, part of the group. To rank 0: the member is going.
@@ -130,6 +140,13 @@ struct Counters {
   static auto fields(auto& m) { return std::tie(m.verified, m.received, m.sent, m.reused); }
 };
 
+// Every kPulsePeriod, from a member that takes or gives chunks.
+struct Update {
+  Counters counters;
+  Pulse pulse;
+  static auto fields(auto& m) { return std::tie(m.counters, m.pulse); }
+};
+
 // From a source: its files did not change while it read them. From rank 0: every source said so.
 struct Sealed : Empty {};
 
@@ -180,19 +197,18 @@ struct Compare {
   static auto fields(auto& m) { return std::tie(m.granularity, m.listed); }
 };
 
-// Follows the manifest's pages.
+// Follows the manifest's pages. A member that serves gets a second one if it is later made a
+// writer.
 struct Start {
   bool writes = false;
   bool serves_own = false;  // its listing is part of the manifest
   Granularity granularity;
-  std::vector<Route> routes;
   Runs lost;                   // places in its listing where another member's content won
   Runs spared;                 // entries at whose paths its destination has a source's files
   std::vector<Place> sources;  // all that there are
   std::vector<Place> sites;    // the other writers' destinations, which --delete must leave alone
   static auto fields(auto& m) {
-    return std::tie(m.writes, m.serves_own, m.granularity, m.routes, m.lost, m.spared, m.sources,
-                    m.sites);
+    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.sources, m.sites);
   }
 };
 
@@ -236,13 +252,44 @@ struct Digests {
   static auto fields(auto& m) { return std::tie(m.chunks, m.digests); }
 };
 
+// ---- On the health ring ----
+
+struct Beat {
+  std::uint64_t hash = 0;    // of the sender's rumours
+  std::int64_t sent_us = 0;  // by the sender's own clock
+  static auto fields(auto& m) { return std::tie(m.hash, m.sent_us); }
+};
+
+struct Echo {
+  std::int64_t sent_us = 0;  // the Beat's
+  std::int64_t wall_us = 0;
+  static auto fields(auto& m) { return std::tie(m.sent_us, m.wall_us); }
+};
+
+struct Rumours {
+  std::vector<Rumour> rumours;
+  static auto fields(auto& m) { return std::tie(m.rumours); }
+};
+
+struct Query {
+  std::uint64_t id = 0;
+  static auto fields(auto& m) { return std::tie(m.id); }
+};
+
+struct Answers {
+  std::uint64_t query = 0;
+  std::vector<MemberStatus> members;
+  static auto fields(auto& m) { return std::tie(m.query, m.members); }
+};
+
 }  // namespace msg
 
 using Message =
-    std::variant<msg::Join, msg::Welcome, msg::Farewell, msg::Begin, msg::Entries, msg::Reached,
-                 msg::Listed, msg::Marked, msg::Looked, msg::Fingerprints, msg::Counters,
-                 msg::Sealed, msg::Published, msg::Failed, msg::Stopped, msg::Warning, msg::List,
-                 msg::Mark, msg::Look, msg::Compare, msg::Start, msg::Reroute, msg::Confirm,
-                 msg::Overall, msg::Stop, msg::Outcome, msg::Want, msg::Digests>;
+    std::variant<msg::Join, msg::Welcome, msg::Returned, msg::Farewell, msg::Begin, msg::Entries,
+                 msg::Reached, msg::Listed, msg::Marked, msg::Looked, msg::Fingerprints,
+                 msg::Update, msg::Sealed, msg::Published, msg::Failed, msg::Stopped, msg::Warning,
+                 msg::List, msg::Mark, msg::Look, msg::Compare, msg::Start, msg::Reroute,
+                 msg::Confirm, msg::Overall, msg::Stop, msg::Outcome, msg::Want, msg::Digests,
+                 msg::Beat, msg::Echo, msg::Rumours, msg::Query, msg::Answers>;
 
 }  // namespace weightcast

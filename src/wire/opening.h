@@ -21,9 +21,13 @@
 
 namespace weightcast {
 
+inline constexpr std::uint16_t kDefaultPort = 29700;
+
 struct Greeting {
   static constexpr std::size_t kBytes = 64;
   static constexpr std::size_t kChallengeBytes = 32;
+
+  static constexpr std::uint64_t kAnyJob = UINT64_MAX;  // from someone who only asks for the status
 
   std::uint16_t version = kProtocolVersion;
   bool authenticates = true;
@@ -36,10 +40,12 @@ struct Greeting {
 };
 
 enum class Purpose : std::uint8_t {
-  join,  // a member's connection to rank 0
-  link,  // a receiver's connection to its supplier, for wants and digests
-  bulk,  // a stream of chunks that belongs to a link
-  last = bulk,
+  join,    // a member's connection to rank 0
+  link,    // a receiver's connection to its supplier, for wants and digests
+  bulk,    // a stream of chunks that belongs to a link
+  ring,    // a link of the health ring
+  status,  // someone who asks for a report, in the line protocol
+  last = status,
 };
 
 struct Introduction {

@@ -16,6 +16,8 @@ inline constexpr NodeState kLastEnumerator<NodeState> = NodeState::stopped;
 template <>
 inline constexpr Change::Kind kLastEnumerator<Change::Kind> = Change::Kind::kept;
 template <>
+inline constexpr Slowness kLastEnumerator<Slowness> = Slowness::disk;
+template <>
 inline constexpr Operation kLastEnumerator<Operation> = Operation::gather;
 template <>
 inline constexpr OnConflict kLastEnumerator<OnConflict> = OnConflict::first;
@@ -44,8 +46,8 @@ template <>
 struct Fields<NodeReport> {
   static auto of(auto& n) {
     return std::tie(n.rank, n.host, n.state, n.transport, n.seconds, n.bytes_received, n.bytes_sent,
-                    n.bytes_reused, n.files_written, n.files_removed, n.shares_with, n.changes,
-                    n.error);
+                    n.bytes_reused, n.files_written, n.files_removed, n.slow, n.shares_with,
+                    n.changes, n.error);
   }
 };
 

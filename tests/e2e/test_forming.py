@@ -151,10 +151,20 @@ def test_hosts_starts_each_other_host_once(wc, tmp, model, rsh):
     assert not any(map(is_running, started_pids(tmp)))
 
 
-def test_a_host_that_cannot_be_reached_is_named(wc, tmp, model, rsh):
-    root = wc.start("broadcast", model, tmp / "out", "--hosts", "127.0.0.2,127.0.0.9", *rsh)
-    root.ends(1, "127.0.0.9: rank 2 could not be started", "no route to 127.0.0.9")
-    assert not (tmp / "out").exists()
+@pytest.mark.parametrize(
+    ("command", "hosts", "flags", "status"),
+    [
+        ("broadcast", "127.0.0.2,127.0.0.9", [], 3),
+        ("broadcast", "127.0.0.2,127.0.0.9", ["--min-members", 3], 1),
+        ("broadcast", "localhost,127.0.0.9", [], 1),
+        ("gather", "127.0.0.2,127.0.0.9", [], 1),
+        ("gather", "127.0.0.2,127.0.0.9", ["--min-members", 2], 3),
+    ],
+)
+def test_a_host_that_cannot_be_reached_is_named(wc, tmp, model, rsh, command, hosts, flags, status):
+    root = wc.start(command, model, tmp / "out", "--hosts", hosts, *rsh, *flags)
+    root.ends(status, "127.0.0.9: rank", "could not be started", "no route to 127.0.0.9")
+    assert contents(tmp / "out") == (contents(model) if status == 3 else {})
     assert not any(map(is_running, started_pids(tmp)))
 
 

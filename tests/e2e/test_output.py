@@ -14,7 +14,7 @@ def test_version(wc):
     assert re.fullmatch(r"weightcast \d+\.\d+\.\d+ \(protocol \d+\)\n", wc.run("--version").out)
 
 
-@pytest.mark.parametrize("command", [[], ["broadcast"], ["all-gather"], ["gather"]])
+@pytest.mark.parametrize("command", [[], ["broadcast"], ["all-gather"], ["gather"], ["status"]])
 def test_help_has_examples(wc, command):
     examples = wc.run(*command, "--help").out.partition("Examples:")[2]
     assert " ".join(["weightcast", *command]) in examples

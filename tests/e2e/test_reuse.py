@@ -199,7 +199,7 @@ def test_a_kill_at_any_point_leaves_whole_files_and_one_more_run_finishes(wc, tm
 
     for _ in range(2):
         envs = {rank: faults(kill=rng.randint(1, 36)) for rank in rng.sample(range(3), 2)}
-        for member in wc.group(command, paths, "--delete", envs=envs):
+        for member in wc.group(command, paths, "--delete", "--peer-timeout", 2, envs=envs):
             assert member.wait() in (0, 1, 3, -signal.SIGKILL), member.err
         for copy in copies:
             found = contents(copy)

@@ -1,6 +1,8 @@
 // A library to preload, which makes system calls misbehave as environment variables say.
 //
 //   FAULT_DAMAGE=N      flip a bit in each of the first N large reads from a socket
+//   FAULT_GARBLE=N      the same for the first N large writes to a socket
+//   FAULT_WRITE_MS=N    every write to a file takes this long
 //   FAULT_WRITE=N       the Nth write to a file, and every later one, fails with EIO
 //   FAULT_HANG=N        the Nth write to a file never returns
 //   FAULT_KILL=N        die just before the Nth change to the file system
@@ -56,10 +58,21 @@ ssize_t recv(int fd, void* buffer, size_t size, int flags) {
   return got;
 }
 
+ssize_t send(int fd, const void* bytes, size_t size, int flags) {
+  static std::atomic<long> garbled = 0;
+  if (size < 4096 || garbled++ >= setting("FAULT_GARBLE"))
+    return real<decltype(send)>("send")(fd, bytes, size, flags);
+  std::string copy(static_cast<const char*>(bytes), size);
+  copy.front() = static_cast<char>(copy.front() + 1);
+  return real<decltype(send)>("send")(fd, copy.data(), size, flags);
+}
+
 ssize_t pwrite(int fd, const void* bytes, size_t size, off_t offset) {
   static std::atomic<long> writes = 0;
   const long number = ++writes;
   while (number == setting("FAULT_HANG")) ::pause();
+  if (const long delay = setting("FAULT_WRITE_MS"); delay > 0)
+    ::usleep(static_cast<useconds_t>(delay * 1000));
   if (setting("FAULT_WRITE") > 0 && number >= setting("FAULT_WRITE")) {
     errno = EIO;
     return -1;

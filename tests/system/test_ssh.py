@@ -85,9 +85,9 @@ def test_a_login_node_is_the_target_of_a_gather_and_no_part_of_an_all_gather(wc,
 def test_a_host_that_refuses_the_login_is_named(wc, lab):
     write_model(lab)
     root = wc.start("broadcast", "/mnt/model", "--hosts", "n1,nobody@n2", wrap=on(lab, 0))
-    root.ends(1, "n2: rank 2 could not be started")
+    root.ends(3, "n2: rank 2 could not be started")
     wait_until(lambda: not members_running(lab))
-    assert os.listdir(lab.disk(1)) == []
+    assert os.listdir(lab.disk(1)) == ["model"]
 
 
 @pytest.mark.parametrize("fate", ["kill", "interrupt", "unplug"])

@@ -76,7 +76,7 @@ class RogueCoordinator {
     std::promise<std::uint16_t> port;
     loop_.post([&] {
       listener_ = std::make_unique<Listener>(
-          loop_, Acceptor::listen(loop_, 0, true), Credentials{"secret"},
+          loop_, Acceptor::listen(loop_, {"127.0.0.1"}), Credentials{"secret"},
           Listener::Handlers{
               [](const Introduction&) { return true; },
               [this](const Introduction&, Socket socket) { talk(std::move(socket)); },

@@ -59,7 +59,7 @@ std::optional<Error> dial(const Credentials& credentials, const Introduction& in
   std::optional<Dialer> dialer;
   EventLoop loop([](const Error& error) { ADD_FAILURE() << error.message(); });
   loop.post([&] {
-    listener.emplace(loop, Acceptor::listen(loop, 0, true), Credentials{"secret", 1},
+    listener.emplace(loop, Acceptor::listen(loop, {"127.0.0.1"}), Credentials{"secret", 1},
                      Listener::Handlers{[](const Introduction& caller) { return caller.to == 0; },
                                         [](const Introduction&, Socket) {}, [](const Error&) {}});
     dialer.emplace(

@@ -15,18 +15,22 @@ Plan plan_for(std::string_view roles, std::string_view machines = "abcdefgh") {
   for (Rank rank = 0; rank < roles.size(); ++rank) {
     members.push_back({.rank = rank,
                        .machine = static_cast<std::uint64_t>(machines[rank]),
-                       .writes = roles[rank] == 'W' || roles[rank] == 'B',
+                       .duty = roles[rank] == 'W' || roles[rank] == 'B' ? Duty::relay : Duty::none,
                        .owns = roles[rank] == 'O' || roles[rank] == 'B'});
   }
-  return make_plan(members);
+  members = arrange(members);
+  for (std::size_t seat = 0; seat < members.size(); ++seat) members[seat].seat = seat;
+  return make_plan(choose_shape(members), members);
 }
 
 Route rest_from(Rank supplier) { return {.supplier = supplier}; }
-Route lane_from(Rank owner) { return {.supplier = owner, .lanes = {owner}}; }
+Route lane_from(Rank owner) {
+  return {.supplier = owner, .lanes = {lane_of(owner, 0), lane_of(owner, 1)}};
+}
 
 TEST(Planner, ABroadcastIsAChainFromItsRoot) {
   EXPECT_EQ(plan_for("WOW.W"),
-            (Plan{{0, {rest_from(4)}}, {2, {rest_from(0), lane_from(1)}}, {4, {rest_from(2)}}}));
+            (Plan{{0, {rest_from(4)}}, {2, {rest_from(1)}}, {4, {rest_from(2)}}}));
 }
 
 TEST(Planner, AnAllGatherIsARing) {
@@ -38,9 +42,8 @@ TEST(Planner, AGatherIsAStar) {
 }
 
 TEST(Planner, MembersOfOneMachineAreNeighbours) {
-  EXPECT_EQ(
-      plan_for("BWWW", "abab"),
-      (Plan{{0, {rest_from(3)}}, {1, {rest_from(2)}}, {2, {rest_from(0)}}, {3, {rest_from(1)}}}));
+  EXPECT_EQ(plan_for("BWWW", "abab"),
+            (Plan{{1, {rest_from(2)}}, {2, {rest_from(0)}}, {3, {rest_from(1)}}}));
 }
 
 TEST(Stores, TheWriterIsWhoeverHasLeastToFetch) {

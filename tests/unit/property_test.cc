@@ -130,7 +130,8 @@ std::string any_frame() {
       msg::Join{.rank = 3,
                 .peer = {.host = any_bytes(), .contact = {.addresses = {{.ip = "::1"}}}}},
       msg::Begin{.terms = {.include = {any_bytes()}}, .source = SourceFacts{.path = any_bytes()}},
-      msg::Start{.routes = {{1, {2, 3}}}, .lost = {{4, 5}}},
+      msg::Reroute{.routes = {{1, {2, 3}}}},
+      msg::Update{.pulse = {.in = {{.peer = 4, .on_disk = Seconds(0.5)}}}},
       msg::Outcome{
           {.nodes = {{.shares_with = 2, .changes = {{.path = any_bytes()}}, .error = error}}}},
       msg::Digests{.chunks = {{0, 1}}, .digests = {{1, 2}}},

@@ -12,7 +12,9 @@ namespace weightcast {
 
 struct Standing {
   bool connected = true;
-  bool active = true;  // it still does what it is asked
+  bool active = true;         // it still does what it is asked
+  std::optional<Error> loss;  // why it was last made inactive
+  Seconds may_return{};       // how much longer a restart is waited for
 
   bool wants_copy = false;  // and can still get one
   bool has_files = false;   // its listing is part of the manifest
@@ -22,6 +24,7 @@ struct Standing {
   bool sees_source = false;     // its destination is the source of a broadcast
   std::optional<Rank> follows;  // the member whose work gives it its copy
 
+  bool has_manifest = false;
   bool sealed = false;
   bool published = false;
   msg::Counters counters;

@@ -10,7 +10,7 @@ namespace {
 
 using Reach = msg::Failed::Reach;
 
-constexpr Seconds kProgressPeriod{0.2};
+constexpr std::uint64_t kTicksPerProgress = 2;
 // A member that takes longer tidies up all the same. Only its last counts are missed.
 constexpr Seconds kTimeToStop{2};
 
@@ -45,10 +45,35 @@ void Conductor::on_message(Rank rank, const Message& message) {
   if (!over()) attempt([&] { dispatch(rank, message); });
 }
 
-void Conductor::on_lost(Rank rank, const Error& error) {
-  books_.members[rank].connected = false;
+void Conductor::on_lost(Rank rank, const Error& error, bool may_return) {
+  Standing& member = books_.members[rank];
+  member.connected = false;
   still_running_.erase(rank);
-  if (!over()) attempt([&] { on_failed(rank, {.reach = Reach::member, .error = error}); });
+  heard_from_.erase(rank);
+  if (over()) return;
+  const bool lacks_copy =
+      !member.published && (member.wants_copy || negotiation_ || admission_.concerns(rank));
+  member.may_return = may_return && lacks_copy ? books_.context.options.peer_timeout : Seconds(0);
+  if (!stopping_ && !member.published && rank != 0) {
+    const std::string wait =
+        member.may_return > Seconds(0)
+            ? fmt::format("; it has {:g} s to come back", member.may_return.count())
+            : "";
+    books_.context.log(LogLevel::warning, error.host + ": " + error.cause + wait);
+  }
+  attempt([&] { on_failed(rank, {.reach = Reach::member, .error = error}); });
+}
+
+void Conductor::on_returned(Rank rank) {
+  books_.members[rank].report.host = books_.roster[rank].host;
+  admission_.open(rank);
+}
+
+void Conductor::tick() {
+  attempt([&] {
+    if (supervision_) supervision_->tick();
+  });
+  if (!stopping_ && ++ticks_ % kTicksPerProgress == 0) send_progress();
 }
 
 void Conductor::attempt(const std::function<void()>& step) {
@@ -59,7 +84,8 @@ void Conductor::attempt(const std::function<void()>& step) {
         supervision_.emplace(books_, std::move(*agreement));
         negotiation_.reset();
         supervision_->on_setback();
-        ticker_.every(kProgressPeriod, [this] { send_progress(); });
+        admission_.resume(*supervision_);
+        ticker_.every(kPulsePeriod, [this] { tick(); });
       }
     }
     if (supervision_ && supervision_->awaited().empty()) stop(std::nullopt);
@@ -71,8 +97,9 @@ void Conductor::attempt(const std::function<void()>& step) {
 
 void Conductor::dispatch(Rank rank, const Message& message) {
   Standing& member = books_.members[rank];
-  if (const auto* counters = std::get_if<msg::Counters>(&message)) {
-    member.counters = *counters;
+  if (const auto* update = std::get_if<msg::Update>(&message)) {
+    member.counters = update->counters;
+    if (supervision_) supervision_->on_pulse(rank, update->pulse);
   } else if (const auto* stopped = std::get_if<msg::Stopped>(&message)) {
     member.counters = stopped->counters;
     still_running_.erase(rank);
@@ -84,6 +111,8 @@ void Conductor::dispatch(Rank rank, const Message& message) {
     on_published(rank, *published);
   } else if (stopping_) {
     return;
+  } else if (admission_.concerns(rank)) {
+    admission_.on_message(rank, message, supervision_ ? &*supervision_ : nullptr);
   } else if (negotiation_) {
     negotiation_->on_message(rank, message);
   } else if (supervision_ && std::holds_alternative<msg::Sealed>(message)) {
@@ -106,7 +135,11 @@ void Conductor::on_failed(Rank rank, const msg::Failed& failed) {
   if (stopping_) return;
   Standing& member = books_.members[rank];
   Error error = failed.error;
-  if (failed.reach == Reach::job) {
+  // The job has got this far without a latecomer, and can do without it. But Ctrl-C is for all.
+  const bool is_late = admission_.concerns(rank);
+  admission_.close(rank);
+  if (is_late && member.connected) member.may_return = {};
+  if (failed.reach == Reach::job && (!is_late || error.code == ErrorCode::cancelled)) {
     if (error.code == ErrorCode::timeout) {
       error.cause += " while waiting for " + awaited();
     } else if (error.code != ErrorCode::cancelled) {
@@ -115,10 +148,11 @@ void Conductor::on_failed(Rank rank, const msg::Failed& failed) {
     throw Failure(std::move(error));
   }
   books_.context.debug("{} failed: {}", books_.describe(rank), error.cause);
-  if (!member.report.error) member.report.error = std::move(error);
+  if (!member.report.error || is_late) member.report.error = error;
   member.wants_copy = member.published;
-  if (failed.reach == Reach::member) member.active = false;
+  if (failed.reach != Reach::destination) member.active = false;
   if (negotiation_) negotiation_->on_setback(rank);
+  if (!member.active && std::exchange(member.has_files, false)) member.loss = std::move(error);
   if (supervision_) supervision_->on_setback();
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "engine/coordinator/admission.h"
 #include "engine/coordinator/books.h"
 #include "engine/coordinator/negotiation.h"
 #include "engine/coordinator/supervision.h"
@@ -22,7 +23,12 @@ class Conductor {
   [[nodiscard]] bool over() const { return over_; }
 
   void on_message(Rank rank, const Message& message);
-  void on_lost(Rank rank, const Error& error);
+  // With `may_return`, the transfer does not end before the peer timeout, in case it is restarted.
+  void on_lost(Rank rank, const Error& error, bool may_return);
+  void on_returned(Rank rank);
+  [[nodiscard]] bool takes_latecomers() const { return !stopping_; }
+  // The members that the transfer is waiting for, in words.
+  [[nodiscard]] std::string awaited() const;
 
  private:
   // Runs a step that may fail the job, then moves on to whatever has become possible.
@@ -31,8 +37,8 @@ class Conductor {
   void on_published(Rank rank, const msg::Published& published);
   void on_failed(Rank rank, const msg::Failed& failed);
   void give_up_on_latecomers();
+  void tick();
   void send_progress() const;
-  [[nodiscard]] std::string awaited() const;
 
   void stop(std::optional<Error> error);
   void conclude();
@@ -40,6 +46,8 @@ class Conductor {
   Books books_;
   std::optional<Negotiation> negotiation_;
   std::optional<Supervision> supervision_;
+  Admission admission_{books_};
+  std::uint64_t ticks_ = 0;
   std::set<Rank> heard_from_;
   bool stopping_ = false;
   std::set<Rank> still_running_;

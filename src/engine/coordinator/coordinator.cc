@@ -1,16 +1,34 @@
 #include "engine/coordinator/coordinator.h"
 
+#include "base/strings.h"
+
 namespace weightcast {
 
-Coordinator::Coordinator(const Context& context)
+Coordinator::Coordinator(const Context& context, std::function<void(Rank, bool)> on_presence)
     : context_(context),
+      on_presence_(std::move(on_presence)),
       lobby_(context,
              {.on_message = [this](Rank rank,
                                    const Envelope& envelope) { on_message(rank, envelope); },
+              .on_seated =
+                  [this](Rank rank) {
+                    if (conductor_) conductor_->on_returned(rank);
+                    on_presence_(rank, true);
+                  },
               .on_lost =
-                  [this](Rank rank, const Error& error) {
-                    if (conductor_) conductor_->on_lost(rank, error);
+                  [this](Rank rank, const Error& error, bool may_return) {
+                    if (conductor_) conductor_->on_lost(rank, error, may_return);
+                    on_presence_(rank, false);
+                  },
+              .running_transfer =
+                  [this] {
+                    return conductor_ && conductor_->takes_latecomers() ? conductor_->id() : 0;
                   }}) {}
+
+std::string Coordinator::awaited() const {
+  if (!lobby_.formed()) return list_some(lobby_.missing(false)) + " to join";
+  return conductor_ && conductor_->takes_latecomers() ? conductor_->awaited() : "";
+}
 
 void Coordinator::on_message(Rank rank, const Envelope& envelope) {
   const TransferId current = conductor_ ? conductor_->id() : 0;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <string>
 
 #include "engine/coordinator/conductor.h"
 #include "engine/coordinator/lobby.h"
@@ -11,14 +13,18 @@ namespace weightcast {
 // talks to its own member as to any other.
 class Coordinator {
  public:
-  explicit Coordinator(const Context& context);
+  // `on_presence` hears of each member that takes its seat or loses it.
+  Coordinator(const Context& context, std::function<void(Rank, bool present)> on_presence);
 
   Lobby& lobby() { return lobby_; }
+  // The members that the group is waiting for, in words. Empty if none.
+  [[nodiscard]] std::string awaited() const;
 
  private:
   void on_message(Rank rank, const Envelope& envelope);
 
   const Context& context_;
+  std::function<void(Rank, bool)> on_presence_;
   Lobby lobby_;
   std::unique_ptr<Conductor> conductor_;  // of the latest transfer
 };

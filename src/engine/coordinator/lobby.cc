@@ -1,8 +1,11 @@
 #include "engine/coordinator/lobby.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "launch/host_list.h"
 
 namespace weightcast {
 namespace {
@@ -24,9 +27,10 @@ Lobby::Lobby(const Context& context, Handlers handlers)
     : context_(context),
       handlers_(std::move(handlers)),
       seats_(context.membership.size),
-      roster_(context.membership.size) {
+      roster_(context.membership.size),
+      group_(random_number()) {
   const std::vector<std::string>& crew = context.membership.crew;
-  for (std::size_t i = 0; i < crew.size(); ++i) roster_[i + 1].host = crew[i];
+  for (std::size_t i = 0; i < crew.size(); ++i) roster_[i + 1].host = without_user(crew[i]);
 }
 
 Lobby::~Lobby() = default;
@@ -89,8 +93,10 @@ void Lobby::seat(Callers::iterator caller, const msg::Join& join) {
   const Rank rank = join.rank;
   const Peer peer = join.peer;
   callers_.erase(caller);
-  // It may be the next command of a script whose rank 0 is still finishing. It will call again.
-  if (formed_ || disbanded_) return;
+  // With no transfer to join, it may be the next command of a script whose rank 0 is still
+  // finishing. It will call again.
+  const TransferId running = handlers_.running_transfer();
+  if (disbanded_ || (formed_ && running == 0)) return;
 
   connection->start(
       {.on_message = [this, rank](const Envelope& envelope) { on_message(rank, envelope); },
@@ -103,11 +109,40 @@ void Lobby::seat(Callers::iterator caller, const msg::Join& join) {
   seats_[rank] = {.connection = std::move(connection)};
   roster_[rank] = peer;
   context_.debug("{} joined", describe(roster_, rank));
-  if (++seated_ < seats_.size()) return;
+  ++seated_;
+  if (formed_) {
+    const Frame news = make_frame(0, msg::Returned{rank, peer});
+    for (Rank other = 0; other < seats_.size(); ++other) {
+      if (other != rank) send(other, news);
+    }
+    send(rank, make_frame(0, msg::Welcome{group_, roster_, running - 1}));
+  }
+  handlers_.on_seated(rank);
+  form_if_complete();
+}
 
+void Lobby::form_if_complete() {
+  const auto hopeless = static_cast<std::size_t>(std::ranges::count_if(seats_, &Seat::hopeless));
+  if (formed_ || disbanded_ || seated_ + hopeless < seats_.size()) return;
+  const auto least = static_cast<std::size_t>(std::max(context_.options.min_members, 2));
+  if (hopeless > 0 && seated_ < least) {
+    disband(std::ranges::find_if(seats_, &Seat::hopeless)->absence.value_or(Error{}));
+  } else {
+    form({});
+  }
+}
+
+void Lobby::form(const Error& why_absent) {
   formed_ = true;
-  const Frame welcome = make_frame(0, msg::Welcome{.group = random_number(), .roster = roster_});
-  for (Seat& each : seats_) each.connection->send(welcome);
+  const Frame welcome = make_frame(0, msg::Welcome{.group = group_, .roster = roster_});
+  for (Rank rank = 0; rank < seats_.size(); ++rank) {
+    Seat& each = seats_[rank];
+    if (!each.connection && !each.absence) {
+      each.absence = on_host(why_absent, roster_[rank].host);
+      each.absence->cause = fmt::format("rank {} never joined", rank);
+    }
+    send(rank, welcome);
+  }
 }
 
 void Lobby::turn_away(Callers::iterator caller, const Error& error) {
@@ -126,7 +161,13 @@ void Lobby::on_message(Rank rank, const Envelope& envelope) {
 // While the group is forming, only rank 0 can tell a member that has run out of time who is
 // missing.
 void Lobby::on_farewell(Rank rank, const Error& error) {
-  const bool timed_out = !formed_ && error.code == ErrorCode::timeout;
+  const bool timed_out = error.code == ErrorCode::timeout;
+  if (timed_out && formed_) return;  // it crossed our Welcome
+  const int least = context_.options.min_members;
+  if (timed_out && least > 0 && std::cmp_greater_equal(seated_, least)) {
+    form(make_error(ErrorCode::timeout, "", error.remedy));
+    return;
+  }
   const Error reason = timed_out ? who_is_missing(error) : error;
   if (!formed_ && (rank == 0 || error.code == ErrorCode::cancelled)) {
     disband(reason);
@@ -136,21 +177,28 @@ void Lobby::on_farewell(Rank rank, const Error& error) {
   const std::unique_ptr<Connection> lingering = std::move(seats_[rank].connection);
   --seated_;
   seats_[rank].absence = reason;
-  if (formed_) handlers_.on_lost(rank, reason);
+  if (formed_) handlers_.on_lost(rank, reason, false);
 }
 
 void Lobby::unseat(Rank rank, const Error& error) {
   Seat& held = seats_[rank];
   if (!held.connection) return;
   const Error placed = on_host(error, roster_[rank].host);
+  // One that fell silent has had its time, and nobody restarts those that we started.
+  const bool may_return =
+      context_.membership.crew.empty() &&
+      Clock::now() - held.connection->last_heard() < context_.options.peer_timeout;
   held.connection->drop();
   held = {.absence = placed};
   --seated_;
-  if (formed_) handlers_.on_lost(rank, placed);
+  if (formed_) handlers_.on_lost(rank, placed, may_return);
 }
 
 void Lobby::give_up_on(Rank rank, const Error& error) {
-  if (!formed_ && rank < seats_.size()) disband(error);
+  if (formed_ || rank >= seats_.size()) return;
+  unseat(rank, error);
+  seats_[rank] = {.absence = error, .hopeless = true};
+  form_if_complete();
 }
 
 void Lobby::disband(const Error& error) {
@@ -169,13 +217,18 @@ void Lobby::note_refusal(const Error& error) {
   context_.log(LogLevel::warning, error.message());
 }
 
-Error Lobby::who_is_missing(const Error& timeout) const {
-  std::vector<std::string> never_came;
-  std::vector<std::string> left;
+std::vector<std::string> Lobby::missing(bool once_seated) const {
+  std::vector<std::string> names;
   for (Rank rank = 0; rank < seats_.size(); ++rank) {
-    if (seats_[rank].connection) continue;
-    (seats_[rank].absence ? left : never_came).push_back(describe(roster_, rank));
+    if (!seats_[rank].connection && (roster_[rank].pid != 0) == once_seated)
+      names.push_back(describe(roster_, rank));
   }
+  return names;
+}
+
+Error Lobby::who_is_missing(const Error& timeout) const {
+  const std::vector<std::string> never_came = missing(false);
+  const std::vector<std::string> left = missing(true);
   Error error = timeout;
   error.cause += never_came.empty() ? fmt::format(": {} joined and was lost", list_some(left))
                                     : fmt::format(": {} never joined", list_some(never_came));

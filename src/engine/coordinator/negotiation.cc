@@ -151,12 +151,15 @@ void Negotiation::check_terms() {
 }
 
 void Negotiation::ask_for_listings() {
+  const int least = books_.context.options.min_members;
+  const bool may_do_without = books_.terms.operation != Operation::broadcast && least > 0 &&
+                              std::ssize(books_.ranks_where(&Standing::active)) >= least;
   std::vector<Rank> listers;
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
     Standing& member = books_.members[rank];
     const bool stores = books_.roster[rank].stores;
-    // Half a checkpoint looks like a whole one, so no listing may be missing.
-    if (!member.active && offers_files(books_.terms, rank, stores)) {
+    // Half a checkpoint looks like a whole one, so only the user can do without a listing.
+    if (!member.active && !may_do_without && offers_files(books_.terms, rank, stores)) {
       throw Failure(member.report.error.value_or(Error{}));
     }
     const auto& begin = answers_[rank].begin;
@@ -275,6 +278,9 @@ void Negotiation::conclude() {
   for (const TreeUnion::Loss& loss : merged.losses) lost[loss.rank].push_back(loss.listed);
   for (const auto& [loser, listed] : lost) agreement.starts[loser].lost = to_runs(listed);
   agreement.reached.resize(answers_.size());
+  const std::vector<Rank> listers = books_.ranks_where(&Standing::has_files);
+  agreement.mark = {*source_of(listers.front())};
+  for (const Rank rank : listers) agreement.sources.push_back(source_of(rank)->place);
   for (const Rank writer : writers) protect_sources(writer, merged, agreement);
   agreement_ = std::move(agreement);
 }
@@ -327,6 +333,7 @@ void Negotiation::protect_sources(Rank writer, const TreeUnion::Result& merged,
     if (kept.size() < kMostKeptNamed)
       kept.push_back({Change::Kind::kept, merged.manifest[loss.entry].path});
   }
+  start.sources = agreement.sources;
   start.spared = to_runs({spared.begin(), spared.end()});
 
   // Only what may be on this writer's disks is worth sending.
@@ -336,7 +343,6 @@ void Negotiation::protect_sources(Rank writer, const TreeUnion::Result& merged,
   };
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
     const Answers& other = answers_[rank];
-    if (books_.members[rank].has_files) start.sources.push_back(source_of(rank)->place);
     if (books_.members[rank].writes && other.marked.place && nearby(*other.marked.place)) {
       start.sites.push_back(*other.marked.place);
     }

@@ -13,9 +13,12 @@ namespace weightcast {
 // Everything that a transfer starts from.
 struct Agreement {
   std::vector<Frame> manifest;              // its pages, ready to send
-  std::vector<msg::Start> starts;           // by rank, without routes
+  std::vector<msg::Start> starts;           // by rank
   std::vector<std::vector<Place>> reached;  // by rank, to send before its Start
   std::vector<Witness> witnesses;
+  // For a member that comes late, or has to take over from its writer.
+  msg::Mark mark;
+  std::vector<Place> sources;
 };
 
 // Rank 0's side of a transfer until the bytes flow. It is a series of rounds, each of which waits

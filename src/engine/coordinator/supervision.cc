@@ -15,39 +15,82 @@ bool is_writing(const Standing& member) {
 
 bool is_waiting(const Standing& member) { return member.wants_copy && !member.published; }
 
+bool has_lost_its_files(const Standing& member) { return member.owns && !member.has_files; }
+
 }  // namespace
 
 Supervision::Supervision(Books& books, Agreement agreement)
-    : books_(books), witnesses_(std::move(agreement.witnesses)), plan_(plan()) {
+    : books_(books),
+      agreement_(std::move(agreement)),
+      dispatcher_(all_as_dispatched(), books.bytes,
+                  agreement_.starts.front().granularity.batch_bytes) {
   for (const Rank rank : books_.ranks_where(&Standing::active)) {
-    msg::Start& start = agreement.starts[rank];
-    if (!start.writes && !start.serves_own) continue;
-    if (const auto routes = plan_.find(rank); routes != plan_.end()) start.routes = routes->second;
-    for (const Frame& page : agreement.manifest) books_.send_frame(rank, page);
-    for (auto& page : in_pages(agreement.reached[rank], kPlacesPerMessage))
-      books_.send(rank, msg::Reached{std::move(page)});
-    books_.send(rank, start);
+    if (agreement_.starts[rank].writes || agreement_.starts[rank].serves_own) start(rank);
   }
   confirm(&Standing::sees_source);
 }
 
-Plan Supervision::plan() const {
-  std::vector<PlanMember> members;
-  for (const Rank rank : books_.ranks_where(&Standing::active)) {
-    const Standing& member = books_.members[rank];
-    members.push_back({.rank = rank,
-                       .machine = books_.roster[rank].contact.network,
-                       .writes = is_writing(member),
-                       .owns = member.owns});
+Dispatcher::Member Supervision::as_dispatched(Rank rank) const {
+  const Standing& member = books_.members[rank];
+  return {.rank = rank,
+          .machine = books_.roster[rank].contact.network,
+          .writes = is_writing(member),
+          .owns = member.owns && member.has_files};
+}
+
+std::vector<Dispatcher::Member> Supervision::all_as_dispatched() const {
+  std::vector<Dispatcher::Member> members(books_.members.size());
+  for (Rank rank = 0; rank < members.size(); ++rank) members[rank] = as_dispatched(rank);
+  return members;
+}
+
+void Supervision::start(Rank rank) {
+  if (!std::exchange(books_.members[rank].has_manifest, true)) {
+    for (const Frame& page : agreement_.manifest) books_.send_frame(rank, page);
   }
-  return make_plan(members);
+  for (auto& page : in_pages(agreement_.reached[rank], kPlacesPerMessage)) {
+    books_.send(rank, msg::Reached{std::move(page)});
+  }
+  books_.send(rank, agreement_.starts[rank]);
+  if (seal_released_) books_.send(rank, msg::Sealed{});
+}
+
+// Makes a member the writer of a destination, with what its earlier writer had to leave alone.
+void Supervision::appoint(Rank rank, Rank predecessor) {
+  Standing& member = books_.members[rank];
+  member.writes = true;
+  member.follows.reset();
+  msg::Start& orders = agreement_.starts[rank];
+  orders.writes = true;
+  orders.serves_own = member.has_files;
+  orders.spared = agreement_.starts[predecessor].spared;
+  orders.sites = agreement_.starts[predecessor].sites;
+  orders.sources = agreement_.sources;
+  agreement_.reached[rank] = agreement_.reached[predecessor];
+  start(rank);
+}
+
+void Supervision::admit(Rank rank, Rank lowest_mark) {
+  Standing& member = books_.members[rank];
+  member.wants_copy = true;
+  const Rank marker = std::min<Rank>(lowest_mark, rank);
+  const Rank writer = books_.members[marker].follows.value_or(marker);
+  if (member.sees_source || (writer != rank && is_writing(books_.members[writer]))) {
+    member.writes = false;
+    if (!member.sees_source) member.follows = writer;
+    if (member.sees_source || books_.members[writer].published) {
+      books_.send(rank, msg::Confirm{agreement_.witnesses});
+    }
+  } else {
+    appoint(rank, writer);
+  }
+  on_setback();
 }
 
 void Supervision::confirm(const std::function<bool(const Standing&)>& is_ready) {
-  books_.send_to(books_.ranks_where([&](const Standing& member) {
-    return is_waiting(member) && is_ready(member);
-  }),
-                 msg::Confirm{witnesses_});
+  const auto ready = books_.ranks_where(
+      [&](const Standing& member) { return is_waiting(member) && is_ready(member); });
+  if (!ready.empty()) books_.send_to(ready, msg::Confirm{agreement_.witnesses});
 }
 
 void Supervision::on_sealed(Rank rank) {
@@ -57,59 +100,98 @@ void Supervision::on_sealed(Rank rank) {
 
 void Supervision::on_published(Rank rank) {
   confirm([&](const Standing& member) { return member.follows == rank; });
+  dispatcher_.on_complete(rank);
+  send_routes();
 }
 
 void Supervision::on_setback() {
-  for (Standing& member : books_.members) {
-    if (!is_waiting(member) || !member.follows) continue;
-    const Standing& writer = books_.members[*member.follows];
-    if (writer.published || writer.wants_copy) continue;
-    const Error cause = writer.report.error.value_or(Error{});
+  for (const Rank rank : books_.ranks_where(is_waiting)) {
+    if (const auto writer = books_.members[rank].follows) see_to_followers_of(*writer);
+  }
+  // A source that has not sealed its files has not read them all, so nobody else has them.
+  if (!seal_released_ && std::ranges::any_of(books_.members, [](const Standing& member) {
+        return has_lost_its_files(member) && !member.sealed;
+      })) {
+    fail_for_lost_owner();
+  }
+  for (const Dispatcher::Member& member : all_as_dispatched()) dispatcher_.update(member);
+  send_routes();
+  release_seal_if_due();
+}
+
+// If the writer itself was lost, one of them takes over. If its disk failed, theirs is that disk.
+void Supervision::see_to_followers_of(Rank writer) {
+  Standing& leader = books_.members[writer];
+  if (leader.published || leader.wants_copy) return;
+  const std::vector<Rank> followers = books_.ranks_where(
+      [&](const Standing& member) { return is_waiting(member) && member.follows == writer; });
+  // Only a member that has listed a source in the folder knows which files there to leave alone.
+  if (!leader.connected && !leader.in_place) {
+    for (const Rank rank : followers) books_.members[rank].follows = followers.front();
+    leader.follows = followers.front();
+    appoint(followers.front(), writer);
+    return;
+  }
+  if (leader.may_return > Seconds(0)) return;
+  const Error cause = leader.report.error.value_or(Error{});
+  for (const Rank rank : followers) {
+    Standing& member = books_.members[rank];
     member.wants_copy = false;
     member.report.error = {.code = cause.code,
                            .host = member.report.host,
                            .path = cause.path,
                            .cause = fmt::format("it shares its destination with {}, which failed",
-                                                books_.describe(*member.follows)),
+                                                books_.describe(writer)),
                            .remedy = cause.remedy};
   }
-  require_every_lane();
-
-  const Plan previous = std::exchange(plan_, plan());
-  for (const auto& [rank, routes] : plan_) {
-    if (routes != previous.at(rank)) books_.send(rank, msg::Reroute{routes});
-  }
-  release_seal_if_due();
 }
 
-// Without its owner, a lane is certain to be whole only at a member that has published.
-void Supervision::require_every_lane() const {
-  const auto& members = books_.members;
-  const auto gone = std::ranges::find_if(
-      members, [](const Standing& member) { return member.owns && !member.active; });
-  const auto writing = [&](bool published) {
-    return std::ranges::any_of(members, [&](const Standing& member) {
-      return is_writing(member) && member.published == published;
-    });
-  };
-  if (gone == members.end() || !writing(false) || writing(true)) return;
-  Error error = gone->report.error.value_or(Error{});
+void Supervision::fail_for_lost_owner() const {
+  const auto owner = std::ranges::find_if(books_.members, has_lost_its_files);
+  Error error = owner->loss.value_or(Error{});
   error.cause += ", and it was the only holder of some of the files";
   throw Failure(std::move(error));
+}
+
+void Supervision::tick() {
+  dispatcher_.tick();
+  if (dispatcher_.starved()) fail_for_lost_owner();
+  send_routes();
+  bool gave_up = false;
+  for (Standing& member : books_.members) {
+    member.report.slow = dispatcher_.slowness(static_cast<Rank>(member.report.rank));
+    if (member.connected || member.may_return <= Seconds(0)) continue;
+    member.may_return -= kPulsePeriod;
+    gave_up = gave_up || member.may_return <= Seconds(0);
+  }
+  if (gave_up) on_setback();
+}
+
+void Supervision::send_routes() {
+  for (const auto& [rank, routes] : dispatcher_.take_changes()) {
+    books_.context.debug("{} now takes from {}", books_.describe(rank),
+                         routes.empty() ? "nobody" : books_.describe(routes.front().supplier));
+    books_.send(rank, msg::Reroute{routes});
+  }
 }
 
 // A source seals its files once they have all been read. Nobody reads the files of a lone writer
 // that has them in place, and a dry run reads only some.
 void Supervision::release_seal_if_due() {
   const std::vector<Rank> writers = books_.ranks_where(is_writing);
+  const bool any_may_return = std::ranges::any_of(
+      books_.members, [](const Standing& member) { return member.may_return > Seconds(0); });
   for (const Rank rank : books_.ranks_where(&Standing::owns)) {
     const Standing& owner = books_.members[rank];
-    const bool unread = owner.in_place && writers == std::vector{rank};
+    const bool unread = owner.in_place && writers == std::vector{rank} && !any_may_return;
     if (!owner.sealed && !unread && !books_.terms.dry_run) return;
   }
   if (!std::exchange(seal_released_, true)) books_.send_to(writers, msg::Sealed{});
 }
 
-std::vector<Rank> Supervision::awaited() const { return books_.ranks_where(is_waiting); }
+std::vector<Rank> Supervision::awaited() const {
+  return books_.ranks_where(
+      [](const Standing& member) { return is_waiting(member) || member.may_return > Seconds(0); });
+}
 
 }  // namespace weightcast

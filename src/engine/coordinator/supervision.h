@@ -2,37 +2,49 @@
 
 #include <vector>
 
-#include "core/planner.h"
+#include "core/dispatcher.h"
 #include "engine/coordinator/books.h"
 #include "engine/coordinator/negotiation.h"
 
 namespace weightcast {
 
-// Rank 0's side of a transfer while the bytes flow: it plans, plans again around members that
-// fail, passes on the seals, and tells followers when their writer is done. No byte passes through
-// it. Each call throws Failure if the job cannot go on.
+// Rank 0's side of a transfer while the bytes flow: it runs the Dispatcher, passes on the seals,
+// and tells followers when their writer is done. No byte passes through it. Each call throws
+// Failure if the job cannot go on.
 class Supervision {
  public:
   // Sends every member its Start.
   Supervision(Books& books, Agreement agreement);
 
+  void on_pulse(Rank rank, const Pulse& pulse) { dispatcher_.on_pulse(rank, pulse); }
   void on_sealed(Rank rank);
   void on_published(Rank rank);
   // The books say that a member has failed in some way.
   void on_setback();
+  // Every kPulsePeriod.
+  void tick();
 
-  // The members that are still to get their copy.
+  // A member that came late wants a copy, and has found this rank's mark in its destination.
+  void admit(Rank rank, Rank lowest_mark);
+  [[nodiscard]] const Agreement& agreement() const { return agreement_; }
+
+  // The members that are still to get their copy, or may yet come back for it.
   [[nodiscard]] std::vector<Rank> awaited() const;
 
  private:
-  [[nodiscard]] Plan plan() const;
-  void require_every_lane() const;
+  [[nodiscard]] Dispatcher::Member as_dispatched(Rank rank) const;
+  [[nodiscard]] std::vector<Dispatcher::Member> all_as_dispatched() const;
+  void start(Rank rank);
+  void appoint(Rank rank, Rank predecessor);
+  void see_to_followers_of(Rank writer);
+  [[noreturn]] void fail_for_lost_owner() const;
+  void send_routes();
   void release_seal_if_due();
   void confirm(const std::function<bool(const Standing&)>& is_ready);
 
   Books& books_;
-  std::vector<Witness> witnesses_;
-  Plan plan_;
+  Agreement agreement_;
+  Dispatcher dispatcher_;
   bool seal_released_ = false;
 };
 

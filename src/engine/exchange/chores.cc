@@ -38,6 +38,7 @@ Chores::Chores(Background& background, std::shared_ptr<Depot> depot, std::size_t
                Handlers handlers)
     : background_(background),
       depot_(std::move(depot)),
+      workers_(workers),
       idle_workers_(workers),
       handlers_(std::move(handlers)) {}
 

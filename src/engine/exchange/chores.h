@@ -35,6 +35,7 @@ class Chores {
 
   // Drops all that is waiting, except hashing if the member still serves its own files.
   void give_up_destination();
+  [[nodiscard]] bool busy() const { return idle_workers_ < workers_; }
 
  private:
   using Queue = std::deque<std::uint32_t>;
@@ -45,6 +46,7 @@ class Chores {
 
   Background& background_;
   std::shared_ptr<Depot> depot_;
+  std::size_t workers_;
   std::size_t idle_workers_;
   Handlers handlers_;
   Queue to_hash_;

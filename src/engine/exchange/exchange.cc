@@ -1,5 +1,7 @@
 #include "engine/exchange/exchange.h"
 
+#include <algorithm>
+
 #include "engine/parallelism.h"
 
 namespace weightcast {
@@ -168,6 +170,38 @@ msg::Counters Exchange::counters() const {
   counters.received += depot_->bytes_received;
   counters.sent = depot_->bytes_sent;
   return counters;
+}
+
+Pulse Exchange::take_pulse() {
+  const Clock::time_point now = Clock::now();
+  last_pulse_ = {.span = now - std::exchange(last_pulse_at_, now),
+                 .in = fetcher_.take_flows(),
+                 .out = server_.take_flows()};
+  last_pulse_.starving = assembling_ && entries_left_ > 0 && !chores_.busy() &&
+                         std::ranges::none_of(last_pulse_.in, &Flow::bytes);
+  return last_pulse_;
+}
+
+void Exchange::describe(MemberStatus& status) const {
+  const double span = std::max(last_pulse_.span.count(), 1e-3);
+  const auto on_disk = [&](const Flow& flow) { return flow.on_disk.count() > span / 2; };
+  status.phase = assembling_ ? "transferring" : "serving";
+  if (!assembling_) {
+    if (std::ranges::any_of(last_pulse_.out, on_disk)) status.waits_for = "its disk";
+    return;
+  }
+  status.bytes = layout_.manifest().bytes();
+  status.bytes_done = counters_.verified;
+  status.parents = fetcher_.suppliers();
+  for (const Flow& flow : last_pulse_.in) {
+    status.rate += static_cast<std::uint64_t>(static_cast<double>(flow.bytes) / span);
+  }
+  if (entries_left_ == 0 || background_.stalled() || std::ranges::any_of(last_pulse_.in, on_disk) ||
+      (chores_.busy() && status.rate == 0)) {
+    status.waits_for = "its disk";
+  } else {
+    status.waits_for = status.parents.empty() ? "a parent to be free" : "its parent";
+  }
 }
 
 std::uint64_t Exchange::bytes_of(const ChunkList& chunks) const {

@@ -40,6 +40,9 @@ class Exchange {
   void stop();
 
   [[nodiscard]] msg::Counters counters() const;
+  Pulse take_pulse();
+  // Fills in what the last pulse showed.
+  void describe(MemberStatus& status) const;
 
  private:
   void sort_chunks();
@@ -70,6 +73,8 @@ class Exchange {
   std::vector<std::uint32_t> chunks_left_;  // by entry
   std::size_t entries_left_ = 0;
   msg::Counters counters_;
+  Pulse last_pulse_;
+  Clock::time_point last_pulse_at_ = Clock::now();
 };
 
 }  // namespace weightcast

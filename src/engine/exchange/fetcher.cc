@@ -71,6 +71,22 @@ void Fetcher::close_idle_links() {
   std::erase_if(suppliers_, [&](const auto& item) { return !needs_.any_from(item.first); });
 }
 
+std::vector<Rank> Fetcher::suppliers() const {
+  std::vector<Rank> ranks(suppliers_.size());
+  std::ranges::transform(suppliers_, ranks.begin(), [](const auto& item) { return item.first; });
+  return ranks;
+}
+
+std::vector<Flow> Fetcher::take_flows() {
+  std::vector<Flow> flows;
+  for (const auto& [rank, supplier] : suppliers_) {
+    Flow& flow = flows.emplace_back(supplier->inlet ? supplier->inlet->take_flow() : Flow{});
+    flow.peer = rank;
+    flow.strained = !supplier->inlet || supplier->failing_since;
+  }
+  return flows;
+}
+
 void Fetcher::stop() {
   stopped_ = true;
   suppliers_.clear();
@@ -117,7 +133,7 @@ void Fetcher::open_link(Rank rank) {
                 }
               },
           .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
-          .on_broken = [this, rank](const Error& error) { on_broken(rank, error); },
+          .on_broken = [this, rank](const Error& error) { on_broken(rank, error, kShortestPause); },
           .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
           .on_error = handlers_.on_error});
 }
@@ -136,10 +152,12 @@ void Fetcher::on_digests(Rank rank, const msg::Digests& answer) {
 
 void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
   if (stopped_) return;
+  bool damaged_again = false;
   for (const ChunkId chunk : delivery.damaged) {
     const Extent extent = depot_->layout.extent(chunk);
     const std::string& path = depot_->layout.manifest()[extent.entry].path;
     context_.debug("{} failed its digest at byte {}", path, extent.offset);
+    damaged_again = damaged_again || times_damaged_[chunk] > 0;
     if (++times_damaged_[chunk] < kMostTriesPerChunk) continue;
     handlers_.on_error(
         {.code = ErrorCode::corrupt,
@@ -151,6 +169,11 @@ void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
   }
   needs_.remove(Part::bytes, delivery.damaged);
   need(Part::bytes, delivery.damaged);
+  // Resting the link for long enough makes rank 0 find us another supplier, if there is one.
+  if (damaged_again && suppliers_.contains(rank) && suppliers_.at(rank)->inlet) {
+    on_broken(rank, make_error(ErrorCode::corrupt, "it delivers damaged chunks", ""),
+              kLongestPause);
+  }
   if (delivery.stored.empty()) return;
   note_progress(rank);
   satisfied(Part::bytes, delivery.stored);
@@ -164,7 +187,7 @@ void Fetcher::note_progress(Rank rank) {
 }
 
 // If the supplier is dead, new routes come long before this runs out of patience.
-void Fetcher::on_broken(Rank rank, const Error& error) {
+void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
   context_.debug("the link to {} broke: {}", describe(context_.roster, rank), error.cause);
   Supplier& supplier = *suppliers_.at(rank);
   supplier.inlet.reset();
@@ -176,7 +199,7 @@ void Fetcher::on_broken(Rank rank, const Error& error) {
   supplier.failing_since = since;
   const Seconds failing = Clock::now() - since;
   if (failing <= context_.options.peer_timeout + kLongestPause) {
-    supplier.retry.after(std::clamp(failing / 4, kShortestPause, kLongestPause),
+    supplier.retry.after(std::clamp(failing / 4, least_pause, kLongestPause),
                          [this, rank] { open_link(rank); });
     return;
   }

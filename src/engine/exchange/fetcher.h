@@ -32,6 +32,9 @@ class Fetcher {
   void satisfied(Part part, const ChunkList& chunks);
   // Closes the links from which nothing is needed now.
   void close_idle_links();
+  [[nodiscard]] std::vector<Rank> suppliers() const;
+  // One for each supplier in use.
+  std::vector<Flow> take_flows();
   void stop();
 
  private:
@@ -41,7 +44,7 @@ class Fetcher {
   void open_link(Rank rank);
   void on_digests(Rank rank, const msg::Digests& answer);
   void on_delivery(Rank rank, const Delivery& delivery);
-  void on_broken(Rank rank, const Error& error);
+  void on_broken(Rank rank, const Error& error, Seconds least_pause);
   void note_progress(Rank rank);
 
   const Context& context_;

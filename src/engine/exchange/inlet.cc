@@ -31,7 +31,9 @@ void receive_batches(Depot& depot, StreamGate& gate, BatchReceiver& receiver, Ac
   for (Clock::time_point turn; gate.wait_until(turn);) {
     const Batch batch = receiver.receive();
     depot.bytes_received += batch.payload.size();
+    const Clock::time_point began = Clock::now();
     deliver(store_batch(depot.assembler(), batch, cursor, activity));
+    gate.count(batch.payload.size(), Clock::now() - began);
     turn = depot.receiving.book(batch.payload.size(), Clock::now());
   }
 }

@@ -39,6 +39,7 @@ class Inlet {
 
   // Does nothing before on_open.
   void want(Part part, const ChunkList& chunks);
+  Flow take_flow() { return gate_->take_flow(); }
 
  private:
   void dial(std::vector<Endpoint> endpoints, void (Inlet::*then)(Socket, const Endpoint&));

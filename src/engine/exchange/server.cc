@@ -16,6 +16,7 @@ void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, Activity&
     const std::span<char> buffer = sender.lend();
     std::vector<ChunkHeader> headers;
     std::size_t used = 0;
+    const Clock::time_point began = Clock::now();
     {
       const auto using_disk = activity.use_disk();
       for (const ChunkId chunk : chunks) {
@@ -24,6 +25,7 @@ void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, Activity&
         used += headers.back().length;
       }
     }
+    gate.count(used, Clock::now() - began);
     if (depot.digests.claim_notice()) digests_taken();
     if (!gate.wait_until(depot.sending.book(used, Clock::now()))) return;
     // Counted first, because the receiver may finish the job before this thread runs again.
@@ -67,6 +69,8 @@ void Server::accept(const Introduction& introduction, Socket socket) {
     return;
   }
   if (stopped_ || found != outlets_.end()) return;
+  // A receiver has one link to us at a time, so an older one is dead even if we cannot tell yet.
+  std::erase_if(outlets_, [&](const auto& item) { return item.first.first == id.first; });
   Outlet& outlet = *(outlets_[id] = std::make_unique<Outlet>(depot_->layout.chunk_count()));
   outlet.control =
       std::make_unique<Connection>(context_.loop, std::move(socket), context_.options.peer_timeout);
@@ -122,6 +126,15 @@ void Server::give(Outlet& outlet, Part part, const ChunkList& chunks) {
     }
     outlet.control->send(0, answer);
   }
+}
+
+std::vector<Flow> Server::take_flows() {
+  std::vector<Flow> flows;
+  for (const auto& [id, outlet] : outlets_) {
+    flows.push_back(outlet->gate->take_flow());
+    flows.back().peer = id.first;
+  }
+  return flows;
 }
 
 void Server::stop() {

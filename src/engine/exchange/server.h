@@ -34,6 +34,7 @@ class Server {
   void accept(const Introduction& introduction, Socket socket);
   // This member can now give that part of these chunks.
   void offer(Part part, const ChunkList& chunks);
+  std::vector<Flow> take_flows();
   void stop();
 
  private:

@@ -1,5 +1,7 @@
 #include "engine/exchange/stream_gate.h"
 
+#include <utility>
+
 #include "core/limits.h"
 
 namespace weightcast {
@@ -23,6 +25,18 @@ void StreamGate::close() {
   closed_ = true;
   if (const auto stream = stream_.lock()) stream->interrupt();
   changed_.notify_one();
+}
+
+Flow StreamGate::take_flow() {
+  const std::scoped_lock lock(mutex_);
+  flow_.strained = !queue_.empty();
+  return std::exchange(flow_, {});
+}
+
+void StreamGate::count(std::uint64_t bytes, Seconds on_disk) {
+  const std::scoped_lock lock(mutex_);
+  flow_.bytes += bytes;
+  flow_.on_disk += on_disk;
 }
 
 ChunkList StreamGate::pop_batch(const Layout& layout) {

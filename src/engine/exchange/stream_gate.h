@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/clock.h"
+#include "core/gauge.h"
 #include "core/layout.h"
 #include "transport/transport.h"
 
@@ -18,19 +19,23 @@ class StreamGate {
   void attach(const std::shared_ptr<StreamHalf>& stream);
   void push(const ChunkList& chunks);
   void close();
+  // What has passed since the last call. The peer is left for the caller to fill in.
+  Flow take_flow();
 
-  // From the stream's thread. Both return at once when the gate is closed.
+  // From the stream's thread. The waits end at once when the gate is closed.
 
   // Waits for chunks to send, and takes as many as fit one batch. Empty if closed.
   ChunkList pop_batch(const Layout& layout);
   // False if closed.
   bool wait_until(Clock::time_point time);
+  void count(std::uint64_t bytes, Seconds on_disk);
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<ChunkId> queue_;
   std::weak_ptr<StreamHalf> stream_;  // its thread owns it, so the socket closes when that ends
+  Flow flow_;
   bool closed_ = false;
 };
 

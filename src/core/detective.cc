@@ -1,0 +1,128 @@
+#include "core/detective.h"
+
+#include <algorithm>
+
+namespace weightcast {
+namespace {
+
+// A link is slow below this share of another's rate. Ordinary drift stays well above it.
+constexpr double kSlowShare = 0.65;
+// In pulses: how long evidence is kept, a trial is given, and a patient link is watched.
+constexpr int kMemory = 100;
+constexpr int kTrialLength = 10;
+constexpr int kPatience = 3;
+// The usual rate halves in about a second unless it is seen again.
+constexpr double kFading = 0.93;
+
+bool is_slower(double rate, double than) { return rate < kSlowShare * than; }
+
+}  // namespace
+
+std::optional<Detective::Finding> Detective::examine(const std::vector<Link>& links, double best) {
+  usual_ = std::max(best, usual_ * kFading);
+  for (Suspicion& suspicion : suspicions_) ++suspicion.age;
+  clear_the_fast(links);
+
+  std::optional<Finding> trial;
+  for (const Link& link : links) {
+    const Reading& now = link.reading;
+    if (!now.broken && !(now.pressed && is_slower(now.rate, usual_))) continue;
+    if (const auto blame = blame_for(link)) return blame;
+
+    auto known =
+        std::ranges::find(suspicions_, now.edge, [](const Suspicion& s) { return s.reading.edge; });
+    if (known == suspicions_.end()) known = suspicions_.insert(known, {.reading = now});
+    known->witnessed = known->witnessed || now.broken || is_slower(now.rate, best);
+    if (trial || (known->tried && known->age < kTrialLength) ||
+        (link.patient && known->age < kPatience))
+      continue;
+    // A second slow link may only be waiting for the first one's other end to be cleared.
+    if (known->age < kPatience && shares_an_end(now.edge)) continue;
+    known->tried = true;
+    known->age = 0;
+    known->reading = now;
+    trial = {.edge = now.edge};
+  }
+  return trial ? trial : blame_by_elimination(links);
+}
+
+void Detective::clear_the_fast(const std::vector<Link>& links) {
+  for (Suspicion& suspicion : suspicions_) {
+    const Reading& then = suspicion.reading;
+    for (const Link& link : links) {
+      const Edge edge = link.reading.edge;
+      if (edge.from != then.edge.from && edge.to != then.edge.to) continue;
+      if (link.reading.broken || !is_slower(then.rate, link.reading.rate)) continue;
+      if (edge.from == then.edge.from) suspicion.supplier_cleared = suspicion.witnessed = true;
+      if (edge.to == then.edge.to) suspicion.receiver_cleared = true;
+    }
+  }
+  std::erase_if(suspicions_, [](const Suspicion& suspicion) {
+    return suspicion.age > kMemory || (suspicion.supplier_cleared && suspicion.receiver_cleared);
+  });
+}
+
+// Two slow links with one end in common may also be two other members' fault, so the earlier link's
+// other end has to have proved fast. In a chain, a supplier behind a slow receiver has no way to.
+std::optional<Detective::Finding> Detective::blame_for(const Link& link) const {
+  const Reading& slow = link.reading;
+  for (const Suspicion& earlier : suspicions_) {
+    const Edge other = earlier.reading.edge;
+    // A member that is just falling silent looks slow on all its links for a moment.
+    if (other == slow.edge || earlier.age < kPatience - 1) continue;
+    if (!earlier.witnessed) continue;
+    if (other.to == slow.edge.to && !earlier.receiver_cleared &&
+        (earlier.supplier_cleared || link.in_chain)) {
+      return Finding{Finding::Kind::blame_receiver, slow.edge, slow.rate, slow.writer_busy};
+    }
+    if (other.from == slow.edge.from && !earlier.supplier_cleared && earlier.receiver_cleared) {
+      return Finding{Finding::Kind::blame_supplier, slow.edge, slow.rate, slow.reader_busy};
+    }
+  }
+  return std::nullopt;
+}
+
+// A supplier that a trial has left at the end of a chain will never have a second partner.
+std::optional<Detective::Finding> Detective::blame_by_elimination(
+    const std::vector<Link>& links) const {
+  for (const Suspicion& suspicion : suspicions_) {
+    const Reading& then = suspicion.reading;
+    if (suspicion.tried && suspicion.witnessed && suspicion.receiver_cleared &&
+        std::ranges::any_of(links, [&](const Link& link) {
+          return link.dead_end && link.reading.edge == Edge{then.edge.to, then.edge.from};
+        })) {
+      return Finding{Finding::Kind::blame_supplier, then.edge, then.rate, then.reader_busy};
+    }
+  }
+  return std::nullopt;
+}
+
+void Detective::suspect(const Reading& reading) {
+  suspicions_.push_back({.reading = reading, .tried = true});
+}
+
+void Detective::forget(Rank rank) {
+  std::erase_if(suspicions_, [&](const Suspicion& suspicion) {
+    return suspicion.reading.edge.from == rank || suspicion.reading.edge.to == rank;
+  });
+}
+
+bool Detective::shares_an_end(Edge edge) const {
+  return std::ranges::any_of(suspicions_, [&](const Suspicion& suspicion) {
+    const Edge other = suspicion.reading.edge;
+    return suspicion.witnessed && (other.from == edge.from) != (other.to == edge.to);
+  });
+}
+
+bool Detective::is_idle_but_for(Rank supplier) const {
+  return std::ranges::all_of(suspicions_, [&](const Suspicion& suspicion) {
+    return suspicion.reading.edge.from == supplier || suspicion.age > kTrialLength;
+  });
+}
+
+bool Detective::suspects(Edge edge) const {
+  return std::ranges::any_of(suspicions_,
+                             [&](const Suspicion& s) { return s.reading.edge == edge; });
+}
+
+}  // namespace weightcast

@@ -1,0 +1,307 @@
+#include "core/dispatcher.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+namespace weightcast {
+namespace {
+
+// In ticks. Above TCP's least retransmission timeout, so one lost packet moves nobody.
+constexpr int kSilence = 4;
+// Before its first pulse, a member may still be taking in a large manifest.
+constexpr int kFirstSilence = 10;
+// A member that was away for longer would hold back whoever depended on it.
+constexpr int kShortAbsence = 8;
+constexpr int kStarvation = 20;
+
+// A rate is taken over enough pulses for this many batches to have passed.
+constexpr double kBatchesPerWindow = 8;
+constexpr double kShortestWindow = 3;
+// A slow member at the head of a chain slows every link alike, so the only way to find it is to
+// try another there. Each try costs a few milliseconds, and a short job is not worth it.
+constexpr std::size_t kProbes = 2;
+constexpr double kSecondsWorthProbing = 3;
+constexpr double kRecoveredShare = 0.8;
+
+}  // namespace
+
+Dispatcher::Dispatcher(const std::vector<Member>& members, std::uint64_t total_bytes,
+                       std::uint32_t batch_bytes)
+    : total_bytes_(static_cast<double>(total_bytes)), batch_bytes_(batch_bytes) {
+  std::vector<PlanMember> planned;
+  std::set<std::uint64_t> machines;
+  for (const Member& member : members) {
+    states_[member.rank].member = member;
+    if (member.writes || member.owns) machines.insert(member.machine);
+    planned.push_back(
+        {member.rank, member.machine, member.writes ? Duty::relay : Duty::none, member.owns});
+  }
+  one_machine_ = machines.size() == 1;
+  shape_ = choose_shape(planned);
+  for (const PlanMember& member : arrange(planned)) {
+    states_[member.rank].seat = order_.size();
+    order_.push_back(member.rank);
+  }
+}
+
+void Dispatcher::update(const Member& member) {
+  State& state = states_.at(member.rank);
+  if (state.member.writes == member.writes && state.member.owns == member.owns) return;
+  if (state.member.owns && !member.owns) lost_an_owner_ = true;
+  if (state.relays() && !member.writes) step_aside(member.rank);
+  if (member.writes && !state.member.writes) {
+    state = {.seat = state.seat};
+    announced_.erase(member.rank);
+    fall_behind(state, Duty::leaf);
+  }
+  state.member = member;
+  detective_.forget(member.rank);
+  stale_ = true;
+}
+
+void Dispatcher::on_complete(Rank rank) {
+  states_.at(rank).complete = true;
+  // Only those that wait for the relays are concerned.
+  stale_ = stale_ ||
+           std::ranges::any_of(states_, [](const auto& s) { return s.second.duty != Duty::relay; });
+}
+
+void Dispatcher::on_pulse(Rank rank, const Pulse& pulse) {
+  const auto found = states_.find(rank);
+  if (found == states_.end()) return;
+  State& state = found->second;
+  if (std::exchange(state.silent, false)) {
+    if (state.quiet_ticks > kShortAbsence && !state.complete) fall_behind(state, Duty::leaf);
+    stale_ = true;
+  }
+  state.heard = true;
+  state.quiet_ticks = 0;
+  state.starving = pulse.starving;
+  gauge_.record(rank, pulse);
+}
+
+void Dispatcher::tick() {
+  watch_silence();
+  if (!stale_) watch_rates();
+  watch_starvation();
+}
+
+Plan Dispatcher::take_changes() {
+  Plan changes;
+  if (!stale_) return changes;
+  replan();
+  for (const auto& [rank, state] : states_) {
+    const std::vector<Route>& routes = plan_[rank];
+    if (std::exchange(announced_[rank], routes) != routes) changes[rank] = routes;
+  }
+  return changes;
+}
+
+Slowness Dispatcher::slowness(Rank rank) const {
+  return states_.contains(rank) ? states_.at(rank).slowness : Slowness::none;
+}
+
+// The one owner of a chain or of trees, which has no place to be moved to.
+bool Dispatcher::is_head(Rank rank) const {
+  return shape_ != Shape::ring && states_.at(rank).member.owns;
+}
+
+std::vector<Rank> Dispatcher::relays() const {
+  std::vector<Rank> ranks = order_;
+  std::erase_if(ranks, [&](Rank rank) { return !states_.at(rank).relays() || is_head(rank); });
+  return ranks;
+}
+
+// To be called while the member is still a relay. In a ring it keeps its place. In trees the last
+// relay takes that place, so that hardly anyone else moves.
+void Dispatcher::step_aside(Rank rank) {
+  if (shape_ == Shape::ring || is_head(rank)) return;
+  if (shape_ == Shape::trees) trade_places(rank, relays().back());
+  std::erase(order_, rank);
+  order_.push_back(rank);
+}
+
+void Dispatcher::fall_behind(State& state, Duty duty) {
+  if (shape_ == Shape::ring || !state.member.owns) state.duty = duty;
+  stale_ = true;
+}
+
+void Dispatcher::recall_stragglers() {
+  for (auto& [rank, state] : states_) state.duty = Duty::relay;
+  stale_ = true;
+}
+
+void Dispatcher::trade_places(Rank a, Rank b) {
+  std::iter_swap(std::ranges::find(order_, a), std::ranges::find(order_, b));
+  stale_ = true;
+}
+
+void Dispatcher::replan() {
+  if ((shape_ != Shape::chain || lost_an_owner_) && relays().empty()) recall_stragglers();
+  std::vector<PlanMember> members;
+  members.reserve(order_.size());
+  for (const Rank rank : order_) {
+    const State& state = states_.at(rank);
+    const bool writes = state.member.writes && !state.silent && !is_head(rank);
+    // What a silent owner has already given out is best spread by a ring without it.
+    members.push_back({.rank = rank,
+                       .duty = writes ? state.duty : Duty::none,
+                       .owns = state.member.owns && (!state.silent || is_head(rank)),
+                       .complete = state.complete,
+                       .rate = state.rate,
+                       .seat = state.seat});
+  }
+  plan_ = make_plan(shape_, members);
+  gauge_.follow(plan_);
+  stale_ = false;
+}
+
+void Dispatcher::watch_silence() {
+  std::vector<Rank> quiet;
+  std::size_t others = 0;
+  for (auto& [rank, state] : states_) {
+    ++state.quiet_ticks;
+    if (state.silent || (!state.member.writes && !state.member.owns)) continue;
+    if (state.quiet_ticks > (state.heard ? kSilence : kFirstSilence)) {
+      quiet.push_back(rank);
+    } else if (state.quiet_ticks <= 2) {
+      ++others;
+    }
+  }
+  // If most members seem to have fallen silent at once, the fault is more likely at this end.
+  const bool convincing = quiet.size() <= others;
+  for (const Rank rank : quiet) {
+    State& state = states_.at(rank);
+    if (!convincing && state.quiet_ticks <= kStarvation) continue;
+    if (state.relays()) step_aside(rank);
+    state.silent = true;
+    detective_.forget(rank);
+    stale_ = true;
+  }
+}
+
+void Dispatcher::watch_rates() {
+  const double per_pulse = std::max(detective_.usual(), 1.0) * kPulsePeriod.count();
+  const double wanted = detective_.usual() > 0 ? kBatchesPerWindow * batch_bytes_ / per_pulse : 0;
+  const std::vector<Reading> readings = gauge_.read(static_cast<std::size_t>(
+      std::clamp(std::ceil(wanted), kShortestWindow, static_cast<double>(Gauge::kLongestWindow))));
+
+  const std::vector<Rank> line = relays();
+  double best = 0;
+  std::vector<Detective::Link> links;
+  for (Reading reading : readings) {
+    const State& from = states_.at(reading.edge.from);
+    const State& to = states_.at(reading.edge.to);
+    // Loopback says nothing about a network, and an end that is going silent is another matter.
+    if (!one_machine_ && from.member.machine == to.member.machine) continue;
+    if (from.quiet_ticks > 2 || to.quiet_ticks > 2) continue;
+    best = std::max(best, reading.total);
+    if (!to.relays() || (!from.relays() && !is_head(reading.edge.from))) continue;
+    const bool carries_half = shape_ == Shape::trees && plan_.at(reading.edge.to).size() == 2;
+    reading.rate = carries_half ? 2 * reading.rate : reading.total;
+    const bool dead_end = shape_ == Shape::chain && reading.edge.to == line.back();
+    links.push_back({.reading = reading,
+                     .patient = carries_half || dead_end,
+                     .in_chain = shape_ == Shape::chain,
+                     .dead_end = dead_end});
+  }
+
+  pardon_the_recovered(readings, best);
+  const auto finding = detective_.examine(links, best);
+  if (!finding) {
+    probe_head(links);
+  } else if (finding->kind == Detective::Finding::Kind::try_other_partners) {
+    try_other_partners(finding->edge);
+  } else {
+    blame(*finding);
+  }
+}
+
+void Dispatcher::blame(const Detective::Finding& finding) {
+  const bool supplier = finding.kind == Detective::Finding::Kind::blame_supplier;
+  const Rank rank = supplier ? finding.edge.from : finding.edge.to;
+  State& state = states_.at(rank);
+  detective_.forget(rank);
+  if (is_head(rank) || !state.relays()) return;
+  // Where stragglers have to wait, making most members wait would be for the worse.
+  const auto writers =
+      std::ranges::count_if(states_, [](const auto& s) { return s.second.member.writes; });
+  if (shape_ != Shape::chain && 2 * (std::ssize(relays()) - 1) < writers) return;
+
+  step_aside(rank);
+  const Slowness of_network = supplier ? Slowness::uplink : Slowness::downlink;
+  state.slowness = finding.disk ? Slowness::disk : of_network;
+  state.rate = finding.rate;
+  fall_behind(state, supplier ? Duty::leaf : Duty::straggler);
+}
+
+// Letting the two ends trade places gives each a new partner, and leaves the rest as they are.
+void Dispatcher::try_other_partners(Edge edge) {
+  const std::vector<Rank> line = relays();
+  const bool can_trade = !is_head(edge.from) && !detective_.suspects({edge.to, edge.from});
+  if (can_trade && line.size() > (shape_ == Shape::ring ? 2U : 1U)) {
+    trade_places(edge.from, edge.to);
+  } else if (const auto next = std::next(std::ranges::find(line, edge.to)); next != line.end()) {
+    trade_places(edge.to, *next);
+  }
+}
+
+void Dispatcher::probe_head(const std::vector<Detective::Link>& links) {
+  const std::vector<Rank> line = relays();
+  if (shape_ != Shape::chain || probes_ >= kProbes || probes_ + 1 >= line.size()) return;
+  for (const Detective::Link& link : links) {
+    const Reading& head = link.reading;
+    if (head.edge.to != line.front() || !head.pressed || head.reader_busy) continue;
+    if (total_bytes_ < kSecondsWorthProbing * head.rate ||
+        !detective_.is_idle_but_for(head.edge.from))
+      return;
+    // If some member gets far less than the head, the head is not what limits the chain.
+    if (std::ranges::any_of(
+            links, [&](const auto& l) { return l.reading.rate < kRecoveredShare * head.rate; }))
+      return;
+    detective_.suspect(head);
+    trade_places(line.front(), line[++probes_]);
+  }
+}
+
+void Dispatcher::pardon_the_recovered(const std::vector<Reading>& readings, double best) {
+  for (const Reading& reading : readings) {
+    State& state = states_.at(reading.edge.to);
+    if (state.duty == Duty::straggler && reading.rate > kRecoveredShare * best &&
+        reading.rate * kRecoveredShare * kRecoveredShare > state.rate) {
+      // It is still behind, so nobody may depend on it, but it no longer holds up a slower one.
+      state.duty = Duty::leaf;
+      state.slowness = Slowness::none;
+      stale_ = true;
+    }
+  }
+}
+
+void Dispatcher::watch_starvation() {
+  bool any_starving = false;
+  bool any_hope = !lost_an_owner_;
+  bool any_straggler = false;
+  for (const auto& [rank, state] : states_) {
+    if (state.silent && (state.member.writes || state.member.owns)) any_hope = true;
+    if (!state.member.writes) continue;
+    any_starving = any_starving || state.starving;
+    any_hope = any_hope || !state.starving;
+    any_straggler = any_straggler || state.duty != Duty::relay;
+  }
+  // A straggler may hold the last copy of a chunk.
+  const bool relays_starve = lost_an_owner_ && std::ranges::all_of(states_, [](const auto& s) {
+                               return !s.second.relays() || s.second.starving;
+                             });
+  starving_ticks_ = any_starving && relays_starve ? starving_ticks_ + 1 : 0;
+  if (starving_ticks_ <= kStarvation) return;
+  if (any_straggler) {
+    recall_stragglers();
+    starving_ticks_ = 0;
+  } else if (!any_hope) {
+    starved_ = true;
+  }
+}
+
+}  // namespace weightcast

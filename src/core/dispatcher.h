@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/detective.h"
+#include "core/gauge.h"
+#include "core/planner.h"
+
+namespace weightcast {
+
+// Keeps a transfer's plan in step with its members' health. Pulses and ticks go in, and routes come
+// out. It moves a member once for an incident, and never once for a chunk.
+class Dispatcher {
+ public:
+  struct Member {
+    Rank rank = 0;
+    std::uint64_t machine = 0;
+    bool writes = false;
+    bool owns = false;
+  };
+
+  Dispatcher(const std::vector<Member>& members, std::uint64_t total_bytes,
+             std::uint32_t batch_bytes);
+
+  // A member has failed in part or in whole, or has begun to write late.
+  void update(const Member& member);
+  void on_complete(Rank rank);
+  void on_pulse(Rank rank, const Pulse& pulse);
+  // Every kPulsePeriod. Time is counted in these, so a stall of the caller is nobody's silence.
+  void tick();
+
+  // The members whose routes have changed since the last call, with the new ones.
+  Plan take_changes();
+
+  [[nodiscard]] Slowness slowness(Rank rank) const;
+  // Some lane has lost its owner, and nobody who is left can go on.
+  [[nodiscard]] bool starved() const { return starved_; }
+
+ private:
+  struct State {
+    Member member;
+    Duty duty = Duty::relay;  // while it writes and is heard from
+    Slowness slowness = Slowness::none;
+    double rate = 0;
+    std::size_t seat = 0;
+    bool complete = false;
+    bool silent = false;
+    bool starving = false;
+    bool heard = false;
+    int quiet_ticks = 0;
+
+    [[nodiscard]] bool relays() const { return member.writes && !silent && duty == Duty::relay; }
+  };
+
+  [[nodiscard]] bool is_head(Rank rank) const;
+  [[nodiscard]] std::vector<Rank> relays() const;
+  void step_aside(Rank rank);
+  void fall_behind(State& state, Duty duty);
+  void recall_stragglers();
+  void replan();
+
+  void watch_silence();
+  void watch_rates();
+  void watch_starvation();
+  void blame(const Detective::Finding& finding);
+  void try_other_partners(Edge edge);
+  void probe_head(const std::vector<Detective::Link>& links);
+  void pardon_the_recovered(const std::vector<Reading>& readings, double best);
+  void trade_places(Rank a, Rank b);
+
+  Shape shape_ = Shape::ring;
+  double total_bytes_;
+  double batch_bytes_;
+  bool one_machine_ = true;
+  std::map<Rank, State> states_;
+  std::vector<Rank> order_;
+  Plan plan_;
+  Plan announced_;
+  bool stale_ = true;  // the plan
+  Gauge gauge_;
+  Detective detective_;
+  std::size_t probes_ = 0;
+  bool lost_an_owner_ = false;
+  int starving_ticks_ = 0;
+  bool starved_ = false;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,83 @@
+// How fast each link of a plan has been lately, from what its two ends report.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "core/planner.h"
+#include "weightcast/report.h"
+
+namespace weightcast {
+
+inline constexpr Seconds kPulsePeriod{0.1};
+
+// One end of one link, over one pulse.
+struct Flow {
+  Rank peer = 0;
+  std::uint64_t bytes = 0;
+  Seconds on_disk{};
+  // At the supplier: wanted chunks are waiting to be sent. At the receiver: the link will not open,
+  // or delivers damage.
+  bool strained = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.peer, self.bytes, self.on_disk, self.strained);
+  }
+};
+
+// What a member has done since its last pulse.
+struct Pulse {
+  Seconds span{};
+  std::vector<Flow> in;
+  std::vector<Flow> out;
+  bool starving = false;  // it lacks chunks, and has nothing to do but wait for them
+
+  static auto fields(auto& self) { return std::tie(self.span, self.in, self.out, self.starving); }
+};
+
+struct Edge {
+  Rank from = 0;
+  Rank to = 0;
+  auto operator<=>(const Edge&) const = default;
+};
+
+struct Reading {
+  Edge edge;
+  double rate = 0;   // bytes a second
+  double total = 0;  // that the receiver got from all its suppliers
+  // The supplier had more to send all along. Only then does a low rate say anything about this
+  // link: otherwise everyone below a slow member would look slow.
+  bool pressed = false;
+  bool broken = false;
+  bool reader_busy = false;  // the supplier spent most of the time on its disk
+  bool writer_busy = false;  // the receiver did
+};
+
+class Gauge {
+ public:
+  // Forgets the links that are not in the plan.
+  void follow(const Plan& plan);
+  void record(Rank rank, const Pulse& pulse);
+  // Over the last so many pulses, for the links that are old enough.
+  [[nodiscard]] std::vector<Reading> read(std::size_t pulses) const;
+
+  static constexpr std::size_t kLongestWindow = 50;
+
+ private:
+  struct Sample {
+    Seconds span{};
+    Flow flow;
+  };
+  struct History {
+    std::deque<Sample> received;  // newest first
+    std::deque<Sample> sent;
+  };
+
+  std::map<Edge, History> histories_;
+  std::multimap<Rank, Edge> edges_at_;
+};
+
+}  // namespace weightcast

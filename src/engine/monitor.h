@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "engine/context.h"
+#include "health/ring_links.h"
+#include "health/status_server.h"
+
+namespace weightcast {
+
+// A member's place in the health ring, and its status server. Until the group has formed there is
+// no ring, and a report tells of this member alone.
+class Monitor {
+ public:
+  Monitor(const Context& context, std::function<MemberStatus()> describe);
+
+  void join_ring();
+  void accept(const Introduction& caller, Socket socket);
+  // Rank 0 has seen this member take its seat, or lose it.
+  void on_presence(const Peer& peer, Rank rank, bool present);
+
+ private:
+  void survey(Seconds limit, const std::function<void(const GroupStatus&)>& done);
+  void on_news(const Ring::News& news);
+
+  const Context& context_;
+  std::function<MemberStatus()> describe_;
+  StatusServer server_;
+  std::unique_ptr<RingLinks> ring_;
+};
+
+}  // namespace weightcast

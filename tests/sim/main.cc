@@ -1,0 +1,76 @@
+// weightcast_sim random|large FIRST_SEED [COUNT]
+//
+// Prints a line for each scenario: the healthy hosts' time over one copy's, and what went wrong.
+// Exits with 1 if anything did. A seed always gives the same run.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <span>
+
+#include "base/strings.h"
+#include "simulator.h"
+
+namespace weightcast::sim {
+namespace {
+
+// What the dispatcher may cost the healthy hosts: a fixed share, and about a second for each
+// incident.
+double allowance(const Scenario& scenario) {
+  const auto faults = std::ranges::count_if(
+      scenario.hosts, [](const Fault& f) { return f.kind != Fault::Kind::none; });
+  if (scenario.hosts.size() > 100 || faults == 1) return 1.15;
+  return 1.03 + (0.1 * static_cast<double>(faults));
+}
+
+bool is_fair(Slowness blame, Fault::Kind kind) {
+  using enum Fault::Kind;
+  switch (blame) {
+    case Slowness::downlink:
+      return kind == slow_down || kind == slow_both;
+    case Slowness::uplink:
+      return kind == slow_up || kind == slow_both;
+    case Slowness::disk:
+      return kind == slow_disk;
+    default:
+      return true;
+  }
+}
+
+std::string complaint(const Scenario& scenario, const Result& result) {
+  if (!result.all_finished) return result.starved ? "starved" : "did not finish";
+  if (result.healthy_ratio > allowance(scenario)) return "too slow";
+  for (std::size_t host = 0; host < scenario.hosts.size(); ++host) {
+    if (!is_fair(result.blamed[host], scenario.hosts[host].kind)) {
+      return fmt::format("host {} was blamed for its {}", host, to_string(result.blamed[host]));
+    }
+  }
+  return result.ring_fault;
+}
+
+int run(std::span<char*> arguments) {
+  const std::string_view kind = arguments.size() > 2 ? arguments[1] : "";
+  const auto first = parse_unsigned(kind.empty() ? "" : arguments[2]);
+  const auto count = parse_unsigned(arguments.size() > 3 ? arguments[3] : "1");
+  if ((kind != "random" && kind != "large") || !first || !count) {
+    fmt::print(stderr, "usage: weightcast_sim random|large FIRST_SEED [COUNT]\n");
+    return 2;
+  }
+  int status = 0;
+  for (std::uint64_t seed = *first; seed < *first + *count; ++seed) {
+    const Scenario scenario = kind == "large" ? large_scenario(seed) : random_scenario(seed);
+    const Result result = simulate(scenario);
+    const std::string wrong = complaint(scenario, result);
+    fmt::print("{:.3f} {} {}\n", result.healthy_ratio,
+               wrong.empty() ? "ok" : "FAILED (" + wrong + ")", scenario.describe());
+    if (!wrong.empty()) status = 1;
+  }
+  return status;
+}
+
+}  // namespace
+}  // namespace weightcast::sim
+
+// NOLINTNEXTLINE(bugprone-exception-escape): a crash is the right report
+int main(int argc, char** argv) {
+  return weightcast::sim::run({argv, static_cast<std::size_t>(argc)});
+}

@@ -1,0 +1,110 @@
+// The simulator in tests/sim covers the dispatcher and the ring as wholes. These are their corners.
+#include "core/dispatcher.h"
+#include "core/ring.h"
+#include "health/status_report.h"
+#include "support.h"
+
+namespace weightcast {
+namespace {
+
+// Lets time pass, in which the ring hears from just these members.
+void pass(Ring& ring, int beats, std::initializer_list<Rank> talking) {
+  for (int beat = 0; beat < beats; ++beat) {
+    for (const Rank rank : talking) ring.heard_from(rank);
+    ring.advance();
+  }
+}
+
+TEST(Ring, ReachesPastASilentMemberAndThenDeclaresItDead) {
+  Ring ring(0, {0, 1, 2, 3, 4}, Seconds(60));
+  pass(ring, 4, {4});
+  EXPECT_THAT(ring.links(), ElementsAre(1, 4));
+  pass(ring, 3, {4});
+  EXPECT_EQ(ring.health(1), Health::delayed);
+  EXPECT_THAT(ring.links(), ElementsAre(1, 2, 4));
+  pass(ring, 52, {2, 4});
+  EXPECT_EQ(ring.health(1), Health::delayed);
+  pass(ring, 2, {2, 4});
+  EXPECT_EQ(ring.health(1), Health::dead);
+  EXPECT_THAT(ring.links(), ElementsAre(2, 4));
+}
+
+TEST(Ring, SkipsAMachineWithTwoSilentMembers) {
+  Ring ring(0, {0, 7, 7, 7, 7, 5, 6, 8}, Seconds(60));
+  pass(ring, 14, {7});
+  EXPECT_TRUE(ring.links().contains(5));
+  EXPECT_FALSE(ring.links().contains(6));
+}
+
+TEST(Ring, AMemberThatHearsIllOfItselfPutsThatRight) {
+  Ring watcher(0, {0, 1, 2}, Seconds(60));
+  Ring sleeper(1, {0, 1, 2}, Seconds(60));
+  pass(watcher, 8, {2});
+  EXPECT_NE(watcher.hash(), sleeper.hash());
+  sleeper.merge(watcher.rumours());
+  watcher.merge(sleeper.rumours());
+  EXPECT_EQ(watcher.health(1), Health::alive);
+  EXPECT_EQ(watcher.hash(), sleeper.hash());
+  pass(watcher, 62, {1, 2});
+  EXPECT_THAT(watcher.links(), ElementsAre(1, 2));
+}
+
+TEST(Trees, EveryMemberSendsNoMoreThanItReceives) {
+  for (const Rank size : {2U, 3U, 34U, 35U, 1024U}) {
+    std::vector<PlanMember> members(size);
+    for (Rank rank = 0; rank < size; ++rank) members[rank] = {rank, rank, Duty::relay, rank == 0};
+    std::map<Rank, std::size_t> lanes_sent;
+    for (const auto& [rank, routes] : make_plan(Shape::trees, members)) {
+      std::vector<Lane> lanes;
+      for (const Route& route : routes) {
+        lanes_sent[route.supplier] += route.lanes.size();
+        lanes.insert(lanes.end(), route.lanes.begin(), route.lanes.end());
+      }
+      EXPECT_THAT(lanes, ElementsAre(0, 1));
+    }
+    EXPECT_THAT(lanes_sent, testing::Each(testing::Pair(testing::_, testing::Le(2)))) << size;
+  }
+}
+
+TEST(Dispatcher, BlamesNobodyWhenTheWholeClusterSlowsDown) {
+  std::vector<Dispatcher::Member> members(6);
+  for (Rank rank = 0; rank < 6; ++rank) members[rank] = {rank, rank, true, true};
+  Dispatcher dispatcher(members, 1ULL << 40, 1 << 16);
+  Plan plan;
+  for (int tick = 0; tick < 200; ++tick) {
+    for (auto& [rank, routes] : dispatcher.take_changes()) plan[rank] = routes;
+    const std::uint64_t bytes = tick / 25 % 2 == 0 ? 8 << 20 : 1 << 20;
+    std::vector<Pulse> pulses(6, {.span = kPulsePeriod});
+    for (const auto& [rank, routes] : plan) {
+      ASSERT_EQ(routes.size(), 1U);
+      pulses[rank].in.push_back({.peer = routes[0].supplier, .bytes = bytes});
+      pulses[routes[0].supplier].out.push_back({.peer = rank, .strained = true});
+    }
+    for (Rank rank = 0; rank < 6; ++rank) dispatcher.on_pulse(rank, pulses[rank]);
+    dispatcher.tick();
+  }
+  for (Rank rank = 0; rank < 6; ++rank) EXPECT_EQ(dispatcher.slowness(rank), Slowness::none);
+}
+
+TEST(StatusReport, GroupsTheAlikeAndNamesTheOdd) {
+  GroupStatus status{.formed = true, .roster = Roster(8, {.host = "n\n", .pid = 7}), .dead = {6}};
+  for (Rank rank = 0; rank < 6; ++rank) {
+    status.answers[rank] = {
+        .rank = rank, .phase = "transferring", .operations = {2}, .bytes_done = 900, .bytes = 1000};
+  }
+  status.answers[2].bytes_done = 100;
+  status.answers[2].waits_for = "its disk";
+  status.answers[4].operations = {1, 1};
+  status.answers[5].links = {{.peer = 4, .round_trip_us = 500, .clock_ahead_us = -3'000'000}};
+
+  const std::string text = status_text(status, false);
+  EXPECT_THAT(text, HasSubstr("ranks 0-1,3-5: transferring, at least 900 B of 1000 B"));
+  EXPECT_THAT(text, HasSubstr("rank 2 (n\\x0a, pid 7): transferring, 100 B of 1000 B"));
+  EXPECT_THAT(text, HasSubstr("INCOMPLETE  rank 7"));
+  EXPECT_THAT(text, HasSubstr("DEAD  rank 6"));
+  EXPECT_THAT(text, HasSubstr("began 1 broadcast, 1 all-gather, where most began 2 broadcast"));
+  EXPECT_THAT(text, HasSubstr("3.0 s ahead of rank 4"));
+}
+
+}  // namespace
+}  // namespace weightcast
