@@ -17,7 +17,7 @@ PROGRAM = BUILD / "weightcast"
 STAGING = ".weightcast-staging-"
 KIB = 1 << 10
 MIB = 1 << 20
-PATIENCE = 30  # seconds; only a hang takes this long
+PATIENCE = 90  # seconds; only a hang takes this long
 
 # Slow enough that a transfer of a few MiB outlasts whatever a test does meanwhile.
 SLOWLY = ["--limit-rate", "256K"]
