@@ -15,6 +15,8 @@ constexpr int kFirstSilence = 10;
 // A member that was away for longer would hold back whoever depended on it.
 constexpr int kShortAbsence = 8;
 constexpr int kStarvation = 20;
+// Slowness that is over this soon is not worth telling the user of.
+constexpr std::uint64_t kHiccup = 10;
 
 // A rate is taken over enough pulses for this many batches to have passed.
 constexpr double kBatchesPerWindow = 8;
@@ -83,6 +85,7 @@ void Dispatcher::on_pulse(Rank rank, const Pulse& pulse) {
 }
 
 void Dispatcher::tick() {
+  ++ticks_;
   watch_silence();
   if (!stale_) watch_rates();
   watch_starvation();
@@ -234,6 +237,7 @@ void Dispatcher::blame(const Detective::Finding& finding) {
   const Slowness of_network = supplier ? Slowness::uplink : Slowness::downlink;
   state.slowness = finding.disk ? Slowness::disk : of_network;
   state.rate = finding.rate;
+  state.blamed_at = ticks_;
   fall_behind(state, supplier ? Duty::leaf : Duty::straggler);
 }
 
@@ -273,7 +277,7 @@ void Dispatcher::pardon_the_recovered(const std::vector<Reading>& readings, doub
         reading.rate * kRecoveredShare * kRecoveredShare > state.rate) {
       // It is still behind, so nobody may depend on it, but it no longer holds up a slower one.
       state.duty = Duty::leaf;
-      state.slowness = Slowness::none;
+      if (ticks_ - state.blamed_at <= kHiccup) state.slowness = Slowness::none;
       stale_ = true;
     }
   }

@@ -45,6 +45,7 @@ class Dispatcher {
     Duty duty = Duty::relay;  // while it writes and is heard from
     Slowness slowness = Slowness::none;
     double rate = 0;
+    std::uint64_t blamed_at = 0;  // in ticks
     std::size_t seat = 0;
     bool complete = false;
     bool silent = false;
@@ -82,6 +83,7 @@ class Dispatcher {
   bool stale_ = true;  // the plan
   Gauge gauge_;
   Detective detective_;
+  std::uint64_t ticks_ = 0;
   std::size_t probes_ = 0;
   bool lost_an_owner_ = false;
   int starving_ticks_ = 0;

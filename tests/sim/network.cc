@@ -37,7 +37,10 @@ void Network::step(const std::vector<Limits>& limits, Seconds span) {
   for (auto& flows : outlets_) flows.clear();
   for (auto& inlets : inlets_) {
     for (Link& link : inlets) {
-      if (link.opening > 0 && --link.opening >= 0) continue;
+      if (link.opening > 0) {
+        --link.opening;
+        continue;
+      }
       link.granted = link.backlog = 0;
       for (const Lane lane : link.lanes) {
         link.backlog +=

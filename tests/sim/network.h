@@ -37,7 +37,7 @@ class Network {
     Seconds on_disk{};
   };
 
-  void share(const std::vector<Link*>& links, std::vector<Limits> left);
+  static void share(const std::vector<Link*>& links, std::vector<Limits> left);
   void deliver(Link& link, const std::vector<double>& before);
   [[nodiscard]] std::size_t index(Rank host, Lane lane) const { return (host * lanes_) + lane; }
 

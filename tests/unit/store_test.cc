@@ -70,7 +70,8 @@ struct Assembling : testing::Test {
     return *assembler;
   }
 
-  Assembler::Arrival deliver(ChunkId chunk, const std::string& hashed, const std::string& sent) {
+  Assembler::Arrival deliver(ChunkId chunk, const std::string& hashed,
+                             const std::string& sent) const {
     Cursor fresh;
     return assembler->accept({.chunk = chunk, .digest = digest_of(hashed)}, sent, fresh);
   }
