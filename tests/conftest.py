@@ -52,3 +52,9 @@ def model(tmp):
         "weights/b.bin": noise(MIB, 1),
     }
     return write_tree(tmp / "model", files)
+
+
+@pytest.fixture
+def small(tmp):
+    """Takes two seconds at the rate of SLOWLY."""
+    return write_tree(tmp / "small", {"weights": noise(MIB // 2)})

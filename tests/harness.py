@@ -52,6 +52,11 @@ def write_tree(root, files):
     return root
 
 
+def copies(tmp, count):
+    """A destination for each of ranks 1 to `count`, each on a "node" of its own."""
+    return [tmp / f"n{rank}/dst" for rank in range(1, count + 1)]
+
+
 def _walk(root):
     for folder, folders, files in os.walk(root):
         for name in folders + files:

@@ -63,13 +63,6 @@ void Dispatcher::update(const Member& member) {
   stale_ = true;
 }
 
-void Dispatcher::on_complete(Rank rank) {
-  states_.at(rank).complete = true;
-  // Only those that wait for the relays are concerned.
-  stale_ = stale_ ||
-           std::ranges::any_of(states_, [](const auto& s) { return s.second.duty != Duty::relay; });
-}
-
 void Dispatcher::on_pulse(Rank rank, const Pulse& pulse) {
   const auto found = states_.find(rank);
   if (found == states_.end()) return;
@@ -77,6 +70,11 @@ void Dispatcher::on_pulse(Rank rank, const Pulse& pulse) {
   if (std::exchange(state.silent, false)) {
     if (state.quiet_ticks > kShortAbsence && !state.complete) fall_behind(state, Duty::leaf);
     stale_ = true;
+  }
+  if (pulse.assembled && !std::exchange(state.complete, true)) {
+    // Only those that wait for the relays are concerned.
+    stale_ = stale_ || std::ranges::any_of(
+                           states_, [](const auto& s) { return s.second.duty != Duty::relay; });
   }
   state.heard = true;
   state.quiet_ticks = 0;

@@ -27,7 +27,6 @@ class Dispatcher {
 
   // A member has failed in part or in whole, or has begun to write late.
   void update(const Member& member);
-  void on_complete(Rank rank);
   void on_pulse(Rank rank, const Pulse& pulse);
   // Every kPulsePeriod. Time is counted in these, so a stall of the caller is nobody's silence.
   void tick();

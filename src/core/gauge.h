@@ -33,9 +33,12 @@ struct Pulse {
   Seconds span{};
   std::vector<Flow> in;
   std::vector<Flow> out;
-  bool starving = false;  // it lacks chunks, and has nothing to do but wait for them
+  bool starving = false;   // it lacks chunks, and has nothing to do but wait for them
+  bool assembled = false;  // it has every chunk, though it may not be able to publish yet
 
-  static auto fields(auto& self) { return std::tie(self.span, self.in, self.out, self.starving); }
+  static auto fields(auto& self) {
+    return std::tie(self.span, self.in, self.out, self.starving, self.assembled);
+  }
 };
 
 struct Edge {

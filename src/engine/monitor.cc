@@ -42,10 +42,10 @@ void Monitor::accept(const Introduction& caller, Socket socket) {
   }
 }
 
-void Monitor::on_presence(const Peer& peer, Rank rank, bool present) {
+void Monitor::on_presence(const Peer& peer, Rank rank, Health health) {
   if (ring_) {
-    ring_->declare(rank, present ? Health::alive : Health::dead);
-  } else if (present) {
+    ring_->declare(rank, health);
+  } else if (health == Health::alive) {
     server_.announce(peer, rank, "joined");
   }
 }

@@ -16,9 +16,11 @@ class Monitor {
   Monitor(const Context& context, std::function<MemberStatus()> describe);
 
   void join_ring();
+  // Or the member would go on denying that it has gone.
+  void leave_ring() { ring_.reset(); }
   void accept(const Introduction& caller, Socket socket);
   // Rank 0 has seen this member take its seat, or lose it.
-  void on_presence(const Peer& peer, Rank rank, bool present);
+  void on_presence(const Peer& peer, Rank rank, Health health);
 
  private:
   void survey(Seconds limit, const std::function<void(const GroupStatus&)>& done);

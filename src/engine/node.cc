@@ -85,14 +85,15 @@ void Node::start() {
     stop_forming(make_error(ErrorCode::timeout,
                             fmt::format("the group did not form within {:g} s", timeout.count()),
                             "check that every member was started and can reach rank 0, or raise "
-                            "--join-timeout"));
+                            "--join-timeout"),
+                 true);
   });
   if (context_.rank() != 0) {
     call_coordinator(Seconds(0));
     return;
   }
-  coordinator_ = std::make_unique<Coordinator>(context_, [this](Rank rank, bool present) {
-    monitor_->on_presence(coordinator_->lobby().roster()[rank], rank, present);
+  coordinator_ = std::make_unique<Coordinator>(context_, [this](Rank rank, Health health) {
+    monitor_->on_presence(coordinator_->lobby().roster()[rank], rank, health);
   });
   auto [ours, theirs] = make_socket_pair();
   coordinator_->lobby().admit(Socket(context_.loop, std::move(theirs)));
@@ -206,10 +207,10 @@ void Node::on_coordinator_lost(const Error& error) {
 }
 
 // Rank 0 answers a Farewell with one of its own, which may say more.
-void Node::stop_forming(const Error& error) {
+void Node::stop_forming(const Error& error, bool would_stay) {
   Error placed = on_host(error, context_.membership.host);
   if (to_coordinator_) {
-    to_coordinator_->send(0, msg::Farewell{placed});
+    to_coordinator_->send(0, msg::Farewell{placed, would_stay});
     deadline_.after(kTimeToExplain, [this, placed] { part(placed); });
     return;
   }
@@ -298,6 +299,7 @@ void Node::part(const Error& error) {
   inbox_.parted = true;
   deadline_.cancel();
   joiner_.reset();
+  if (monitor_) monitor_->leave_ring();
   to_coordinator_.reset();
   if (!formed_) inbox_.put(error);
   if (participant_) participant_->abandon(error);

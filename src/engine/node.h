@@ -44,7 +44,7 @@ class Node {
   void on_message(const Envelope& envelope);
   void on_welcome(const msg::Welcome& welcome);
   void on_coordinator_lost(const Error& error);
-  void stop_forming(const Error& error);
+  void stop_forming(const Error& error, bool would_stay = false);
   [[nodiscard]] MemberStatus describe_self() const;
   // This member is out of the group.
   void part(const Error& error);

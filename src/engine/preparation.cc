@@ -132,10 +132,9 @@ void Preparation::mark(const msg::Mark& order) {
 
 void Preparation::look(const msg::Look& /*order*/) {
   if (!result_.site) fail_unexpected_message();
-  background_.run([this, site = result_.site, rank = context_.rank(),
-                   reuses = !transfer_.options.reuse.empty(),
+  background_.run([this, site = result_.site, reuses = !transfer_.options.reuse.empty(),
                    in_place = result_.in_place](Activity&) {
-    const msg::Looked looked{.lowest_mark = site->marked() ? site->look() : rank,
+    const msg::Looked looked{.marks = site->marked() ? to_runs(site->look()) : Runs(),
                              .may_reuse = reuses || (!in_place && site->has_content())};
     return [this, looked] { send_(looked); };
   });

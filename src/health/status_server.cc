@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/strings.h"
@@ -72,7 +73,11 @@ bool StatusServer::listen_locally(std::uint64_t group) {
 }
 
 void StatusServer::serve(Socket socket) {
-  if (clients_.size() >= kMostClients) clients_.erase(clients_.begin());
+  if (clients_.size() >= kMostClients) {
+    const auto idle = std::ranges::find_if(
+        clients_, [](const auto& item) { return item.second->next == Client::Next::line; });
+    clients_.erase(idle == clients_.end() ? clients_.begin() : idle);
+  }
   const ClientId id = ++clients_seen_;
   clients_[id] = std::make_unique<Client>(loop_, std::move(socket));
   clients_[id]->deadline.after(kClientPatience, [this, id] { clients_.erase(id); });

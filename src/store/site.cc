@@ -6,6 +6,7 @@
 #include <chrono>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "base/clock.h"
@@ -72,16 +73,16 @@ void Site::mark(std::uint64_t job, Rank rank) {
       open_shared(parent), AreaName::for_this_process(site_number_beside(), job, rank));
 }
 
-Rank Site::look() const {
+std::vector<Rank> Site::look() const {
   const AreaName& ours = area_->name();
-  std::uint64_t lowest = ours.rank;
+  std::set<Rank> ranks;
   for (const std::string& text : area_->anchor().names()) {
     const auto name = AreaName::parse(text);
     if (name && name->job == ours.job && name->site == ours.site) {
-      lowest = std::min(lowest, name->rank);
+      ranks.insert(static_cast<Rank>(name->rank));
     }
   }
-  return static_cast<Rank>(lowest);
+  return {ranks.begin(), ranks.end()};
 }
 
 std::vector<Site::Leftover> Site::leftovers() const {

@@ -35,8 +35,8 @@ class Site {
   // Creates this member's staging area, inside the destination or beside one that is new. The area
   // doubles as the mark that look() finds, so all members must have marked before any looks.
   void mark(std::uint64_t job, Rank rank);
-  // The lowest rank that marked this very directory.
-  [[nodiscard]] Rank look() const;
+  // The ranks that marked this very directory, in order.
+  [[nodiscard]] std::vector<Rank> look() const;
   [[nodiscard]] bool marked() const { return area_ != nullptr; }
   [[nodiscard]] StagingArea& area() const { return *area_; }
 

@@ -62,7 +62,8 @@ struct Returned {
 // To a member: it is not, or no longer, part of the group. To rank 0: the member is going.
 struct Farewell {
   Error error;
-  static auto fields(auto& m) { return std::tie(m.error); }
+  bool would_stay = false;  // if the group went ahead now, with those that have joined
+  static auto fields(auto& m) { return std::tie(m.error, m.would_stay); }
 };
 
 // ---- From a member to rank 0 ----
@@ -120,9 +121,9 @@ struct Marked {
 };
 
 struct Looked {
-  Rank lowest_mark = 0;
+  Runs marks;  // the ranks whose marks it found in its destination, in order
   bool may_reuse = false;
-  static auto fields(auto& m) { return std::tie(m.lowest_mark, m.may_reuse); }
+  static auto fields(auto& m) { return std::tie(m.marks, m.may_reuse); }
 };
 
 // A page of the answer to Compare.

@@ -8,23 +8,12 @@ from harness import (
     SLOWLY,
     all_end,
     contents,
+    copies,
     faults,
-    noise,
     staged_bytes,
     staging_areas,
     wait_until,
-    write_tree,
 )
-
-
-@pytest.fixture
-def small(tmp):
-    """Takes two seconds, slowly."""
-    return write_tree(tmp / "small", {"weights": noise(MIB // 2)})
-
-
-def copies(tmp, count):
-    return [tmp / f"n{rank}/dst" for rank in range(1, count + 1)]
 
 
 def test_every_member_receives_and_serves_at_once(wc, tmp, model):

@@ -8,6 +8,7 @@ from harness import (
     SLOWLY,
     all_end,
     contents,
+    copies,
     faults,
     noise,
     staged_bytes,
@@ -17,15 +18,6 @@ from harness import (
 )
 
 PATIENTLY = ["--peer-timeout", 600]
-
-
-@pytest.fixture
-def small(tmp):
-    return write_tree(tmp / "small", {"weights": noise(MIB // 2)})
-
-
-def copies(tmp, count):
-    return [tmp / f"n{rank}/dst" for rank in range(1, count + 1)]
 
 
 @pytest.mark.parametrize("victim", [1, 2])
@@ -150,3 +142,56 @@ def test_min_members_lets_a_gather_do_without_a_listing_but_not_with_too_few(wc,
     wc.rank(0, 3, "gather", small, tmp / "all", *flags).ends(1, "never joined")
     all_end([wc.rank(rank, 3, "gather", small, tmp / "all", *flags) for rank in (0, 1)], 3)
     assert contents(tmp / "all") == contents(small)
+
+
+def test_a_latecomer_does_not_make_a_partial_gather_look_whole(wc, tmp, small):
+    flags = [*SLOWLY, "--min-members", 2, "--join-timeout", 1]
+    sources = [
+        tmp / "none",
+        write_tree(small, {"more": noise(MIB)}),
+        write_tree(tmp / "late", {"x": b"x"}),
+    ]
+    members = [wc.rank(r, 3, "all-gather", sources[r], tmp / f"n{r}/dst", *flags) for r in (0, 1)]
+    wait_until(lambda: staged_bytes(tmp / "n0"))
+    wc.rank(2, 3, "all-gather", sources[2], tmp / "n2/dst").ends(1, "joined too late")
+    all_end(members, 3, "joined too late")
+
+
+def test_an_all_gather_of_two_survives_a_restart(wc, tmp):
+    """The lone relay cannot publish until the other has read its files."""
+    nodes = [write_tree(tmp / "n0", {"large": noise(MIB)}), write_tree(tmp / "n1", {"small": b"x"})]
+    root, first = wc.group("all-gather", [[node] for node in nodes], *SLOWLY, *PATIENTLY)
+    wait_until(lambda: staged_bytes(nodes[0]) and staged_bytes(nodes[1]) > MIB // 8)
+    first.signal(signal.SIGKILL)
+    all_end([root, wc.rank(1, 2, "all-gather", nodes[1])])
+    assert contents(nodes[0]) == contents(nodes[1])
+
+
+def test_a_member_that_freezes_before_the_start_holds_nobody_up(wc, tmp, small):
+    def start(rank):
+        return wc.rank(rank, 3, "broadcast", small, tmp / f"n{rank}", "-v", *PATIENTLY)
+
+    root, frozen = start(0), start(1)
+    wait_until(lambda: "(rank 1) joined" in root.err)
+    frozen.signal(signal.SIGSTOP)
+    last = start(2)
+    wait_until((tmp / "n2").exists)
+    frozen.signal(signal.SIGCONT)
+    all_end([root, frozen, last])
+    assert contents(tmp / "n1") == contents(small)
+
+
+@pytest.mark.parametrize(
+    ("victim", "folder", "shares_with"), [(1, "n1", 2), (2, "n1", 1), (2, "n2", None)]
+)
+def test_a_restarted_member_looks_again_for_who_shares_its_folder(
+    wc, tmp, victim, folder, shares_with
+):
+    source = write_tree(tmp / "src", {"weights": noise(MIB)})
+    members = wc.broadcast(source, [tmp / "n1/dst"] * 2, *SLOWLY, *PATIENTLY)
+    wait_until(lambda: staged_bytes(tmp))
+    members[victim].signal(signal.SIGKILL)
+    members[victim] = wc.rank(victim, 3, "broadcast", source, tmp / folder / "dst")
+    root = all_end(members)
+    assert root.column("shares_with")[victim] == shares_with
+    assert contents(tmp / folder / "dst") == contents(source)

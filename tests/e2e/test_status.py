@@ -88,9 +88,10 @@ def test_it_answers_while_others_are_frozen(running, frozen):
     assert f"pid {members[frozen[0]].process.pid}" in text
 
 
-def test_a_killed_member_shows_as_dead(running):
+def test_a_member_that_has_left_shows_as_dead(running):
     members, ports = running
-    members[1].signal(signal.SIGKILL)
+    members[1].signal(signal.SIGTERM)
+    members[1].ends(1, "told to leave")
     wait_until(lambda: "DEAD  rank 1" in converse(ports[3], b"TIMEOUT 0.5\nSTATUS\n"))
     assert report(ports[3])["members"][1]["phase"] == "dead"
 
@@ -125,7 +126,7 @@ def test_monitor_tells_of_each_change(wc, tmp, model):
         for fate, event in [
             (signal.SIGSTOP, "silent"),
             (signal.SIGCONT, "recovered"),
-            (signal.SIGKILL, "dead"),
+            (signal.SIGTERM, "dead"),
         ]:
             members[1].signal(fate)
             assert hears(event)

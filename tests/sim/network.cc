@@ -116,7 +116,10 @@ bool Network::has_everything(Rank host) const {
 }
 
 Pulse Network::take_pulse(Rank host, Seconds span) {
-  Pulse pulse{.span = span, .out = outlets_[host], .starving = !has_everything(host)};
+  Pulse pulse{.span = span,
+              .out = outlets_[host],
+              .starving = !has_everything(host),
+              .assembled = has_everything(host)};
   for (Link& link : inlets_[host]) {
     if (link.received >= 1) pulse.starving = false;
     pulse.in.push_back({.peer = link.route.supplier,

@@ -118,10 +118,7 @@ class Simulation {
       }
       return;
     }
-    if (!finished_[host] && network_.has_everything(host)) {
-      finished_[host] = now();
-      dispatcher_.on_complete(host);
-    }
+    if (!finished_[host] && network_.has_everything(host)) finished_[host] = now();
     if ((static_cast<Rank>(steps_) + (7 * host)) % kStepsPerPulse == 0) {
       dispatcher_.on_pulse(host, network_.take_pulse(host, kPulsePeriod));
     }

@@ -6,21 +6,20 @@
 namespace weightcast {
 
 void Admission::open(Rank rank) {
-  begun_[rank].reset();
+  waiting_[rank].reset();
   Standing& member = books_.members[rank];
   member.connected = true;
-  member.published = member.wants_copy = member.sees_source = member.has_manifest = false;
+  member.active = member.wants_copy = member.sees_source = member.has_manifest = false;
   member.counters = {};
   // Keeps the transfer from ending meanwhile.
   member.may_return = books_.context.options.peer_timeout;
 }
 
 void Admission::on_message(Rank rank, const Message& message, Supervision* supervision) {
-  if (const auto* begin = std::get_if<msg::Begin>(&message)) {
-    begun_[rank] = *begin;
-    if (supervision != nullptr) resume(*supervision);
-  } else if (supervision == nullptr) {
-    return;
+  if (supervision == nullptr) {
+    waiting_[rank] = message;
+  } else if (const auto* begin = std::get_if<msg::Begin>(&message)) {
+    on_begin(rank, *begin, *supervision);
   } else if (std::holds_alternative<msg::Listed>(message)) {
     books_.send(rank, supervision->agreement().mark);
   } else if (const auto* marked = std::get_if<msg::Marked>(&message)) {
@@ -28,15 +27,13 @@ void Admission::on_message(Rank rank, const Message& message, Supervision* super
     books_.send(rank, msg::Look{});
   } else if (const auto* looked = std::get_if<msg::Looked>(&message)) {
     let_in(rank);
-    supervision->admit(rank, looked->lowest_mark);
+    supervision->admit(rank, from_runs(looked->marks, books_.members.size()));
   }
 }
 
 void Admission::resume(Supervision& supervision) {
-  for (const auto& [rank, begin] : std::map(begun_)) {
-    if (!begin) continue;
-    begun_[rank].reset();
-    on_begin(rank, *begin, supervision);
+  for (const auto& [rank, message] : std::map(waiting_)) {
+    if (message) on_message(rank, *message, &supervision);
   }
 }
 
@@ -65,7 +62,14 @@ void Admission::let_in(Rank rank) {
   Standing& member = books_.members[rank];
   member.active = true;
   member.may_return = {};
+  member.published = false;
   member.report.error.reset();
+  if (!member.left_out) return;
+  member.report.error =
+      on_host(make_error(ErrorCode::timeout,
+                         fmt::format("rank {} joined too late for its files to be gathered", rank),
+                         "run again, with a longer --join-timeout"),
+              member.report.host);
 }
 
 }  // namespace weightcast

@@ -7,16 +7,15 @@
 
 namespace weightcast {
 
-// Takes a member that joins in the middle of a transfer, as a restarted one does, through the
-// rounds that the others went through together. It comes as a receiver only: the manifest is
-// settled.
+// Takes a member that was restarted, joined late or froze at the start through the rounds that the
+// others went through together. It comes as a receiver only: the manifest is settled.
 class Admission {
  public:
   explicit Admission(Books& books) : books_(books) {}
 
   void open(Rank rank);
-  void close(Rank rank) { begun_.erase(rank); }
-  [[nodiscard]] bool concerns(Rank rank) const { return begun_.contains(rank); }
+  void close(Rank rank) { waiting_.erase(rank); }
+  [[nodiscard]] bool concerns(Rank rank) const { return waiting_.contains(rank); }
 
   // `supervision` is null while the others are still negotiating. Call resume() once it is not.
   void on_message(Rank rank, const Message& message, Supervision* supervision);
@@ -27,7 +26,7 @@ class Admission {
   void let_in(Rank rank);
 
   Books& books_;
-  std::map<Rank, std::optional<msg::Begin>> begun_;  // a Begin that is waiting for its answer
+  std::map<Rank, std::optional<Message>> waiting_;  // with what each has said before resume()
 };
 
 }  // namespace weightcast

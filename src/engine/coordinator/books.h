@@ -24,6 +24,7 @@ struct Standing {
   bool sees_source = false;     // its destination is the source of a broadcast
   std::optional<Rank> follows;  // the member whose work gives it its copy
 
+  bool left_out = false;  // of a gather, which went ahead without its files
   bool has_manifest = false;
   bool sealed = false;
   bool published = false;

@@ -11,6 +11,7 @@ namespace {
 using Reach = msg::Failed::Reach;
 
 constexpr std::uint64_t kTicksPerProgress = 2;
+constexpr Seconds kMissedKeepAlive{1.1};
 // A member that takes longer tidies up all the same. Only its last counts are missed.
 constexpr Seconds kTimeToStop{2};
 
@@ -23,9 +24,10 @@ bool is_interruption(const Error& error) {
 }  // namespace
 
 Conductor::Conductor(const Context& context, TransferId id, const Roster& roster,
-                     std::function<void(Rank, Frame)> send,
+                     std::function<void(Rank, Frame)> send, std::function<Seconds(Rank)> silence_of,
                      const std::vector<std::optional<Error>>& absent)
     : books_{.context = context, .roster = roster, .id = id, .send_frame = std::move(send)},
+      silence_of_(std::move(silence_of)),
       deadline_(context.loop),
       ticker_(context.loop) {
   for (Rank rank = 0; rank < absent.size(); ++rank) {
@@ -37,6 +39,7 @@ Conductor::Conductor(const Context& context, TransferId id, const Roster& roster
                                          .error = absent[rank]}});
   }
   negotiation_.emplace(books_);
+  ticker_.every(kPulsePeriod, [this] { tick(); });
   deadline_.after(context.options.join_timeout, [this] { give_up_on_latecomers(); });
 }
 
@@ -69,11 +72,25 @@ void Conductor::on_returned(Rank rank) {
   admission_.open(rank);
 }
 
+void Conductor::set_aside_the_silent() {
+  for (const Rank rank : std::set(negotiation_->awaited())) {
+    // Counted in ticks too, since we may ourselves have been too busy to read.
+    int& ticks = silent_ticks_[rank];
+    ticks = silence_of_(rank) > kMissedKeepAlive ? ticks + 1 : 0;
+    if (ticks < 3 || !negotiation_->awaited().contains(rank) || !negotiation_->can_spare(rank))
+      continue;
+    books_.context.debug("going ahead without {} for now", books_.describe(rank));
+    admission_.open(rank);
+    negotiation_->on_setback(rank);
+  }
+}
+
 void Conductor::tick() {
   attempt([&] {
     if (supervision_) supervision_->tick();
+    if (negotiation_) set_aside_the_silent();
   });
-  if (!stopping_ && ++ticks_ % kTicksPerProgress == 0) send_progress();
+  if (supervision_ && !stopping_ && ++ticks_ % kTicksPerProgress == 0) send_progress();
 }
 
 void Conductor::attempt(const std::function<void()>& step) {
@@ -85,7 +102,6 @@ void Conductor::attempt(const std::function<void()>& step) {
         negotiation_.reset();
         supervision_->on_setback();
         admission_.resume(*supervision_);
-        ticker_.every(kPulsePeriod, [this] { tick(); });
       }
     }
     if (supervision_ && supervision_->awaited().empty()) stop(std::nullopt);
@@ -222,7 +238,7 @@ void Conductor::conclude() {
                 .error = error_};
   for (const Standing& member : members) {
     NodeReport& node = report.nodes.emplace_back(member.report);
-    if (member.published) node.error.reset();
+    if (member.published && !member.left_out) node.error.reset();
     node.state = member.published || !error_ ? NodeState::complete : NodeState::stopped;
     if (node.error) node.state = NodeState::failed;
     if (!member.published) node.seconds = report.seconds;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -17,7 +18,8 @@ class Conductor {
  public:
   // `absent` has, by rank, why a member is no longer in the group.
   Conductor(const Context& context, TransferId id, const Roster& roster,
-            std::function<void(Rank, Frame)> send, const std::vector<std::optional<Error>>& absent);
+            std::function<void(Rank, Frame)> send, std::function<Seconds(Rank)> silence_of,
+            const std::vector<std::optional<Error>>& absent);
 
   [[nodiscard]] TransferId id() const { return books_.id; }
   [[nodiscard]] bool over() const { return over_; }
@@ -37,6 +39,7 @@ class Conductor {
   void on_published(Rank rank, const msg::Published& published);
   void on_failed(Rank rank, const msg::Failed& failed);
   void give_up_on_latecomers();
+  void set_aside_the_silent();
   void tick();
   void send_progress() const;
 
@@ -44,6 +47,8 @@ class Conductor {
   void conclude();
 
   Books books_;
+  std::function<Seconds(Rank)> silence_of_;
+  std::map<Rank, int> silent_ticks_;
   std::optional<Negotiation> negotiation_;
   std::optional<Supervision> supervision_;
   Admission admission_{books_};

@@ -4,7 +4,7 @@
 
 namespace weightcast {
 
-Coordinator::Coordinator(const Context& context, std::function<void(Rank, bool)> on_presence)
+Coordinator::Coordinator(const Context& context, std::function<void(Rank, Health)> on_presence)
     : context_(context),
       on_presence_(std::move(on_presence)),
       lobby_(context,
@@ -13,12 +13,12 @@ Coordinator::Coordinator(const Context& context, std::function<void(Rank, bool)>
               .on_seated =
                   [this](Rank rank) {
                     if (conductor_) conductor_->on_returned(rank);
-                    on_presence_(rank, true);
+                    on_presence_(rank, Health::alive);
                   },
               .on_lost =
                   [this](Rank rank, const Error& error, bool may_return) {
                     if (conductor_) conductor_->on_lost(rank, error, may_return);
-                    on_presence_(rank, false);
+                    on_presence_(rank, may_return ? Health::delayed : Health::dead);
                   },
               .running_transfer =
                   [this] {
@@ -36,7 +36,8 @@ void Coordinator::on_message(Rank rank, const Envelope& envelope) {
     if (conductor_ && !conductor_->over()) fail_unexpected_message();
     conductor_ = std::make_unique<Conductor>(
         context_, envelope.transfer, lobby_.roster(),
-        [this](Rank to, Frame frame) { lobby_.send(to, std::move(frame)); }, lobby_.absences());
+        [this](Rank to, Frame frame) { lobby_.send(to, std::move(frame)); },
+        [this](Rank of) { return lobby_.silence_of(of); }, lobby_.absences());
   }
   if (conductor_ && envelope.transfer == conductor_->id())
     conductor_->on_message(rank, envelope.message);

@@ -14,7 +14,7 @@ namespace weightcast {
 class Coordinator {
  public:
   // `on_presence` hears of each member that takes its seat or loses it.
-  Coordinator(const Context& context, std::function<void(Rank, bool present)> on_presence);
+  Coordinator(const Context& context, std::function<void(Rank, Health)> on_presence);
 
   Lobby& lobby() { return lobby_; }
   // The members that the group is waiting for, in words. Empty if none.
@@ -24,7 +24,7 @@ class Coordinator {
   void on_message(Rank rank, const Envelope& envelope);
 
   const Context& context_;
-  std::function<void(Rank, bool)> on_presence_;
+  std::function<void(Rank, Health)> on_presence_;
   Lobby lobby_;
   std::unique_ptr<Conductor> conductor_;  // of the latest transfer
 };

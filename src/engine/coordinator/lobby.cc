@@ -152,7 +152,7 @@ void Lobby::turn_away(Callers::iterator caller, const Error& error) {
 
 void Lobby::on_message(Rank rank, const Envelope& envelope) {
   if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
-    on_farewell(rank, farewell->error);
+    on_farewell(rank, *farewell);
   } else if (formed_) {
     handlers_.on_message(rank, envelope);
   }
@@ -160,11 +160,12 @@ void Lobby::on_message(Rank rank, const Envelope& envelope) {
 
 // While the group is forming, only rank 0 can tell a member that has run out of time who is
 // missing.
-void Lobby::on_farewell(Rank rank, const Error& error) {
+void Lobby::on_farewell(Rank rank, const msg::Farewell& farewell) {
+  const Error& error = farewell.error;
   const bool timed_out = error.code == ErrorCode::timeout;
   if (timed_out && formed_) return;  // it crossed our Welcome
   const int least = context_.options.min_members;
-  if (timed_out && least > 0 && std::cmp_greater_equal(seated_, least)) {
+  if (farewell.would_stay && least > 0 && std::cmp_greater_equal(seated_, least)) {
     form(make_error(ErrorCode::timeout, "", error.remedy));
     return;
   }
@@ -186,8 +187,7 @@ void Lobby::unseat(Rank rank, const Error& error) {
   const Error placed = on_host(error, roster_[rank].host);
   // One that fell silent has had its time, and nobody restarts those that we started.
   const bool may_return =
-      context_.membership.crew.empty() &&
-      Clock::now() - held.connection->last_heard() < context_.options.peer_timeout;
+      context_.membership.crew.empty() && silence_of(rank) < context_.options.peer_timeout;
   held.connection->drop();
   held = {.absence = placed};
   --seated_;
@@ -237,6 +237,11 @@ Error Lobby::who_is_missing(const Error& timeout) const {
     error.remedy = last_refusal_->remedy;
   }
   return error;
+}
+
+Seconds Lobby::silence_of(Rank rank) const {
+  const auto& connection = seats_[rank].connection;
+  return connection ? Clock::now() - connection->last_heard() : Seconds(0);
 }
 
 void Lobby::send(Rank rank, Frame frame) {

@@ -39,6 +39,7 @@ class Lobby {
   // By name, the members without a seat: those that once had one, or those that never did.
   [[nodiscard]] std::vector<std::string> missing(bool once_seated) const;
   [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] Seconds silence_of(Rank rank) const;
   // Does nothing if the member is gone.
   void send(Rank rank, Frame frame);
   // By rank, why a member is no longer in the group.
@@ -58,7 +59,7 @@ class Lobby {
   void seat(Callers::iterator caller, const msg::Join& join);
   void turn_away(Callers::iterator caller, const Error& error);
   void on_message(Rank rank, const Envelope& envelope);
-  void on_farewell(Rank rank, const Error& error);
+  void on_farewell(Rank rank, const msg::Farewell& farewell);
   void unseat(Rank rank, const Error& error);
   void form_if_complete();
   void form(const Error& why_absent);

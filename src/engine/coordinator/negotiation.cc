@@ -100,6 +100,12 @@ void Negotiation::on_setback(Rank rank) {
   advance();
 }
 
+bool Negotiation::can_spare(Rank rank) const {
+  if (round_ != Round::begin) return !books_.members[rank].has_files;
+  const auto& ours = answers_.front().begin;
+  return ours && !offers_files(ours->terms, rank, books_.roster[rank].stores);
+}
+
 void Negotiation::advance() {
   while (awaited_.empty() && round_ != Round::over) {
     if (round_ == Round::begin) {
@@ -162,6 +168,7 @@ void Negotiation::ask_for_listings() {
     if (!member.active && !may_do_without && offers_files(books_.terms, rank, stores)) {
       throw Failure(member.report.error.value_or(Error{}));
     }
+    member.left_out = !member.active && offers_files(books_.terms, rank, stores);
     const auto& begin = answers_[rank].begin;
     if (!member.active || !begin) continue;
     member.wants_copy = wants_copy(books_.terms, rank, stores);
@@ -200,7 +207,7 @@ Rank Negotiation::store_of(Rank rank) const {
     const auto& theirs = answers_[other].marked.place;
     if (theirs && same_place(*theirs, *ours.marked.place)) return other;
   }
-  return ours.looked ? ours.looked->lowest_mark : rank;
+  return ours.looked && !ours.looked->marks.empty() ? ours.looked->marks.front().first : rank;
 }
 
 void Negotiation::assign_writers() {

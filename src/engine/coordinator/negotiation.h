@@ -41,6 +41,8 @@ class Negotiation {
 
   [[nodiscard]] bool waiting_to_begin() const { return round_ == Round::begin; }
   [[nodiscard]] const std::set<Rank>& awaited() const { return awaited_; }
+  // Whether the others can go on without this member for now, as they can if it only receives.
+  [[nodiscard]] bool can_spare(Rank rank) const;
   // Set once the last round is over.
   std::optional<Agreement>& agreement() { return agreement_; }
 

@@ -70,19 +70,27 @@ void Supervision::appoint(Rank rank, Rank predecessor) {
   start(rank);
 }
 
-void Supervision::admit(Rank rank, Rank lowest_mark) {
+void Supervision::admit(Rank rank, const std::vector<Rank>& marks) {
   Standing& member = books_.members[rank];
+  const auto first_marker = [&](const std::function<bool(const Standing&)>& is) {
+    const auto found =
+        std::ranges::find_if(marks, [&](Rank other) { return is(books_.members[other]); });
+    return found == marks.end() ? rank : *found;
+  };
+  const Rank writer = first_marker(is_writing);
+  const Rank predecessor = first_marker(&Standing::writes);
   member.wants_copy = true;
-  const Rank marker = std::min<Rank>(lowest_mark, rank);
-  const Rank writer = books_.members[marker].follows.value_or(marker);
-  if (member.sees_source || (writer != rank && is_writing(books_.members[writer]))) {
-    member.writes = false;
-    if (!member.sees_source) member.follows = writer;
-    if (member.sees_source || books_.members[writer].published) {
-      books_.send(rank, msg::Confirm{agreement_.witnesses});
+  member.writes = false;
+  member.follows.reset();
+  if (writer != rank) member.follows = writer;
+  if (member.sees_source || books_.members[writer].published) {
+    books_.send(rank, msg::Confirm{agreement_.witnesses});
+  } else if (writer == rank) {
+    // Whoever was waiting for the folder's last writer waits for this one now.
+    for (Standing& other : books_.members) {
+      if (other.follows == predecessor) other.follows = rank;
     }
-  } else {
-    appoint(rank, writer);
+    appoint(rank, predecessor);
   }
   on_setback();
 }
@@ -100,8 +108,6 @@ void Supervision::on_sealed(Rank rank) {
 
 void Supervision::on_published(Rank rank) {
   confirm([&](const Standing& member) { return member.follows == rank; });
-  dispatcher_.on_complete(rank);
-  send_routes();
 }
 
 void Supervision::on_setback() {
@@ -128,7 +134,6 @@ void Supervision::see_to_followers_of(Rank writer) {
   // Only a member that has listed a source in the folder knows which files there to leave alone.
   if (!leader.connected && !leader.in_place) {
     for (const Rank rank : followers) books_.members[rank].follows = followers.front();
-    leader.follows = followers.front();
     appoint(followers.front(), writer);
     return;
   }

@@ -24,8 +24,8 @@ class Supervision {
   // Every kPulsePeriod.
   void tick();
 
-  // A member that came late wants a copy, and has found this rank's mark in its destination.
-  void admit(Rank rank, Rank lowest_mark);
+  // A member that came late wants a copy, and has found these ranks' marks in its destination.
+  void admit(Rank rank, const std::vector<Rank>& marks);
   [[nodiscard]] const Agreement& agreement() const { return agreement_; }
 
   // The members that are still to get their copy, or may yet come back for it.

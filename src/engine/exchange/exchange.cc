@@ -149,6 +149,7 @@ void Exchange::settle(const ChunkList& chunks) {
 void Exchange::on_finished(std::size_t entries) {
   entries_left_ -= entries;
   if (entries_left_ > 0 || !std::exchange(assembling_, false)) return;
+  assembled_ = true;
   // A link's thread keeps its last file open for writing, and such a file cannot be executed.
   fetcher_.close_idle_links();
   handlers_.on_assembled();
@@ -176,7 +177,8 @@ Pulse Exchange::take_pulse() {
   const Clock::time_point now = Clock::now();
   last_pulse_ = {.span = now - std::exchange(last_pulse_at_, now),
                  .in = fetcher_.take_flows(),
-                 .out = server_.take_flows()};
+                 .out = server_.take_flows(),
+                 .assembled = assembled_};
   last_pulse_.starving = assembling_ && entries_left_ > 0 && !chores_.busy() &&
                          std::ranges::none_of(last_pulse_.in, &Flow::bytes);
   return last_pulse_;

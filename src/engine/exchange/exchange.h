@@ -69,6 +69,7 @@ class Exchange {
   bool seal_due_ = false;
 
   bool assembling_ = false;
+  bool assembled_ = false;
   IndexSet candidates_;                     // chunks on the disk that wait for their digest
   std::vector<std::uint32_t> chunks_left_;  // by entry
   std::size_t entries_left_ = 0;
