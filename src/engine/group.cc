@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/system.h"
-#include "engine/session.h"
+#include "engine/local_member.h"
 #include "store/source.h"
 
 namespace weightcast {
@@ -13,7 +13,7 @@ namespace {
 // How long a root that has no source stays to tell the others so.
 constexpr Seconds kTimeToBringBadNews{5};
 
-Session::Limits limits_of(const Cancellation& cancellation, std::optional<Seconds> timeout) {
+LocalMember::Limits limits_of(const Cancellation& cancellation, std::optional<Seconds> timeout) {
   return {.request = [cancellation] { return cancellation.request(); }, .timeout = timeout};
 }
 
@@ -41,8 +41,8 @@ std::optional<Error> missing_source(const Transfer& transfer, const Membership& 
 
 }  // namespace
 
-class Group::Impl : public Session {
-  using Session::Session;
+class Group::Impl : public LocalMember {
+  using LocalMember::LocalMember;
 };
 
 Group Group::form(const GroupOptions& options, const Cancellation& cancellation) {
@@ -89,15 +89,15 @@ Report run_once(const GroupOptions& options, const Transfer& transfer) {
   GroupOptions adjusted = options;
   if (unformed.error) adjusted.join_timeout = std::min(options.join_timeout, kTimeToBringBadNews);
 
-  Session session(membership, adjusted);
+  LocalMember member(membership, adjusted);
   try {
-    session.form(limits);
+    member.form(limits);
   } catch (const Failure& failure) {
     if (failure.error().code == ErrorCode::usage) throw;
     if (!unformed.error) unformed.error = failure.error();
     return unformed;
   }
-  return session.run(transfer, limits);
+  return member.run(transfer, limits);
 }
 
 }  // namespace weightcast

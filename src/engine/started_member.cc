@@ -5,7 +5,7 @@
 #include <array>
 
 #include "base/fail.h"
-#include "engine/session.h"
+#include "engine/local_member.h"
 #include "launch/orders.h"
 #include "weightcast/group.h"
 
@@ -61,13 +61,13 @@ void run_started_member(int input, const Cancellation& cancellation) {
   OrderReader orders(input, cancellation);
   const Invitation invitation = read_invitation(orders.next_line([] { return true; }).value_or(""));
   // Rank 0 keeps the time for all of us.
-  const Session::Limits limits{.request = [&] { return orders.request(); }};
+  const LocalMember::Limits limits{.request = [&] { return orders.request(); }};
 
-  Session session(invitation.membership, invitation.options);
-  session.form(limits);
+  LocalMember member(invitation.membership, invitation.options);
+  member.form(limits);
   // An unplugged host sees no end of its input, but it does notice that rank 0 has fallen silent.
-  while (const auto line = orders.next_line([&] { return session.in_group(); })) {
-    session.run(read_order(*line), limits);
+  while (const auto line = orders.next_line([&] { return member.in_group(); })) {
+    member.run(read_order(*line), limits);
   }
 }
 

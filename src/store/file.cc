@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 
@@ -142,14 +141,22 @@ Place Directory::place(const std::string& relative) const {
 }
 
 bool Directory::networked() const {
-  constexpr std::uint32_t kLustre = 0x0BD00BD0;
-  constexpr std::uint32_t kGpfs = 0x47504653;
-  constexpr std::uint32_t kBeegfs = 0x19830326;
-  constexpr std::uint32_t kWeka = 0x18031977;
-  constexpr std::uint32_t kPanfs = 0xAAD7AAEA;
-  constexpr auto kNetworked = std::to_array<std::uint32_t>(
-      {NFS_SUPER_MAGIC, CEPH_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC, FUSE_SUPER_MAGIC,
-       V9FS_MAGIC, AFS_FS_MAGIC, OCFS2_SUPER_MAGIC, kLustre, kGpfs, kBeegfs, kWeka, kPanfs});
+  // By number, since most are missing from older kernel headers.
+  constexpr auto kNetworked = std::to_array<std::uint32_t>({
+      0x00006969,  // NFS
+      0x00C36400,  // Ceph
+      0xFF534D42,  // CIFS
+      0xFE534D42,  // SMB2
+      0x65735546,  // FUSE
+      0x01021997,  // 9P
+      0x6B414653,  // AFS
+      0x7461636F,  // OCFS2
+      0x0BD00BD0,  // Lustre
+      0x47504653,  // GPFS
+      0x19830326,  // BeeGFS
+      0x18031977,  // WEKA
+      0xAAD7AAEA,  // PanFS
+  });
   struct statfs system{};
   if (::fstatfs(fd_.get(), &system) != 0) raise(errno, "examine its file system", "");
   return std::ranges::count(kNetworked, static_cast<std::uint32_t>(system.f_type)) > 0;

@@ -1,4 +1,4 @@
-#include "engine/session.h"
+#include "engine/local_member.h"
 
 #include <fmt/core.h>
 
@@ -53,7 +53,7 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
           "give it in seconds, or leave it out");
 }
 
-Session::Session(Membership membership, GroupOptions options)
+LocalMember::LocalMember(Membership membership, GroupOptions options)
     : membership_(std::move(membership)),
       options_(std::move(options)),
       loop_([this](const Error& error) {
@@ -65,15 +65,15 @@ Session::Session(Membership membership, GroupOptions options)
     allow_open_files((2 * std::uint64_t{membership_.size}) + kForEverythingElse);
 }
 
-Session::~Session() {  // NOLINT(bugprone-exception-escape): only when out of memory
+LocalMember::~LocalMember() {  // NOLINT(bugprone-exception-escape): only when out of memory
   loop_.post([this] { node_.reset(); });
 }
 
-void Session::tell(std::function<void(Node&)> task) {
+void LocalMember::tell(std::function<void(Node&)> task) {
   loop_.post([this, task = std::move(task)] { task(*node_); });
 }
 
-void Session::form(const Limits& limits) {
+void LocalMember::form(const Limits& limits) {
   GroupOptions without_callbacks = options_;
   without_callbacks.on_log = nullptr;
   loop_.post([this, options = std::move(without_callbacks)] {
@@ -89,7 +89,7 @@ void Session::form(const Limits& limits) {
   }
 }
 
-Report Session::run(const Transfer& transfer, const Limits& limits) {
+Report LocalMember::run(const Transfer& transfer, const Limits& limits) {
   check_transfer(transfer, membership_);
   if (crew_) crew_->order(transfer);
   Transfer ours = placed_for(membership_, transfer);
@@ -99,8 +99,8 @@ Report Session::run(const Transfer& transfer, const Limits& limits) {
   return std::get<Report>(wait(limits, transfer.options.on_progress));
 }
 
-Inbox::Event Session::wait(const Limits& limits,
-                           const std::function<void(const Progress&)>& on_progress) {
+Inbox::Event LocalMember::wait(const Limits& limits,
+                               const std::function<void(const Progress&)>& on_progress) {
   while (true) {
     pass_on_requests(limits);
     std::optional<Inbox::Event> event = inbox_.take(kPollPeriod);
@@ -127,7 +127,7 @@ Inbox::Event Session::wait(const Limits& limits,
   }
 }
 
-void Session::pass_on_requests(const Limits& limits) {
+void LocalMember::pass_on_requests(const Limits& limits) {
   if (stop_asked_) return;
   const Cancellation::Request request = limits.request();
   const char* const resume = "run again to finish";

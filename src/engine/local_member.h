@@ -16,7 +16,7 @@ class Node;
 
 // A membership as the user's thread sees it: blocking calls over the Node, which runs on the loop.
 // One thread at a time may use it.
-class Session {
+class LocalMember {
  public:
   // When a blocking call should give up. It is asked every few milliseconds.
   struct Limits {
@@ -25,10 +25,10 @@ class Session {
     Clock::time_point since = Clock::now();
   };
 
-  Session(Membership membership, GroupOptions options);
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session();
+  LocalMember(Membership membership, GroupOptions options);
+  LocalMember(const LocalMember&) = delete;
+  LocalMember& operator=(const LocalMember&) = delete;
+  ~LocalMember();
 
   [[nodiscard]] const Membership& membership() const { return membership_; }
   [[nodiscard]] bool in_group() const { return !inbox_.parted; }
