@@ -20,7 +20,9 @@ std::vector<Rank> relays_behind_owner(const std::vector<PlanMember>& members) {
 }
 
 void plan_ring(std::vector<PlanMember> order, Plan& plan) {
-  const auto last_relay = [&] { return std::find_if(order.rbegin(), order.rend(), is_relay); };
+  const auto last_relay = [&] {
+    return std::ranges::find_if(order.rbegin(), order.rend(), is_relay);
+  };
   if (last_relay() == order.rend()) return;
   Rank previous = last_relay()->rank;
   for (const PlanMember& member : order) {

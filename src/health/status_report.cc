@@ -55,7 +55,8 @@ std::string majority(const Grouping& groups) {
 void note_mismatches(const Grouping& groups, std::vector<Remark>& warnings) {
   const std::string usual = majority(groups);
   for (const auto& [what, ranks] : groups) {
-    if (what != usual) warnings.push_back({"MISMATCH", ranks, what + ", where most " + usual});
+    if (what != usual)
+      warnings.push_back({"MISMATCH", ranks, fmt::format("{}, where most {}", what, usual)});
   }
 }
 
@@ -95,7 +96,7 @@ Findings examine(const GroupStatus& status) {
     std::set<Rank> compared;
     for (const LinkStatus& link : member.links) {
       found.round_trips_ms.push_back(static_cast<double>(link.round_trip_us) / 1000);
-      const double ahead = static_cast<double>(link.clock_ahead_us);
+      const auto ahead = static_cast<double>(link.clock_ahead_us);
       const double doubt = kClockToleranceUs + static_cast<double>(link.round_trip_us);
       if (-ahead > doubt && compared.insert(link.peer).second) {
         found.warnings.push_back(

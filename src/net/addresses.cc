@@ -44,16 +44,17 @@ std::uint8_t prefix_bits(const sockaddr* mask) {
 }
 
 // A bond, a VLAN or a bridge counts if a card lies below it. A veth pair claims 10 Gbit/s.
-// NOLINTNEXTLINE(misc-no-recursion): the kernel limits how deep devices stack
-bool has_hardware(const std::filesystem::path& device) {
+bool has_hardware(const std::filesystem::path& top) {
   std::error_code error;
-  if (std::filesystem::exists(device / "device", error)) return true;
-  // NOLINTNEXTLINE(misc-no-recursion)
-  const auto leads_to_hardware = [](const std::filesystem::path& item) {
-    return item.filename().string().starts_with("lower_") && has_hardware(item);
-  };
-  const std::filesystem::directory_iterator items(device, error);
-  return std::any_of(begin(items), end(items), leads_to_hardware);
+  for (std::vector devices{top}; !devices.empty();) {
+    const std::filesystem::path device = std::move(devices.back());
+    devices.pop_back();
+    if (std::filesystem::exists(device / "device", error)) return true;
+    for (const auto& item : std::filesystem::directory_iterator(device, error)) {
+      if (item.path().filename().string().starts_with("lower_")) devices.push_back(item.path());
+    }
+  }
+  return false;
 }
 
 std::uint32_t device_number(const std::string& device, std::string_view name) {

@@ -72,23 +72,23 @@ void Conductor::on_returned(Rank rank) {
   admission_.open(rank);
 }
 
-void Conductor::set_aside_the_silent() {
-  for (const Rank rank : std::set(negotiation_->awaited())) {
+void Conductor::set_aside_the_silent(Negotiation& negotiation) {
+  for (const Rank rank : std::set(negotiation.awaited())) {
     // Counted in ticks too, since we may ourselves have been too busy to read.
     int& ticks = silent_ticks_[rank];
     ticks = silence_of_(rank) > kMissedKeepAlive ? ticks + 1 : 0;
-    if (ticks < 3 || !negotiation_->awaited().contains(rank) || !negotiation_->can_spare(rank))
+    if (ticks < 3 || !negotiation.awaited().contains(rank) || !negotiation.can_spare(rank))
       continue;
     books_.context.debug("going ahead without {} for now", books_.describe(rank));
     admission_.open(rank);
-    negotiation_->on_setback(rank);
+    negotiation.on_setback(rank);
   }
 }
 
 void Conductor::tick() {
   attempt([&] {
     if (supervision_) supervision_->tick();
-    if (negotiation_) set_aside_the_silent();
+    if (negotiation_) set_aside_the_silent(*negotiation_);
   });
   if (supervision_ && !stopping_ && ++ticks_ % kTicksPerProgress == 0) send_progress();
 }

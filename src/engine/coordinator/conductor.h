@@ -39,7 +39,7 @@ class Conductor {
   void on_published(Rank rank, const msg::Published& published);
   void on_failed(Rank rank, const msg::Failed& failed);
   void give_up_on_latecomers();
-  void set_aside_the_silent();
+  void set_aside_the_silent(Negotiation& negotiation);
   void tick();
   void send_progress() const;
 

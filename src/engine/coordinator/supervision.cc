@@ -127,7 +127,7 @@ void Supervision::on_setback() {
 
 // If the writer itself was lost, one of them takes over. If its disk failed, theirs is that disk.
 void Supervision::see_to_followers_of(Rank writer) {
-  Standing& leader = books_.members[writer];
+  const Standing& leader = books_.members[writer];
   if (leader.published || leader.wants_copy) return;
   const std::vector<Rank> followers = books_.ranks_where(
       [&](const Standing& member) { return is_waiting(member) && member.follows == writer; });
