@@ -56,7 +56,7 @@ std::string summary_line(const Report& report) {
                               : fmt::format("{} of {} members", complete, report.nodes.size());
   std::string line =
       fmt::format("{}: {} complete in {}", what, who, format_duration(report.seconds));
-  if (most_received > 0 && report.ok()) {
+  if (most_received > reused && report.ok()) {
     const double rate = static_cast<double>(most_received) / std::max(report.seconds.count(), 1e-6);
     line += fmt::format(" at {}/s", format_size(static_cast<std::uint64_t>(rate)));
   }
