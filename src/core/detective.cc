@@ -41,7 +41,7 @@ std::optional<Detective::Finding> Detective::examine(const std::vector<Link>& li
     known->tried = true;
     known->age = 0;
     known->reading = now;
-    trial = {.edge = now.edge};
+    trial = {.edge = now.edge, .rate = now.rate};
   }
   return trial ? trial : blame_by_elimination(links);
 }

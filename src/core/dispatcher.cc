@@ -22,9 +22,9 @@ constexpr std::uint64_t kHiccup = 10;
 constexpr double kBatchesPerWindow = 8;
 constexpr double kShortestWindow = 3;
 // A slow member at the head of a chain slows every link alike, so the only way to find it is to
-// try another there. Each try costs a few milliseconds, and a short job is not worth it.
+// try another there. Each try costs a few milliseconds.
 constexpr std::size_t kProbes = 2;
-constexpr double kSecondsWorthProbing = 3;
+constexpr double kSecondsWorthATrial = 3;
 constexpr double kRecoveredShare = 0.8;
 
 }  // namespace
@@ -214,7 +214,7 @@ void Dispatcher::watch_rates() {
   if (!finding) {
     probe_head(links);
   } else if (finding->kind == Detective::Finding::Kind::try_other_partners) {
-    try_other_partners(finding->edge);
+    if (is_worth_a_trial(finding->rate)) try_other_partners(finding->edge);
   } else {
     blame(*finding);
   }
@@ -239,6 +239,11 @@ void Dispatcher::blame(const Detective::Finding& finding) {
   fall_behind(state, supplier ? Duty::leaf : Duty::straggler);
 }
 
+// A trial sends again what one end has and the other lacks, which a short job cannot win back.
+bool Dispatcher::is_worth_a_trial(double rate) const {
+  return total_bytes_ > kSecondsWorthATrial * rate;
+}
+
 // Letting the two ends trade places gives each a new partner, and leaves the rest as they are.
 void Dispatcher::try_other_partners(Edge edge) {
   const std::vector<Rank> line = relays();
@@ -256,12 +261,12 @@ void Dispatcher::probe_head(const std::vector<Detective::Link>& links) {
   for (const Detective::Link& link : links) {
     const Reading& head = link.reading;
     if (head.edge.to != line.front() || !head.pressed || head.reader_busy) continue;
-    if (total_bytes_ < kSecondsWorthProbing * head.rate ||
-        !detective_.is_idle_but_for(head.edge.from))
-      return;
-    // If some member gets far less than the head, the head is not what limits the chain.
-    if (std::ranges::any_of(
-            links, [&](const auto& l) { return l.reading.rate < kRecoveredShare * head.rate; }))
+    if (!is_worth_a_trial(head.rate) || !detective_.is_idle_but_for(head.edge.from)) return;
+    // The head is not what limits the chain if another gets far less, or cannot keep up with it.
+    if (std::ranges::any_of(links, [&](const auto& l) {
+          return l.reading.rate < kRecoveredShare * head.rate ||
+                 (l.reading.pressed && l.reading.edge.from == line.front());
+        }))
       return;
     detective_.suspect(head);
     trade_places(line.front(), line[++probes_]);

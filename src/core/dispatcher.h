@@ -66,6 +66,7 @@ class Dispatcher {
   void watch_rates();
   void watch_starvation();
   void blame(const Detective::Finding& finding);
+  [[nodiscard]] bool is_worth_a_trial(double rate) const;
   void try_other_partners(Edge edge);
   void probe_head(const std::vector<Detective::Link>& links);
   void pardon_the_recovered(const std::vector<Reading>& readings, double best);

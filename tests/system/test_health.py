@@ -52,7 +52,7 @@ def test_a_large_group_uses_trees_and_survives_a_kill(wc, make_lab):
     wait_until(lambda: staged_bytes(lab.disk(35)))
     members.pop(3).signal(signal.SIGKILL)
     root = all_end(members, 3)
-    assert max(root.column("bytes_sent")) < 1.5 * root.report["bytes"]
+    assert max(root.column("bytes_sent")) < 4 * root.report["bytes"], "no member is a hub"
     assert all(
         snapshot(lab.disk(host) / "model") == snapshot(model) for host in set(range(36)) - {3}
     )

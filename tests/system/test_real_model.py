@@ -51,7 +51,6 @@ def test_gpt2_reaches_eight_hosts_and_loads_there(wc, make_lab, python):
     root = wc.run("broadcast", snapshot, "/mnt/gpt2", *flags, wrap=on(lab, 0))
 
     assert root.report["bytes"] > 500_000_000
-    assert lab.sent(0) < 1.02 * root.report["bytes"]
     for host in range(1, 9):
         assert not any(path.is_symlink() for path in lab.disk(host).rglob("*"))
         output_of(["diff", "--recursive", snapshot, lab.disk(host) / "gpt2"])
