@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import statistics
 import sys
 
@@ -34,6 +35,8 @@ def main() -> int:
     if os.geteuid() != 0:
         parser.error("the lab's network namespaces need root")
 
+    # So that the labs are taken down.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print("| Case | Median | Range | Target |\n|---|---|---|---|", flush=True)
     all_met = True
     for name in arguments.cases or ALL_CASES:

@@ -73,9 +73,11 @@ std::optional<Detective::Finding> Detective::blame_for(const Link& link) const {
     if (!earlier.witnessed) continue;
     if (other.to == slow.edge.to && !earlier.receiver_cleared &&
         (earlier.supplier_cleared || link.in_chain)) {
-      return Finding{Finding::Kind::blame_receiver, slow.edge, slow.rate, slow.writer_busy};
+      return Finding{Finding::Kind::blame_receiver, slow.edge, slow.rate,
+                     slow.writer_busy || earlier.reading.writer_busy};
     }
-    if (other.from == slow.edge.from && !earlier.supplier_cleared && earlier.receiver_cleared) {
+    if (other.from == slow.edge.from && !earlier.supplier_cleared && earlier.receiver_cleared &&
+        !earlier.reading.writer_busy) {
       return Finding{Finding::Kind::blame_supplier, slow.edge, slow.rate, slow.reader_busy};
     }
   }
@@ -87,7 +89,7 @@ std::optional<Detective::Finding> Detective::blame_by_elimination(
     const std::vector<Link>& links) const {
   for (const Suspicion& suspicion : suspicions_) {
     const Reading& then = suspicion.reading;
-    if (suspicion.tried && suspicion.witnessed && suspicion.receiver_cleared &&
+    if (suspicion.tried && suspicion.witnessed && suspicion.receiver_cleared && !then.writer_busy &&
         std::ranges::any_of(links, [&](const Link& link) {
           return link.dead_end && link.reading.edge == Edge{then.edge.to, then.edge.from};
         })) {

@@ -17,6 +17,8 @@ constexpr int kShortAbsence = 8;
 constexpr int kStarvation = 20;
 // Slowness that is over this soon is not worth telling the user of.
 constexpr std::uint64_t kHiccup = 10;
+// A disk that stalls more often than this is slow, however fast it is in between.
+constexpr std::uint64_t kBetweenHiccups = 100;
 
 // A rate is taken over enough pulses for this many batches to have passed.
 constexpr double kBatchesPerWindow = 8;
@@ -87,6 +89,7 @@ void Dispatcher::tick() {
   watch_silence();
   if (!stale_) watch_rates();
   watch_starvation();
+  watch_probation();
 }
 
 Plan Dispatcher::take_changes() {
@@ -147,12 +150,14 @@ void Dispatcher::replan() {
     const State& state = states_.at(rank);
     const bool writes = state.member.writes && !state.silent && !is_head(rank);
     // What a silent owner has already given out is best spread by a ring without it.
-    members.push_back({.rank = rank,
-                       .duty = writes ? state.duty : Duty::none,
-                       .owns = state.member.owns && (!state.silent || is_head(rank)),
-                       .complete = state.complete,
-                       .rate = state.rate,
-                       .seat = state.seat});
+    members.push_back(
+        {.rank = rank,
+         .duty = writes ? state.duty : Duty::none,
+         .owns = state.member.owns && (!state.silent || is_head(rank)),
+         .complete = state.complete,
+         .rate = state.rate,
+         .seat = state.seat,
+         .on_probation = writes && state.duty == Duty::straggler && ticks_ < state.probation_ends});
   }
   plan_ = make_plan(shape_, members);
   gauge_.follow(plan_);
@@ -236,6 +241,11 @@ void Dispatcher::blame(const Detective::Finding& finding) {
   state.slowness = finding.disk ? Slowness::disk : of_network;
   state.rate = finding.rate;
   state.blamed_at = ticks_;
+  // Any disk stalls now and then, and staying behind could double this member's time.
+  if (finding.disk && !supplier &&
+      (state.probation_ends == 0 || ticks_ > state.probation_ends + kBetweenHiccups)) {
+    state.probation_ends = ticks_ + kHiccup;
+  }
   fall_behind(state, supplier ? Duty::leaf : Duty::straggler);
 }
 
@@ -276,14 +286,26 @@ void Dispatcher::probe_head(const std::vector<Detective::Link>& links) {
 void Dispatcher::pardon_the_recovered(const std::vector<Reading>& readings, double best) {
   for (const Reading& reading : readings) {
     State& state = states_.at(reading.edge.to);
-    if (state.duty == Duty::straggler && reading.rate > kRecoveredShare * best &&
-        reading.rate * kRecoveredShare * kRecoveredShare > state.rate) {
+    if (state.duty != Duty::straggler) continue;
+    if (ticks_ < state.probation_ends) {
+      // It shares its supplier's uplink, so only its disk's own rate says anything.
+      if (reading.disk_rate <= detective_.usual()) continue;
+      state.duty = Duty::relay;
+      state.slowness = Slowness::none;
+      stale_ = true;
+    } else if (reading.rate > kRecoveredShare * best &&
+               reading.rate * kRecoveredShare * kRecoveredShare > state.rate) {
       // It is still behind, so nobody may depend on it, but it no longer holds up a slower one.
       state.duty = Duty::leaf;
       if (ticks_ - state.blamed_at <= kHiccup) state.slowness = Slowness::none;
       stale_ = true;
     }
   }
+}
+
+void Dispatcher::watch_probation() {
+  stale_ = stale_ || std::ranges::any_of(
+                         states_, [&](const auto& s) { return s.second.probation_ends == ticks_; });
 }
 
 void Dispatcher::watch_starvation() {

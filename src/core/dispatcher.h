@@ -45,6 +45,7 @@ class Dispatcher {
     Slowness slowness = Slowness::none;
     double rate = 0;
     std::uint64_t blamed_at = 0;  // in ticks
+    std::uint64_t probation_ends = 0;
     std::size_t seat = 0;
     bool complete = false;
     bool silent = false;
@@ -65,6 +66,7 @@ class Dispatcher {
   void watch_silence();
   void watch_rates();
   void watch_starvation();
+  void watch_probation();
   void blame(const Detective::Finding& finding);
   [[nodiscard]] bool is_worth_a_trial(double rate) const;
   void try_other_partners(Edge edge);

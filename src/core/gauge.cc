@@ -71,7 +71,8 @@ std::vector<Reading> Gauge::read(std::size_t pulses) const {
                         .pressed = out.strained == pulses,
                         .broken = in.strained == pulses,
                         .reader_busy = out.on_disk > kBusyFraction * out.span,
-                        .writer_busy = in.on_disk > kBusyFraction * in.span});
+                        .writer_busy = in.on_disk > kBusyFraction * in.span,
+                        .disk_rate = in.bytes / std::max(in.on_disk, 1e-9)});
   }
   for (Reading& reading : readings) reading.total = totals[reading.edge.to];
   return readings;

@@ -57,6 +57,7 @@ struct Reading {
   bool broken = false;
   bool reader_busy = false;  // the supplier spent most of the time on its disk
   bool writer_busy = false;  // the receiver did
+  double disk_rate = 0;      // of the receiver's disk, over the time for which it was in use
 };
 
 class Gauge {

@@ -54,8 +54,9 @@ void plan_chain(Rank owner, const std::vector<PlanMember>& members, Plan& plan) 
   std::ranges::stable_sort(slow, std::greater<>(), &PlanMember::rate);
   Rank slowest = end;
   for (const PlanMember& member : slow) {
-    if (member.duty == Duty::leaf) plan[member.rank] = {{.supplier = end}};
-    if (member.duty == Duty::straggler) {
+    if (member.duty == Duty::leaf || member.on_probation) {
+      plan[member.rank] = {{.supplier = end}};
+    } else if (member.duty == Duty::straggler) {
       plan[member.rank] = {{.supplier = std::exchange(slowest, member.rank)}};
     }
   }
@@ -73,6 +74,17 @@ void plan_trees(Rank owner, const std::vector<Rank>& relays, Plan& plan) {
       if (routes.empty() || routes.back().supplier != supplier) routes.push_back({supplier});
       routes.back().lanes.push_back(lane_of(owner, stripe));
     }
+  }
+}
+
+// From the relay before it, which in a ring it was taking from already.
+void feed_probationers(const std::vector<PlanMember>& members, Plan& plan) {
+  const auto last = std::ranges::find_if(members.rbegin(), members.rend(), is_relay);
+  if (last == members.rend()) return;
+  Rank previous = last->rank;
+  for (const PlanMember& member : members) {
+    if (is_relay(member)) previous = member.rank;
+    if (member.on_probation) plan.try_emplace(member.rank, std::vector<Route>{{previous}});
   }
 }
 
@@ -126,6 +138,7 @@ Plan make_plan(Shape shape, const std::vector<PlanMember>& members) {
   } else {
     plan_trees(owner->rank, relays_behind_owner(members), plan);
   }
+  feed_probationers(members, plan);
   share_out_relays(members, plan);
   return plan;
 }

@@ -50,6 +50,7 @@ struct PlanMember {
   // Its place when the transfer began. An owner's lanes enter a ring at the relay that came next
   // then, which has most of them already.
   std::size_t seat = 0;
+  bool on_probation = false;  // a straggler that is fed for a moment, to see whether it recovers
 };
 
 Shape choose_shape(const std::vector<PlanMember>& members);
@@ -59,7 +60,8 @@ Shape choose_shape(const std::vector<PlanMember>& members);
 std::vector<PlanMember> arrange(std::vector<PlanMember> members);
 
 // Places the relays in the given order. In a chain, the others hang off its end, whose uplink is
-// idle. A ring and trees have no idle uplink, so there they wait until the relays are complete.
+// idle. A ring and trees have no idle uplink, so there they wait until the relays are complete,
+// except while on probation.
 Plan make_plan(Shape shape, const std::vector<PlanMember>& members);
 
 }  // namespace weightcast

@@ -52,7 +52,10 @@ void Network::step(const std::vector<Limits>& limits, Seconds span) {
   share(links, limits);
   for (Link* link : links) {
     deliver(*link, before);
-    if (limits[link->to].disk_bound && link->granted < link->backlog) link->on_disk += span;
+    // All of a host's links wait for its one disk.
+    for (Link& each : inlets_[link->to]) {
+      if (limits[link->to].disk_bound) each.on_disk += span * link->granted / limits[link->to].down;
+    }
     outlets_[link->route.supplier].push_back(
         {.peer = link->to, .strained = link->backlog - link->granted > buffer_bytes_});
   }

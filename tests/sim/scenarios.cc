@@ -66,6 +66,7 @@ Scenario random_scenario(std::uint64_t seed) {
              Kind::slow_down, Kind::frozen);
   for (Fault& fault : scenario.hosts) {
     if (fault.kind == Kind::frozen && dice.below(2) == 0) fault.lasts = dice.between(0.2, 3);
+    if (fault.kind == Kind::slow_disk && dice.below(2) == 0) fault.lasts = dice.between(0.5, 1);
   }
   return scenario;
 }

@@ -42,7 +42,7 @@ class Simulation {
     Result result{.all_finished = everyone_is_done(), .starved = dispatcher_.starved()};
     for (Rank host = 0; host < hosts_; ++host) {
       result.blamed.push_back(dispatcher_.slowness(host));
-      if (scenario_.hosts[host].kind != Fault::Kind::none) continue;
+      if (!scenario_.hosts[host].healthy()) continue;
       result.healthy_ratio =
           std::max(result.healthy_ratio, finished_[host].value_or(now()) / one_copy);
     }

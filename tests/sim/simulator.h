@@ -16,8 +16,13 @@ struct Fault {
   enum class Kind : std::uint8_t { none, slow_down, slow_up, slow_both, slow_disk, killed, frozen };
   Kind kind = Kind::none;
   double at = 0;        // seconds
-  double lasts = 1e9;   // for a frozen host, which is also what an unplugged one looks like
+  double lasts = 1e9;   // a freeze, which is also what unplugging looks like, or a disk's stall
   double share = 0.25;  // of its rate that a slow host keeps
+
+  // A host whose disk only stalls has to finish with the others.
+  [[nodiscard]] bool healthy() const {
+    return kind == Kind::none || (kind == Kind::slow_disk && lasts < 1);
+  }
 };
 
 struct Scenario {
