@@ -33,10 +33,13 @@ endif()
 find_package(Threads REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(CURL 7.68 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
+find_package(pugixml REQUIRED)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 # Each folder is compiled, and linted, as one unit: most of the time goes into the headers that its

@@ -6,6 +6,7 @@
 #   make test-all   also those that need root, real servers or a download
 #   make test-asan  `make test` under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make test-tsan  `make test` under ThreadSanitizer
+#   make test-gpu   checks of NCCL itself; needs CUDA, NCCL and one GPU
 #   make bench      the benchmark; needs root. BENCH='broadcast --runs 3' narrows or repeats it
 #   make lint       formatters and linters
 
@@ -14,7 +15,7 @@ PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
 PYTEST = $(PYTHON) -m pytest --quiet
 
-.PHONY: all demo tests test test-all test-asan test-tsan bench lint clean
+.PHONY: all demo tests test test-all test-asan test-tsan test-gpu bench lint clean
 
 all:
 	@scripts/install-packages build
@@ -49,6 +50,10 @@ test-all: test
 test-asan test-tsan: test-%:
 	$(call build-tests,$*,build/$*)
 	$(call run-tests,build/$*,2,20)
+
+test-gpu: tests
+	@[ -x build/weightcast_nccl_check ] || { echo "CUDA or NCCL was not found; set CUDA_HOME" >&2; exit 1; }
+	build/weightcast_nccl_check
 
 bench: tests
 	@scripts/install-packages system

@@ -8,8 +8,8 @@ set_target_properties(weightcast_library PROPERTIES OUTPUT_NAME weightcast)
 target_compile_features(weightcast_library PUBLIC cxx_std_20)
 target_include_directories(weightcast_library PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 target_link_libraries(weightcast_library
-  PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json
-          OpenSSL::Crypto PkgConfig::xxhash Threads::Threads)
+  PRIVATE Boost::headers CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
+          PkgConfig::isal PkgConfig::xxhash pugixml::pugixml Threads::Threads)
 target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJECT_VERSION}")
 weightcast_unify(weightcast_library)
 

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import subprocess
@@ -58,3 +59,10 @@ def model(tmp):
 def small(tmp):
     """Takes two seconds at the rate of SLOWLY."""
     return write_tree(tmp / "small", {"weights": noise(MIB // 2)})
+
+
+@pytest.fixture
+def serve():
+    """serve(Web, ...) starts one of the servers of origins.py."""
+    with contextlib.ExitStack() as servers:
+        yield lambda kind, *arguments: servers.enter_context(contextlib.closing(kind(*arguments)))

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import socket
 import stat
 import subprocess
@@ -38,6 +39,16 @@ def free_port():
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("", port))
             return port
+
+
+def connect(port):
+    def attempt():
+        try:
+            return socket.create_connection(("127.0.0.1", port), PATIENCE)
+        except ConnectionRefusedError:
+            return None
+
+    return wait_until(attempt)
 
 
 def noise(size, seed=0):
@@ -165,6 +176,7 @@ class Runner:
             "PATH": os.environ["PATH"],
             "HOME": str(scratch / "home"),
             "WEIGHTCAST_TOKEN": os.urandom(16).hex(),
+            "AWS_EC2_METADATA_DISABLED": "true",  # tests talk only to their own servers
             "ASAN_OPTIONS": f"{log}:verify_asan_link_order=0",
             "UBSAN_OPTIONS": log,
             "TSAN_OPTIONS": log,
@@ -195,6 +207,22 @@ class Runner:
         """Rank 0 has the source in place, and each further rank has one of the destinations."""
         paths = [[source], *([source, destination] for destination in destinations)]
         return self.group("broadcast", paths, *flags, **options)
+
+    def pull(self, sources, destinations, *flags, envs=None, env=None):
+        """One member for each destination, each with a home of its own."""
+        everyone = {
+            rank: {"HOME": str(self.scratch / f"home{rank}"), **(env or {})}
+            | (envs or {}).get(rank, {})
+            for rank in range(len(destinations))
+        }
+        paths = [[*sources, destination] for destination in destinations]
+        return self.group("pull", paths, *flags, envs=everyone)
+
+    def agent(self, *arguments, **options):
+        """Returns once it listens, with its `port`."""
+        agent = self.start("agent", "--listen", "127.0.0.1:0", "--export", *arguments, **options)
+        agent.port = int(wait_until(lambda: re.search(r"on port (\d+)", agent.err))[1])
+        return agent
 
     def close(self):
         for member in self._members:

@@ -43,6 +43,10 @@ class Group {
   Report all_gather(std::string source, std::string destination = {}, TransferOptions options = {});
   // The union of all members' files goes to the root.
   Report gather(std::string source, std::string destination = {}, TransferOptions options = {});
+  // Every member gets the files of `sources`, which lie outside the group and are replicas of one
+  // thing. The members each fetch a share, and exchange the rest.
+  Report pull(std::vector<std::string> sources, std::string destination,
+              TransferOptions options = {});
 
  private:
   class Impl;
@@ -52,6 +56,7 @@ class Group {
 
 // Forms a group, runs one transfer and leaves. The transfer's timeout and cancellation cover the
 // forming too. Throws Failure only for wrong options: a group that does not form is in the report.
+// A pull for which nothing describes a group works alone.
 Report run_once(const GroupOptions& options, const Transfer& transfer);
 
 // The body of a process that `hosts` or `local` started. Takes its instructions from `input` and

@@ -57,6 +57,9 @@ struct GroupOptions {
   std::string program = "weightcast";
 
   bool alone = false;  // ignore the launcher, and form a group of one
+  // For a pull through run_once(): if no group has formed by `join_timeout`, or rank 0 is lost,
+  // fetch alone.
+  bool or_alone = false;
 
   // The first that is set applies; then WEIGHTCAST_TOKEN, then ~/.config/weightcast/token.
   std::string token;
@@ -79,11 +82,11 @@ struct GroupOptions {
   std::function<void(LogLevel, std::string_view)> on_log;
 };
 
-enum class Operation : std::uint8_t { broadcast, all_gather, gather };
+enum class Operation : std::uint8_t { broadcast, all_gather, gather, pull };
 enum class OnConflict : std::uint8_t { error, first };
 enum class Transport : std::uint8_t { automatic, tcp };
 
-// The command's name: "broadcast", "all-gather" or "gather".
+// The command's name: "broadcast", "all-gather", "gather" or "pull".
 std::string_view to_string(Operation operation);
 
 struct TransferOptions {
@@ -94,13 +97,15 @@ struct TransferOptions {
   bool dry_run = false;       // report what would change, and change nothing
   bool delete_extra = false;  // remove what the destination has and the source lacks
   OnConflict on_conflict = OnConflict::error;
+  // For a pull from hf://: the destination is a Hugging Face cache, and the member's own if empty.
+  bool hf_cache = false;
 
   // Each member may choose these for itself.
   std::vector<std::string> reuse;  // other folders that may hold matching bytes
   std::string link;                // a symbolic link to point at the finished destination
   Transport transport = Transport::automatic;
   std::uint64_t chunk_size = 0;  // an upper bound, in bytes; 0 for none
-  std::uint32_t buffers = 0;     // an upper bound on parallel disk jobs and suppliers; 0 for none
+  std::uint32_t buffers = 0;     // an upper bound on disk jobs, suppliers and streams; 0 for none
   std::uint64_t limit_rate = 0;  // bytes a second in each direction; 0 for no limit
   bool sync = true;              // wait for the disk before publishing
   std::optional<Seconds> timeout;
@@ -113,9 +118,12 @@ struct TransferOptions {
 
 struct Transfer {
   Operation operation = Operation::broadcast;
+  // A path. For a pull also weightcast://HOST[:PORT]/PATH, hf://[datasets/]ORG/REPO[@REVISION],
+  // s3://BUCKET/PREFIX, or an http(s):// file.
   std::string source;
   std::string destination;  // a directory; where the source already is, if empty
   TransferOptions options;
+  std::vector<std::string> replicas;  // for a pull: further sources that hold the same
 };
 
 }  // namespace weightcast

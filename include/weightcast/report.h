@@ -60,6 +60,7 @@ struct NodeReport {
   std::string transport;
   Seconds seconds{};                 // from the start of the transfer until its part was done
   std::uint64_t bytes_received = 0;  // in a dry run, what it would receive
+  std::uint64_t bytes_fetched = 0;   // the part of that which came from a pull's sources
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_reused = 0;  // found on its disk, and verified
   std::uint64_t files_written = 0;
@@ -76,6 +77,7 @@ struct Report {
   std::uint64_t bytes = 0;
   Seconds seconds{};
   bool dry_run = false;
+  std::string revision;  // the commit that a pull from hf:// took
   // By rank. Empty if the group did not form; only this member's if it lost rank 0.
   std::vector<NodeReport> nodes;
   std::optional<Error> error;  // why the job as a whole failed

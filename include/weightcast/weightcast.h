@@ -1,9 +1,11 @@
 // The whole public interface.
 #pragma once
 
+#include "weightcast/agent.h"
 #include "weightcast/error.h"
 #include "weightcast/group.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
+#include "weightcast/spec.h"
 #include "weightcast/status.h"
 #include "weightcast/text.h"

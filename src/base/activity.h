@@ -36,6 +36,7 @@ class Activity {
   }
 
   void stop() { stopped_ = true; }
+  [[nodiscard]] bool stopped() const { return stopped_; }
 
   [[nodiscard]] bool using_disk() const { return using_disk_ > 0; }
   [[nodiscard]] bool flushing() const { return flushing_ > 0; }

@@ -9,7 +9,8 @@ namespace weightcast {
 std::string_view version() { return WEIGHTCAST_VERSION; }
 
 std::string_view to_string(Operation operation) {
-  return std::array{"broadcast", "all-gather", "gather"}.at(static_cast<std::size_t>(operation));
+  return std::array{"broadcast", "all-gather", "gather", "pull"}.at(
+      static_cast<std::size_t>(operation));
 }
 
 std::string_view to_string(NodeState state) {

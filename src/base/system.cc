@@ -11,6 +11,7 @@
 #include <array>
 #include <cstdlib>
 
+#include <chrono>
 #include "base/digest.h"
 #include "base/fail.h"
 #include "base/fd.h"
@@ -53,6 +54,26 @@ std::string read_kernel_file(const std::string& path) {
   std::array<char, 4096> text{};
   const ssize_t size = file ? ::read(file.get(), text.data(), text.size()) : 0;
   return std::string(trim({text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))}));
+}
+
+std::int64_t wall_time_ns() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+std::optional<std::string> user_cache_folder() {
+  if (auto folder = environment_variable("XDG_CACHE_HOME")) return folder;
+  const auto home = environment_variable("HOME");
+  return home ? std::optional(join_path(*home, ".cache")) : std::nullopt;
+}
+
+// umask() cannot be read without being set, which would race with other threads.
+std::uint32_t process_umask() {
+  const std::string status = read_kernel_file("/proc/self/status");
+  for (const std::string_view line : split(status, '\n')) {
+    if (line.starts_with("Umask:"))
+      return static_cast<std::uint32_t>(parse_unsigned(trim(line.substr(6)), 8).value_or(022));
+  }
+  return 022;
 }
 
 std::uint64_t kernel_identity() {

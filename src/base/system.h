@@ -13,12 +13,17 @@ namespace weightcast {
 // Unset and empty are the same.
 std::optional<std::string> environment_variable(const char* name);
 std::string local_host_name();
+// Since the Unix epoch.
+std::int64_t wall_time_ns();
+// Empty if there is no home.
+std::optional<std::string> user_cache_folder();
 
 // The whole of a file or pipe that the user named. `what` is for the error, which has this `code`.
 std::string read_small_file(const std::string& path, std::size_t most, ErrorCode code,
                             std::string_view what);
 // The trimmed text of a small file in /proc or /sys. Empty if it cannot be read.
 std::string read_kernel_file(const std::string& path);
+std::uint32_t process_umask();
 
 // Equal for processes under one running kernel.
 std::uint64_t kernel_identity();

@@ -17,13 +17,24 @@ struct Output {
   bool json = false;
   bool quiet = false;
   bool verbose = false;
+  bool allow_partial = false;
 };
 
 struct TransferCommand {
   GroupOptions group;
   Transfer transfer;
   Output output;
-  bool allow_partial = false;
+};
+
+struct SpecCommand {
+  std::string path;
+  SpecOptions options;
+  Output output;
+};
+
+struct AgentCommand {
+  AgentOptions options;
+  Output output;
 };
 
 struct StatusCommand {
@@ -35,7 +46,8 @@ struct StatusCommand {
 struct MemberCommand {};
 
 // An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
-using Command = std::variant<ExitStatus, TransferCommand, StatusCommand, MemberCommand>;
+using Command = std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, StatusCommand,
+                             MemberCommand>;
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace weightcast::cli

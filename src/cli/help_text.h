@@ -10,6 +10,7 @@ inline constexpr const char* kMainExamples = R"(Examples:
   weightcast broadcast ./model /tmp/copies --local 4     try it on this machine
   weightcast broadcast /data/model --hosts 'gpu[01-16]'  over ssh
   srun weightcast all-gather /nvme/ckpt/step-100         under a launcher
+  srun weightcast pull hf://org/model /nvme/model        one download for all nodes
 
 Run 'weightcast COMMAND --help' for a command's options.)";
 
@@ -30,6 +31,32 @@ inline constexpr const char* kGatherExamples = R"(Examples:
   weightcast gather /nvme/ckpt/step-100 /archive/step-100 --hosts 'gpu[01-16]'
   srun weightcast gather /nvme/logs /shared/logs --on-conflict first
 )";
+
+inline constexpr const char* kPullExamples =
+    R"(A SOURCE is hf://[datasets/]ORG/REPO[@REVISION], s3://BUCKET/PREFIX, an http(s):// file,
+weightcast://HOST[:PORT]/PATH (an agent), or a path that the members can read. With no group, it
+works alone.
+
+Examples:
+  weightcast pull hf://openai-community/gpt2 ./gpt2 --include '*.safetensors' --include '*.json'
+  srun weightcast pull hf://openai-community/gpt2 --hf-cache
+  weightcast pull s3://models/llama /nvme/llama --hosts 'gpu[01-16]'
+  weightcast pull weightcast://gpu01/nvme/llama weightcast://gpu02/nvme/llama /nvme/llama
+)";
+
+inline constexpr const char* kRunExamples = R"(Examples:
+  weightcast run spec.json >result.json
+  weightcast run - --no-rename <spec.json)";
+
+inline constexpr const char* kAgentExamples =
+    R"(It also answers /healthz and /metrics on its port, and stops on SIGTERM.
+
+Examples:
+  weightcast agent --export /nvme/models
+  weightcast agent --export /models /datasets --listen 10.0.0.5:18080 --no-auth)";
+
+inline constexpr const char* kTokenHelp =
+    "The shared secret; else WEIGHTCAST_TOKEN, else ~/.config/weightcast/token";
 
 inline constexpr const char* kStatusExamples = R"(Examples:
   weightcast status --watch

@@ -29,6 +29,7 @@ Json node_json(const NodeReport& node) {
                  {"transport", printable(node.transport)},
                  {"seconds", node.seconds.count()},
                  {"bytes_received", node.bytes_received},
+                 {"bytes_fetched", node.bytes_fetched},
                  {"bytes_sent", node.bytes_sent},
                  {"bytes_reused", node.bytes_reused},
                  {"files_written", node.files_written},
@@ -46,6 +47,7 @@ std::string to_json(const Report& report) {
   Json object = {{"ok", report.ok()},         {"files", report.files},
                  {"bytes", report.bytes},     {"seconds", report.seconds.count()},
                  {"dry_run", report.dry_run}, {"nodes", Json::array()}};
+  if (!report.revision.empty()) object["revision"] = printable(report.revision);
   for (const NodeReport& node : report.nodes) object["nodes"].push_back(node_json(node));
   add_error(object, report.error);
   return object.dump();

@@ -1,4 +1,5 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -61,23 +62,51 @@ void print_report(const Report& report, const Output& output, Console& console) 
   if (leads && output.json) fmt::print("{}\n", to_json(report));
 }
 
-ExitStatus run(TransferCommand command, Console& console) {
-  const Output output = command.output;
-  std::error_code no_proc;
-  const auto program = std::filesystem::read_symlink("/proc/self/exe", no_proc);
-  if (!no_proc) command.group.program = program;
-  command.group.on_log = [&](LogLevel level, std::string_view text) {
+auto logger(const Output& output, Console& console) {
+  return [output, &console](LogLevel level, std::string_view text) {
     if (level == LogLevel::debug && output.verbose) console.say(text);
     if (level == LogLevel::warning && !output.quiet) console.say(fmt::format("warning: {}", text));
   };
-  command.transfer.options.cancellation = interruption();
-  command.transfer.options.on_progress = [&](const Progress& progress) {
-    if (progress.rank == 0 && !output.quiet) console.show(progress);
-  };
+}
 
+void connect_console(GroupOptions& group, TransferOptions& options, const Output& output,
+                     Console& console) {
+  group.on_log = logger(output, console);
+  options.cancellation = interruption();
+  options.on_progress = [quiet = output.quiet, &console](const Progress& progress) {
+    if (progress.rank == 0 && !quiet) console.show(progress);
+  };
+}
+
+ExitStatus run(TransferCommand command, Console& console) {
+  std::error_code no_proc;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", no_proc);
+  if (!no_proc) command.group.program = program;
+  connect_console(command.group, command.transfer.options, command.output, console);
   const Report report = run_once(command.group, command.transfer);
-  print_report(report, output, console);
-  return exit_status(report, command.allow_partial);
+  print_report(report, command.output, console);
+  return exit_status(report, command.output.allow_partial);
+}
+
+ExitStatus run(SpecCommand command, Console& console) {
+  connect_console(command.options.group, command.options.transfer, command.output, console);
+  const SpecResult result = run_spec_file(command.path, command.options);
+  print_report(result.report, command.output, console);
+  fmt::print("{}\n", result.json);
+  return exit_status(result.report, command.output.allow_partial);
+}
+
+ExitStatus run(AgentCommand command, Console& console) {
+  command.options.on_log = logger(command.output, console);
+  const Agent agent(command.options);
+  if (!command.output.quiet) {
+    fmt::print(stderr, "weightcast: serving {} on port {}{}\n",
+               printable(fmt::format("{}", fmt::join(command.options.exports, ", "))), agent.port(),
+               command.options.no_auth ? ", to anyone" : "");
+  }
+  while (interruption().request() == Cancellation::Request::none)
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  return kSuccess;
 }
 
 ExitStatus run(const StatusCommand& command) {
@@ -107,6 +136,8 @@ ExitStatus run(int argc, const char* const* argv) {
     handle_signals();
     if (auto* transfer = std::get_if<TransferCommand>(&command))
       return run(std::move(*transfer), console);
+    if (auto* spec = std::get_if<SpecCommand>(&command)) return run(std::move(*spec), console);
+    if (auto* agent = std::get_if<AgentCommand>(&command)) return run(std::move(*agent), console);
     run_started_member(STDIN_FILENO, interruption());
     return kSuccess;
   } catch (const Failure& failure) {

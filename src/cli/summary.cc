@@ -39,11 +39,13 @@ std::string summary_line(const Report& report) {
   std::uint64_t complete = 0;
   std::uint64_t received = 0;
   std::uint64_t reused = 0;
+  std::uint64_t fetched = 0;
   std::uint64_t most_received = 0;
   for (const NodeReport& node : report.nodes) {
     if (node.state == NodeState::complete) ++complete;
     received += node.bytes_received;
     reused += node.bytes_reused;
+    fetched += node.bytes_fetched;
     most_received = std::max(most_received, node.bytes_received);
   }
   const std::string what =
@@ -62,6 +64,8 @@ std::string summary_line(const Report& report) {
   }
   if (reused > 0)
     line += fmt::format(" ({} sent, {} reused)", format_size(received), format_size(reused));
+  if (fetched > 0 && report.nodes.size() > 1)
+    line += fmt::format("; {} came from the source", format_size(fetched));
   return line;
 }
 

@@ -103,6 +103,12 @@ Plan Dispatcher::take_changes() {
   return changes;
 }
 
+void Dispatcher::depend_on(Rank rank) {
+  State& state = states_.at(rank);
+  state.needed = true;
+  if (std::exchange(state.duty, Duty::relay) != Duty::relay) stale_ = true;
+}
+
 Slowness Dispatcher::slowness(Rank rank) const {
   return states_.contains(rank) ? states_.at(rank).slowness : Slowness::none;
 }
@@ -230,7 +236,7 @@ void Dispatcher::blame(const Detective::Finding& finding) {
   const Rank rank = supplier ? finding.edge.from : finding.edge.to;
   State& state = states_.at(rank);
   detective_.forget(rank);
-  if (is_head(rank) || !state.relays()) return;
+  if (is_head(rank) || state.needed || !state.relays()) return;
   // Where stragglers have to wait, making most members wait would be for the worse.
   const auto writers =
       std::ranges::count_if(states_, [](const auto& s) { return s.second.member.writes; });

@@ -34,6 +34,11 @@ class Dispatcher {
   // The members whose routes have changed since the last call, with the new ones.
   Plan take_changes();
 
+  // Makes a writer a relay for good, however slow, since the others need what only it can get.
+  void depend_on(Rank rank);
+
+  // In the order of the plan.
+  [[nodiscard]] std::vector<Rank> relays() const;
   [[nodiscard]] Slowness slowness(Rank rank) const;
   // Some lane has lost its owner, and nobody who is left can go on.
   [[nodiscard]] bool starved() const { return starved_; }
@@ -51,13 +56,14 @@ class Dispatcher {
     bool silent = false;
     bool starving = false;
     bool heard = false;
+    bool needed = false;
     int quiet_ticks = 0;
 
     [[nodiscard]] bool relays() const { return member.writes && !silent && duty == Duty::relay; }
   };
 
   [[nodiscard]] bool is_head(Rank rank) const;
-  [[nodiscard]] std::vector<Rank> relays() const;
+
   void step_aside(Rank rank);
   void fall_behind(State& state, Duty duty);
   void recall_stragglers();

@@ -24,6 +24,11 @@ void Gauge::follow(const Plan& plan) {
 }
 
 void Gauge::record(Rank rank, const Pulse& pulse) {
+  if (pulse.fetched > 0 || fetched_.contains(rank)) {
+    std::deque<Sample>& samples = fetched_[rank];
+    samples.push_front({.span = pulse.span, .flow = {.bytes = pulse.fetched}});
+    if (samples.size() > kLongestWindow) samples.pop_back();
+  }
   const auto [first, last] = edges_at_.equal_range(rank);
   for (auto item = first; item != last; ++item) {
     const Edge edge = item->second;
@@ -60,6 +65,10 @@ std::vector<Reading> Gauge::read(std::size_t pulses) const {
 
   std::vector<Reading> readings;
   std::map<Rank, double> totals;
+  for (const auto& [rank, samples] : fetched_) {
+    const Sum in = sum(samples);
+    totals[rank] = in.bytes / in.span;
+  }
   for (const auto& [edge, history] : histories_) {
     const Sum in = sum(history.received);
     totals[edge.to] += in.bytes / in.span;

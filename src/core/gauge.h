@@ -33,11 +33,12 @@ struct Pulse {
   Seconds span{};
   std::vector<Flow> in;
   std::vector<Flow> out;
-  bool starving = false;   // it lacks chunks, and has nothing to do but wait for them
-  bool assembled = false;  // it has every chunk, though it may not be able to publish yet
+  bool starving = false;      // it lacks chunks, and has nothing to do but wait for them
+  bool assembled = false;     // it has every chunk, though it may not be able to publish yet
+  std::uint64_t fetched = 0;  // bytes from outside the group
 
   static auto fields(auto& self) {
-    return std::tie(self.span, self.in, self.out, self.starving, self.assembled);
+    return std::tie(self.span, self.in, self.out, self.starving, self.assembled, self.fetched);
   }
 };
 
@@ -50,7 +51,7 @@ struct Edge {
 struct Reading {
   Edge edge;
   double rate = 0;   // bytes a second
-  double total = 0;  // that the receiver got from all its suppliers
+  double total = 0;  // that the receiver got from all its suppliers and origins
   // The supplier had more to send all along. Only then does a low rate say anything about this
   // link: otherwise everyone below a slow member would look slow.
   bool pressed = false;
@@ -82,6 +83,7 @@ class Gauge {
 
   std::map<Edge, History> histories_;
   std::multimap<Rank, Edge> edges_at_;
+  std::map<Rank, std::deque<Sample>> fetched_;
 };
 
 }  // namespace weightcast

@@ -23,6 +23,9 @@ constexpr std::uint64_t kLargeBatch = 512 << 10;
 // as long as their digests stay a small table.
 constexpr std::uint64_t kReuseChunk = 32 << 10;
 constexpr std::uint64_t kComfortableChunks = 1 << 20;
+// A receipt is of use only to a run with the same chunks, so in a pull they do not follow the
+// group.
+constexpr std::uint64_t kPulledChunk = 128 << 10;
 // Under a rate limit, smaller batches keep the flow even.
 constexpr std::uint64_t kBatchesPerSecond = 16;
 
@@ -49,6 +52,7 @@ Granularity choose_granularity(const JobShape& job) {
          fmt::format("raise --chunk-size to {} or leave it out", format_size(least)));
   }
   std::uint64_t chunk = job.may_reuse ? std::min(batch, kReuseChunk) : batch;
+  if (job.pulled) chunk = kPulledChunk;
   chunk = std::min(std::max(chunk, size_for_count(job.bytes, kComfortableChunks)), most);
   return {.chunk_bytes = static_cast<std::uint32_t>(chunk),
           .batch_bytes = static_cast<std::uint32_t>(std::clamp(batch, chunk, most))};
@@ -62,15 +66,21 @@ void check_granularity(Granularity granularity, std::uint64_t bytes) {
   }
 }
 
-Layout::Layout(Manifest manifest, Granularity granularity)
+Layout::Layout(Manifest manifest, Granularity granularity, std::vector<Cut> cuts)
     : manifest_(std::move(manifest)), granularity_(granularity) {
   check_granularity(granularity, manifest_.bytes());
   first_chunk_.reserve(std::size_t{manifest_.size()} + 1);
+  std::ranges::sort(cuts);
   for (EntryId id = 0; id < manifest_.size(); ++id) {
     first_chunk_.push_back(static_cast<ChunkId>(entry_of_.size()));
-    const std::uint64_t size = manifest_[id].size;
-    const std::uint64_t count = (size + granularity.chunk_bytes - 1) / granularity.chunk_bytes;
-    entry_of_.insert(entry_of_.end(), count, id);
+    const std::uint64_t step = granularity.chunk_bytes;
+    for (std::uint64_t offset = 0; offset < manifest_[id].size;) {
+      entry_of_.push_back(id);
+      if (!cuts.empty()) offsets_.push_back(offset);
+      const auto cut = std::ranges::upper_bound(cuts, Cut{id, offset});
+      offset += step - (offset % step);
+      if (cut != cuts.end() && cut->entry == id) offset = std::min(offset, cut->offset);
+    }
   }
   first_chunk_.push_back(static_cast<ChunkId>(entry_of_.size()));
 }
@@ -81,11 +91,15 @@ Run Layout::chunks_of(EntryId entry) const {
 
 Extent Layout::extent(ChunkId chunk) const {
   const EntryId entry = entry_of_[chunk];
-  const std::uint64_t offset =
-      std::uint64_t{chunk - first_chunk_[entry]} * granularity_.chunk_bytes;
-  const auto length =
-      std::min<std::uint64_t>(granularity_.chunk_bytes, manifest_[entry].size - offset);
-  return {.entry = entry, .offset = offset, .length = static_cast<std::uint32_t>(length)};
+  const auto start_of = [&](ChunkId id) {
+    if (id == first_chunk_[entry + 1]) return manifest_[entry].size;
+    return offsets_.empty() ? std::uint64_t{id - first_chunk_[entry]} * granularity_.chunk_bytes
+                            : offsets_[id];
+  };
+  const std::uint64_t offset = start_of(chunk);
+  return {.entry = entry,
+          .offset = offset,
+          .length = static_cast<std::uint32_t>(start_of(chunk + 1) - offset)};
 }
 
 Lane Layout::lane(ChunkId chunk) const {

@@ -33,6 +33,7 @@ struct JobShape {
   bool may_reuse = false;         // some destination already has files
   std::uint64_t upper_bound = 0;  // the user's, on a chunk and a batch; 0 for none
   std::uint64_t rate_limit = 0;   // the lowest of any member; 0 for none
+  bool pulled = false;
 };
 
 // Throws Failure (limit) if the upper bound would make too many chunks.
@@ -46,10 +47,19 @@ struct Extent {
   std::uint32_t length = 0;
 };
 
+// A place at which a chunk has to end, because a transfer spec gives the next byte to someone else.
+struct Cut {
+  EntryId entry = 0;
+  std::uint64_t offset = 0;
+
+  auto operator<=>(const Cut&) const = default;
+  static auto fields(auto& self) { return std::tie(self.entry, self.offset); }
+};
+
 // Immutable, so any thread may read it.
 class Layout {
  public:
-  Layout(Manifest manifest, Granularity granularity);
+  Layout(Manifest manifest, Granularity granularity, std::vector<Cut> cuts = {});
 
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
   [[nodiscard]] Granularity granularity() const { return granularity_; }
@@ -62,8 +72,9 @@ class Layout {
  private:
   Manifest manifest_;
   Granularity granularity_;
-  std::vector<ChunkId> first_chunk_;  // by entry, and one past the end
-  std::vector<EntryId> entry_of_;     // by chunk
+  std::vector<ChunkId> first_chunk_;    // by entry, and one past the end
+  std::vector<EntryId> entry_of_;       // by chunk
+  std::vector<std::uint64_t> offsets_;  // by chunk, if there are cuts
 };
 
 // Appends the numbers of `run` to `chunks`.

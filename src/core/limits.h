@@ -7,6 +7,10 @@
 namespace weightcast::limits {
 
 inline constexpr std::uint32_t kMembers = 16'384;
+inline constexpr std::size_t kSources = 64;  // of one pull
+inline constexpr std::size_t kSpecBytes = std::size_t{256} << 20;
+inline constexpr std::size_t kReportedChunks = 1'000'000;  // in a spec's result
+inline constexpr std::uint64_t kAgentConnections = 1'024;
 inline constexpr std::size_t kEntries = 10'000'000;  // files, folders and links in one transfer
 inline constexpr std::size_t kNameBytes = 255;
 inline constexpr std::size_t kPathBytes = 4'095;  // below the source or the destination

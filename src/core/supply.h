@@ -33,6 +33,7 @@ class Demand {
 
   ChunkList ask(const ChunkList& wanted, const Holdings& holdings);
   ChunkList offer(const ChunkList& arrived);
+  void withdraw(const ChunkList& chunks) { offer(chunks); }
 
  private:
   IndexSet waiting_;

@@ -5,7 +5,9 @@
 #include "base/fail.h"
 #include "base/system.h"
 #include "engine/local_member.h"
+#include "engine/pull/commission.h"
 #include "store/source.h"
+#include "weightcast/text.h"
 
 namespace weightcast {
 namespace {
@@ -37,6 +39,41 @@ std::optional<Error> missing_source(const Transfer& transfer, const Membership& 
   });
   if (answer.wait_for(std::chrono::seconds(1)) != std::future_status::ready) return std::nullopt;
   return answer.get();
+}
+
+Report form_and_run(const GroupOptions& options, const Transfer& transfer,
+                    const LocalMember::Limits& limits) {
+  const bool pulls = transfer.operation == Operation::pull;
+  const Membership membership = resolve_membership(options, environment_variable, pulls);
+  check_transfer(transfer, membership);
+  const auto commission = pulls ? Commission::of(transfer, options) : nullptr;
+  Report unformed{.rank = static_cast<int>(membership.rank),
+                  .dry_run = transfer.options.dry_run,
+                  .error = missing_source(transfer, membership)};
+  if (unformed.error && !membership.crew.empty()) return unformed;
+
+  GroupOptions adjusted = options;
+  if (unformed.error) adjusted.join_timeout = std::min(options.join_timeout, kTimeToBringBadNews);
+  LocalMember member(membership, adjusted);
+  try {
+    member.form(limits);
+  } catch (const Failure& failure) {
+    if (failure.error().code == ErrorCode::usage) throw;
+    if (!unformed.error) unformed.error = failure.error();
+    return unformed;
+  }
+  return member.run(transfer, limits, commission);
+}
+
+// A wrong token or version is a mistake to be told of, and no reason to go alone.
+bool found_no_group(const Report& report) {
+  if (!report.error) return false;
+  const ErrorCode code = report.error->code;
+  if (report.nodes.empty())
+    return code == ErrorCode::timeout || code == ErrorCode::network ||
+           code == ErrorCode::member_lost;
+  return report.rank != 0 && code == ErrorCode::member_lost && report.self() != nullptr &&
+         report.self()->state != NodeState::complete;
 }
 
 }  // namespace
@@ -77,27 +114,31 @@ Report Group::gather(std::string source, std::string destination, TransferOption
   return run({Operation::gather, std::move(source), std::move(destination), std::move(options)});
 }
 
+Report Group::pull(std::vector<std::string> sources, std::string destination,
+                   TransferOptions options) {
+  sources.resize(std::max<std::size_t>(sources.size(), 1));
+  return run({Operation::pull,
+              sources.front(),
+              std::move(destination),
+              std::move(options),
+              {sources.begin() + 1, sources.end()}});
+}
+
 Report run_once(const GroupOptions& options, const Transfer& transfer) {
   const auto limits = limits_of(transfer.options.cancellation, transfer.options.timeout);
-  const Membership membership = resolve_membership(options, environment_variable);
-  check_transfer(transfer, membership);
-
-  Report unformed{.rank = static_cast<int>(membership.rank),
-                  .dry_run = transfer.options.dry_run,
-                  .error = missing_source(transfer, membership)};
-  if (unformed.error && !membership.crew.empty()) return unformed;
-  GroupOptions adjusted = options;
-  if (unformed.error) adjusted.join_timeout = std::min(options.join_timeout, kTimeToBringBadNews);
-
-  LocalMember member(membership, adjusted);
-  try {
-    member.form(limits);
-  } catch (const Failure& failure) {
-    if (failure.error().code == ErrorCode::usage) throw;
-    if (!unformed.error) unformed.error = failure.error();
-    return unformed;
+  Report report = form_and_run(options, transfer, limits);
+  if (!options.or_alone || transfer.operation != Operation::pull || !found_no_group(report) ||
+      limits.request() != Cancellation::Request::none ||
+      (limits.timeout && Clock::now() - limits.since >= *limits.timeout)) {
+    return report;
   }
-  return member.run(transfer, limits);
+  if (options.on_log)
+    options.on_log(LogLevel::warning,
+                   "pulling alone: " + printable(report.error.value_or(Error{}).cause));
+  GroupOptions alone = options;
+  alone.alone = true;
+  alone.min_members = 0;
+  return form_and_run(alone, transfer, limits);
 }
 
 }  // namespace weightcast

@@ -2,17 +2,37 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
 #include "engine/node.h"
+#include "engine/pull/commission.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
 namespace {
 
 constexpr Seconds kPollPeriod{0.02};
+
+// A started member has another working directory, and is not given the secrets in a URL.
+Transfer as_told_to_others(Transfer transfer) {
+  const auto make_absolute = [](std::string& path) {
+    if (!path.empty()) path = std::filesystem::absolute(path).string();
+  };
+  if (transfer.operation == Operation::pull) {
+    transfer.source = anchored(without_secrets(transfer.source));
+    for (std::string& replica : transfer.replicas) replica = anchored(without_secrets(replica));
+  } else {
+    make_absolute(transfer.source);
+  }
+  make_absolute(transfer.destination);
+  make_absolute(transfer.options.link);
+  std::ranges::for_each(transfer.options.reuse, make_absolute);
+  return transfer;
+}
 
 // Under --local every path of a member's own gets its rank as a subfolder.
 Transfer placed_for(const Membership& membership, Transfer transfer) {
@@ -35,17 +55,27 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
   };
   require(!transfer.source.empty(), "the source is an empty string", "name a file or a folder");
   for (const auto& texts : {std::vector{transfer.source, transfer.destination, options.link},
-                            options.reuse, options.include, options.exclude}) {
+                            transfer.replicas, options.reuse, options.include, options.exclude}) {
     for (const std::string& text : texts) {
-      require(text.find('\0') == std::string::npos, fmt::format("'{}' holds a NUL byte", text),
-              "no path can");
+      require(text.find('\0') == std::string::npos,
+              fmt::format("'{}' holds a NUL byte", without_secrets(text)), "no path can");
     }
   }
   require(options.root >= 0 && std::cmp_less(options.root, membership.size),
           fmt::format("there is no rank {} in a group of {}", options.root, membership.size),
           "give --root a rank from 0 to the world size less one");
-  require(!membership.local || !transfer.destination.empty(), "--local needs a destination",
-          "give one, and rank R writes to DST/R");
+  const bool pulls = transfer.operation == Operation::pull;
+  require(pulls || (transfer.replicas.empty() && !options.hf_cache),
+          "only a pull has several sources, or fills a Hugging Face cache", "use pull");
+  require(std::ranges::count(transfer.replicas, "") == 0, "a source is an empty string",
+          "leave it out");
+  require(!pulls || options.hf_cache || !transfer.destination.empty(), "a pull needs a destination",
+          "give a folder after the sources, or pass --hf-cache");
+  require(!options.hf_cache || (!options.delete_extra && options.link.empty()),
+          "--delete and --link do not go with --hf-cache, which holds other revisions too",
+          "leave them out, or give a destination");
+  require(!membership.local || !transfer.destination.empty() || options.hf_cache,
+          "--local needs a destination", "give one, and rank R writes to DST/R");
   require(options.chunk_size == 0 || options.chunk_size >= limits::kSmallestChunk,
           fmt::format("--chunk-size is below the least, {}", format_size(limits::kSmallestChunk)),
           "raise it or leave it out");
@@ -89,13 +119,16 @@ void LocalMember::form(const Limits& limits) {
   }
 }
 
-Report LocalMember::run(const Transfer& transfer, const Limits& limits) {
+Report LocalMember::run(const Transfer& transfer, const Limits& limits,
+                        std::shared_ptr<const Commission> commission) {
   check_transfer(transfer, membership_);
-  if (crew_) crew_->order(transfer);
+  if (transfer.operation == Operation::pull && !commission)
+    commission = Commission::of(transfer, options_);
+  if (crew_) crew_->order(as_told_to_others(transfer));
   Transfer ours = placed_for(membership_, transfer);
   ours.options.on_progress = nullptr;
   stop_asked_ = false;
-  tell([ours = std::move(ours)](Node& node) { node.begin(ours); });
+  tell([ours = std::move(ours), commission](Node& node) { node.begin(ours, commission); });
   return std::get<Report>(wait(limits, transfer.options.on_progress));
 }
 

@@ -13,6 +13,7 @@
 namespace weightcast {
 
 class Node;
+struct Commission;
 
 // A membership as the user's thread sees it: blocking calls over the Node, which runs on the loop.
 // One thread at a time may use it.
@@ -35,7 +36,9 @@ class LocalMember {
 
   // Throws Failure if the group does not form.
   void form(const Limits& limits);
-  Report run(const Transfer& transfer, const Limits& limits);
+  // A pull with no `commission` gets that of its sources.
+  Report run(const Transfer& transfer, const Limits& limits,
+             std::shared_ptr<const Commission> commission = nullptr);
 
  private:
   // Passes on logs, progress and requests to stop until an event of another kind comes.

@@ -221,7 +221,7 @@ void Node::stop_forming(const Error& error, bool would_stay) {
   part(placed);
 }
 
-void Node::begin(Transfer transfer) {
+void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission) {
   ++operations_.at(static_cast<std::size_t>(transfer.operation));
   if (auto missed = missed_.extract(++transfers_); missed || parted_) {
     Report report = missed ? std::move(missed.mapped()) : Report{.error = parted_};
@@ -230,7 +230,7 @@ void Node::begin(Transfer transfer) {
     return;
   }
   participant_ = std::make_unique<Participant>(
-      context_, transfers_, std::move(transfer),
+      context_, transfers_, std::move(transfer), std::move(commission),
       Participant::Handlers{.send =
                                 [this](const Message& message) {
                                   if (to_coordinator_) to_coordinator_->send(transfers_, message);

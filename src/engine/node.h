@@ -15,6 +15,7 @@ class Joiner;
 class Listener;
 class Monitor;
 class Participant;
+struct Commission;
 
 // One member of a group, on the loop: its port, its connection to rank 0, and the transfer that it
 // is in. All that it has to tell the user goes to the inbox, and every request there gets an
@@ -28,7 +29,7 @@ class Node {
   ~Node();
 
   void start();
-  void begin(Transfer transfer);
+  void begin(Transfer transfer, std::shared_ptr<const Commission> commission);
 
   // Stops the transfer, or the forming, on every member.
   void cancel(const Error& error);
@@ -59,7 +60,8 @@ class Node {
   std::unique_ptr<Participant> participant_;
   TransferId transfers_ = 0;
   std::map<TransferId, Report> missed_;  // transfers that failed before they began here
-  std::vector<std::uint64_t> operations_ = std::vector<std::uint64_t>(3);  // by Operation
+  std::vector<std::uint64_t> operations_ =
+      std::vector<std::uint64_t>(static_cast<std::size_t>(Operation::pull) + 1);  // by Operation
   bool formed_ = false;
   std::optional<Error> parted_;
   Timer deadline_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/system.h"
 #include "store/publish.h"
 #include "wire/entry_pages.h"
 
@@ -39,16 +40,18 @@ IndexSet set_of(const Runs& runs, std::size_t bound) {
 }  // namespace
 
 Participant::Participant(const Context& context, TransferId id, Transfer transfer,
-                         Handlers handlers)
+                         std::shared_ptr<const Commission> commission, Handlers handlers)
     : context_(context),
       id_(id),
       transfer_(std::move(transfer)),
+      commission_(std::move(commission)),
       handlers_(std::move(handlers)),
       background_(context, [this](const Error& error) { on_error(error); }),
-      preparation_(context, background_, id, transfer_, handlers_.send),
+      preparation_(context, background_, id, transfer_, commission_, handlers_.send),
       ticker_(context.loop),
       deadline_(context.loop),
       scope_(context.loop) {
+  if (commission_) scout_.emplace(context, background_, commission_, handlers_.send);
   preparation_.begin();
 }
 
@@ -67,15 +70,46 @@ void Participant::on_message(const Message& message) {
 }
 
 void Participant::accept(const Introduction& introduction, Socket socket) {
-  if (exchange_) {
+  if (introduction.purpose == Purpose::origin) {
+    if (scout_) scout_->serve(std::move(socket));
+  } else if (exchange_) {
     exchange_->accept(introduction, std::move(socket));
   } else if (!background_.stopped()) {
     early_callers_.emplace_back(introduction, std::move(socket));
   }
 }
 
+void Participant::on(const msg::List& order) {
+  scout_ ? scout_->list(transfer_.options) : preparation_.list(order);
+}
+
+void Participant::on(const msg::Mark& order) {
+  if (scout_) scout_->stand_down();
+  preparation_.mark(order);
+}
+
 void Participant::on(const msg::Entries& entries) {
-  unpack_entries(entries.page, [&](Entry entry) { manifest_.append(std::move(entry)); });
+  if (commission_) {
+    catalog_reader_.take(entries);
+  } else {
+    unpack_entries(entries.page, [&](Entry entry) { manifest_.append(std::move(entry)); });
+  }
+}
+
+void Participant::on(const msg::Pins& pins) {
+  auto catalog = catalog_reader_.take(pins);
+  if (!catalog) return;
+  if (!commission_) fail_unexpected_message();
+  manifest_ = std::exchange(catalog->manifest, {});
+  reached_.insert(catalog->reached);
+  // Each peer of a transfer spec has sources of its own.
+  catalog_ = commission_->catalog ? commission_->catalog
+                                  : std::make_shared<const Catalog>(std::move(*catalog));
+}
+
+Puller& Participant::puller() {
+  if (!puller_) fail_unexpected_message();
+  return *puller_;
 }
 
 void Participant::on(const msg::Start& start) {
@@ -87,13 +121,28 @@ void Participant::on(const msg::Start& start) {
     fail_unexpected_message();
   }
   if (!exchange_ && (writes || source)) open_exchange(start, source);
-  if (writes) exchange_->assemble(prepared.site, policy_for(start));
+  if (!writes) return;
+  if (commission_) {
+    if (!catalog_) fail_unexpected_message();
+    puller_ = std::make_unique<Puller>(
+        context_, background_, depot_, *exchange_, transfer_.options,
+        Puller::Setup{
+            .commission = commission_,
+            .catalog = catalog_,
+            .proxy = start.proxy ? make_proxy_origin(context_, id_, *start.proxy) : nullptr,
+            .destination = prepared.site->path(),
+            .send = handlers_.send,
+            .on_error = [this](const Error& error) { on_error(error); }});
+  }
+  exchange_->assemble(prepared.site, policy_for(start),
+                      puller_ ? puller_->companion() : Exchange::Companion{});
 }
 
 void Participant::open_exchange(const msg::Start& start, const std::shared_ptr<Source>& source) {
   const auto lost = from_runs(start.lost, source ? source->listing().size() : 0);
-  depot_ = std::make_shared<Depot>(Layout(std::exchange(manifest_, {}), start.granularity), source,
-                                   lost, transfer_.options.limit_rate);
+  depot_ =
+      std::make_shared<Depot>(Layout(std::exchange(manifest_, {}), start.granularity, start.cuts),
+                              source, lost, transfer_.options.limit_rate);
   depot_->own.preload(preparation_.take_hashed());
   exchange_ = std::make_unique<Exchange>(
       context_, background_, depot_, id_, transfer_.options,
@@ -101,6 +150,7 @@ void Participant::open_exchange(const msg::Start& start, const std::shared_ptr<S
                          .on_assembled =
                              [this] {
                                assembled_ = true;
+                               if (puller_) puller_->on_assembled();
                                publish_if_ready();
                              },
                          .on_error = [this](const Error& error) { on_error(error); }});
@@ -108,9 +158,8 @@ void Participant::open_exchange(const msg::Start& start, const std::shared_ptr<S
   for (auto& [introduction, socket] : std::exchange(early_callers_, {})) {
     exchange_->accept(introduction, std::move(socket));
   }
-  ticker_.every(kPulsePeriod, [this] {
-    handlers_.send(msg::Update{exchange_->counters(), exchange_->take_pulse()});
-  });
+  ticker_.every(kPulsePeriod,
+                [this] { handlers_.send(msg::Update{counters(), exchange_->take_pulse()}); });
 }
 
 Policy Participant::policy_for(const msg::Start& start) const {
@@ -128,6 +177,9 @@ Policy Participant::policy_for(const msg::Start& start) const {
                 .reached = reached_,
                 .patience = context_.options.peer_timeout};
   policy.sources.insert(start.sources);
+  policy.sources.insert(prepared.origins);
+  if (catalog_ && !catalog_->has_modes) policy.umask = process_umask();
+  if (options.hf_cache) policy.last = depot_->layout.manifest().find("refs");
   policy.bystanders.insert(start.sites);
   for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
     // A member that came late has files in place that are no longer its own to serve.
@@ -145,18 +197,21 @@ void Participant::on(const msg::Reroute& reroute) {
   if (exchange_) exchange_->set_routes(reroute.routes);
 }
 
-void Participant::on(const msg::Sealed& /*sealed*/) {
-  sealed_ = true;
+void Participant::on(const msg::Sealed& sealed) {
+  seal_ = sealed;
   publish_if_ready();
 }
 
 void Participant::publish_if_ready() {
-  if (!sealed_ || failed_ || background_.stopped() || !std::exchange(assembled_, false)) return;
+  if (!seal_ || failed_ || background_.stopped() || !std::exchange(assembled_, false)) return;
   publishing_ = true;
   background_.run([this, depot = depot_, link = transfer_.options.link,
-                   room = kChangeBytesInAll / context_.roster.size()](Activity& activity) {
+                   room = kChangeBytesInAll / context_.roster.size(), content = seal_->content,
+                   keep_receipts = puller_ ? puller_->completion() : nullptr](Activity& activity) {
+    if (content && *content != depot->digests.fingerprint()) throw Failure(divergence_error());
     const Assembler& assembler = depot->assembler();
     Publication done = publish(assembler, room, activity);
+    if (keep_receipts) keep_receipts();
     std::optional<Error> untidy;
     if (!assembler.policy().dry_run) {
       if (!link.empty()) point_link(link, assembler.site(), assembler.policy().sync);
@@ -206,6 +261,10 @@ void Participant::describe(MemberStatus& status) const {
     status.waits_for = publishing_ ? "its disk" : "the sources' seals";
   } else if (exchange_) {
     exchange_->describe(status);
+    if (puller_) puller_->describe(status);
+  } else if (scout_ && scout_->listing()) {
+    status.phase = "negotiating";
+    status.waits_for = "the listing of " + commission_->terms.front();
   } else {
     status.phase = published_ ? "serving" : "negotiating";
     status.waits_for = background_.busy() ? "its disk" : "other members";
@@ -223,12 +282,22 @@ void Participant::on_error(const Error& error) {
   if (background_.stuck()) placed.path = preparation_.path_in_use();
   error_ = placed;
   handlers_.send(msg::Failed{.reach = reach, .error = placed});
-  if (reach == Reach::destination) {
-    if (exchange_) exchange_->give_up_destination();
-    return;
-  }
+  stop_fetching();
+  if (reach == Reach::destination) return;
   background_.stop();
   if (exchange_) exchange_->stop();
+}
+
+void Participant::stop_fetching() {
+  if (puller_) puller_->stop();
+  if (exchange_) exchange_->give_up_destination();
+}
+
+msg::Counters Participant::counters() const {
+  msg::Counters counters = exchange_ ? exchange_->counters() : msg::Counters{};
+  for (std::uint64_t* count : {&counters.received, &counters.sent})
+    *count += scout_ ? scout_->bytes_served() : 0;
+  return counters;
 }
 
 void Participant::cancel(const Error& error) {
@@ -258,11 +327,15 @@ void Participant::wind_down(bool keep_staging) {
   background_.stop();
   ticker_.cancel();
   early_callers_.clear();
+  stop_fetching();
   if (exchange_) exchange_->stop();
   background_.when_idle([this, keep_staging] {
     const auto site = preparation_.result().site;
     if (site && site->marked() && !background_.stuck()) {
-      background_.run([site, keep = keep_staging && !published_](Activity& activity) {
+      background_.run([site, keep = keep_staging && !published_,
+                       settle_receipts =
+                           puller_ ? puller_->closing(keep_staging) : nullptr](Activity& activity) {
+        if (settle_receipts) settle_receipts();
         keep ? site->area().release(activity) : site->area().discard(activity);
         return Background::Then();
       });
@@ -273,7 +346,7 @@ void Participant::wind_down(bool keep_staging) {
 
 void Participant::on_tidied() {
   tidied_ = true;
-  handlers_.send(msg::Stopped{exchange_ ? exchange_->counters() : msg::Counters{}});
+  handlers_.send(msg::Stopped{counters()});
   end_if_ready();
 }
 
@@ -297,7 +370,7 @@ void Participant::end_if_ready() {
 }
 
 Report Participant::report_alone(const Error& error) const {
-  const msg::Counters counters = exchange_ ? exchange_->counters() : msg::Counters{};
+  const msg::Counters counters = this->counters();
   const Seconds elapsed = Clock::now() - began_;
   return {.files = depot_ ? depot_->layout.manifest().files() : 0,
           .bytes = depot_ ? depot_->layout.manifest().bytes() : 0,
@@ -309,6 +382,7 @@ Report Participant::report_alone(const Error& error) const {
                      .transport = "tcp",
                      .seconds = elapsed,
                      .bytes_received = counters.received,
+                     .bytes_fetched = counters.fetched,
                      .bytes_sent = counters.sent,
                      .bytes_reused = counters.reused}},
           .error = error};

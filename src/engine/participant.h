@@ -8,6 +8,9 @@
 #include "engine/background.h"
 #include "engine/exchange/exchange.h"
 #include "engine/preparation.h"
+#include "engine/pull/puller.h"
+#include "engine/pull/scout.h"
+#include "wire/catalog_pages.h"
 
 namespace weightcast {
 
@@ -24,7 +27,9 @@ class Participant {
     std::function<void(Report)> on_end;
   };
 
-  Participant(const Context& context, TransferId id, Transfer transfer, Handlers handlers);
+  // `commission` is null except in a pull.
+  Participant(const Context& context, TransferId id, Transfer transfer,
+              std::shared_ptr<const Commission> commission, Handlers handlers);
   Participant(const Participant&) = delete;
   Participant& operator=(const Participant&) = delete;
   ~Participant();
@@ -42,15 +47,19 @@ class Participant {
   void abandon(const Error& error);
 
  private:
-  void on(const msg::List& order) { preparation_.list(order); }
-  void on(const msg::Mark& order) { preparation_.mark(order); }
+  void on(const msg::List& order);
+  void on(const msg::Mark& order);
   void on(const msg::Look& order) { preparation_.look(order); }
   void on(const msg::Compare& order) { preparation_.compare(order); }
   void on(const msg::Entries& entries);
+  void on(const msg::Pins& pins);
   void on(const msg::Reached& reached) { reached_.insert(reached.places); }
   void on(const msg::Start& start);
   void on(const msg::Reroute& reroute);
   void on(const msg::Sealed& sealed);
+  void on(const msg::Share& share) { puller().on(share); }
+  void on(const msg::Release& release) { puller().on(release); }
+  void on(const msg::Check& check) { puller().on(check); }
   void on(const msg::Confirm& confirm);
   void on(const msg::Overall& overall) const { handlers_.on_progress(overall.progress); }
   void on(const msg::Stop& stop);
@@ -58,6 +67,9 @@ class Participant {
   [[noreturn]] static void on(const auto& /*other*/) { fail_unexpected_message(); }
 
   void open_exchange(const msg::Start& start, const std::shared_ptr<Source>& source);
+  Puller& puller();
+  void stop_fetching();
+  [[nodiscard]] msg::Counters counters() const;
   [[nodiscard]] Policy policy_for(const msg::Start& start) const;
   void publish_if_ready();
   void on_published(msg::Published published);
@@ -70,6 +82,7 @@ class Participant {
   const Context& context_;
   TransferId id_;
   Transfer transfer_;
+  std::shared_ptr<const Commission> commission_;
   Handlers handlers_;
   Clock::time_point began_ = Clock::now();
   Background background_;
@@ -77,11 +90,16 @@ class Participant {
 
   Manifest manifest_;  // until it is complete and moves into the depot
   PlaceSet reached_;
+  // In a pull.
+  std::optional<Scout> scout_;
+  CatalogReader catalog_reader_;
+  std::shared_ptr<const Catalog> catalog_;
+  std::unique_ptr<Puller> puller_;
   std::shared_ptr<Depot> depot_;
   std::unique_ptr<Exchange> exchange_;
   std::vector<std::pair<Introduction, Socket>> early_callers_;
 
-  bool sealed_ = false;
+  std::optional<msg::Sealed> seal_;
   bool writing_ = false;
   bool assembled_ = false;
   bool publishing_ = false;

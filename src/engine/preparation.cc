@@ -39,6 +39,7 @@ std::vector<std::string> scan(Source& source, const Filter& filter, Activity& ac
 }  // namespace
 
 bool offers_files(const msg::Terms& terms, Rank rank, bool stores) {
+  if (terms.operation == Operation::pull) return false;
   return terms.operation == Operation::broadcast ? rank == terms.root : stores;
 }
 
@@ -47,27 +48,38 @@ bool wants_copy(const msg::Terms& terms, Rank rank, bool stores) {
 }
 
 Preparation::Preparation(const Context& context, Background& background, TransferId id,
-                         const Transfer& transfer, std::function<void(const Message&)> send)
+                         const Transfer& transfer, std::shared_ptr<const Commission> commission,
+                         std::function<void(const Message&)> send)
     : context_(context),
       background_(background),
       id_(id),
       transfer_(transfer),
+      commission_(std::move(commission)),
       terms_{.operation = transfer.operation,
              .root = static_cast<Rank>(transfer.options.root),
              .include = transfer.options.include,
              .exclude = transfer.options.exclude,
              .dry_run = transfer.options.dry_run,
              .delete_extra = transfer.options.delete_extra,
-             .on_conflict = transfer.options.on_conflict},
+             .on_conflict = transfer.options.on_conflict,
+             .sources = commission_ ? commission_->terms : std::vector<std::string>(),
+             .hf_cache = transfer.options.hf_cache},
       send_(std::move(send)) {}
 
 void Preparation::begin() {
   msg::Begin begin{.terms = terms_,
                    .chunk_size = transfer_.options.chunk_size,
                    .limit_rate = transfer_.options.limit_rate};
+  if (commission_) begin.cuts = commission_->cuts();
   const bool offers = offers_files(terms_, context_.rank(), context_.membership.stores);
   background_.run([this, begin, offers, path = transfer_.source,
-                   destination = transfer_.destination](Activity&) mutable {
+                   destination = transfer_.destination,
+                   commission = commission_](Activity&) mutable {
+    if (commission && commission->failure) throw Failure(*commission->failure);
+    std::vector<Place> places;
+    for (const auto& origin : commission ? commission->origins : Origins()) {
+      if (const auto place = origin->place()) places.push_back(*place);
+    }
     std::shared_ptr<Source> source;
     if (offers) {
       source =
@@ -77,7 +89,8 @@ void Preparation::begin() {
       begin.source = source->facts();
       begin.in_place = is_in_place(*source, destination);
     }
-    return [this, begin, source] {
+    return [this, begin, source, places] {
+      result_.origins = places;
       result_.source = source;
       result_.in_place = begin.in_place;
       send_(begin);
@@ -108,15 +121,21 @@ void Preparation::mark(const msg::Mark& order) {
   const SourceFacts& theirs = order.source;
   const SourceFacts ours = result_.source ? result_.source->facts() : theirs;
   if (!theirs.is_file) result_.root = theirs.attributes;
-  const std::string path = transfer_.destination.empty()
+  const std::string path = transfer_.destination.empty() && !commission_
                                ? default_destination(transfer_.source, ours.is_file)
                                : transfer_.destination;
   const std::uint64_t job = chain({.low = context_.group}, {.low = id_}).low;
   background_.run([this, path, ours, theirs, job, has_source = result_.source != nullptr,
-                   terms = terms_, rank = context_.rank(),
-                   link = transfer_.options.link](Activity&) {
-    const auto site = std::make_shared<Site>(path);
+                   terms = terms_, rank = context_.rank(), link = transfer_.options.link,
+                   commission = commission_, origins = result_.origins](Activity&) {
+    const auto site = std::make_shared<Site>(
+        commission && commission->cache_of ? commission->cache_of->folder_in(path) : path);
+    if (std::ranges::any_of(origins, [&](const Place& place) { return site->is(place); })) {
+      fail_at(ErrorCode::usage, site->path(), "the destination is the source",
+              "choose another destination");
+    }
     PlaceSet sources;
+    sources.insert(origins);
     sources.insert({ours.place, theirs.place});
     site->refuse_inside(sources);
     if (!link.empty()) check_link_path(link, *site, has_source && !ours.is_file ? ours.path : "");
@@ -179,6 +198,10 @@ void Preparation::send_fingerprints() {
 }
 
 std::string Preparation::path_in_use() const {
+  if (commission_) {
+    const std::string source = without_secrets(transfer_.source);
+    return result_.site ? source + " or " + result_.site->path() : source;
+  }
   const bool has_own_destination = !transfer_.destination.empty() && result_.site;
   if (!has_own_destination) return transfer_.source;
   return result_.source ? transfer_.source + " or " + transfer_.destination : transfer_.destination;

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "engine/background.h"
+#include "engine/pull/commission.h"
 #include "store/site.h"
 #include "store/source.h"
 #include "wire/messages.h"
@@ -25,11 +26,13 @@ class Preparation {
     std::shared_ptr<Site> site;      // null if it wants no copy
     bool in_place = false;           // the two are one directory
     std::optional<Attributes> root;  // for a destination that is new
+    std::vector<Place> origins;  // those of a pull's sources that this member's file systems show
   };
 
   // Must live as long as `background`. `transfer` must outlive it.
   Preparation(const Context& context, Background& background, TransferId id,
-              const Transfer& transfer, std::function<void(const Message&)> send);
+              const Transfer& transfer, std::shared_ptr<const Commission> commission,
+              std::function<void(const Message&)> send);
 
   void begin();
   // Each throws Failure (protocol) if it comes out of turn.
@@ -51,6 +54,7 @@ class Preparation {
   Background& background_;
   TransferId id_;
   const Transfer& transfer_;
+  std::shared_ptr<const Commission> commission_;  // null except in a pull
   msg::Terms terms_;
   std::function<void(const Message&)> send_;
   Result result_;

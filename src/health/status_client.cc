@@ -3,7 +3,6 @@
 
 #include <array>
 #include <fstream>
-#include <future>
 #include <map>
 #include <set>
 
@@ -12,7 +11,7 @@
 #include "base/system.h"
 #include "health/status_server.h"
 #include "net/addresses.h"
-#include "net/dialer.h"
+#include "net/channel.h"
 #include "weightcast/status.h"
 #include "weightcast/text.h"
 
@@ -106,42 +105,18 @@ std::vector<std::string> ask_local_groups(const StatusOptions& options) {
       local_host_name()));
 }
 
-Fd dial_for_status(const HostPort& address, const Credentials& credentials, Seconds patience) {
-  std::vector<Endpoint> endpoints;
-  for (const std::string& ip : resolve_host(address.host))
-    endpoints.push_back({ip, address.port.value_or(kDefaultPort)});
-  std::promise<Fd> result;
-  std::optional<Dialer> dialer;
-  const auto on_error = [&](const Error& error) {
-    result.set_exception(std::make_exception_ptr(Failure(error)));
-  };
-  {
-    // The loop ends by itself when the dialer has nothing left to do.
-    EventLoop loop(on_error);
-    loop.post([&] {
-      dialer.emplace(loop, credentials, endpoints, Introduction{.purpose = Purpose::status},
-                     patience,
-                     Dialer::Handlers{[&](Socket socket, const Endpoint&) {
-                                        result.set_value(socket.release());
-                                        dialer.reset();
-                                      },
-                                      [&](const Error& error) {
-                                        on_error(error);
-                                        dialer.reset();
-                                      }});
-    });
-  }
-  return result.get_future().get();
-}
-
 std::string ask_from_afar(const StatusOptions& options) {
   const HostPort address = parse_host_port(options.address);
   Credentials credentials{.job = Greeting::kAnyJob};
-  if (!options.no_auth)
-    credentials.token = options.token.empty() ? load_token(options.token_file) : options.token;
+  if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
   try {
-    std::string report =
-        ask_for_report(dial_for_status(address, credentials, options.timeout), options);
+    Activity activity;
+    const Patience patience = Patience::until_stopped(options.timeout, activity);
+    const auto endpoints =
+        find_endpoints(address.host, address.port.value_or(kDefaultPort), patience);
+    std::string report = ask_for_report(
+        dial_channel(endpoints, credentials, {.purpose = Purpose::status}, patience).release(),
+        options);
     if (report.empty()) fail(ErrorCode::timeout, "the member there stopped answering", "");
     return report;
   } catch (const Failure& failure) {

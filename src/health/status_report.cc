@@ -67,7 +67,8 @@ std::string state_of(const MemberStatus& member) {
 
 std::string operations_of(const MemberStatus& member) {
   std::vector<std::string> counts;
-  for (const Operation kind : {Operation::broadcast, Operation::all_gather, Operation::gather}) {
+  for (const Operation kind :
+       {Operation::broadcast, Operation::all_gather, Operation::gather, Operation::pull}) {
     const auto index = static_cast<std::size_t>(kind);
     if (index < member.operations.size() && member.operations[index] > 0) {
       counts.push_back(fmt::format("{} {}", member.operations[index], to_string(kind)));

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <thread>
 
 #include "base/clock.h"
@@ -29,11 +28,6 @@ std::string remote_command(const std::string& program) {
   constexpr std::string_view kScript =
       R"(if [ -x "$0" ] && [ -f "$0" ]; then exec "$0" member; else exec weightcast member; fi)";
   return fmt::format("exec sh -c {} {}", quote_word(kScript), quote_word(program));
-}
-
-// A started member's working directory is not ours.
-void make_absolute(std::string& path) {
-  if (!path.empty()) path = std::filesystem::absolute(path).string();
 }
 
 }  // namespace
@@ -72,12 +66,7 @@ Crew::~Crew() {  // NOLINT(bugprone-exception-escape): only when out of memory
 }
 
 void Crew::order(const Transfer& transfer) {
-  Transfer placed = transfer;
-  make_absolute(placed.source);
-  make_absolute(placed.destination);
-  make_absolute(placed.options.link);
-  std::ranges::for_each(placed.options.reuse, make_absolute);
-  const std::string line = write_order(placed);
+  const std::string line = write_order(transfer);
   for (Hand& hand : hands_) hand.child.write(line);
 }
 

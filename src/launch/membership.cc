@@ -83,29 +83,32 @@ void lead_crew(Membership& membership, const GroupOptions& options) {
   membership.crew = hosts.others;
 }
 
-Endpoint parse_status_address(const std::string& text) {
-  constexpr std::uint16_t kStatusPort = 28029;  // next to NCCL's
-  const HostPort address = parse_host_port(parse_unsigned(text) ? "localhost:" + text : text);
-  const std::string ip = address.host == "localhost" ? "127.0.0.1" : address.host;
-  if (!in_subnet({.ip = ip}, ip)) {
-    fail(ErrorCode::usage, fmt::format("--status-address: '{}' is not an IP address", ip),
-         "write it like 127.0.0.1:28029, or 0.0.0.0 for every interface");
+void check_timeouts(const GroupOptions& options) {
+  for (const Seconds timeout : {options.peer_timeout, options.join_timeout}) {
+    if (std::isnan(timeout.count()) || timeout <= Seconds(0))
+      fail(ErrorCode::usage, "a timeout is not above 0", "give it in seconds, such as 60");
   }
-  return {.ip = ip, .port = address.port.value_or(kStatusPort)};
 }
 
-std::string shared_token(const GroupOptions& options) {
-  return options.token.empty() ? load_token(options.token_file) : options.token;
+Membership completed(Membership membership, const GroupOptions& options,
+                     const Environment& environment) {
+  constexpr std::uint16_t kStatusPort = 28029;  // next to NCCL's
+  membership.status_address =
+      parse_listen_address(options.status_address, {"127.0.0.1", kStatusPort}, "--status-address");
+  membership.name_may_appear_later =
+      environment("KUBERNETES_SERVICE_HOST") || environment("JOB_COMPLETION_INDEX");
+  if (!options.no_auth)
+    membership.credentials.token = membership.coordinator.empty()
+                                       ? fresh_token()
+                                       : load_token(options.token, options.token_file);
+  return membership;
 }
 
 }  // namespace
 
-Membership resolve_membership(const GroupOptions& options, const Environment& environment) {
-  for (const Seconds timeout : {options.peer_timeout, options.join_timeout}) {
-    if (std::isnan(timeout.count()) || timeout <= Seconds(0)) {
-      fail(ErrorCode::usage, "a timeout is not above 0", "give it in seconds, such as 60");
-    }
-  }
+Membership resolve_membership(const GroupOptions& options, const Environment& environment,
+                              bool may_be_alone) {
+  check_timeouts(options);
   Membership membership{.host = local_host_name()};
   const bool all_given = options.rank && options.world_size && !options.coordinator.empty();
   const bool any_given = options.rank || options.world_size || !options.coordinator.empty();
@@ -117,6 +120,8 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
     lead_crew(membership, options);
   } else if (const auto launch = detect_launcher(environment); launch || any_given) {
     join_by_rank(membership, options, launch.value_or(Launch{}));
+  } else if (may_be_alone) {
+    set_rank(membership, 0, 1);
   } else {
     fail(ErrorCode::usage, "there is no group to join",
          "form one with --hosts a,b,c (or --hostfile F), with --local N, with --rank R "
@@ -128,14 +133,14 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
          fmt::format("--min-members is {} in a group of {}", options.min_members, membership.size),
          "give a number from 1 to the world size");
   }
-  membership.status_address = parse_status_address(options.status_address);
-  membership.name_may_appear_later =
-      environment("KUBERNETES_SERVICE_HOST") || environment("JOB_COMPLETION_INDEX");
-  if (!options.no_auth) {
-    membership.credentials.token =
-        membership.coordinator.empty() ? fresh_token() : shared_token(options);
-  }
-  return membership;
+  return completed(std::move(membership), options, environment);
+}
+
+Membership membership_in(const Launch& launch, const GroupOptions& options) {
+  check_timeouts(options);
+  Membership membership{.host = local_host_name()};
+  join_by_rank(membership, {}, launch);
+  return completed(std::move(membership), options, environment_variable);
 }
 
 }  // namespace weightcast

@@ -36,6 +36,11 @@ struct Membership {
 using Environment = std::function<std::optional<std::string>(const char*)>;
 
 // Blocks on the resolver and on the token's file. Throws Failure (usage, limit or auth).
-Membership resolve_membership(const GroupOptions& options, const Environment& environment);
+Membership resolve_membership(const GroupOptions& options, const Environment& environment,
+                              bool may_be_alone = false);
+
+struct Launch;
+// The same for a group that something other than the options describes.
+Membership membership_in(const Launch& launch, const GroupOptions& options);
 
 }  // namespace weightcast

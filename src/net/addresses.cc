@@ -102,6 +102,21 @@ HostPort parse_host_port(std::string_view text) {
   return result;
 }
 
+Endpoint parse_listen_address(const std::string& text, const Endpoint& usual,
+                              std::string_view option) {
+  if (const auto port = parse_unsigned(text); port && *port <= UINT16_MAX)
+    return {usual.ip, static_cast<std::uint16_t>(*port)};
+  const bool any_port =
+      text.ends_with(":0") && (text.starts_with('[') || std::ranges::count(text, ':') == 1);
+  const HostPort address = parse_host_port(any_port ? text.substr(0, text.size() - 2) : text);
+  const std::string ip = address.host == "localhost" ? "127.0.0.1" : address.host;
+  if (!in_subnet({.ip = ip}, ip)) {
+    fail(ErrorCode::usage, fmt::format("{}: '{}' is not an IP address", option, ip),
+         fmt::format("write it like 127.0.0.1:{}, or 0.0.0.0 for every interface", usual.port));
+  }
+  return {.ip = ip, .port = any_port ? std::uint16_t{0} : address.port.value_or(usual.port)};
+}
+
 std::vector<std::string> resolve_host(const std::string& host) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;

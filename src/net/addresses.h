@@ -20,6 +20,11 @@ struct HostPort {
 // "HOST", "HOST:PORT", "::1" or "[::1]:PORT". Throws Failure (usage).
 HostPort parse_host_port(std::string_view text);
 
+// "PORT", which is on `usual.ip`, or "IP[:PORT]". `option` is for the error. Throws Failure
+// (usage).
+Endpoint parse_listen_address(const std::string& text, const Endpoint& usual,
+                              std::string_view option);
+
 // The addresses of a name, by the system's resolver. Blocks. Throws Failure (network).
 std::vector<std::string> resolve_host(const std::string& host);
 

@@ -3,12 +3,11 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
 
 #include <array>
 #include <filesystem>
 
+#include "base/checksums.h"
 #include "base/fail.h"
 #include "base/fd.h"
 #include "base/strings.h"
@@ -77,17 +76,9 @@ std::optional<Error> Credentials::objection_to(const Greeting& theirs) const {
 }
 
 std::string Credentials::prove(Side side, std::string_view transcript) const {
-  std::array<unsigned char, kProofBytes> proof{};
-  if (token) {
-    const std::string_view label = side == Side::caller ? "caller" : "listener";
-    std::vector<unsigned char> text(label.begin(), label.end());
-    text.insert(text.end(), transcript.begin(), transcript.end());
-    if (HMAC(EVP_sha256(), token->data(), static_cast<int>(token->size()), text.data(), text.size(),
-             proof.data(), nullptr) == nullptr) {
-      fail(ErrorCode::internal, "OpenSSL cannot compute HMAC-SHA-256", "check its configuration");
-    }
-  }
-  return {proof.begin(), proof.end()};
+  const std::string label = side == Side::caller ? "caller" : "listener";
+  return token ? hmac_sha256(*token, label + std::string(transcript))
+               : std::string(kProofBytes, '\0');
 }
 
 bool Credentials::accepts(Side side, std::string_view transcript, std::string_view proof) const {
@@ -103,10 +94,11 @@ Error wrong_token_error() {
 
 std::string fresh_token() { return to_hex(random_bytes(32)); }
 
-std::string load_token(const std::string& token_file) {
+std::string load_token(const std::string& token, const std::string& token_file) {
+  if (!token.empty()) return token;
   if (!token_file.empty()) return read_token_file(token_file);
-  if (const auto token = environment_variable("WEIGHTCAST_TOKEN")) {
-    return checked(*token, "WEIGHTCAST_TOKEN");
+  if (const auto variable = environment_variable("WEIGHTCAST_TOKEN")) {
+    return checked(*variable, "WEIGHTCAST_TOKEN");
   }
   const auto home = environment_variable("HOME");
   if (!home) {

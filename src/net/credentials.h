@@ -28,8 +28,8 @@ struct Credentials {
 Error wrong_token_error();
 
 std::string fresh_token();
-// From `token_file`, WEIGHTCAST_TOKEN, or ~/.config/weightcast/token, which is created on first
-// use. Throws Failure (auth).
-std::string load_token(const std::string& token_file);
+// `token` unless empty; else from `token_file`, WEIGHTCAST_TOKEN, or ~/.config/weightcast/token,
+// which is created on first use. Throws Failure (auth).
+std::string load_token(const std::string& token, const std::string& token_file);
 
 }  // namespace weightcast

@@ -36,11 +36,23 @@ Listener::~Listener() = default;
 void Listener::admit(Socket socket) {
   const auto caller = callers_.emplace(callers_.end(), loop_, std::move(socket));
   caller->deadline.after(kTimeToAuthenticate, [this, caller] { callers_.erase(caller); });
-  hear(caller, Greeting::kBytes, &Listener::answer_greeting);
+  hear(caller, 1, &Listener::sort);
+}
+
+void Listener::sort(Callers::iterator caller, const std::string& bytes) {
+  if (!Greeting::may_start_with(bytes.front()) && handlers_.on_stranger) {
+    Socket socket = std::move(caller->socket);
+    callers_.erase(caller);
+    handlers_.on_stranger(bytes, std::move(socket));
+    return;
+  }
+  caller->transcript = bytes;
+  hear(caller, Greeting::kBytes - 1, &Listener::answer_greeting);
 }
 
 void Listener::answer_greeting(Callers::iterator caller, const std::string& bytes) {
-  const auto theirs = Greeting::decode(bytes);
+  caller->transcript += bytes;
+  const auto theirs = Greeting::decode(caller->transcript);
   if (!theirs) {
     callers_.erase(caller);
     return;
@@ -50,7 +62,7 @@ void Listener::answer_greeting(Callers::iterator caller, const std::string& byte
     refuse(caller, std::move(ours), std::move(*objection));
     return;
   }
-  caller->transcript = bytes + ours;
+  caller->transcript += ours;
   say(caller, std::move(ours),
       [this, caller] { hear(caller, Introduction::kBytes + kProofBytes, &Listener::judge); });
 }

@@ -20,6 +20,8 @@ class Listener {
     std::function<void(const Introduction&, Socket)> on_caller;
     // Another weightcast was turned away, or accepting failed. Mere noise is not reported.
     std::function<void(const Error&)> on_refusal;
+    // Optional. Takes a connection whose first byte, which it is given, starts no Greeting.
+    std::function<void(std::string, Socket)> on_stranger;
   };
 
   Listener(EventLoop& loop, std::unique_ptr<Acceptor> acceptor, Credentials credentials,
@@ -35,6 +37,7 @@ class Listener {
   using Callers = std::list<Caller>;
 
   void admit(Socket socket);
+  void sort(Callers::iterator caller, const std::string& bytes);
   void answer_greeting(Callers::iterator caller, const std::string& bytes);
   void judge(Callers::iterator caller, const std::string& bytes);
   // Drops the caller on trouble, and otherwise goes on.

@@ -69,18 +69,14 @@ bool Assembler::adopt(ChunkId chunk, Cursor& cursor) {
   if (found.status.is_file() && end <= found.status.size) {
     content = read_existing(chunk, buffer, cursor);
     // The whole file may prove right, so nothing is copied before finish().
-    if (content && found.match == Finding::Match::candidate) {
-      homes_[chunk] = Home::existing;
-      return true;
-    }
+    if (content && found.match == Finding::Match::candidate) return claim(chunk, Home::existing);
   }
   if (end <= found.staged_bytes && unless_unreadable([&] {
         const File& file =
             cursor.staged.get(extent.entry, [&] { return open_staged(extent.entry); });
         return matching(file, chunk, buffer);
       })) {
-    homes_[chunk] = Home::staged;
-    return true;
+    return claim(chunk, Home::staged);
   }
   if (content && end <= found.staged_bytes) content = read_existing(chunk, buffer, cursor);
   for (const Directory& donor : survey_.donors) {
@@ -90,8 +86,23 @@ bool Assembler::adopt(ChunkId chunk, Cursor& cursor) {
       return file ? matching(*file, chunk, buffer) : std::nullopt;
     });
   }
-  if (content) store(chunk, *content, cursor);
-  return content.has_value();
+  return content && store(chunk, *content, cursor);
+}
+
+std::vector<File> Assembler::whole_candidates(EntryId entry) const {
+  const Entry& wanted = manifest()[entry];
+  std::vector<File> files;
+  const auto look_in = [&](const Directory& folder) {
+    try {
+      const auto status = folder.status(wanted.path, Links::follow);
+      if (status && status->is_file() && status->size == wanted.size)
+        files.push_back(folder.open_to_read(wanted.path));
+    } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): then it is no candidate
+    }
+  };
+  if (finding(entry).match == Finding::Match::candidate) look_in(*site_->directory());
+  std::ranges::for_each(survey_.donors, look_in);
+  return files;
 }
 
 std::optional<Content> Assembler::matching(const File& file, ChunkId chunk,
@@ -132,17 +143,21 @@ Assembler::Arrival Assembler::accept(const ChunkHeader& header, std::span<const 
   if (digest != header.digest || !digests_.record(header.chunk, header.digest)) {
     return Arrival::damaged;
   }
-  return store_bytes(header.chunk, payload, cursor) ? Arrival::stored : Arrival::duplicate;
+  return store(header.chunk, payload, cursor) ? Arrival::stored : Arrival::duplicate;
 }
 
 bool Assembler::store(ChunkId chunk, const Content& content, Cursor& cursor) {
-  return store_bytes(chunk, content.hole ? std::span<char>() : content.bytes, cursor);
+  return store(chunk, content.hole ? std::span<char>() : content.bytes, cursor);
 }
 
 // The claim keeps a second copy of a chunk from touching a file that is finished or published.
-bool Assembler::store_bytes(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
+bool Assembler::claim(ChunkId chunk, Home home) {
   Home expected = Home::none;
-  if (!homes_[chunk].compare_exchange_strong(expected, Home::claimed)) return false;
+  return homes_[chunk].compare_exchange_strong(expected, home);
+}
+
+bool Assembler::store(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
+  if (!claim(chunk, Home::claimed)) return false;
   if (!policy_.dry_run) write(chunk, bytes, cursor);
   return true;
 }
@@ -206,7 +221,8 @@ bool Assembler::keeps(EntryId entry) const {
   if (finding(entry).match != Finding::Match::candidate) return false;
   // A new mode or time would reach the file's other names too.
   const Status& found = finding(entry).status;
-  if (found.hard_linked && found.attributes() != manifest()[entry].attributes) return false;
+  if (found.hard_linked && !policy_.umask && found.attributes() != manifest()[entry].attributes)
+    return false;
   const Run run = layout_.chunks_of(entry);
   return std::ranges::all_of(std::span(homes_).subspan(run.first, run.count),
                              [](const auto& home) { return home == Home::existing; });
@@ -246,7 +262,7 @@ void Assembler::finish(EntryId entry, Cursor& cursor, Activity& activity) {
   // Opened before its mode may forbid that. This is also what creates an empty file.
   const bool needs_opening = sync_each_file_ || !created_[entry];
   const File* file = needs_opening ? &open_to_write(entry, cursor) : nullptr;
-  tree.set_mode(wanted.path, wanted.attributes.mode);
+  tree.set_mode(wanted.path, policy_.mode_of(wanted));
   tree.set_mtime(wanted.path, wanted.attributes.mtime_ns);
   if (sync_each_file_ && file != nullptr) {
     const auto flushing = activity.flush();

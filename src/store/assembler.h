@@ -34,13 +34,17 @@ class Assembler {
 
   // Whether the disk has bytes that may be this chunk.
   [[nodiscard]] bool has_candidate(ChunkId chunk) const;
-  // Checks those bytes against the digest, which must be known. True if the chunk is now held.
+  // Checks those bytes against the digest, which must be known. True if that has made the chunk
+  // held.
   bool adopt(ChunkId chunk, Cursor& cursor);
+  // The files on the disk that have this entry's name and size.
+  [[nodiscard]] std::vector<File> whole_candidates(EntryId entry) const;
 
   enum class Arrival : std::uint8_t { stored, duplicate, damaged };
   Arrival accept(const ChunkHeader& header, std::span<const char> payload, Cursor& cursor);
   // For bytes that the caller has verified. False if the chunk was held already.
   bool store(ChunkId chunk, const Content& content, Cursor& cursor);
+  bool store(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
 
   // Whether the chunk is in a file of our own making, which needs no second check when it is read.
   [[nodiscard]] bool is_staged(ChunkId chunk) const { return homes_[chunk] == Home::staged; }
@@ -67,7 +71,7 @@ class Assembler {
   std::optional<Content> matching(const File& file, ChunkId chunk, std::span<char> buffer) const;
   [[nodiscard]] File open_staged(EntryId entry) const;
   const File& open_to_write(EntryId entry, Cursor& cursor);
-  bool store_bytes(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
+  bool claim(ChunkId chunk, Home home);
   void write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
 
   std::shared_ptr<Site> site_;

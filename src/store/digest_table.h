@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <numeric>
 #include "base/digest.h"
 #include "core/layout.h"
 
@@ -28,6 +29,12 @@ class DigestTable {
   [[nodiscard]] std::optional<Digest> find(ChunkId chunk) const {
     const std::scoped_lock lock(mutex_);
     return known_.contains(chunk) ? std::optional(digests_[chunk]) : std::nullopt;
+  }
+
+  // Of all digests, which must be known.
+  [[nodiscard]] Digest fingerprint() const {
+    const std::scoped_lock lock(mutex_);
+    return std::accumulate(digests_.begin(), digests_.end(), Digest{}, chain);
   }
 
   // True for one caller when there are fresh digests, who must see to it that they are taken.

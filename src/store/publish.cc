@@ -60,17 +60,6 @@ class Turn {
   std::optional<StagingArea> marker_;
 };
 
-// umask() cannot be read without being set, which would race with other threads.
-std::uint32_t default_folder_mode() {
-  const std::string status = read_kernel_file("/proc/self/status");
-  for (const std::string_view line : split(status, '\n')) {
-    if (!line.starts_with("Umask:")) continue;
-    return 0777U &
-           ~static_cast<std::uint32_t>(parse_unsigned(trim(line.substr(6)), 8).value_or(022));
-  }
-  return 0755;
-}
-
 class Publisher {
  public:
   Publisher(const Assembler& assembler, std::size_t most_change_bytes, Activity& activity)
@@ -143,17 +132,17 @@ class Publisher {
   void finish_folders(const Directory& root) const {
     for (const EntryId id : std::ranges::reverse_view(folders_)) {
       activity_.pulse();
-      if (policy_.leaves_alone(id)) continue;
+      if (policy_.leaves_alone(id) || (policy_.umask && assembler_.keeps(id))) continue;
       const auto status = root.status(manifest_[id].path, Links::stop);
       if (status && status->is_directory()) align(root, manifest_[id], *status);
     }
   }
 
   // Only its owner may change a mode or a time, so on another user's file a refusal is no error.
-  static void align(const Directory& root, const Entry& entry, const Status& status) {
+  void align(const Directory& root, const Entry& entry, const Status& status) const {
     if (status.attributes() == entry.attributes) return;
     try {
-      if (!status.is_link()) root.set_mode(entry.path, entry.attributes.mode);
+      if (!status.is_link()) root.set_mode(entry.path, policy_.mode_of(entry));
       root.set_mtime(entry.path, entry.attributes.mtime_ns);
     } catch (const Failure&) {
       if (status.ours) throw;
@@ -174,7 +163,7 @@ class Publisher {
     StagingArea& area = site_.area();
     const auto& root = policy_.root;
     // The next run has to be able to stage in it.
-    const std::uint32_t mode = root ? (root->mode & 03777U) | S_IRWXU : default_folder_mode();
+    const std::uint32_t mode = root ? (root->mode & 03777U) | S_IRWXU : 0777U & ~process_umask();
     if (area.become(std::string(name_of(site_.path())), mode,
                     root ? std::optional(root->mtime_ns) : std::nullopt)) {
       sync_folder(area.anchor(), "");
@@ -192,10 +181,14 @@ class Publisher {
     site_.area().require_still_ours();
     require_kept_files_unchanged(*destination);
 
-    for (EntryId id = 0; id < manifest_.size();) {
-      activity_.pulse();
-      id = merge_entry(*destination, id);
-    }
+    const auto merge_between = [&](EntryId id, EntryId end) {
+      for (; id < end; id = merge_entry(*destination, id)) activity_.pulse();
+    };
+    const EntryId last = policy_.last.value_or(0);
+    const EntryId after_last = policy_.last ? manifest_.subtree_end(last) : 0;
+    merge_between(0, last);
+    merge_between(after_last, manifest_.size());
+    merge_between(last, after_last);
     site_.area().require_still_ours();
     for (const std::string& folder : changed_folders_) sync_folder(*destination, folder);
     remove_extras(*destination);
@@ -223,7 +216,7 @@ class Publisher {
     if (policy_.leaves_alone(id)) return id + 1;
     const bool is_folder = entry.kind == EntryKind::directory;
     if (!is_folder && assembler_.keeps(id)) {
-      align(destination, entry, assembler_.finding(id).status);
+      if (!policy_.umask) align(destination, entry, assembler_.finding(id).status);
       return id + 1;
     }
     const auto present = destination.status(entry.path, Links::stop);

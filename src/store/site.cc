@@ -13,6 +13,7 @@
 #include "base/digest.h"
 #include "base/fail.h"
 #include "base/strings.h"
+#include "base/system.h"
 
 namespace weightcast {
 namespace {
@@ -86,10 +87,8 @@ std::vector<Rank> Site::look() const {
 }
 
 std::vector<Site::Leftover> Site::leftovers() const {
-  const auto local_time = std::chrono::system_clock::now().time_since_epoch();
   const bool staged_here = area_ && area_->anchor().status(area_->name().text(), Links::stop);
-  const std::int64_t now_ns =
-      staged_here ? area_->now_ns() : std::chrono::nanoseconds(local_time).count();
+  const std::int64_t now_ns = staged_here ? area_->now_ns() : wall_time_ns();
 
   std::vector<Leftover> found;
   const auto search = [&](std::string_view folder, std::uint64_t site) {

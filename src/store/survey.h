@@ -29,6 +29,14 @@ struct Policy {
   PlaceSet bystanders;  // other folders that --delete must spare
   Seconds patience{};   // for another job that is publishing
 
+  // Set if the source has no modes. What the destination has already then keeps its mode and time.
+  std::optional<std::uint32_t> umask;
+  std::optional<EntryId>
+      last;  // a folder whose files point at the others, so it is published after them
+
+  [[nodiscard]] std::uint32_t mode_of(const Entry& entry) const {
+    return entry.attributes.mode & ~umask.value_or(0);
+  }
   [[nodiscard]] bool leaves_alone(EntryId entry) const {
     return in_place.contains(entry) || spared.contains(entry);
   }

@@ -1,7 +1,8 @@
 // Every message of the control protocol. docs/design.md shows the order in which they flow.
 //
 // A message's tag is its place in Message, and its fields have no tags at all. Any change to this
-// file, or to a type that it carries, therefore needs a new kProtocolVersion.
+// file, to wire/pull_messages.h or to a type that they carry therefore needs a new
+// kProtocolVersion.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +24,7 @@
 #include "core/stores.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
+#include "wire/pull_messages.h"
 
 namespace weightcast {
 
@@ -77,10 +79,13 @@ struct Terms {
   bool dry_run = false;
   bool delete_extra = false;
   OnConflict on_conflict = OnConflict::error;
+  std::vector<std::string> sources;  // of a pull, without their secrets
+  bool hf_cache = false;
+
   bool operator==(const Terms&) const = default;
   static auto fields(auto& m) {
     return std::tie(m.operation, m.root, m.include, m.exclude, m.dry_run, m.delete_extra,
-                    m.on_conflict);
+                    m.on_conflict, m.sources, m.hf_cache);
   }
 };
 
@@ -90,8 +95,9 @@ struct Begin {
   bool in_place = false;  // its destination is its own source
   std::uint64_t chunk_size = 0;
   std::uint64_t limit_rate = 0;
+  std::vector<Cut> cuts;
   static auto fields(auto& m) {
-    return std::tie(m.terms, m.source, m.in_place, m.chunk_size, m.limit_rate);
+    return std::tie(m.terms, m.source, m.in_place, m.chunk_size, m.limit_rate, m.cuts);
   }
 };
 
@@ -137,8 +143,11 @@ struct Counters {
   std::uint64_t received = 0;
   std::uint64_t sent = 0;
   std::uint64_t reused = 0;
+  std::uint64_t fetched = 0;
   bool operator==(const Counters&) const = default;
-  static auto fields(auto& m) { return std::tie(m.verified, m.received, m.sent, m.reused); }
+  static auto fields(auto& m) {
+    return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched);
+  }
 };
 
 // Every kPulsePeriod, from a member that takes or gives chunks.
@@ -149,7 +158,11 @@ struct Update {
 };
 
 // From a source: its files did not change while it read them. From rank 0: every source said so.
-struct Sealed : Empty {};
+struct Sealed {
+  std::optional<Digest> content;  // in a pull, what each member's digest table must come to
+
+  static auto fields(auto& m) { return std::tie(m.content); }
+};
 
 // The member's destination is complete. It goes on serving.
 struct Published {
@@ -208,8 +221,13 @@ struct Start {
   Runs spared;                 // entries at whose paths its destination has a source's files
   std::vector<Place> sources;  // all that there are
   std::vector<Place> sites;    // the other writers' destinations, which --delete must leave alone
+  std::vector<Cut> cuts;
+  std::optional<Rank>
+      proxy;  // of a pull: it reaches the origin for those that cannot, and stores nothing
+
   static auto fields(auto& m) {
-    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.sources, m.sites);
+    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.sources, m.sites,
+                    m.cuts, m.proxy);
   }
 };
 
@@ -244,7 +262,8 @@ struct Outcome {
 struct Want {
   Part part = Part::bytes;
   Runs chunks;
-  static auto fields(auto& m) { return std::tie(m.part, m.chunks); }
+  bool withdrawn = false;  // they are no longer wanted
+  static auto fields(auto& m) { return std::tie(m.part, m.chunks, m.withdrawn); }
 };
 
 struct Digests {
@@ -291,6 +310,8 @@ using Message =
                  msg::Update, msg::Sealed, msg::Published, msg::Failed, msg::Stopped, msg::Warning,
                  msg::List, msg::Mark, msg::Look, msg::Compare, msg::Start, msg::Reroute,
                  msg::Confirm, msg::Overall, msg::Stop, msg::Outcome, msg::Want, msg::Digests,
-                 msg::Beat, msg::Echo, msg::Rumours, msg::Query, msg::Answers>;
+                 msg::Beat, msg::Echo, msg::Rumours, msg::Query, msg::Answers, msg::Pins,
+                 msg::Refusal, msg::Stock, msg::Ask, msg::Share, msg::GiveBack, msg::Release,
+                 msg::Dropped, msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served>;
 
 }  // namespace weightcast

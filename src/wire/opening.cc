@@ -32,6 +32,8 @@ std::optional<Greeting> Greeting::decode(std::string_view bytes) {
                   .challenge = std::string(decoder.get_raw(kChallengeBytes))};
 }
 
+bool Greeting::may_start_with(char byte) { return byte == kMagic.front(); }
+
 std::string Introduction::encode() const {
   Encoder encoder;
   encoder.put_fixed(static_cast<std::uint64_t>(purpose), 1);

@@ -22,12 +22,14 @@
 namespace weightcast {
 
 inline constexpr std::uint16_t kDefaultPort = 29700;
+inline constexpr std::uint16_t kAgentPort = 18080;
 
 struct Greeting {
   static constexpr std::size_t kBytes = 64;
   static constexpr std::size_t kChallengeBytes = 32;
 
-  static constexpr std::uint64_t kAnyJob = UINT64_MAX;  // from someone who only asks for the status
+  static constexpr std::uint64_t kAnyJob =
+      UINT64_MAX;  // for an agent, or for asking for the status
 
   std::uint16_t version = kProtocolVersion;
   bool authenticates = true;
@@ -37,6 +39,7 @@ struct Greeting {
   [[nodiscard]] std::string encode() const;
   // Empty if the bytes are not from weightcast.
   static std::optional<Greeting> decode(std::string_view bytes);
+  static bool may_start_with(char byte);
 };
 
 enum class Purpose : std::uint8_t {
@@ -45,7 +48,8 @@ enum class Purpose : std::uint8_t {
   bulk,    // a stream of chunks that belongs to a link
   ring,    // a link of the health ring
   status,  // someone who asks for a report, in the line protocol
-  last = status,
+  origin,  // someone who lists and reads the files of an agent, or of a pull's proxy
+  last = origin,
 };
 
 struct Introduction {

@@ -18,7 +18,7 @@ inline constexpr Change::Kind kLastEnumerator<Change::Kind> = Change::Kind::kept
 template <>
 inline constexpr Slowness kLastEnumerator<Slowness> = Slowness::disk;
 template <>
-inline constexpr Operation kLastEnumerator<Operation> = Operation::gather;
+inline constexpr Operation kLastEnumerator<Operation> = Operation::pull;
 template <>
 inline constexpr OnConflict kLastEnumerator<OnConflict> = OnConflict::first;
 template <>
@@ -45,16 +45,16 @@ struct Fields<Change> {
 template <>
 struct Fields<NodeReport> {
   static auto of(auto& n) {
-    return std::tie(n.rank, n.host, n.state, n.transport, n.seconds, n.bytes_received, n.bytes_sent,
-                    n.bytes_reused, n.files_written, n.files_removed, n.slow, n.shares_with,
-                    n.changes, n.error);
+    return std::tie(n.rank, n.host, n.state, n.transport, n.seconds, n.bytes_received,
+                    n.bytes_fetched, n.bytes_sent, n.bytes_reused, n.files_written, n.files_removed,
+                    n.slow, n.shares_with, n.changes, n.error);
   }
 };
 
 template <>
 struct Fields<Report> {
   static auto of(auto& r) {
-    return std::tie(r.files, r.bytes, r.seconds, r.dry_run, r.nodes, r.error);
+    return std::tie(r.files, r.bytes, r.seconds, r.dry_run, r.revision, r.nodes, r.error);
   }
 };
 
@@ -67,9 +67,9 @@ template <>
 struct Fields<Transfer> {
   static auto of(auto& t) {
     auto& o = t.options;
-    return std::tie(t.operation, t.source, t.destination, o.root, o.include, o.exclude, o.dry_run,
-                    o.delete_extra, o.on_conflict, o.reuse, o.link, o.transport, o.chunk_size,
-                    o.buffers, o.limit_rate, o.sync, o.timeout);
+    return std::tie(t.operation, t.source, t.replicas, t.destination, o.hf_cache, o.root, o.include,
+                    o.exclude, o.dry_run, o.delete_extra, o.on_conflict, o.reuse, o.link,
+                    o.transport, o.chunk_size, o.buffers, o.limit_rate, o.sync, o.timeout);
   }
 };
 

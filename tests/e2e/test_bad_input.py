@@ -11,6 +11,7 @@ from harness import (
     MIB,
     SLOWLY,
     all_end,
+    connect,
     contents,
     noise,
     snapshot,
@@ -179,16 +180,6 @@ def test_a_coordinator_of_another_version(wc, model, dst):
 
         threading.Thread(target=answer, daemon=True).start()
         wc.rank(1, 2, "broadcast", model, dst).ends(1, "protocol version 99", "same release")
-
-
-def connect(port):
-    def attempt():
-        try:
-            return socket.create_connection(("127.0.0.1", port))
-        except ConnectionRefusedError:
-            return None
-
-    return wait_until(attempt)
 
 
 def test_strangers_at_the_port_harm_nothing(wc, tmp, model):

@@ -2,20 +2,18 @@
 
 import json
 import signal
-import socket
 
 import pytest
-from harness import PATIENCE, SLOWLY, all_end, contents, free_port, noise, staged_bytes, wait_until
-
-
-def connect(port):
-    def attempt():
-        try:
-            return socket.create_connection(("127.0.0.1", port), PATIENCE)
-        except ConnectionRefusedError:
-            return None
-
-    return wait_until(attempt)
+from harness import (
+    SLOWLY,
+    all_end,
+    connect,
+    contents,
+    free_port,
+    noise,
+    staged_bytes,
+    wait_until,
+)
 
 
 def converse(port, request):

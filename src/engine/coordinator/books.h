@@ -30,6 +30,8 @@ struct Standing {
   bool published = false;
   msg::Counters counters;
   NodeReport report;
+
+  [[nodiscard]] bool is_writing() const { return active && writes && wants_copy; }
 };
 
 struct Books {
@@ -42,6 +44,7 @@ struct Books {
   msg::Terms terms;
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
+  std::string revision;
   Clock::time_point began = Clock::now();
 
   void send(Rank rank, const Message& message) const { send_frame(rank, make_frame(id, message)); }

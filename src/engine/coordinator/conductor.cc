@@ -131,8 +131,8 @@ void Conductor::dispatch(Rank rank, const Message& message) {
     admission_.on_message(rank, message, supervision_ ? &*supervision_ : nullptr);
   } else if (negotiation_) {
     negotiation_->on_message(rank, message);
-  } else if (supervision_ && std::holds_alternative<msg::Sealed>(message)) {
-    supervision_->on_sealed(rank);
+  } else if (supervision_) {
+    supervision_->on_message(rank, message);
   }
 }
 
@@ -235,6 +235,7 @@ void Conductor::conclude() {
                 .bytes = books_.bytes,
                 .seconds = Clock::now() - books_.began,
                 .dry_run = books_.terms.dry_run,
+                .revision = books_.revision,
                 .error = error_};
   for (const Standing& member : members) {
     NodeReport& node = report.nodes.emplace_back(member.report);
@@ -243,6 +244,7 @@ void Conductor::conclude() {
     if (node.error) node.state = NodeState::failed;
     if (!member.published) node.seconds = report.seconds;
     node.bytes_received = member.counters.received;
+    node.bytes_fetched = member.counters.fetched;
     node.bytes_sent = member.counters.sent;
     node.bytes_reused = member.counters.reused;
     if (member.follows) node.shares_with = static_cast<int>(*member.follows);

@@ -17,6 +17,8 @@ constexpr std::size_t kMostKeptNamed = 32;
 // As the user would have typed them.
 std::string spell(const msg::Terms& terms) {
   std::string text(to_string(terms.operation));
+  for (const std::string& source : terms.sources) text += " " + source;
+  if (terms.hf_cache) text += " --hf-cache";
   if (terms.root != 0) text += fmt::format(" --root {}", terms.root);
   for (const std::string& pattern : terms.include) text += " --include " + pattern;
   for (const std::string& pattern : terms.exclude) text += " --exclude " + pattern;
@@ -24,6 +26,13 @@ std::string spell(const msg::Terms& terms) {
   if (terms.delete_extra) text += " --delete";
   if (terms.on_conflict == OnConflict::first) text += " --on-conflict first";
   return text;
+}
+
+void refuse_delete(const msg::Terms& terms, const std::string& single_file) {
+  if (!terms.delete_extra) return;
+  fail_at(ErrorCode::usage, single_file,
+          "--delete with a single file would remove everything else in the destination",
+          "give a folder as the source, or leave out --delete");
 }
 
 // The lower of two bounds, where 0 is none.
@@ -52,6 +61,13 @@ Negotiation::Negotiation(Books& books) : books_(books), answers_(books.members.s
 }
 
 void Negotiation::on_message(Rank rank, const Message& message) {
+  if (inquiry_ && Inquiry::concerns(message)) {
+    if (round_ != Round::list) return;
+    inquiry_->on_message(rank, message);
+    awaited_ = inquiry_->awaited();
+    advance();
+    return;
+  }
   if (!awaited_.contains(rank)) return;
   try {
     if (!record(rank, message)) fail_unexpected_message();
@@ -97,6 +113,10 @@ void Negotiation::on_setback(Rank rank) {
   const Standing& member = books_.members[rank];
   if (!member.active && member.has_files) throw Failure(member.report.error.value_or(Error{}));
   if (!member.active || round_ == Round::mark || round_ == Round::look) awaited_.erase(rank);
+  if (inquiry_ && round_ == Round::list && !member.active) {
+    inquiry_->on_lost(rank);
+    awaited_ = inquiry_->awaited();
+  }
   advance();
 }
 
@@ -120,6 +140,8 @@ void Negotiation::advance() {
     } else if (round_ == Round::look) {
       assign_writers();
       ask_for_fingerprints();
+    } else if (inquiry_) {
+      conclude_pull(*inquiry_);
     } else {
       conclude();
     }
@@ -181,11 +203,12 @@ void Negotiation::ask_for_listings() {
              member.in_place == books_.members[other].in_place;
     });
     if (member.has_files) listers.push_back(rank);
-    if (source->is_file && books_.terms.delete_extra) {
-      fail_at(ErrorCode::usage, source->path,
-              "--delete with a single file would remove everything else in the destination",
-              "give a folder as the source, or leave out --delete");
-    }
+    if (source->is_file) refuse_delete(books_.terms, source->path);
+  }
+  if (books_.terms.operation == Operation::pull) {
+    round_ = Round::list;
+    awaited_ = inquiry_.emplace(books_).awaited();
+    return;
   }
   if (listers.empty()) {
     fail(ErrorCode::source, "no member has the source, so there is nothing to gather",
@@ -195,9 +218,21 @@ void Negotiation::ask_for_listings() {
   ask(Round::list, listers, msg::List{});
 }
 
+msg::Mark Negotiation::mark_order() {
+  if (!inquiry_) return {*source_of(books_.ranks_where(&Standing::has_files).front())};
+  const auto& root = inquiry_->catalog().root;
+  return {{.path = books_.terms.sources.front(),
+           .is_file = !root,
+           .attributes = root.value_or(Attributes{})}};
+}
+
 void Negotiation::ask_for_marks() {
-  const Rank first = books_.ranks_where(&Standing::has_files).front();
-  ask(Round::mark, books_.ranks_where(&Standing::wants_copy), msg::Mark{*source_of(first)});
+  if (inquiry_) {
+    const Catalog& catalog = inquiry_->catalog();
+    if (catalog.single_file) refuse_delete(books_.terms, books_.terms.sources.front());
+    check_not_empty(catalog.manifest, books_.terms.sources.front());
+  }
+  ask(Round::mark, books_.ranks_where(&Standing::wants_copy), mark_order());
 }
 
 // A dry run leaves no marks, so it has only the looks of existing folders to go by.
@@ -237,7 +272,9 @@ void Negotiation::assign_writers() {
 }
 
 void Negotiation::ask_for_fingerprints() {
-  JobShape shape{.bytes = union_.bytes(), .stores = books_.ranks_where(&Standing::writes).size()};
+  JobShape shape{.bytes = inquiry_ ? inquiry_->catalog().manifest.bytes() : union_.bytes(),
+                 .stores = books_.ranks_where(&Standing::writes).size(),
+                 .pulled = inquiry_.has_value()};
   for (const Answers& answers : answers_) {
     if (answers.looked && answers.looked->may_reuse) shape.may_reuse = true;
     if (!answers.begin) continue;
@@ -253,8 +290,55 @@ void Negotiation::ask_for_fingerprints() {
   }
 }
 
-void Negotiation::conclude() {
+Agreement Negotiation::agree_on(const TreeUnion::Result& merged) {
   round_ = Round::over;
+  books_.files = merged.manifest.files();
+  books_.bytes = merged.manifest.bytes();
+  books_.context.debug("{} files, {}, in chunks of {} and batches of {}", books_.files,
+                       format_size(books_.bytes), format_size(granularity_.chunk_bytes),
+                       format_size(granularity_.batch_bytes));
+  Agreement agreement{.witnesses = choose_witnesses(merged), .mark = mark_order()};
+  for (const Standing& member : books_.members) {
+    agreement.starts.push_back(
+        {.writes = member.writes, .serves_own = member.has_files, .granularity = granularity_});
+  }
+  agreement.reached.resize(answers_.size());
+  for (const Rank rank : books_.ranks_where(&Standing::has_files))
+    agreement.sources.push_back(source_of(rank)->place);
+  for (const Rank writer : books_.ranks_where(&Standing::writes))
+    protect_sources(writer, merged, agreement);
+  return agreement;
+}
+
+void Negotiation::conclude_pull(Inquiry& inquiry) {
+  Catalog& catalog = inquiry.catalog();
+  const std::vector<Message> pages = pack_catalog(catalog);
+  TreeUnion::Result listed{.manifest = std::move(catalog.manifest)};
+  Agreement agreement = agree_on(listed);
+  books_.revision = catalog.revision;
+  for (const Message& page : pages) agreement.manifest.push_back(make_frame(books_.id, page));
+
+  std::vector<Cut> cuts;
+  for (const Answers& answers : answers_) {
+    if (answers.begin)
+      cuts.insert(cuts.end(), answers.begin->cuts.begin(), answers.begin->cuts.end());
+  }
+  for (msg::Start& start : agreement.starts) {
+    start.cuts = cuts;
+    if (!books_.members[inquiry.lister()].writes) start.proxy = inquiry.lister();
+  }
+  Sourcing::Terms terms{
+      .layout = std::make_shared<const Layout>(std::move(listed.manifest), granularity_, cuts),
+      .indivisible = catalog.indivisible(),
+      .replicated = catalog.replicas.size() > 1};
+  for (EntryId entry = 0; entry < catalog.hashes.size(); ++entry) {
+    if (catalog.hashes[entry].kind != StatedHash::Kind::none) terms.hashed.push_back(entry);
+  }
+  agreement.pull = std::move(terms);
+  agreement_ = std::move(agreement);
+}
+
+void Negotiation::conclude() {
   const std::vector<Rank> writers = books_.ranks_where(&Standing::writes);
   for (const Rank writer : writers) {
     for (const Rank source : sources_at(writer)) {
@@ -265,37 +349,24 @@ void Negotiation::conclude() {
       std::move(union_).settle(fingerprints_, books_.terms.on_conflict == OnConflict::first,
                                [&](Rank rank) { return books_.describe(rank); });
   const Manifest& manifest = merged.manifest;
-  check_not_empty(manifest);
-  books_.files = manifest.files();
-  books_.bytes = manifest.bytes();
-  books_.context.debug("{} files, {}, in chunks of {} and batches of {}", books_.files,
-                       format_size(books_.bytes), format_size(granularity_.chunk_bytes),
-                       format_size(granularity_.batch_bytes));
+  check_not_empty(manifest, mark_order().source.path);
   for (const Entry& entry : manifest.entries()) books_.members[entry.owner].owns = true;
 
-  Agreement agreement{.witnesses = choose_witnesses(merged)};
+  Agreement agreement = agree_on(merged);
   for (std::string& page : pack_entries(manifest.entries())) {
     agreement.manifest.push_back(make_frame(books_.id, msg::Entries{std::move(page)}));
-  }
-  for (const Standing& member : books_.members) {
-    agreement.starts.push_back(
-        {.writes = member.writes, .serves_own = member.has_files, .granularity = granularity_});
   }
   std::map<Rank, std::vector<EntryId>> lost;
   for (const TreeUnion::Loss& loss : merged.losses) lost[loss.rank].push_back(loss.listed);
   for (const auto& [loser, listed] : lost) agreement.starts[loser].lost = to_runs(listed);
-  agreement.reached.resize(answers_.size());
-  const std::vector<Rank> listers = books_.ranks_where(&Standing::has_files);
-  agreement.mark = {*source_of(listers.front())};
-  for (const Rank rank : listers) agreement.sources.push_back(source_of(rank)->place);
-  for (const Rank writer : writers) protect_sources(writer, merged, agreement);
+
   agreement_ = std::move(agreement);
 }
 
-void Negotiation::check_not_empty(const Manifest& manifest) const {
+void Negotiation::check_not_empty(const Manifest& manifest, const std::string& path) const {
   const msg::Terms& terms = books_.terms;
   if (manifest.files() > 0) return;
-  const std::string& path = source_of(books_.ranks_where(&Standing::has_files).front())->path;
+
   if (!terms.include.empty() || !terms.exclude.empty()) {
     fail_at(ErrorCode::source, path, "--include and --exclude leave no file to send",
             "check the patterns");
@@ -304,6 +375,8 @@ void Negotiation::check_not_empty(const Manifest& manifest) const {
     fail_at(ErrorCode::source, path, "the source is empty, and --delete would remove everything",
             "check the path");
   }
+  if (terms.operation == Operation::pull)
+    fail_at(ErrorCode::source, path, "the source has no files", "check the path");
   if (terms.operation != Operation::broadcast) {
     fail_at(ErrorCode::source, path,
             "every member's source is empty, so there is nothing to gather", "check the path");

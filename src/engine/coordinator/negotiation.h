@@ -7,6 +7,8 @@
 
 #include "core/tree_union.h"
 #include "engine/coordinator/books.h"
+#include "engine/coordinator/inquiry.h"
+#include "engine/coordinator/sourcing.h"
 
 namespace weightcast {
 
@@ -16,6 +18,7 @@ struct Agreement {
   std::vector<msg::Start> starts;           // by rank
   std::vector<std::vector<Place>> reached;  // by rank, to send before its Start
   std::vector<Witness> witnesses;
+  std::optional<Sourcing::Terms> pull;
   // For a member that comes late, or has to take over from its writer.
   msg::Mark mark;
   std::vector<Place> sources;
@@ -25,7 +28,7 @@ struct Agreement {
 // for all who were asked:
 //
 //   begin    the members state their terms and describe their sources
-//   list     the sources list their files
+//   list     the sources list their files; in a pull, some member lists the origins
 //   mark     each member marks its destination
 //   look     each looks for the others' marks
 //   compare  sources hash the files that share a path
@@ -67,7 +70,10 @@ class Negotiation {
   void assign_writers();
   void ask_for_fingerprints();
   void conclude();
-  void check_not_empty(const Manifest& manifest) const;
+  void conclude_pull(Inquiry& inquiry);
+  Agreement agree_on(const TreeUnion::Result& merged);
+  [[nodiscard]] msg::Mark mark_order();
+  void check_not_empty(const Manifest& manifest, const std::string& path) const;
   [[nodiscard]] std::vector<Rank> sources_at(Rank writer) const;
   void protect_sources(Rank writer, const TreeUnion::Result& merged, Agreement& agreement) const;
   [[nodiscard]] const SourceFacts* source_of(Rank rank) const;
@@ -78,6 +84,7 @@ class Negotiation {
   std::set<Rank> awaited_;
   std::vector<Answers> answers_;  // by rank
   TreeUnion union_{0};
+  std::optional<Inquiry> inquiry_;  // in a pull
   Granularity granularity_;
   std::map<Rank, std::vector<EntryId>> contested_;
   std::map<Rank, std::vector<Digest>> fingerprints_;

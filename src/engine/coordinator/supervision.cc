@@ -9,10 +9,6 @@ namespace {
 
 constexpr std::size_t kPlacesPerMessage = 65'536;
 
-bool is_writing(const Standing& member) {
-  return member.active && member.writes && member.wants_copy;
-}
-
 bool is_waiting(const Standing& member) { return member.wants_copy && !member.published; }
 
 bool has_lost_its_files(const Standing& member) { return member.owns && !member.has_files; }
@@ -24,6 +20,8 @@ Supervision::Supervision(Books& books, Agreement agreement)
       agreement_(std::move(agreement)),
       dispatcher_(all_as_dispatched(), books.bytes,
                   agreement_.starts.front().granularity.batch_bytes) {
+  if (agreement_.pull && !books_.terms.dry_run)
+    sourcing_.emplace(books_, dispatcher_, *agreement_.pull);
   for (const Rank rank : books_.ranks_where(&Standing::active)) {
     if (agreement_.starts[rank].writes || agreement_.starts[rank].serves_own) start(rank);
   }
@@ -34,7 +32,7 @@ Dispatcher::Member Supervision::as_dispatched(Rank rank) const {
   const Standing& member = books_.members[rank];
   return {.rank = rank,
           .machine = books_.roster[rank].contact.network,
-          .writes = is_writing(member),
+          .writes = member.is_writing(),
           .owns = member.owns && member.has_files};
 }
 
@@ -52,7 +50,7 @@ void Supervision::start(Rank rank) {
     books_.send(rank, msg::Reached{std::move(page)});
   }
   books_.send(rank, agreement_.starts[rank]);
-  if (seal_released_) books_.send(rank, msg::Sealed{});
+  if (seal_) books_.send(rank, *seal_);
 }
 
 // Makes a member the writer of a destination, with what its earlier writer had to leave alone.
@@ -77,7 +75,7 @@ void Supervision::admit(Rank rank, const std::vector<Rank>& marks) {
         std::ranges::find_if(marks, [&](Rank other) { return is(books_.members[other]); });
     return found == marks.end() ? rank : *found;
   };
-  const Rank writer = first_marker(is_writing);
+  const Rank writer = first_marker(&Standing::is_writing);
   const Rank predecessor = first_marker(&Standing::writes);
   member.wants_copy = true;
   member.writes = false;
@@ -101,8 +99,10 @@ void Supervision::confirm(const std::function<bool(const Standing&)>& is_ready) 
   if (!ready.empty()) books_.send_to(ready, msg::Confirm{agreement_.witnesses});
 }
 
-void Supervision::on_sealed(Rank rank) {
-  books_.members[rank].sealed = true;
+void Supervision::on_message(Rank rank, const Message& message) {
+  if (std::holds_alternative<msg::Sealed>(message)) books_.members[rank].sealed = true;
+  if (sourcing_) sourcing_->on_message(rank, message);
+  if (sourcing_ && !sourcing_->seal()) return;
   release_seal_if_due();
 }
 
@@ -115,7 +115,7 @@ void Supervision::on_setback() {
     if (const auto writer = books_.members[rank].follows) see_to_followers_of(*writer);
   }
   // A source that has not sealed its files has not read them all, so nobody else has them.
-  if (!seal_released_ && std::ranges::any_of(books_.members, [](const Standing& member) {
+  if (!seal_ && std::ranges::any_of(books_.members, [](const Standing& member) {
         return has_lost_its_files(member) && !member.sealed;
       })) {
     fail_for_lost_owner();
@@ -178,12 +178,14 @@ void Supervision::send_routes() {
                          routes.empty() ? "nobody" : books_.describe(routes.front().supplier));
     books_.send(rank, msg::Reroute{routes});
   }
+  if (sourcing_) sourcing_->follow_plan();
 }
 
 // A source seals its files once they have all been read. Nobody reads the files of a lone writer
 // that has them in place, and a dry run reads only some.
 void Supervision::release_seal_if_due() {
-  const std::vector<Rank> writers = books_.ranks_where(is_writing);
+  if (seal_ || (sourcing_ && !sourcing_->seal())) return;
+  const std::vector<Rank> writers = books_.ranks_where(&Standing::is_writing);
   const bool any_may_return = std::ranges::any_of(
       books_.members, [](const Standing& member) { return member.may_return > Seconds(0); });
   for (const Rank rank : books_.ranks_where(&Standing::owns)) {
@@ -191,7 +193,8 @@ void Supervision::release_seal_if_due() {
     const bool unread = owner.in_place && writers == std::vector{rank} && !any_may_return;
     if (!owner.sealed && !unread && !books_.terms.dry_run) return;
   }
-  if (!std::exchange(seal_released_, true)) books_.send_to(writers, msg::Sealed{});
+  seal_ = {sourcing_ ? sourcing_->seal() : std::nullopt};
+  books_.send_to(writers, *seal_);
 }
 
 std::vector<Rank> Supervision::awaited() const {

@@ -17,7 +17,8 @@ class Supervision {
   Supervision(Books& books, Agreement agreement);
 
   void on_pulse(Rank rank, const Pulse& pulse) { dispatcher_.on_pulse(rank, pulse); }
-  void on_sealed(Rank rank);
+  // Ignores what is left over from the Negotiation.
+  void on_message(Rank rank, const Message& message);
   void on_published(Rank rank);
   // The books say that a member has failed in some way.
   void on_setback();
@@ -45,7 +46,8 @@ class Supervision {
   Books& books_;
   Agreement agreement_;
   Dispatcher dispatcher_;
-  bool seal_released_ = false;
+  std::optional<Sourcing> sourcing_;  // in a pull
+  std::optional<msg::Sealed> seal_;   // once it has been released
 };
 
 }  // namespace weightcast

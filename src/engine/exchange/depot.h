@@ -49,6 +49,7 @@ class Depot {
   Pacer receiving;
   std::atomic<std::uint64_t> bytes_sent = 0;
   std::atomic<std::uint64_t> bytes_received = 0;
+  std::atomic<std::uint64_t> bytes_fetched = 0;  // from outside the group
 
  private:
   std::unique_ptr<Assembler> assembler_;

@@ -25,7 +25,8 @@ Exchange::Exchange(const Context& context, Background& background, std::shared_p
               {.on_hashed = [this] { on_digests_recorded(); },
                .on_taken = [this](const Chores::Taken& taken) { on_taken(taken); },
                .on_finished = [this](std::size_t entries) { on_finished(entries); }}),
-      candidates_(layout_.chunk_count()) {
+      stages_(layout_.chunk_count()),
+      diverted_(layout_.chunk_count()) {
   const ChunkList own = depot_->own.chunks();
   own_unread_ = own.size();
   server_.offer(Part::bytes, own);
@@ -45,24 +46,23 @@ void Exchange::seal_if_read() {
   });
 }
 
-void Exchange::assemble(std::shared_ptr<Site> site, Policy policy) {
+void Exchange::assemble(std::shared_ptr<Site> site, Policy policy, Companion companion) {
   assembling_ = true;
-  background_.run([this, depot = depot_, site = std::move(site),
-                   policy = std::move(policy)](Activity& activity) {
+  companion_ = std::move(companion);
+  background_.run([this, depot = depot_, site = std::move(site), policy = std::move(policy),
+                   prepare = companion_.prepare](Activity& activity) {
     depot->open_destination(site, policy, activity);
+    if (prepare) prepare(activity);
     return [this] { sort_chunks(); };
   });
 }
 
-// Decides for each chunk where to try first.
 void Exchange::sort_chunks() {
   if (!assembling_) return;
   const Assembler& assembler = depot_->assembler();
   const Manifest& manifest = layout_.manifest();
   std::vector<EntryId> without_chunks;
-  ChunkList local;
-  ChunkList unverifiable;
-  ChunkList missing;
+  ChunkList wanted;
   chunks_left_.resize(manifest.size());
   for (EntryId entry = 0; entry < manifest.size(); ++entry) {
     if (manifest[entry].kind == EntryKind::directory) continue;
@@ -74,22 +74,74 @@ void Exchange::sort_chunks() {
     const Run run = layout_.chunks_of(entry);
     chunks_left_[entry] = run.count;
     if (run.count == 0) without_chunks.push_back(entry);
-    for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
-      if (!depot_->own.has(entry) && !assembler.has_candidate(chunk)) {
-        missing.push_back(chunk);
-      } else if (depot_->own.has(entry) || depot_->digests.find(chunk)) {
-        local.push_back(chunk);
-      } else {
-        candidates_.insert(chunk);
-        unverifiable.push_back(chunk);
-      }
+    append_run(wanted, run);
+  }
+  const ChunkList expected = seek(wanted);
+  on_digests_recorded();
+  if (companion_.on_sorted) companion_.on_sorted(expected);
+  chores_.finish(without_chunks);
+  on_finished(0);
+}
+
+// Decides for each chunk where to try first.
+ChunkList Exchange::seek(const ChunkList& chunks) {
+  const Assembler& assembler = depot_->assembler();
+  // In a dry run nothing is fetched, so no further digest will come from outside the group.
+  const bool digests_come = !dry_run_ || !companion_.on_sorted;
+  ChunkList local;
+  ChunkList unverifiable;
+  ChunkList missing;
+  for (const ChunkId chunk : chunks) {
+    const bool candidate = assembler.has_candidate(chunk);
+    if (depot_->owns(chunk) || (candidate && depot_->digests.find(chunk))) {
+      stages_[chunk] = Stage::checking;
+      local.push_back(chunk);
+    } else if (candidate && digests_come) {
+      stages_[chunk] = Stage::unverifiable;
+      unverifiable.push_back(chunk);
+    } else {
+      missing.push_back(chunk);
     }
   }
   fetcher_.need(Part::digest, unverifiable);
   on_missing(missing);
   chores_.take_locally(local);
-  chores_.finish(without_chunks);
-  on_finished(0);
+  return local;
+}
+
+ChunkList Exchange::divert(const ChunkList& chunks) {
+  ChunkList lacking;
+  for (const ChunkId chunk : chunks) {
+    if (holds(chunk) || !diverted_.insert(chunk) || stages_[chunk] == Stage::checking) continue;
+    stages_[chunk] = Stage::missing;
+    lacking.push_back(chunk);
+  }
+  fetcher_.withdraw(lacking);
+  return lacking;
+}
+
+void Exchange::undivert(const ChunkList& chunks) {
+  ChunkList lacking;
+  for (const ChunkId chunk : chunks) {
+    if (diverted_.erase(chunk) && stages_[chunk] == Stage::missing) lacking.push_back(chunk);
+  }
+  if (assembling_) seek(lacking);
+}
+
+ChunkList Exchange::diverted() const {
+  ChunkList chunks;
+  for (ChunkId chunk = 0; chunks.size() < diverted_.size(); ++chunk) {
+    if (diverted_.contains(chunk)) chunks.push_back(chunk);
+  }
+  return chunks;
+}
+
+void Exchange::on_fetched(const ChunkList& stored, const ChunkList& found) {
+  counters_.reused += bytes_of(found);
+  for (const ChunkList* chunks : {&stored, &found}) {
+    fetcher_.satisfied(Part::bytes, *chunks);
+    on_held(*chunks);
+  }
 }
 
 void Exchange::find_digests(const ChunkList& chunks) {
@@ -105,7 +157,9 @@ void Exchange::on_digests_recorded() {
   ChunkList checkable;
   for (const ChunkId chunk : fresh) {
     if (depot_->owns(chunk)) --own_unread_;
-    if (candidates_.erase(chunk)) checkable.push_back(chunk);
+    if (stages_[chunk] != Stage::unverifiable) continue;
+    stages_[chunk] = Stage::checking;
+    checkable.push_back(chunk);
   }
   server_.offer(Part::digest, fresh);
   fetcher_.satisfied(Part::digest, fresh);
@@ -114,9 +168,7 @@ void Exchange::on_digests_recorded() {
 }
 
 void Exchange::on_taken(const Chores::Taken& taken) {
-  counters_.reused += bytes_of(taken.found);
-  on_held(taken.found);
-  on_held(taken.own);
+  on_fetched(taken.own, taken.found);
   on_missing(taken.missing);
 }
 
@@ -124,13 +176,26 @@ void Exchange::on_missing(const ChunkList& chunks) {
   if (dry_run_) {
     counters_.received += bytes_of(chunks);
     settle(chunks);
-  } else {
-    fetcher_.need(Part::bytes, chunks);
+    return;
   }
+  ChunkList from_suppliers;
+  ChunkList from_outside;
+  for (const ChunkId chunk : chunks) {
+    if (holds(chunk)) continue;
+    stages_[chunk] = Stage::missing;
+    (diverted_.contains(chunk) ? from_outside : from_suppliers).push_back(chunk);
+  }
+  fetcher_.need(Part::bytes, from_suppliers);
+  if (!from_outside.empty()) companion_.on_lacking(from_outside);
 }
 
 void Exchange::on_held(const ChunkList& chunks) {
+  for (const ChunkId chunk : chunks) {
+    stages_[chunk] = Stage::held;
+    diverted_.erase(chunk);
+  }
   if (!dry_run_) server_.offer(Part::bytes, chunks);
+  if (companion_.on_held) companion_.on_held(chunks);
   on_digests_recorded();
   settle(chunks);
 }
@@ -168,7 +233,8 @@ void Exchange::stop() {
 
 msg::Counters Exchange::counters() const {
   msg::Counters counters = counters_;
-  counters.received += depot_->bytes_received;
+  counters.fetched = depot_->bytes_fetched;
+  counters.received += depot_->bytes_received + counters.fetched;
   counters.sent = depot_->bytes_sent;
   return counters;
 }
@@ -178,7 +244,9 @@ Pulse Exchange::take_pulse() {
   last_pulse_ = {.span = now - std::exchange(last_pulse_at_, now),
                  .in = fetcher_.take_flows(),
                  .out = server_.take_flows(),
-                 .assembled = assembled_};
+                 .assembled = assembled_,
+                 .fetched = depot_->bytes_fetched - fetched_at_last_pulse_};
+  fetched_at_last_pulse_ += last_pulse_.fetched;
   last_pulse_.starving = assembling_ && entries_left_ > 0 && !chores_.busy() &&
                          std::ranges::none_of(last_pulse_.in, &Flow::bytes);
   return last_pulse_;
@@ -195,6 +263,7 @@ void Exchange::describe(MemberStatus& status) const {
   status.bytes = layout_.manifest().bytes();
   status.bytes_done = counters_.verified;
   status.parents = fetcher_.suppliers();
+  status.rate = static_cast<std::uint64_t>(static_cast<double>(last_pulse_.fetched) / span);
   for (const Flow& flow : last_pulse_.in) {
     status.rate += static_cast<std::uint64_t>(static_cast<double>(flow.bytes) / span);
   }

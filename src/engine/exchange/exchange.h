@@ -27,8 +27,27 @@ class Exchange {
 
   // Seals the member's own files as soon as all of them have been read once.
   void seal_when_read();
+  // Something that gets chunks from outside the group. All of it is optional.
+  struct Companion {
+    std::function<void(Activity&)> prepare;  // on a worker, after the survey. It may record digests
+    std::function<void(const ChunkList&)>
+        on_sorted;  // with those that the disk is expected to have
+    std::function<void(const ChunkList&)> on_held;
+    std::function<void(const ChunkList&)>
+        on_lacking;  // diverted ones that it did not have after all
+  };
+
   // Starts to fill the member's destination.
-  void assemble(std::shared_ptr<Site> site, Policy policy);
+  void assemble(std::shared_ptr<Site> site, Policy policy, Companion companion = {});
+
+  // Once sorted: these are to come from the companion, and not from a supplier. Returns those that
+  // it should start on now.
+  ChunkList divert(const ChunkList& chunks);
+  void undivert(const ChunkList& chunks);
+  [[nodiscard]] ChunkList diverted() const;
+  // `found` were on the disk already.
+  void on_fetched(const ChunkList& stored, const ChunkList& found);
+  [[nodiscard]] bool holds(ChunkId chunk) const { return stages_[chunk] == Stage::held; }
 
   void set_routes(std::vector<Route> routes) { fetcher_.set_routes(std::move(routes)); }
   void accept(const Introduction& introduction, Socket socket) {
@@ -45,7 +64,16 @@ class Exchange {
   void describe(MemberStatus& status) const;
 
  private:
+  enum class Stage : std::uint8_t {
+    missing,
+    unverifiable,  // on the disk perhaps, and waiting for its digest
+    checking,
+    held,
+  };
+
   void sort_chunks();
+  // Returns those that the disk is expected to have.
+  ChunkList seek(const ChunkList& chunks);
   void find_digests(const ChunkList& chunks);
   void on_digests_recorded();
   void on_taken(const Chores::Taken& taken);
@@ -70,11 +98,14 @@ class Exchange {
 
   bool assembling_ = false;
   bool assembled_ = false;
-  IndexSet candidates_;                     // chunks on the disk that wait for their digest
+  Companion companion_;
+  std::vector<Stage> stages_;  // by chunk
+  IndexSet diverted_;
   std::vector<std::uint32_t> chunks_left_;  // by entry
   std::size_t entries_left_ = 0;
   msg::Counters counters_;
   Pulse last_pulse_;
+  std::uint64_t fetched_at_last_pulse_ = 0;
   Clock::time_point last_pulse_at_ = Clock::now();
 };
 

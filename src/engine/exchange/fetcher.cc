@@ -67,6 +67,13 @@ void Fetcher::satisfied(Part part, const ChunkList& chunks) {
   if (suppliers_.size() < routes_.size() && std::ranges::any_of(suppliers_, is_idle)) open_links();
 }
 
+void Fetcher::withdraw(const ChunkList& chunks) {
+  needs_.remove(Part::bytes, chunks);
+  for (const auto& [rank, supplier] : suppliers_) {
+    if (supplier->inlet) supplier->inlet->want(Part::bytes, chunks, true);
+  }
+}
+
 void Fetcher::close_idle_links() {
   std::erase_if(suppliers_, [&](const auto& item) { return !needs_.any_from(item.first); });
 }

@@ -30,6 +30,8 @@ class Fetcher {
   void set_routes(std::vector<Route> routes);
   void need(Part part, const ChunkList& chunks);
   void satisfied(Part part, const ChunkList& chunks);
+  // Their bytes will come another way.
+  void withdraw(const ChunkList& chunks);
   // Closes the links from which nothing is needed now.
   void close_idle_links();
   [[nodiscard]] std::vector<Rank> suppliers() const;

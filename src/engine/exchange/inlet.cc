@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "net/addresses.h"
 #include "transport/tcp/tcp_stream.h"
 
 namespace weightcast {
@@ -48,14 +47,7 @@ Inlet::Inlet(const Context& context, Background& background, std::shared_ptr<Dep
       introduction_(introduction),
       handlers_(std::move(handlers)),
       scope_(context.loop) {
-  auto endpoints = rank_endpoints(context.contact, context.roster.at(introduction.to).contact);
-  // Behind a port mapping, the way by which we joined may be the only one to rank 0.
-  if (const auto& known = context.way_to_coordinator; introduction.to == 0 && known &&
-                                                      context.options.interfaces.empty() &&
-                                                      std::ranges::count(endpoints, *known) == 0) {
-    endpoints.push_back(*known);
-  }
-  dial(std::move(endpoints), &Inlet::open_control);
+  dial(context.ways_to(introduction.to), &Inlet::open_control);
 }
 
 Inlet::~Inlet() {
@@ -111,10 +103,10 @@ void Inlet::open_stream(Socket socket, const Endpoint& /*endpoint*/) {
       });
 }
 
-void Inlet::want(Part part, const ChunkList& chunks) {
+void Inlet::want(Part part, const ChunkList& chunks, bool withdrawn) {
   if (!control_) return;
   for (const ChunkList& page : in_pages(chunks, kWantsPerMessage)) {
-    control_->send(0, msg::Want{.part = part, .chunks = to_runs(page)});
+    control_->send(0, msg::Want{.part = part, .chunks = to_runs(page), .withdrawn = withdrawn});
   }
 }
 

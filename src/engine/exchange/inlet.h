@@ -38,7 +38,7 @@ class Inlet {
   ~Inlet();
 
   // Does nothing before on_open.
-  void want(Part part, const ChunkList& chunks);
+  void want(Part part, const ChunkList& chunks, bool withdrawn = false);
   Flow take_flow() { return gate_->take_flow(); }
 
  private:

@@ -102,6 +102,10 @@ void Server::on_message(Outlet& outlet, const Envelope& envelope) {
   if (want == nullptr) fail_unexpected_message();
   const auto part = static_cast<std::size_t>(want->part);
   ChunkList chunks = from_runs(want->chunks, depot_->layout.chunk_count());
+  if (want->withdrawn) {
+    outlet.demands.at(part).withdraw(chunks);
+    return;
+  }
   give(outlet, want->part, outlet.demands.at(part).ask(chunks, holdings_.at(part)));
   if (want->part != Part::digest) return;
   std::erase_if(chunks, [&](ChunkId chunk) { return holdings_.at(part).contains(chunk); });

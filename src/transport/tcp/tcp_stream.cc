@@ -8,6 +8,7 @@
 #include <array>
 
 #include "base/fail.h"
+#include "transport/tcp/congestion.h"
 #include "wire/frame.h"
 
 namespace weightcast {
@@ -21,24 +22,6 @@ std::size_t payload_bytes(const std::vector<ChunkHeader>& headers) {
   std::size_t bytes = 0;
   for (const ChunkHeader& header : headers) bytes += header.length;
   return bytes;
-}
-
-// BBR is made for long, lossy paths. Its probing keeps a link a little below its rate, and in a
-// chain those losses add up. Any other choice of the administrator's stands, as does BBR on a long
-// path.
-void avoid_bbr_nearby(int socket) {
-  constexpr std::uint32_t kNearbyMicroseconds = 2000;
-  constexpr std::string_view kInstead = "cubic";
-  std::array<char, 16> name{};
-  socklen_t name_size = name.size();
-  tcp_info info{};
-  socklen_t info_size = sizeof info;
-  if (::getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &name_size) == 0 &&
-      std::string_view(name.data(), name.size()).starts_with("bbr") &&
-      ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &info_size) == 0 &&
-      info.tcpi_min_rtt < kNearbyMicroseconds) {
-    ::setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, kInstead.data(), kInstead.size());
-  }
 }
 
 class TcpSender final : public BatchSender {

@@ -1,0 +1,43 @@
+// A long-lived server of folders, for `pull` and for transfer specs.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weightcast/options.h"
+
+namespace weightcast {
+
+struct AgentOptions {
+  std::vector<std::string> exports;  // the folders to serve. Nothing outside them is read
+  std::string listen = "18080";      // PORT, or IP[:PORT]. Port 0 takes any that is free
+
+  // As in GroupOptions. With `no_auth`, anyone who reaches the port can read the exports.
+  std::string token;
+  std::string token_file;
+  bool no_auth = false;
+
+  // Called from any of the agent's threads, one at a time. The text is safe to print.
+  std::function<void(LogLevel, std::string_view)> on_log;
+};
+
+// Serves on threads of its own for as long as it lives. Thread-safe.
+class Agent {
+ public:
+  // Throws Failure if an export, the token or the port cannot be used.
+  explicit Agent(const AgentOptions& options);
+  Agent(const Agent&) = delete;
+  Agent& operator=(const Agent&) = delete;
+  // Closes every connection. Their other ends try again, or turn to another source.
+  ~Agent();
+
+  [[nodiscard]] std::uint16_t port() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,163 @@
+#include "weightcast/agent.h"
+
+#include <fmt/core.h>
+
+#include <future>
+#include <mutex>
+
+#include "agent/routes.h"
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "base/thread_pool.h"
+#include "core/limits.h"
+#include "net/addresses.h"
+#include "net/listener.h"
+#include "origin/folder_origin.h"
+#include "transport/tcp/congestion.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+// A caller with --limit-rate, or a stalled disk, may take nothing for a long while.
+constexpr Seconds kPatienceWithCallers{60};
+
+}  // namespace
+
+// All that the threads of the connections use. One that is stuck in a dead mount outlives the
+// Agent.
+struct AgentService {
+  explicit AgentService(const AgentOptions& options)
+      : exports(options.exports), open(options.no_auth), on_log(options.on_log) {}
+
+  void log(LogLevel level, const std::string& text) {
+    const std::scoped_lock lock(mutex);
+    if (on_log) on_log(level, printable(text));
+  }
+
+  void stop() {
+    activity.stop();
+    const std::scoped_lock lock(mutex);
+    on_log = nullptr;
+  }
+
+  const Exports exports;
+  const bool open;
+  AgentCounts counts;
+  Activity activity;
+  std::mutex mutex;
+  std::function<void(LogLevel, std::string_view)> on_log;
+};
+
+class Agent::Impl {
+ public:
+  explicit Impl(const AgentOptions& options)
+      : service_(std::make_shared<AgentService>(options)),
+        loop_([this](const Error& error) { service_->log(LogLevel::warning, error.message()); }) {
+    const Endpoint address = parse_listen_address(options.listen, {.port = kAgentPort}, "--listen");
+    Credentials credentials{.job = Greeting::kAnyJob};
+    if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
+    allow_open_files(4 * limits::kAgentConnections);
+    std::packaged_task listen([&] { start_listening(address, credentials); });
+    auto listening = listen.get_future();
+    loop_.post([task = std::make_shared<decltype(listen)>(std::move(listen))] { (*task)(); });
+    listening.get();
+  }
+
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {  // NOLINT(bugprone-exception-escape): only when out of memory
+    service_->stop();
+    loop_.post([this] { listener_.reset(); });
+  }
+
+  std::uint16_t port = 0;
+
+ private:
+  void start_listening(const Endpoint& address, const Credentials& credentials) {
+    auto acceptor = Acceptor::listen(loop_, address);
+    if (!acceptor)
+      fail(ErrorCode::network, fmt::format("cannot listen: port {} is in use", address.port),
+           "stop what uses it, or choose another with --listen");
+    listener_ = std::make_unique<Listener>(
+        loop_, std::move(acceptor), credentials,
+        Listener::Handlers{
+            .is_for_us =
+                [](const Introduction& caller) { return caller.purpose == Purpose::origin; },
+            .on_caller = [this](const Introduction&,
+                                Socket socket) { serve("", std::move(socket)); },
+            .on_refusal =
+                [this](const Error& error) {
+                  // A caller with a token tries that first, and comes back without.
+                  if (service_->open && error.code == ErrorCode::auth) return;
+                  ++service_->counts.turned_away;
+                  service_->log(LogLevel::debug, error.message());
+                },
+            .on_stranger = [this](const std::string& heard,
+                                  Socket socket) { serve(heard, std::move(socket)); }});
+    port = listener_->port();
+  }
+
+  // `heard` is empty for our own protocol. HTTP needs no token, so it may take only half the
+  // places.
+  void serve(const std::string& heard, Socket socket) {
+    if (service_->counts.connections >= limits::kAgentConnections / (heard.empty() ? 1 : 2)) {
+      ++service_->counts.turned_away;
+      return;
+    }
+    const std::string caller = socket.remote_ip();
+    pool_.run(
+        [service = service_, heard, caller, channel = std::make_shared<Channel>(socket.release())] {
+          ++service->counts.connections;
+          try {
+            converse(service, *channel, heard, caller);
+          } catch (const std::exception&) {
+            const Error error = current_error();
+            if (error.code != ErrorCode::network)
+              service->log(LogLevel::debug, fmt::format("{}: {}", caller, error.cause));
+          }
+          --service->counts.connections;
+        });
+  }
+
+  static void converse(const std::shared_ptr<AgentService>& service, const Channel& channel,
+                       const std::string& heard, const std::string& caller) {
+    const Patience patience = Patience::until_stopped(kPatienceWithCallers, service->activity);
+    if (!heard.empty()) {
+      serve_http(channel, heard, patience, [&](const WebRequest& request) {
+        return answer_route(request, service->exports, service->open, service->counts);
+      });
+      return;
+    }
+    avoid_bbr_nearby(channel.fd());
+    const auto locate = [&](const std::string& root) {
+      service->log(LogLevel::debug, fmt::format("{} asks for {}", caller, root));
+      return make_folder_origin(service->exports.locate(root), {service, &service->exports});
+    };
+    serve_origin(channel, locate, service->counts.own, patience);
+  }
+
+  // Destroyed from the bottom up, so the loop has ended before the pool does.
+  std::shared_ptr<AgentService> service_;
+  ThreadPool pool_;
+  std::unique_ptr<Listener> listener_;  // touched only on the loop
+  EventLoop loop_;
+};
+
+Agent::Agent(const AgentOptions& options) {
+  if (options.exports.empty())
+    fail(ErrorCode::usage, "an agent needs a folder to serve", "pass --export DIR");
+  try {
+    impl_ = std::make_unique<Impl>(options);
+  } catch (const Failure& failure) {
+    throw Failure(on_host(failure.error(), local_host_name()));
+  }
+}
+
+Agent::~Agent() = default;
+
+std::uint16_t Agent::port() const { return impl_->port; }
+
+}  // namespace weightcast

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+#include "base/activity.h"
+#include "base/clock.h"
+
+namespace weightcast {
+
+// What bounds a blocking call that waits for someone else.
+struct Patience {
+  static constexpr std::chrono::milliseconds kCheckPeriod{25};
+
+  Seconds silence;     // for which the other side may say nothing
+  Activity& activity;  // for the part of the work that is on a disk
+  // Called at least every kCheckPeriod while waiting. It throws Failure to end the call.
+  std::function<void()> check;
+
+  // For work that has nothing else to be ended by.
+  static Patience until_stopped(Seconds silence, Activity& activity) {
+    return {silence, activity, [&activity] {
+              if (activity.stopped()) activity.step();
+            }};
+  }
+
+  void sleep_until(Clock::time_point end) const {
+    for (check(); Clock::now() < end; check()) {
+      std::this_thread::sleep_until(std::min(end, Clock::now() + kCheckPeriod));
+    }
+  }
+};
+
+}  // namespace weightcast

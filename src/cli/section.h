@@ -1,0 +1,95 @@
+// Declaring options, and reading their values.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "weightcast/weightcast.h"
+
+namespace weightcast::cli {
+
+[[noreturn]] inline void refuse(std::string cause, std::string remedy) {
+  throw Failure({.code = ErrorCode::usage, .cause = std::move(cause), .remedy = std::move(remedy)});
+}
+
+// Adds options to one command, under one heading of its help.
+class Section {
+ public:
+  Section(CLI::App& app, std::string heading) : app_(app), heading_(std::move(heading)) {}
+
+  void flag(const std::string& name, bool& value, const std::string& help) const {
+    app_.add_flag(name, value, help)->group(heading_);
+  }
+
+  // Our own parsers read the text, so that every error has the same form.
+  CLI::Option* value(const std::string& name, const std::string& kind, const std::string& help,
+                     const std::function<void(const std::string&)>& take) const {
+    const auto take_all = [name, take](const CLI::results_t& texts) {
+      for (const std::string& text : texts) {
+        try {
+          take(text);
+        } catch (const Failure& failure) {
+          Error error = failure.error();
+          if (error.path.empty()) error.cause = name + ": " + error.cause;
+          throw Failure(error);
+        }
+      }
+      return true;
+    };
+    return app_.add_option(name, take_all, help)
+        ->type_name(kind)
+        ->group(heading_)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+
+  CLI::Option* values(const std::string& name, const std::string& kind, const std::string& help,
+                      const std::function<void(const std::string&)>& take) const {
+    return value(name, kind, help, take)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
+
+ private:
+  CLI::App& app_;
+  std::string heading_;
+};
+
+inline int parse_count(const std::string& text, int least) {
+  int number = 0;
+  const std::string_view digits = text;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || end != digits.end() || number < least) {
+    refuse(fmt::format("'{}' is not a whole number from {} up", text, least), "give one");
+  }
+  return number;
+}
+
+inline Seconds parse_seconds(const std::string& text) {
+  double number = 0;
+  const std::string_view digits = text;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  const std::string_view unit(end, digits.end());
+  if (error != std::errc() || !(number > 0) ||
+      !(unit.empty() || unit == "s" || unit == "m" || unit == "h")) {
+    refuse(fmt::format("'{}' is not a time above 0", text), "write it like 30, 1.5s, 10m or 2h");
+  }
+  if (unit == "m") number *= 60;
+  if (unit == "h") number *= 3600;
+  return Seconds(number);
+}
+
+// An unset shell variable must not quietly turn into a default.
+inline std::string not_empty(const std::string& text) {
+  if (text.empty()) refuse("the value is an empty string", "give one, or leave it out");
+  return text;
+}
+
+inline auto store_in(std::string& target) {
+  return [&target](const std::string& text) { target = not_empty(text); };
+}
+
+inline auto append_to(std::vector<std::string>& target) {
+  return [&target](const std::string& text) { target.push_back(not_empty(text)); };
+}
+
+}  // namespace weightcast::cli

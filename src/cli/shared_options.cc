@@ -1,0 +1,112 @@
+#include "shared_options.h"
+#include "help_text.h"
+
+namespace weightcast::cli {
+
+void add_forming_options(CLI::App& app, GroupOptions& group) {
+  const Section forming(app, "Forming a group");
+  const auto add_hosts = [&](const std::vector<std::string>& hosts) {
+    group.hosts.insert(group.hosts.end(), hosts.begin(), hosts.end());
+  };
+  forming.values("--hosts", "LIST", "Start a member on each over ssh: a,b,gpu[01-16]",
+                 [=](const auto& text) { add_hosts(parse_host_list(text)); });
+  forming.values("--hostfile", "FILE", "The same, from a file",
+                 [=](const auto& text) { add_hosts(read_host_file(text)); });
+  forming.value("--rsh", "CMD", "Use 'CMD HOST COMMAND' in place of ssh", store_in(group.rsh));
+  forming.value("--local", "N", "Start N members on this machine; rank R writes to DST/R",
+                [&](const auto& text) { group.local = parse_count(text, 1); });
+  forming.value("--rank", "R", "This member's rank, if you start each one yourself",
+                [&](const auto& text) { group.rank = parse_count(text, 0); });
+  forming.value("--world-size", "N", "The number of members",
+                [&](const auto& text) { group.world_size = parse_count(text, 1); });
+  forming.value("--coordinator", "HOST[:PORT]", "Where rank 0 is; the port is 29700 by default",
+                store_in(group.coordinator));
+  forming.value("--min-members", "N", "Go ahead if this many have joined by --join-timeout",
+                [&](const auto& text) { group.min_members = parse_count(text, 1); });
+  forming.flag("--alone", group.alone, "Ignore the launcher, and be a group of one");
+}
+
+void add_connection_options(CLI::App& app, GroupOptions& group, TransferOptions& options) {
+  const Section network(app, "Network and access");
+  network.values("--interface", "LIST", "Interfaces or subnets that may carry data",
+                 [&](const auto& text) {
+                   for (const std::string& item : CLI::detail::split(text, ','))
+                     group.interfaces.push_back(item);
+                 });
+  network.value("--port-range", "FIRST-LAST", "Ports that members may listen on",
+                [&](const auto& text) { group.port_range = parse_port_range(text); });
+  network.value("--token-file", "FILE", kTokenHelp, store_in(group.token_file));
+  network.value("--status-address", "IP[:PORT]",
+                "Where the status server listens (127.0.0.1:28029)",
+                store_in(group.status_address));
+  network.flag("--no-auth", group.no_auth, "Accept connections without the token");
+
+  const Section limits(app, "Time limits");
+  limits.value("--peer-timeout", "S", "Silence after which a member counts as dead (60)",
+               [&](const auto& text) { group.peer_timeout = parse_seconds(text); });
+  limits.value("--join-timeout", "S", "Limit on forming the group (600)",
+               [&](const auto& text) { group.join_timeout = parse_seconds(text); });
+  limits.value("--timeout", "S", "Limit on the whole job (none)",
+               [&](const auto& text) { options.timeout = parse_seconds(text); });
+}
+
+void add_file_options(CLI::App& app, Operation operation, TransferOptions& options) {
+  const Section files(app, "Files");
+  if (operation == Operation::broadcast || operation == Operation::gather) {
+    files.value("--root", "R",
+                operation == Operation::gather ? "The rank that gets the files (0)"
+                                               : "The rank that has the files (0)",
+                [&](const auto& text) { options.root = parse_count(text, 0); });
+  }
+  files.values("--include", "GLOB", "Send only what matches; may be repeated",
+               append_to(options.include));
+  files.values("--exclude", "GLOB", "Leave out what matches; may be repeated",
+               append_to(options.exclude));
+  files.flag("--dry-run", options.dry_run, "Show what would move, and change nothing");
+  files.flag("--delete", options.delete_extra, "Remove files of DST that the source lacks");
+  files.values("--reuse", "DIR", "Also take matching bytes from this folder",
+               append_to(options.reuse));
+  files.value("--link", "PATH", "Once DST is complete, point this link at it",
+              store_in(options.link));
+  if (operation == Operation::all_gather || operation == Operation::gather) {
+    files.value("--on-conflict", "error|first",
+                "Where members differ at one path: fail, or take the lowest rank's",
+                [&](const auto& text) {
+                  if (text != "error" && text != "first") {
+                    refuse(fmt::format("'{}' is not a choice", text), "give error or first");
+                  }
+                  options.on_conflict = text == "first" ? OnConflict::first : OnConflict::error;
+                });
+  }
+}
+
+void add_speed_options(CLI::App& app, TransferOptions& options) {
+  const Section speed(app, "Speed and memory");
+  speed.value("--transport", "auto|tcp", "What carries the bytes (auto)", [&](const auto& text) {
+    if (text != "auto" && text != "tcp") {
+      refuse(fmt::format("this weightcast has no transport called '{}'", text), "give auto or tcp");
+    }
+    options.transport = text == "tcp" ? Transport::tcp : Transport::automatic;
+  });
+  speed.value("--limit-rate", "RATE", "At most this much a second, in each direction: 50M, 400Mbit",
+              [&](const auto& text) { options.limit_rate = parse_rate(text); });
+  speed.value("--chunk-size", "SIZE", "An upper bound on a chunk",
+              [&](const auto& text) { options.chunk_size = parse_size(text); });
+  speed.value("--buffers", "N", "An upper bound on disk jobs, suppliers and streams at one time",
+              [&](const auto& text) {
+                options.buffers = static_cast<std::uint32_t>(parse_count(text, 1));
+              });
+  app.add_flag_callback(
+         "--no-sync", [&] { options.sync = false; }, "Do not wait for the disk before publishing")
+      ->group("Speed and memory");
+}
+
+void add_output_options(CLI::App& app, Output& output, const std::string& json_help) {
+  const Section section(app, "Output");
+  if (!json_help.empty()) section.flag("--json", output.json, json_help);
+  section.flag("-q,--quiet", output.quiet, "Print only errors");
+  section.flag("-v,--verbose", output.verbose, "Say who joins and who takes from whom");
+  section.flag("--allow-partial", output.allow_partial, "Exit 0 where the status would be 3");
+}
+
+}  // namespace weightcast::cli

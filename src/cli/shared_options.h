@@ -1,0 +1,16 @@
+// The options that several commands have.
+#pragma once
+
+#include "arguments.h"
+#include "section.h"
+
+namespace weightcast::cli {
+
+void add_forming_options(CLI::App& app, GroupOptions& group);
+// The network, access and time limits.
+void add_connection_options(CLI::App& app, GroupOptions& group, TransferOptions& options);
+void add_file_options(CLI::App& app, Operation operation, TransferOptions& options);
+void add_speed_options(CLI::App& app, TransferOptions& options);
+void add_output_options(CLI::App& app, Output& output, const std::string& json_help);
+
+}  // namespace weightcast::cli

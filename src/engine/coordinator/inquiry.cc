@@ -1,0 +1,50 @@
+#include "engine/coordinator/inquiry.h"
+
+namespace weightcast {
+
+bool Inquiry::concerns(const Message& message) {
+  return std::holds_alternative<msg::Entries>(message) ||
+         std::holds_alternative<msg::Pins>(message) ||
+         std::holds_alternative<msg::Refusal>(message);
+}
+
+void Inquiry::on_message(Rank rank, const Message& message) {
+  const auto asked = asked_.find(rank);
+  if (asked == asked_.end()) return;
+  if (const auto* refusal = std::get_if<msg::Refusal>(&message)) {
+    if (refusal->general) throw Failure(refusal->error);
+    books_.context.debug("{}", refusal->error.message());
+    // What the origin said counts for more than that someone did not reach it.
+    if (!error_ ||
+        (error_->code == ErrorCode::network && refusal->error.code != ErrorCode::network))
+      error_ = refusal->error;
+    on_lost(rank);
+  } else if (auto catalog = asked->second.take(message)) {
+    catalog_ = std::move(*catalog);
+    lister_ = rank;
+    asked_.clear();
+  }
+}
+
+void Inquiry::on_lost(Rank rank) {
+  if (asked_.erase(rank) > 0 && asked_.empty()) ask_more();
+}
+
+void Inquiry::ask_more() {
+  for (; next_ < books_.members.size() && asked_.size() < wave_; ++next_) {
+    if (!books_.members[next_].active) continue;
+    asked_[next_];
+    books_.send(next_, msg::List{});
+  }
+  wave_ *= 4;
+  if (asked_.empty())
+    throw Failure(error_.value_or(books_.members.front().report.error.value_or(Error{})));
+}
+
+std::set<Rank> Inquiry::awaited() const {
+  std::set<Rank> ranks;
+  for (const auto& [rank, reader] : asked_) ranks.insert(rank);
+  return ranks;
+}
+
+}  // namespace weightcast

@@ -1,0 +1,132 @@
+#include "engine/coordinator/sourcing.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "origin/sources.h"
+
+namespace weightcast {
+
+Sourcing::Sourcing(Books& books, Dispatcher& dispatcher, Terms terms)
+    : books_(books),
+      dispatcher_(dispatcher),
+      terms_(std::move(terms)),
+      shares_(terms_.layout->chunk_count(), terms_.indivisible) {
+  for (const EntryId entry : terms_.hashed) checkers_[entry] = kUnassigned;
+}
+
+void Sourcing::on_message(Rank rank, const Message& message) {
+  if (!books_.members[rank].is_writing()) return;
+  const ChunkId chunks = terms_.layout->chunk_count();
+  if (const auto* stock = std::get_if<msg::Stock>(&message)) {
+    stocked_.insert(rank);
+    if (stock->fetches || !stock->chunks.empty()) able_.insert(rank);
+    shares_.on_stock(rank, stock->chunks, stock->fetches);
+  } else if (const auto* ask = std::get_if<msg::Ask>(&message)) {
+    shares_.on_ask(rank, ask->chunks);
+  } else if (const auto* given = std::get_if<msg::GiveBack>(&message)) {
+    shares_.on_given_back(rank, from_runs(given->chunks, chunks));
+    return;  // the reason may be right behind it
+  } else if (const auto* dropped = std::get_if<msg::Dropped>(&message)) {
+    on_dropped(rank, *dropped);
+  } else if (const auto* verified = std::get_if<msg::Verified>(&message)) {
+    on_verified(rank, *verified);
+  }
+  send_shares();
+}
+
+void Sourcing::on_dropped(Rank rank, const msg::Dropped& dropped) {
+  if (!error_ || error_->code != ErrorCode::source_changed) error_ = dropped.error;
+  if (dropped.last) {
+    able_.erase(rank);
+    shares_.on_unable(rank);
+  }
+  // Chunks that matched the old voucher and chunks that match the new one may not belong together.
+  if (dropped.was_voucher && terms_.replicated && !std::exchange(voucher_lost_, true)) {
+    for (EntryId entry = 0; entry < terms_.layout->manifest().size(); ++entry) {
+      if (terms_.layout->chunks_of(entry).count > 1) checkers_.try_emplace(entry, kUnassigned);
+    }
+    assign_checks();
+  }
+  send_shares();
+  if (!reported_.emplace(dropped.source, dropped.error.code).second) return;
+  books_.context.log(LogLevel::warning,
+                     dropped.error.host + ": " + dropped_line(dropped.source, dropped.error));
+}
+
+void Sourcing::on_verified(Rank rank, const msg::Verified& verified) {
+  if (!content_) content_ = verified.content;
+  if (verified.content != content_)
+    throw Failure(on_host(divergence_error(), books_.roster[rank].host));
+  for (const EntryId entry : from_runs(verified.entries, terms_.layout->manifest().size()))
+    checkers_.erase(entry);
+}
+
+void Sourcing::follow_plan() {
+  std::erase_if(stocked_, [&](Rank rank) {
+    if (books_.members[rank].is_writing()) return false;
+    shares_.forget(rank);
+    return true;
+  });
+  std::vector<Rank> relays = dispatcher_.relays();
+  const bool changed = std::exchange(relays_, relays) != relays;
+  shares_.set_relays(relays);
+  if (changed) assign_checks();
+  send_shares();
+}
+
+void Sourcing::assign_checks() {
+  if (relays_.empty()) return;
+  const std::set<Rank> relays(relays_.begin(), relays_.end());
+  std::map<Rank, std::vector<EntryId>> assigned;
+  std::size_t turn = 0;
+  for (auto& [entry, checker] : checkers_) {
+    if (relays.contains(checker)) continue;
+    checker = relays_[turn++ % relays_.size()];
+    assigned[checker].push_back(entry);
+  }
+  for (const auto& [rank, entries] : assigned) books_.send(rank, msg::Check{to_runs(entries)});
+}
+
+void Sourcing::send_shares() {
+  for (const Shares::Order& order : shares_.take_orders()) {
+    if (order.release) {
+      books_.send(order.rank, msg::Release{});
+    } else {
+      books_.send(order.rank, msg::Share{to_runs(order.chunks), order.left});
+    }
+  }
+  const auto chunk = shares_.stranded();
+  if (!chunk) return;
+  bool hope = false;
+  for (Rank rank = 0; rank < books_.members.size(); ++rank) {
+    const Standing& member = books_.members[rank];
+    if (member.may_return > Seconds(0) && (able_.contains(rank) || member.connected)) hope = true;
+    if (!member.is_writing() || std::ranges::count(relays_, rank) > 0 ||
+        !shares_.could_help(rank, *chunk))
+      continue;
+    dispatcher_.depend_on(rank);
+    hope = true;
+  }
+  if (!hope) fail_stranded(*chunk);
+}
+
+void Sourcing::fail_stranded(ChunkId chunk) const {
+  const Extent extent = terms_.layout->extent(chunk);
+  const std::string& path = terms_.layout->manifest()[extent.entry].path;
+  for (const Rank rank : able_) {
+    std::optional<Error> loss = books_.members[rank].report.error;
+    if (!loss || (error_ && error_->code == ErrorCode::source_changed)) continue;
+    loss->cause += ", and no other member can fetch " + path;
+    throw Failure(*loss);
+  }
+  if (error_) throw Failure(*error_);
+  for (const Standing& member : books_.members) {
+    if (member.report.error) throw Failure(*member.report.error);
+  }
+  fail_at(ErrorCode::source, path,
+          fmt::format("no member pulls the bytes from {} on", extent.offset),
+          "give them to one peer's byteRanges");
+}
+
+}  // namespace weightcast

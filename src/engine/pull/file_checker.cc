@@ -1,0 +1,133 @@
+#include "engine/pull/file_checker.h"
+
+#include "base/fail.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kChunksPerCheck = 256;
+
+[[noreturn]] void fail_check(const Depot& depot, EntryId entry, std::string cause) {
+  fail_at(ErrorCode::source_changed, depot.layout.manifest()[entry].path, std::move(cause),
+          "check the sources and any proxy before them, then run again");
+}
+
+}  // namespace
+
+Sha start_hash(const StatedHash& stated, std::uint64_t size) {
+  if (stated.kind == StatedHash::Kind::sha256) return Sha(Sha::Kind::sha256);
+  Sha sha(Sha::Kind::sha1);
+  sha.add(fmt::format("blob {}", size) + '\0');
+  return sha;
+}
+
+FileChecker::FileChecker(Background& background, std::shared_ptr<Depot> depot,
+                         std::shared_ptr<const Catalog> catalog, std::size_t workers,
+                         Handlers handlers)
+    : background_(background),
+      depot_(std::move(depot)),
+      catalog_(std::move(catalog)),
+      idle_workers_(workers),
+      handlers_(std::move(handlers)) {}
+
+void FileChecker::check(EntryId entry) {
+  if (!files_.try_emplace(entry, Progress{.next = depot_->layout.chunks_of(entry).first}).second)
+    return;
+  ready_.push_back(entry);
+  start_jobs();
+}
+
+void FileChecker::on_held(const ChunkList& chunks) {
+  for (const ChunkId chunk : chunks) {
+    const auto file = files_.find(depot_->layout.extent(chunk).entry);
+    if (file != files_.end() && file->second.next == chunk &&
+        std::exchange(file->second.waiting, false))
+      ready_.push_back(file->first);
+  }
+  start_jobs();
+}
+
+void FileChecker::start_jobs() {
+  while (idle_workers_ > 0 && !ready_.empty() && !background_.stopped()) {
+    const EntryId entry = ready_.front();
+    ready_.pop_front();
+    advance(entry);
+  }
+}
+
+void FileChecker::advance(EntryId entry) {
+  Progress& file = files_.at(entry);
+  const Run run = depot_->layout.chunks_of(entry);
+  ChunkList chunks;
+  while (file.next < run.first + run.count && chunks.size() < kChunksPerCheck &&
+         handlers_.holds(file.next))
+    chunks.push_back(file.next++);
+  const bool last = file.next == run.first + run.count;
+  file.waiting = chunks.empty() && !last;
+  if (file.waiting) return;
+  --idle_workers_;
+  if (catalog_->hashes[entry].kind == StatedHash::Kind::none) {
+    compare(entry, chunks, last);
+  } else {
+    hash(entry, chunks, last);
+  }
+}
+
+void FileChecker::hash(EntryId entry, const ChunkList& chunks, bool last) {
+  const StatedHash& stated = catalog_->hashes[entry];
+  std::optional<Sha>& state = files_.at(entry).sha;
+  if (!state) state = start_hash(stated, depot_->layout.manifest()[entry].size);
+  background_.run([this, depot = depot_, entry, chunks, last, stated,
+                   sha = *state](Activity& activity) mutable {
+    Cursor cursor;
+    for (const ChunkId chunk : chunks) {
+      activity.step();
+      const Content content =
+          depot->assembler().read(chunk, cursor.buffer(depot->layout.extent(chunk).length), cursor);
+      if (content.hole) std::ranges::fill(content.bytes, 0);
+      sha.add(content.bytes);
+    }
+    if (last && sha.finish() != stated.hex)
+      fail_check(*depot, entry,
+                 fmt::format("what arrived does not have the hash that its origin states, {}",
+                             stated.hex));
+    return [this, entry, last] { on_job_done(entry, last); };
+  });
+}
+
+void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last) {
+  background_.run_stream(
+      [this, depot = depot_, entry, chunks, last, voucher = handlers_.voucher(),
+       post = background_.poster()](Activity& activity) mutable {
+        const Patience patience = Patience::until_stopped(kTimeToConnect, activity);
+        bool differs = false;
+        try {
+          if (voucher) {
+            voucher->read(depot->layout, chunks, Part::digest, patience,
+                          [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
+                            differs = differs || depot->digests.find(chunk) != digest;
+                          });
+          }
+        } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): there is nobody left to ask
+        }
+        if (differs)
+          fail_check(
+              *depot, entry,
+              "a source that has been lost held other content here than the one that took over");
+        post([this, entry, last] { on_job_done(entry, last); });
+      },
+      handlers_.on_error);
+}
+
+void FileChecker::on_job_done(EntryId entry, bool last) {
+  ++idle_workers_;
+  if (last) {
+    files_.erase(entry);
+  } else {
+    ready_.push_back(entry);
+  }
+  start_jobs();
+  if (idle()) handlers_.on_idle();
+}
+
+}  // namespace weightcast

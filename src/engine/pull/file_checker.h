@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "base/checksums.h"
+#include "engine/background.h"
+#include "engine/pull/piece.h"
+
+namespace weightcast {
+
+// Starts the hash that an origin states for a file of this size.
+Sha start_hash(const StatedHash& stated, std::uint64_t size);
+
+// Checks whole files against what their origin says of them. A hash follows each file as it
+// arrives, so that little is left to do at the end. A file that has none is compared with the
+// digests of the voucher. A mismatch goes to `on_error`, as source_changed.
+class FileChecker {
+ public:
+  struct Handlers {
+    std::function<bool(ChunkId)> holds;
+    std::function<std::optional<Tap>()> voucher;
+    std::function<void()> on_idle;
+    std::function<void(const Error&)> on_error;
+  };
+
+  // Must live as long as `background`.
+  FileChecker(Background& background, std::shared_ptr<Depot> depot,
+              std::shared_ptr<const Catalog> catalog, std::size_t workers, Handlers handlers);
+
+  void check(EntryId entry);
+  void on_held(const ChunkList& chunks);
+
+  [[nodiscard]] bool idle() const { return files_.empty(); }
+
+ private:
+  struct Progress {
+    ChunkId next = 0;
+    bool waiting = false;  // for that chunk
+    std::optional<Sha> sha;
+  };
+
+  void start_jobs();
+  void advance(EntryId entry);
+  void hash(EntryId entry, const ChunkList& chunks, bool last);
+  void compare(EntryId entry, const ChunkList& chunks, bool last);
+  void on_job_done(EntryId entry, bool last);
+
+  Background& background_;
+  std::shared_ptr<Depot> depot_;
+  std::shared_ptr<const Catalog> catalog_;
+  std::size_t idle_workers_;
+  Handlers handlers_;
+  std::map<EntryId, Progress> files_;
+  std::deque<EntryId> ready_;
+};
+
+}  // namespace weightcast

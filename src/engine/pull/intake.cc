@@ -1,0 +1,330 @@
+#include "engine/pull/intake.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "wire/frame.h"
+
+namespace weightcast {
+namespace {
+
+// Origins limit each connection, so a group shares about this many among its members.
+constexpr std::size_t kStreamsInAll = 64;
+constexpr std::size_t kFewestStreams = 2;
+// A piece should take long enough to hide its request. Towards the end pieces shrink, so that all
+// streams finish together.
+constexpr double kLongestPieceSeconds = 1;
+constexpr double kShortestPieceSeconds = 0.05;
+constexpr std::size_t kFirstPiece = 4;
+constexpr std::size_t kLargestPiece = 1024;
+// A short piece may have come out of a buffer, so its rate is trusted only so far.
+constexpr std::size_t kPieceGrowth = 4;
+
+IndexSet chunks_within(const Layout& layout, std::vector<ByteRange> ranges) {
+  IndexSet chunks(layout.chunk_count());
+  std::ranges::sort(ranges, {},
+                    [](const ByteRange& range) { return std::pair(range.entry, range.start); });
+  ChunkId chunk = 0;
+  for (const ByteRange& range : ranges) {
+    const Run run = layout.chunks_of(range.entry);
+    for (chunk = std::max(chunk, run.first);
+         chunk < run.first + run.count && layout.extent(chunk).offset < range.end; ++chunk) {
+      if (layout.extent(chunk).offset >= range.start) chunks.insert(chunk);
+    }
+  }
+  return chunks;
+}
+
+}  // namespace
+
+Intake::Intake(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+               std::shared_ptr<const Commission> commission, std::shared_ptr<const Catalog> catalog,
+               std::shared_ptr<Origin> proxy, std::uint32_t buffers, Handlers handlers)
+    : context_(context),
+      background_(background),
+      depot_(std::move(depot)),
+      commission_(std::move(commission)),
+      catalog_(std::move(catalog)),
+      proxy_(std::move(proxy)),
+      buffers_(buffers),
+      handlers_(std::move(handlers)),
+      indivisible_(catalog_->indivisible()),
+      share_(depot_->layout.chunk_count()),
+      queued_(depot_->layout.chunk_count()) {
+  for (const Replica& replica : catalog_->replicas) {
+    if (commission_->ranges && commission_->ranges->size() == feeds_.size()) break;
+    if (replica.source >= commission_->origins.size()) fail_unexpected_message();
+    Feed& feed = add_feed(commission_->origins[replica.source], replica);
+    if (commission_->ranges)
+      feed.covered = chunks_within(depot_->layout, commission_->ranges->at(feeds_.size() - 1));
+    if (const auto& weights = commission_->weights; !weights.empty()) {
+      feed.largest = static_cast<std::size_t>(
+          std::ceil(kFirstPiece * weights.at(replica.source) / std::ranges::max(weights)));
+    }
+  }
+}
+
+Intake::Feed& Intake::add_feed(std::shared_ptr<Origin> origin, const Replica& replica) {
+  const std::size_t fair = std::max(kStreamsInAll / context_.roster.size(), kFewestStreams);
+  std::size_t streams =
+      commission_->streams > 0 ? commission_->streams : std::min(origin->most_streams(), fair);
+  if (buffers_ > 0) streams = std::min<std::size_t>(streams, buffers_);
+  Feed& feed = feeds_.emplace_back(context_.loop, Tap{std::move(origin), {catalog_, &replica.pins}},
+                                   Backoff(context_.options.peer_timeout, commission_->most_tries));
+  feed.source = replica.source;
+  feed.allowed = feed.most_streams = indivisible_ ? 1 : std::max<std::size_t>(streams, 1);
+  feed.largest = kFirstPiece;
+  return feed;
+}
+
+bool Intake::covers(ChunkId chunk) const {
+  return std::ranges::any_of(feeds_, [&](const Feed& feed) {
+    return feed.lives() && (!feed.covered || feed.covered->contains(chunk));
+  });
+}
+
+// A source that has only some ranges may hold anything outside them, so it speaks for nobody else.
+const Intake::Feed* Intake::voucher_feed() const {
+  const auto found = std::ranges::find_if(feeds_, [](const Feed& feed) {
+    return feed.lives() && !feed.covered && feed.tap.origin->vouches();
+  });
+  return found == feeds_.end() ? nullptr : &*found;
+}
+
+std::optional<Tap> Intake::voucher() const {
+  const Feed* feed = voucher_feed();
+  return feed == nullptr ? std::nullopt : std::optional(feed->tap);
+}
+
+bool Intake::is_ready(const Feed& feed) const {
+  const Feed* voucher = voucher_feed();
+  return feed.lives() && !feed.resting && (voucher == nullptr || !voucher->resting);
+}
+
+bool Intake::has_alternative(const Feed& feed) const {
+  return !feed.covered && std::ranges::any_of(feeds_, [&](const Feed& other) {
+    return &other != &feed && other.lives();
+  });
+}
+
+std::string Intake::waits_for() const {
+  for (const Feed& feed : feeds_) {
+    if (feed.lives() && feed.resting) return "another try at " + feed.tap.origin->name();
+    if (feed.lives() && feed.busy > 0) return feed.tap.origin->name();
+  }
+  return {};
+}
+
+void Intake::enqueue(ChunkId chunk) {
+  queued_.insert(chunk);
+  for (Feed& feed : feeds_) feed.cursor = std::min(feed.cursor, chunk);
+}
+
+void Intake::add(const ChunkList& chunks) {
+  for (const ChunkId chunk : chunks) {
+    if (share_.insert(chunk)) enqueue(chunk);
+  }
+  if (!std::ranges::all_of(chunks, [&](ChunkId chunk) { return covers(chunk); }))
+    give_back([&](ChunkId chunk) { return !covers(chunk); });
+  pump();
+}
+
+void Intake::remove(const ChunkList& chunks) {
+  for (const ChunkId chunk : chunks) {
+    share_.erase(chunk);
+    queued_.erase(chunk);
+  }
+}
+
+void Intake::on_share(std::uint32_t left) {
+  left_ = left;
+  asking_ = false;
+}
+
+void Intake::stop() {
+  stopped_ = true;
+  for (Feed& feed : feeds_) {
+    *feed.dropped = true;
+    feed.idle.clear();
+  }
+}
+
+std::size_t Intake::piece_size(const Feed& feed) const {
+  if (indivisible_) return depot_->layout.chunk_count();
+  if (feed.rate == 0) return feed.largest;
+  double total = 0;
+  for (const Feed& each : feeds_)
+    total += each.lives() ? each.rate * static_cast<double>(each.allowed) : 0;
+  const double remaining = static_cast<double>(left_ + queued_.size()) / total;
+  const double chunks =
+      feed.rate * std::clamp(remaining / 2, kShortestPieceSeconds, kLongestPieceSeconds);
+  return static_cast<std::size_t>(std::clamp(chunks, 1.0, static_cast<double>(feed.largest)));
+}
+
+void Intake::pump() {
+  if (stopped_) return;
+  std::size_t room = 0;
+  for (Feed& feed : feeds_) {
+    if (!is_ready(feed)) continue;
+    while (feed.busy < feed.allowed) {
+      ChunkList chunks = take_piece(feed);
+      if (chunks.empty()) break;
+      launch(feed, std::move(chunks));
+    }
+    if (feed.busy < feed.allowed) room += (feed.allowed - feed.busy) * piece_size(feed);
+  }
+  if (room > 0 && takes_shares() && !std::exchange(asking_, true))
+    handlers_.send(msg::Ask{static_cast<std::uint32_t>(room)});
+}
+
+ChunkList Intake::take_piece(Feed& feed) {
+  ChunkList chunks;
+  for (const std::size_t size = piece_size(feed);
+       chunks.size() < size && !queued_.empty() && feed.cursor < depot_->layout.chunk_count();
+       ++feed.cursor) {
+    const bool taken =
+        (!feed.covered || feed.covered->contains(feed.cursor)) && queued_.erase(feed.cursor);
+    // Without ranges, each gap would cost a download from the start.
+    if (taken || (indivisible_ && !chunks.empty())) chunks.push_back(feed.cursor);
+  }
+  return chunks;
+}
+
+void Intake::launch(Feed& feed, ChunkList chunks) {
+  ++feed.busy;
+  Stream stream;
+  if (!feed.idle.empty()) {
+    stream = std::move(feed.idle.back());
+    feed.idle.pop_back();
+  }
+  const auto piece =
+      std::make_shared<Piece>(Piece{.chunks = std::move(chunks), .source = feed.tap});
+  piece->source.reader = std::move(stream.reader);
+  const auto voucher =
+      std::ranges::find_if(feeds_, [&](const Feed& each) { return &each == voucher_feed(); });
+  Feed& witness = voucher == feeds_.end() ? feed : *voucher;
+  if (&witness != &feed) {
+    piece->voucher = witness.tap;
+    if (stream.voucher == witness.tap.origin.get())
+      piece->voucher->reader = std::move(stream.voucher_reader);
+  }
+
+  // Where another could do the work, a silent origin is soon left. One that is merely slow to start
+  // gets longer each time.
+  const Seconds peer_timeout = context_.options.peer_timeout;
+  const bool replaceable = has_alternative(feed) || (takes_shares() && context_.roster.size() > 1);
+  const Seconds silence = commission_->silence.value_or(
+      replaceable ? std::min(kTimeToConnect * std::pow(2, feed.backoff.failures()), peer_timeout)
+                  : peer_timeout / 2);
+  background_.run_stream(
+      [this, &feed, &witness, piece, silence, depot = depot_, dropped = feed.dropped,
+       post = background_.poster(), rounds = std::pair(feed.round, witness.round),
+       source = feed.source](Activity& activity) {
+        const Patience patience{silence, activity, [&] {
+                                  if (*dropped || activity.stopped())
+                                    fail(ErrorCode::cancelled, "the source is no longer read", "");
+                                }};
+        piece->fetch(*depot, patience, [&](Haul haul) {
+          post([this, source, haul = std::move(haul)] {
+            for (const ChunkId chunk : commission_->on_fetched ? haul.stored : ChunkList())
+              commission_->on_fetched(source, depot_->layout.extent(chunk));
+            if (!stopped_) handlers_.on_haul(haul);
+          });
+        });
+        post([this, &feed, &witness, piece, rounds] {
+          on_piece(feed, piece->voucher_failed ? witness : feed,
+                   piece->voucher_failed ? rounds.second : rounds.first, *piece);
+        });
+      },
+      handlers_.on_error);
+}
+
+void Intake::on_piece(Feed& feed, Feed& suspect, int round, Piece& piece) {
+  --feed.busy;
+  if (stopped_) return;
+  if (feed.lives()) {
+    feed.idle.push_back({std::move(piece.source.reader),
+                         piece.voucher ? std::move(piece.voucher->reader) : nullptr,
+                         piece.voucher ? piece.voucher->origin.get() : nullptr});
+  }
+  const auto undone =
+      static_cast<std::size_t>(std::ranges::count_if(piece.chunks, [&](ChunkId chunk) {
+        if (share_.contains(chunk)) enqueue(chunk);
+        return share_.contains(chunk);
+      }));
+  if (piece.fetched > 0 && undone < piece.chunks.size()) feed.backoff.on_progress();
+  try {
+    if (piece.failure) std::rethrow_exception(piece.failure);
+    const double rate = static_cast<double>(piece.chunks.size()) /
+                        std::max(Seconds(Clock::now() - piece.began).count(), 1e-6);
+    feed.rate = feed.rate == 0
+                    ? rate
+                    : feed.rate + ((rate - feed.rate) / static_cast<double>(feed.allowed));
+    feed.largest = std::clamp(kPieceGrowth * piece.chunks.size(), feed.largest, kLargestPiece);
+    if (round == feed.round && feed.allowed < feed.most_streams && feed.busy + 1 == feed.allowed)
+      ++feed.allowed;
+  } catch (const Setback& setback) {
+    if (suspect.lives() && round == suspect.round)
+      on_setback(suspect, setback, Clock::now() - piece.last_progress);
+  } catch (const std::exception&) {
+    const Error error = current_error();
+    if (error.code == ErrorCode::destination || error.code == ErrorCode::internal) {
+      handlers_.on_error(error);
+    } else if (error.code != ErrorCode::cancelled && suspect.lives()) {
+      drop(suspect, error);
+    }
+  }
+  if (!stopped_ && !feed.lives()) give_back([&](ChunkId chunk) { return !covers(chunk); });
+  pump();
+}
+
+void Intake::on_setback(Feed& feed, const Setback& setback, Seconds idle) {
+  ++feed.round;
+  const bool throttled = setback.kind == Setback::Kind::throttled;
+  const auto pause = feed.backoff.after(setback, idle);
+  if (!pause || (has_alternative(feed) && !throttled &&
+                 (feed.backoff.failures() > 1 || idle >= kTimeToConnect))) {
+    drop(feed, setback.error());
+    return;
+  }
+  const std::string news = fmt::format("{}: {}; trying again in {:.1f} s", setback.error().path,
+                                       setback.error().cause, pause->count());
+  context_.debug("{}", news);
+  if (setback.pause > kTimeToConnect) handlers_.send(msg::Warning{news});
+  if (throttled) feed.allowed = (feed.allowed + 1) / 2;
+  feed.resting = true;
+  feed.rest.after(*pause, [this, &feed] {
+    feed.resting = false;
+    pump();
+  });
+  if (takes_shares() &&
+      std::ranges::none_of(feeds_, [&](const Feed& each) { return is_ready(each); }))
+    give_back([](ChunkId) { return true; });
+}
+
+void Intake::drop(Feed& feed, const Error& error) {
+  const bool was_voucher = &feed == voucher_feed();
+  *feed.dropped = true;
+  feed.idle.clear();
+  const auto lives = [](const Feed& each) { return each.lives(); };
+  if (proxy_ && std::ranges::none_of(feeds_, lives))
+    add_feed(std::move(proxy_), catalog_->replicas.front());
+  give_back([&](ChunkId chunk) { return !covers(chunk); });
+  handlers_.send(msg::Dropped{feed.tap.origin->name(), on_host(error, context_.membership.host),
+                              std::ranges::none_of(feeds_, lives), was_voucher});
+}
+
+void Intake::give_back(const std::function<bool(ChunkId)>& which) {
+  ChunkList chunks;
+  for (ChunkId chunk = 0; chunk < depot_->layout.chunk_count() && chunks.size() < queued_.size();
+       ++chunk) {
+    if (queued_.contains(chunk) && which(chunk)) chunks.push_back(chunk);
+  }
+  remove(chunks);
+  asking_ = false;
+  handlers_.send(msg::GiveBack{to_runs(chunks)});
+  handlers_.on_given_back(chunks);
+}
+
+}  // namespace weightcast

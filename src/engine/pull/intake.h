@@ -1,0 +1,104 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/background.h"
+#include "engine/pull/commission.h"
+#include "engine/pull/piece.h"
+#include "wire/messages.h"
+
+namespace weightcast {
+
+// A member's streams to its origins. Each takes the next piece of the member's share when it falls
+// idle, so every origin gives as much as its speed allows. One that fails is rested, then dropped.
+class Intake {
+ public:
+  struct Handlers {
+    std::function<void(const Message&)> send;  // to rank 0
+    std::function<void(const Haul&)> on_haul;
+    std::function<void(const ChunkList&)> on_given_back;
+    std::function<void(const Error&)> on_error;  // the destination's
+  };
+
+  // Must live as long as `background`. `proxy`, if any, is the last resort.
+  Intake(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+         std::shared_ptr<const Commission> commission, std::shared_ptr<const Catalog> catalog,
+         std::shared_ptr<Origin> proxy, std::uint32_t buffers, Handlers handlers);
+
+  // Whether it asks rank 0 for shares. If not, it fetches only those of its ranges.
+  [[nodiscard]] bool takes_shares() const { return !commission_->ranges; }
+  [[nodiscard]] bool covers(ChunkId chunk) const;
+  // The first origin in use that gives digests.
+  [[nodiscard]] std::optional<Tap> voucher() const;
+  // In words. Empty if it is not fetching.
+  [[nodiscard]] std::string waits_for() const;
+
+  // The first call also starts the asking.
+  void add(const ChunkList& chunks);
+  void remove(const ChunkList& chunks);
+  // Rank 0 has answered, and about so many more chunks will come.
+  void on_share(std::uint32_t left);
+  void stop();
+
+ private:
+  struct Stream {
+    std::shared_ptr<OriginReader> reader;
+    std::shared_ptr<OriginReader> voucher_reader;
+    const Origin* voucher = nullptr;
+  };
+
+  struct Feed {
+    Feed(EventLoop& loop, Tap of, Backoff policy)
+        : tap(std::move(of)), backoff(policy), rest(loop) {}
+
+    Tap tap;
+    std::uint32_t source = 0;
+    std::optional<IndexSet> covered;
+    std::size_t most_streams = 0;
+    std::size_t allowed = 0;  // fewer, while the origin throttles
+    std::size_t busy = 0;
+    std::vector<Stream> idle;
+    double rate = 0;          // of one stream, in chunks a second
+    std::size_t largest = 0;  // the most chunks in its next piece
+    ChunkId cursor = 0;       // no queued chunk that it covers is before this
+    Backoff backoff;
+    Timer rest;
+    bool resting = false;
+    int round = 0;  // so that streams that fail together count once
+    std::shared_ptr<std::atomic<bool>> dropped = std::make_shared<std::atomic<bool>>(false);
+
+    [[nodiscard]] bool lives() const { return !*dropped; }
+  };
+
+  Feed& add_feed(std::shared_ptr<Origin> origin, const Replica& replica);
+  [[nodiscard]] const Feed* voucher_feed() const;
+  [[nodiscard]] bool is_ready(const Feed& feed) const;
+  [[nodiscard]] bool has_alternative(const Feed& feed) const;
+  [[nodiscard]] std::size_t piece_size(const Feed& feed) const;
+  void enqueue(ChunkId chunk);
+  void pump();
+  ChunkList take_piece(Feed& feed);
+  void launch(Feed& feed, ChunkList chunks);
+  void on_piece(Feed& feed, Feed& suspect, int round, Piece& piece);
+  void on_setback(Feed& feed, const Setback& setback, Seconds idle);
+  void drop(Feed& feed, const Error& error);
+  void give_back(const std::function<bool(ChunkId)>& which);
+
+  const Context& context_;
+  Background& background_;
+  std::shared_ptr<Depot> depot_;
+  std::shared_ptr<const Commission> commission_;
+  std::shared_ptr<const Catalog> catalog_;
+  std::shared_ptr<Origin> proxy_;
+  std::uint32_t buffers_;
+  Handlers handlers_;
+  bool indivisible_;
+  std::deque<Feed> feeds_;  // a deque, because jobs refer to them
+  IndexSet share_;          // still to be stored
+  IndexSet queued_;         // and in no piece
+  std::uint32_t left_ = 0;
+  bool asking_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace weightcast

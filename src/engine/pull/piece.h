@@ -1,0 +1,41 @@
+// One stream's job: some chunks from an origin into the destination.
+#pragma once
+
+#include "engine/exchange/depot.h"
+#include "origin/origin.h"
+
+namespace weightcast {
+
+// An origin as one stream uses it.
+struct Tap {
+  std::shared_ptr<Origin> origin;
+  std::shared_ptr<const std::vector<Pin>> pins;  // by entry
+  std::shared_ptr<OriginReader> reader;          // opened on first use
+
+  // Gives each chunk's number too. Blocks, and throws as an Origin does.
+  void read(const Layout& layout, const ChunkList& chunks, Part part, const Patience& patience,
+            const std::function<void(ChunkId, std::span<const char>, const Digest&)>& take);
+};
+
+struct Haul {
+  ChunkList stored;
+  ChunkList found;  // on the disk already, as their digests have now shown
+};
+
+struct Piece {
+  ChunkList chunks;
+  Tap source;
+  std::optional<Tap> voucher;  // whose digests the source's bytes have to match
+
+  // What became of it.
+  std::exception_ptr failure;
+  bool voucher_failed = false;
+  std::size_t fetched = 0;
+  Clock::time_point began = Clock::now();
+  Clock::time_point last_progress = began;
+
+  // Blocks, and keeps any failure.
+  void fetch(Depot& depot, const Patience& patience, const std::function<void(Haul)>& deliver);
+};
+
+}  // namespace weightcast

@@ -1,0 +1,165 @@
+#include "engine/pull/puller.h"
+
+#include <algorithm>
+
+#include "engine/parallelism.h"
+
+namespace weightcast {
+namespace {
+
+// A kill loses the receipts of so long, and with them the use of those chunks.
+constexpr Seconds kReceiptPeriod{0.2};
+
+// With all that it borrows.
+struct KeptReceipts {
+  KeptReceipts(const Puller::Setup& setup, std::shared_ptr<Depot> of)
+      : depot(std::move(of)),
+        catalog(setup.catalog),
+        receipts(setup.commission->origins.at(catalog->replicas.front().source)->identity(),
+                 setup.destination, depot->layout, catalog->replicas.front().pins) {}
+
+  std::shared_ptr<Depot> depot;
+  std::shared_ptr<const Catalog> catalog;
+  Receipts receipts;
+};
+
+}  // namespace
+
+Puller::Puller(const Context& context, Background& background, std::shared_ptr<Depot> depot,
+               Exchange& exchange, const TransferOptions& options, Setup setup)
+    : background_(background),
+      depot_(std::move(depot)),
+      exchange_(exchange),
+      setup_(std::move(setup)),
+      dry_run_(options.dry_run),
+      workers_(disk_workers(options)),
+      intake_(
+          context, background, depot_, setup_.commission, setup_.catalog, setup_.proxy,
+          options.buffers,
+          {.send = setup_.send,
+           .on_haul = [this](const Haul& haul) { exchange_.on_fetched(haul.stored, haul.found); },
+           .on_given_back = [this](const ChunkList& chunks) { exchange_.undivert(chunks); },
+           .on_error = setup_.on_error}),
+      checker_(background, depot_, setup_.catalog, workers_,
+               {.holds = [this](ChunkId chunk) { return exchange_.holds(chunk); },
+                .voucher = [this] { return intake_.voucher(); },
+                .on_idle = [this] { report_if_verified(); },
+                .on_error = setup_.on_error}),
+      ticker_(context.loop) {
+  // A spec's sources give digests or have no versions, so receipts would add nothing.
+  if (setup_.commission->catalog) return;
+  const auto kept = std::make_shared<KeptReceipts>(setup_, depot_);
+  receipts_ = {kept, &kept->receipts};
+  ticker_.every(kReceiptPeriod, [this] { note_receipts(); });
+}
+
+Exchange::Companion Puller::companion() {
+  return {.prepare =
+              [depot = depot_, catalog = setup_.catalog, receipts = receipts_, recalled = recalled_,
+               workers = workers_](Activity& activity) {
+                *recalled = recall_digests(*depot, *catalog, receipts.get(), workers, activity);
+              },
+          .on_sorted = [this](const ChunkList& expected) { on_sorted(expected); },
+          .on_held = [this](const ChunkList& chunks) { on_held(chunks); },
+          .on_lacking = [this](const ChunkList& chunks) { intake_.add(chunks); }};
+}
+
+void Puller::on_sorted(ChunkList expected) {
+  sorted_ = true;
+  if (dry_run_) return;
+  if (!intake_.takes_shares()) {
+    expected.clear();
+    for (ChunkId chunk = 0; chunk < depot_->layout.chunk_count(); ++chunk) {
+      if (intake_.covers(chunk)) expected.push_back(chunk);
+    }
+  }
+  setup_.send(msg::Stock{to_runs(expected), intake_.takes_shares()});
+  intake_.add({});
+  start_checks();
+}
+
+void Puller::on(const msg::Share& share) {
+  if (!sorted_) fail_unexpected_message();
+  if (stopped_) return;
+  intake_.on_share(share.left);
+  intake_.add(exchange_.divert(from_runs(share.chunks, depot_->layout.chunk_count())));
+}
+
+void Puller::on(const msg::Release& /*release*/) {
+  if (!sorted_ || stopped_) return;
+  const ChunkList chunks = exchange_.diverted();
+  intake_.remove(chunks);
+  exchange_.undivert(chunks);
+}
+
+void Puller::on(const msg::Check& check) {
+  for (const EntryId entry : from_runs(check.entries, depot_->layout.manifest().size()))
+    unstarted_checks_.push_back(entry);
+  if (sorted_ && !stopped_) start_checks();
+}
+
+void Puller::start_checks() {
+  if (unstarted_checks_.empty()) return;
+  for (const EntryId entry : std::exchange(unstarted_checks_, {})) {
+    unreported_checks_.push_back(entry);
+    if (!recalled_->proven.contains(entry)) checker_.check(entry);
+  }
+  report_if_verified();
+}
+
+void Puller::on_held(const ChunkList& chunks) {
+  intake_.remove(chunks);
+  if (dry_run_ || stopped_) return;
+  checker_.on_held(chunks);
+  if (receipts_)
+    std::ranges::copy_if(chunks, std::back_inserter(unnoted_),
+                         [&](ChunkId chunk) { return !recalled_->on_record.contains(chunk); });
+}
+
+void Puller::on_assembled() {
+  assembled_ = true;
+  report_if_verified();
+}
+
+void Puller::report_if_verified() {
+  if (!assembled_ || dry_run_ || stopped_ || !checker_.idle()) return;
+  setup_.send(
+      msg::Verified{depot_->digests.fingerprint(), to_runs(std::exchange(unreported_checks_, {}))});
+}
+
+void Puller::note_receipts() {
+  if (unnoted_.empty() || std::exchange(noting_, true)) return;
+  background_.run([this, depot = depot_, receipts = receipts_,
+                   chunks = std::exchange(unnoted_, {})](Activity&) {
+    receipts->note(chunks, depot->digests);
+    return [this] { noting_ = false; };
+  });
+}
+
+void Puller::describe(MemberStatus& status) const {
+  if (status.phase != "transferring" || status.waits_for == "its disk") return;
+  if (std::string origin = intake_.waits_for(); !origin.empty())
+    status.waits_for = std::move(origin);
+}
+
+void Puller::stop() {
+  stopped_ = true;
+  ticker_.cancel();
+  intake_.stop();
+}
+
+std::function<void()> Puller::completion() const {
+  return [depot = depot_, receipts = dry_run_ ? nullptr : receipts_] {
+    if (receipts) receipts->complete(depot->digests);
+  };
+}
+
+std::function<void()> Puller::closing(bool keep) {
+  return [depot = depot_, receipts = dry_run_ ? nullptr : receipts_, keep,
+          chunks = std::exchange(unnoted_, {})] {
+    if (receipts && keep) receipts->note(chunks, depot->digests);
+    if (receipts && !keep) receipts->discard();
+  };
+}
+
+}  // namespace weightcast

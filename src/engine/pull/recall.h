@@ -1,0 +1,20 @@
+#pragma once
+
+#include "core/catalog.h"
+#include "engine/exchange/depot.h"
+#include "store/receipts.h"
+
+namespace weightcast {
+
+struct Recalled {
+  IndexSet on_record;  // chunks whose digests a receipt has already
+  IndexSet proven;     // entries whose digests are known to go with their origin's hash
+};
+
+// Finds digests for the bytes that a destination has already, without asking their origin: in
+// receipts, or else from a file that has the hash that its origin states. `receipts` may be null.
+// Blocks.
+Recalled recall_digests(Depot& depot, const Catalog& catalog, Receipts* receipts,
+                        std::size_t workers, Activity& activity);
+
+}  // namespace weightcast

@@ -1,0 +1,154 @@
+#include "engine/pull/scout.h"
+
+#include <mutex>
+#include <unordered_map>
+
+#include "base/fail.h"
+#include "wire/catalog_pages.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kMostScoutWarnings = 40;
+
+// Lets peers read the objects of one catalog, and nothing else that our credentials would open.
+class FencedOrigin final : public Origin {
+ public:
+  FencedOrigin(std::shared_ptr<Origin> origin, std::shared_ptr<const Catalog> catalog)
+      : Origin(origin->name()), origin_(std::move(origin)), catalog_(std::move(catalog)) {
+    for (const Pin& pin : catalog_->replicas.front().pins) {
+      if (pin.size > 0) pins_.emplace(pin.key, &pin);
+    }
+  }
+
+  [[nodiscard]] std::size_t most_streams() const override { return origin_->most_streams(); }
+  Catalog list(const Selection& /*selection*/, const Patience& /*patience*/) override {
+    fail_unexpected_message();
+  }
+  std::unique_ptr<OriginReader> open() override { return std::make_unique<Reader>(*this); }
+
+ private:
+  class Reader final : public OriginReader {
+   public:
+    explicit Reader(const FencedOrigin& fence) : fence_(fence), reader_(fence.origin_->open()) {}
+
+    void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
+              const Patience& patience) override {
+      for (const Stretch& stretch : stretches) {
+        const auto [first, last] = fence_.pins_.equal_range(stretch.pin.key);
+        if (part != Part::bytes || std::none_of(first, last, [&](const auto& item) {
+              return *item.second == stretch.pin;
+            }))
+          fail_unexpected_message();
+      }
+      reader_->read(stretches, part, take, patience);
+    }
+
+   private:
+    const FencedOrigin& fence_;
+    std::unique_ptr<OriginReader> reader_;
+  };
+
+  std::shared_ptr<Origin> origin_;
+  std::shared_ptr<const Catalog> catalog_;
+  std::unordered_multimap<std::string_view, const Pin*> pins_;
+};
+
+Catalog list_commission(const Commission& commission, const Selection& selection,
+                        const Patience& patience) {
+  if (commission.catalog) return *commission.catalog;
+  std::optional<Error> hub_failure;
+  Catalog catalog = list_replicas(commission.origins, selection, patience,
+                                  [&](const Origin& origin, const Error& error) {
+                                    if (&origin == commission.origins.front().get())
+                                      hub_failure = error;
+                                    selection.warn(dropped_line(origin.name(), error));
+                                  });
+  if (!commission.cache_of) return catalog;
+  // Only the Hub knows the commit and the blobs' names.
+  if (hub_failure) throw Failure(*hub_failure);
+  return as_hub_cache(catalog, *commission.cache_of, commission.origins.front()->name());
+}
+
+}  // namespace
+
+Scout::Scout(const Context& context, Background& background,
+             std::shared_ptr<const Commission> commission, std::function<void(const Message&)> send)
+    : context_(context),
+      background_(background),
+      commission_(std::move(commission)),
+      send_(std::move(send)) {}
+
+void Scout::list(const TransferOptions& options) {
+  if (std::exchange(listing_, true)) fail_unexpected_message();
+  background_.run_stream(
+      [this, commission = commission_, include = options.include, exclude = options.exclude,
+       stood_down = stood_down_, silence = context_.options.peer_timeout,
+       host = context_.membership.host, post = background_.poster()](Activity& activity) {
+        const Patience patience{silence, activity, [&] {
+                                  if (*stood_down || activity.stopped())
+                                    fail(ErrorCode::cancelled, "the listing is no longer needed",
+                                         "");
+                                }};
+        std::mutex mutex;
+        std::vector<Message> messages;
+        const Selection selection{include, exclude, [&](std::string text) {
+                                    const std::scoped_lock lock(mutex);
+                                    if (messages.size() < kMostScoutWarnings)
+                                      messages.emplace_back(msg::Warning{std::move(text)});
+                                  }};
+        std::shared_ptr<const Catalog> catalog;
+        try {
+          catalog =
+              std::make_shared<const Catalog>(list_commission(*commission, selection, patience));
+          std::ranges::move(pack_catalog(*catalog), std::back_inserter(messages));
+        } catch (const Setback& setback) {
+          const bool general =
+              setback.kind == Setback::Kind::broken || setback.kind == Setback::Kind::throttled;
+          messages = {msg::Refusal{on_host(setback.error(), host), general}};
+        } catch (const Failure& failure) {
+          messages = {msg::Refusal{on_host(failure.error(), host),
+                                   failure.error().code == ErrorCode::limit}};
+        }
+        post([this, catalog, messages = std::move(messages)] {
+          listing_ = false;
+          catalog_ = catalog;
+          for (const Message& message : messages) send_(message);
+        });
+      },
+      [this](const Error& error) {
+        send_(msg::Refusal{on_host(error, context_.membership.host)});
+      });
+}
+
+void Scout::serve(Socket socket) {
+  if (!catalog_ || background_.stopped()) return;
+  if (!served_)
+    served_ = std::make_shared<FencedOrigin>(
+        commission_->origins.at(catalog_->replicas.front().source), catalog_);
+  background_.run_stream(
+      [origin = served_, counts = counts_, channel = std::make_shared<Channel>(socket.release()),
+       silence = context_.options.peer_timeout](Activity& activity) {
+        serve_origin(
+            *channel, [&](const std::string&) { return origin; }, *counts,
+            Patience::until_stopped(silence, activity));
+      },
+      [](const Error&) {});
+}
+
+std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank) {
+  const Introduction introduction{.purpose = Purpose::origin,
+                                  .from = context.rank(),
+                                  .to = rank,
+                                  .group = context.group,
+                                  .transfer = transfer};
+  const auto dial = [endpoints = context.ways_to(rank),
+                     credentials = context.membership.credentials,
+                     introduction](const Patience& patience) {
+    return dial_channel(endpoints, credentials, introduction, patience);
+  };
+  return make_remote_origin("the source by way of " + describe(context.roster, rank), "", dial,
+                            false);
+}
+
+}  // namespace weightcast

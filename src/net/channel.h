@@ -1,0 +1,48 @@
+// Connections for threads that block. Every call ends by its Patience.
+#pragma once
+
+#include <span>
+
+#include "base/fd.h"
+#include "base/patience.h"
+#include "net/credentials.h"
+#include "net/socket.h"
+#include "wire/frame.h"
+
+namespace weightcast {
+
+// Each call throws Failure (network or protocol), after which the channel is of no further use.
+class Channel {
+ public:
+  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+
+  // At least one byte, unless the other side has closed.
+  [[nodiscard]] std::size_t read_some(std::span<char> bytes, const Patience& patience) const;
+  void read(std::span<char> bytes, const Patience& patience) const;
+  // With `more`, the bytes may wait for the next write.
+  void write(std::span<const char> bytes, const Patience& patience, bool more = false) const;
+
+  // Skips keep-alives.
+  [[nodiscard]] Message receive(std::size_t most_bytes, const Patience& patience) const;
+  void send(const Message& message, const Patience& patience, bool more = false) const {
+    write(*make_frame(0, message), patience, more);
+  }
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
+  [[nodiscard]] Fd release() && { return std::move(socket_); }
+
+ private:
+  void await(short events, const Patience& patience) const;
+
+  Fd socket_;
+};
+
+// As resolve_host(), on a thread that can be left behind.
+std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port,
+                                     const Patience& patience);
+
+// One round of a Dialer. Throws Failure with its error.
+Channel dial_channel(const std::vector<Endpoint>& endpoints, const Credentials& credentials,
+                     const Introduction& introduction, const Patience& patience);
+
+}  // namespace weightcast

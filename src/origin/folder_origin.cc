@@ -1,0 +1,128 @@
+#include "origin/folder_origin.h"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "origin/flat_listing.h"
+#include "store/scanner.h"
+#include "store/source.h"
+
+namespace weightcast {
+namespace {
+
+std::string version_of(const Status& status) {
+  return fmt::format("{:x} {:x} {:x}", status.inode, status.mtime_ns, status.ctime_ns);
+}
+
+class FolderReader final : public OriginReader {
+ public:
+  FolderReader(std::string root, std::shared_ptr<const Exports> exports)
+      : root_(std::move(root)), exports_(std::move(exports)) {}
+
+  void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
+            const Patience& patience) override {
+    for (const Stretch& stretch : stretches) {
+      const std::string path = join_path(root_, stretch.pin.key);
+      std::optional<File> file;
+      std::uint64_t offset = stretch.offset;
+      for (const std::uint32_t length : stretch.lengths) {
+        patience.check();
+        buffer_.resize(length);
+        {
+          const auto using_disk = patience.activity.use_disk();
+          patience.activity.pulse();
+          if (!file) file = exports_ ? exports_->open(path) : open_regular_file(path);
+          if (!file->read_at(offset, buffer_) || version_of(file->status()) != stretch.pin.version)
+            fail_replaced(path);
+        }
+        take(part == Part::bytes ? buffer_ : std::span<const char>(), digest_of(buffer_));
+        offset += length;
+      }
+    }
+  }
+
+ private:
+  std::string root_;
+  std::shared_ptr<const Exports> exports_;
+  std::vector<char> buffer_;
+};
+
+class FolderOrigin final : public Origin {
+ public:
+  FolderOrigin(const std::string& path, std::shared_ptr<const Exports> exports)
+      : Origin(path), exports_(std::move(exports)) {}
+
+  [[nodiscard]] std::string identity() const override { return std::filesystem::absolute(name()); }
+  [[nodiscard]] std::size_t most_streams() const override { return 8; }
+
+  [[nodiscard]] std::optional<Place> place() const override {
+    try {
+      return Source::open(name())->facts().place;
+    } catch (const Failure&) {
+      return std::nullopt;  // this member gets the files from those that see them
+    }
+  }
+
+  Catalog list(const Selection& selection, const Patience& patience) override {
+    const auto using_disk = patience.activity.use_disk();
+    const SourceFacts facts = Source::open(name())->facts();
+    const Directory home =
+        Directory::open(default_destination(facts.path, facts.is_file), ErrorCode::source);
+    if (!facts.is_file && !selection.only.empty()) return list_only(home, selection.only, patience);
+    Catalog catalog{.replicas = {{}}, .single_file = facts.is_file, .has_modes = true};
+    const auto take = [&](Entry entry, const Status& status, bool through_link) {
+      patience.check();
+      if (through_link && exports_) exports_->require_inside(home.path(entry.path));
+      if (through_link && !exports_) catalog.reached.push_back(home.place(entry.path));
+      Pin pin;
+      if (entry.kind == EntryKind::file)
+        pin = {.key = facts.is_file ? "" : entry.path,
+               .version = version_of(status),
+               .size = entry.size};
+      catalog.append(std::move(entry), std::move(pin));
+    };
+    if (facts.is_file) {
+      scan_file(home, std::string(name_of(facts.path)), selection.filter(), take);
+    } else {
+      catalog.root = facts.attributes;
+      scan_tree(home, selection.filter(), patience.activity, selection.warn, take);
+    }
+    return catalog;
+  }
+
+  std::unique_ptr<OriginReader> open() override {
+    return std::make_unique<FolderReader>(name(), exports_);
+  }
+
+ private:
+  [[nodiscard]] Catalog list_only(const Directory& home, const std::vector<std::string>& paths,
+                                  const Patience& patience) const {
+    std::vector<ListedFile> files;
+    for (const std::string& path : paths) {
+      patience.check();
+      patience.activity.pulse();
+      check_entry({.path = path});
+      if (exports_) exports_->require_inside(home.path(path));
+      const auto status = home.status(path, Links::follow);
+      if (status && status->is_file())
+        files.push_back(
+            {path, {.key = path, .version = version_of(*status), .size = status->size}});
+    }
+    return catalog_of(std::move(files), {}, name());
+  }
+  std::shared_ptr<const Exports> exports_;
+};
+
+}  // namespace
+
+std::shared_ptr<Origin> make_folder_origin(const std::string& path,
+                                           std::shared_ptr<const Exports> exports) {
+  std::string root = path;
+  while (root.size() > 1 && root.ends_with('/')) root.pop_back();
+  return std::make_shared<FolderOrigin>(root, std::move(exports));
+}
+
+}  // namespace weightcast

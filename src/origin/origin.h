@@ -1,0 +1,99 @@
+// The seam between a pull and whatever holds its files outside the group.
+//
+// Every call blocks, and ends by its Patience. It throws Setback where trying again may help, and
+// otherwise a plain Failure: `source`, `auth`, or `source_changed` if a pinned version is gone. No
+// error ever holds a credential.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "base/digest.h"
+#include "base/patience.h"
+#include "core/catalog.h"
+#include "core/filter.h"
+#include "core/needs.h"
+#include "origin/setback.h"
+
+namespace weightcast {
+
+struct Selection {
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::function<void(std::string)> warn;
+  // For a folder or an agent, in place of the patterns: those of these paths that lead to files.
+  std::vector<std::string> only;
+
+  [[nodiscard]] Filter filter() const { return {include, exclude}; }
+};
+
+// Gets each chunk in turn, with a digest taken where it was first read. The bytes are borrowed, and
+// empty if only digests were asked for.
+using TakeChunk = std::function<void(std::span<const char>, const Digest&)>;
+
+// One connection's worth of reading. One thread at a time may use it.
+class OriginReader {
+ public:
+  OriginReader() = default;
+  OriginReader(const OriginReader&) = delete;
+  OriginReader& operator=(const OriginReader&) = delete;
+  virtual ~OriginReader() = default;
+
+  // Never gives a byte of another version than the pinned one. Part::digest is only for an origin
+  // that vouches. After a failure it can be used again.
+  virtual void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
+                    const Patience& patience) = 0;
+};
+
+// Thread-safe. Making one, or a reader, does not block.
+class Origin : public std::enable_shared_from_this<Origin> {
+ public:
+  explicit Origin(std::string name) : name_(std::move(name)) {}
+  Origin(const Origin&) = delete;
+  Origin& operator=(const Origin&) = delete;
+  virtual ~Origin() = default;
+
+  // As the user wrote it, without secrets.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  // Equal wherever an equal Pin means equal bytes.
+  [[nodiscard]] virtual std::string identity() const { return name_; }
+  // Whether it gives digests without the bytes having to travel.
+  [[nodiscard]] virtual bool vouches() const { return false; }
+  // How many readers of one member are of use, where nobody else reads.
+  [[nodiscard]] virtual std::size_t most_streams() const = 0;
+  // Where it lies on this machine's file systems, so that a destination leaves it alone.
+  [[nodiscard]] virtual std::optional<Place> place() const { return std::nullopt; }
+
+  // A catalog of one replica. It tries again by itself, as long as its patience lasts.
+  virtual Catalog list(const Selection& selection, const Patience& patience) = 0;
+  virtual std::unique_ptr<OriginReader> open() = 0;
+
+ private:
+  std::string name_;
+};
+
+using Origins = std::vector<std::shared_ptr<Origin>>;
+
+// Cuts a stream of bytes into the chunks of a stretch.
+class Cutter {
+ public:
+  // Both must outlive this. The first `skip` bytes are dropped.
+  Cutter(const Stretch& stretch, const TakeChunk& take, std::uint64_t skip = 0)
+      : stretch_(stretch), take_(take), skip_(skip) {}
+
+  // Bytes past the stretch's end are dropped too.
+  void add(std::span<const char> bytes);
+  [[nodiscard]] bool done() const { return next_ == stretch_.lengths.size(); }
+
+ private:
+  const Stretch& stretch_;
+  const TakeChunk& take_;
+  std::uint64_t skip_;
+  std::size_t next_ = 0;
+  std::vector<char> pending_;
+};
+
+[[noreturn]] void fail_replaced(std::string path);
+
+}  // namespace weightcast

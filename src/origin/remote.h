@@ -1,0 +1,36 @@
+// An origin that another weightcast reads for us: an agent, or a pull's proxy. Both ends are here.
+#pragma once
+
+#include <atomic>
+
+#include "net/channel.h"
+#include "origin/origin.h"
+
+namespace weightcast {
+
+// Called on the reader's thread, each time that it needs a connection.
+using Dial = std::function<Channel(const Patience&)>;
+
+// `root` is a path at the other end. It vouches if that end has the files on a disk.
+std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, Dial dial,
+                                           bool vouches);
+
+// An agent's port. The token is looked for only when it is first needed. An agent that asks for
+// none is taken at its word, as any HTTP server is.
+Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token);
+
+struct ServingCounts {
+  std::atomic<std::uint64_t> listings = 0;
+  std::atomic<std::uint64_t> reads = 0;
+  std::atomic<std::uint64_t> refusals = 0;
+  std::atomic<std::uint64_t> bytes = 0;
+};
+
+// Answers one caller until it hangs up or falls silent, which ends this with Failure (network).
+// `locate` turns a root that the caller names into an origin, or throws.
+[[noreturn]] void serve_origin(
+    const Channel& channel,
+    const std::function<std::shared_ptr<Origin>(const std::string&)>& locate, ServingCounts& counts,
+    const Patience& patience);
+
+}  // namespace weightcast

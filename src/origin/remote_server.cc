@@ -1,0 +1,117 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "core/limits.h"
+#include "origin/remote.h"
+#include "wire/catalog_pages.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::size_t kLongestRequest = 1 << 20;
+constexpr Seconds kSignOfLife{1};
+constexpr std::size_t kMostListingWarnings = 20;
+
+class Conversation {
+ public:
+  using Locate = std::function<std::shared_ptr<Origin>(const std::string&)>;
+
+  Conversation(const Channel& channel, const Locate& locate, ServingCounts& counts,
+               const Patience& patience)
+      : channel_(channel),
+        locate_(locate),
+        counts_(counts),
+        patience_(patience),
+        working_{patience.silence, patience.activity, [this] { show_life(); }} {}
+
+  void answer_next() {
+    const Message request = channel_.receive(kLongestRequest, patience_);
+    last_sign_ = Clock::now();
+    try {
+      if (const auto* browse = std::get_if<msg::Browse>(&request)) {
+        list(*browse);
+      } else if (const auto* wanted = std::get_if<msg::Read>(&request)) {
+        read(*wanted);
+      } else {
+        fail_unexpected_message();
+      }
+    } catch (const Setback& setback) {
+      refuse({setback.error(), true});
+    } catch (const Failure& failure) {
+      if (failure.error().code == ErrorCode::network ||
+          failure.error().code == ErrorCode::cancelled)
+        throw;
+      refuse({failure.error(), false});
+    }
+  }
+
+ private:
+  void show_life() {
+    patience_.check();
+    if (Clock::now() - last_sign_ < kSignOfLife) return;
+    last_sign_ = Clock::now();
+    channel_.write(*keep_alive_frame(), patience_);
+  }
+
+  void refuse(const msg::Refusal& refusal) {
+    ++counts_.refusals;
+    channel_.send(refusal, patience_);
+  }
+
+  void list(const msg::Browse& browse) {
+    ++counts_.listings;
+    std::size_t warnings = 0;
+    const Selection selection{browse.include, browse.exclude,
+                              [&](std::string text) {
+                                if (++warnings <= kMostListingWarnings)
+                                  channel_.send(msg::Warning{std::move(text)}, patience_);
+                              },
+                              browse.only};
+    for (const Message& page : pack_catalog(locate_(browse.root)->list(selection, working_)))
+      channel_.send(page, patience_);
+  }
+
+  void read(const msg::Read& wanted) {
+    ++counts_.reads;
+    for (const Stretch& stretch : wanted.stretches) {
+      if (stretch.offset > limits::kTotalBytes ||
+          std::ranges::any_of(stretch.lengths, [](std::uint32_t length) {
+            return length == 0 || length > limits::kLargestChunk;
+          })) {
+        fail_protocol("an impossible range was asked for");
+      }
+    }
+    if (!reader_ || root_ != wanted.root) {
+      reader_ = locate_(wanted.root)->open();
+      root_ = wanted.root;
+    }
+    reader_->read(
+        wanted.stretches, wanted.part,
+        [&](std::span<const char> bytes, const Digest& digest) {
+          counts_.bytes += bytes.size();
+          channel_.send(msg::Served{digest}, patience_, !bytes.empty());
+          channel_.write(bytes, patience_);
+          last_sign_ = Clock::now();
+        },
+        working_);
+  }
+
+  const Channel& channel_;
+  const Locate& locate_;
+  ServingCounts& counts_;
+  const Patience& patience_;
+  Patience working_;  // tells the caller that we are still there
+  Clock::time_point last_sign_;
+  std::string root_;
+  std::unique_ptr<OriginReader> reader_;
+};
+
+}  // namespace
+
+void serve_origin(const Channel& channel,
+                  const std::function<std::shared_ptr<Origin>(const std::string&)>& locate,
+                  ServingCounts& counts, const Patience& patience) {
+  for (Conversation conversation(channel, locate, counts, patience);;) conversation.answer_next();
+}
+
+}  // namespace weightcast

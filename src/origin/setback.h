@@ -1,0 +1,70 @@
+// Failures of an origin that may pass, and when to try again.
+#pragma once
+
+#include <optional>
+
+#include "base/patience.h"
+#include "weightcast/error.h"
+
+namespace weightcast {
+
+class Setback : public Failure {
+ public:
+  enum class Kind : std::uint8_t {
+    unreachable,  // no connection
+    silent,       // no answer on one, or its loss
+    garbled,      // a reply that is cut short or wrong
+    broken,       // it says that it has a fault
+    throttled,    // it asks for fewer requests
+  };
+
+  Setback(Kind of_kind, Error error, Seconds asked_pause = {})
+      : Failure(std::move(error)), kind(of_kind), pause(asked_pause) {}
+
+  Kind kind;
+  Seconds pause;  // that the origin asked for
+};
+
+class Backoff {
+ public:
+  // A `most_tries` of 0 leaves the end to `patience`, and to what the failures look like.
+  explicit Backoff(Seconds patience, int most_tries = 0)
+      : patience_(patience), most_tries_(most_tries) {}
+
+  // How long to wait before the next try. Empty if there is to be none. `idle` is for how long the
+  // failed one had got nowhere.
+  std::optional<Seconds> after(const Setback& setback, Seconds idle,
+                               Clock::time_point now = Clock::now());
+  void on_progress();
+
+  // In a row.
+  [[nodiscard]] int failures() const { return failures_; }
+
+ private:
+  Seconds patience_;
+  int most_tries_;
+  bool has_answered_ = false;
+  int failures_ = 0;
+  Clock::time_point failing_since_;
+  Seconds told_to_wait_{};
+};
+
+// Calls `attempt` until it returns, or `backoff` has had enough of its Setbacks.
+template <class Attempt>
+auto persist(Backoff backoff, const Patience& patience, const Attempt& attempt) {
+  while (true) {
+    const Clock::time_point began = Clock::now();
+    try {
+      return attempt();
+    } catch (const Setback& setback) {
+      const auto pause = backoff.after(setback, Clock::now() - began);
+      if (!pause) throw;
+      patience.sleep_until(Clock::now() + to_duration(*pause));
+    }
+  }
+}
+
+// A route that drops packets is told from a slow one by this.
+inline constexpr Seconds kTimeToConnect{5};
+
+}  // namespace weightcast

@@ -1,0 +1,45 @@
+// From what the user typed to origins, and from their listings to one catalog.
+#pragma once
+
+#include "origin/origin.h"
+#include "origin/web/hub.h"
+#include "weightcast/options.h"
+
+namespace weightcast {
+
+// A URL's login and query may be credentials, so they go neither into a message nor to another
+// member. What is left says that something was taken out, and no longer leads anywhere.
+std::string without_secrets(const std::string& source);
+
+// The same source for a process with another working directory.
+std::string anchored(const std::string& source);
+
+// Looks for the token when it is called. Empty under --no-auth.
+std::function<std::string()> token_finder(const GroupOptions& options);
+
+// Throws Failure (usage).
+std::shared_ptr<Origin> make_origin(const std::string& source,
+                                    const std::function<std::string()>& agent_token);
+
+// Throws Failure (usage) unless the source is a repository of the Hub.
+HubAddress hub_address_of(const std::string& source);
+
+using DropOrigin = std::function<void(const Origin&, const Error&)>;
+
+// Lists all origins at once. The first that answers says what the files are, and each other is kept
+// if it has the same names and sizes, and the same bytes at a few places. `drop` hears of the rest.
+// Throws the first origin's failure if none answers.
+Catalog list_replicas(const Origins& origins, const Selection& selection, const Patience& patience,
+                      const DropOrigin& drop);
+// The comparing of bytes alone.
+void drop_differing_replicas(Catalog& catalog, const Origins& origins, const Patience& patience,
+                             const DropOrigin& drop);
+
+// "dropped SOURCE: CAUSE".
+std::string dropped_line(const std::string& source, const Error& error);
+
+// Two members have ended with different digests.
+Error divergence_error();
+[[noreturn]] void fail_other_content(const Origin& origin, const std::string& path);
+
+}  // namespace weightcast

@@ -1,0 +1,27 @@
+// The Hugging Face Hub, and the layout of its clients' cache.
+#pragma once
+
+#include "origin/origin.h"
+
+namespace weightcast {
+
+struct HubAddress {
+  bool dataset = false;
+  std::string repository;  // ORG/NAME, or just NAME
+  std::string revision = "main";
+
+  // What follows "hf://". Throws Failure (usage).
+  static HubAddress parse(std::string_view text);
+
+  // Its folder in `cache`, or in this user's own cache if that is empty. Throws Failure
+  // (destination).
+  [[nodiscard]] std::string folder_in(const std::string& cache) const;
+};
+
+std::shared_ptr<Origin> make_hub_origin(std::string name, HubAddress address);
+
+// The same files as that folder holds them: blobs, a snapshot of links, and a ref. The catalog's
+// first replica must be the Hub's.
+Catalog as_hub_cache(const Catalog& catalog, const HubAddress& address, const std::string& origin);
+
+}  // namespace weightcast

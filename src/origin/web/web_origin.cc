@@ -1,0 +1,299 @@
+#include "origin/web/web_origin.h"
+
+#include <fmt/core.h>
+
+#include "base/checksums.h"
+#include "base/fail.h"
+#include "base/strings.h"
+
+namespace weightcast {
+namespace {
+
+constexpr int kMostRedirects = 10;
+constexpr std::string_view kByEtag = "etag ";
+constexpr std::string_view kByDate = "date ";
+// A server may ignore a range. Below this, reading past what precedes it is better than failing.
+constexpr std::uint64_t kSmallObject = 16 << 20;
+
+struct ContentRange {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  std::optional<std::uint64_t> size;
+};
+
+std::optional<ContentRange> content_range(const HttpReply& reply) {
+  const std::string text = reply.header("content-range");
+  if (!text.starts_with("bytes ")) return std::nullopt;
+  const auto halves = split(std::string_view(text).substr(6), '/');
+  const auto ends = split(halves.front(), '-');
+  const auto first = parse_unsigned(ends.front());
+  const auto last = parse_unsigned(ends.back());
+  if (halves.size() != 2 || ends.size() != 2 || !first || !last) return std::nullopt;
+  return ContentRange{*first, *last, parse_unsigned(halves.back())};
+}
+
+bool is_redirect(const HttpReply& reply) {
+  return reply.status >= 301 && reply.status <= 308 && reply.status != 304 &&
+         reply.headers.contains("location");
+}
+
+Headers range_headers(const Stretch& stretch) {
+  const Pin& pin = stretch.pin;
+  Headers headers;
+  if (pin.access == Pin::Access::ranges && stretch.bytes() < pin.size) {
+    headers["range"] =
+        fmt::format("bytes={}-{}", stretch.offset, stretch.offset + stretch.bytes() - 1);
+  }
+  if (pin.version.starts_with(kByEtag))
+    headers["if-match"] = '"' + pin.version.substr(kByEtag.size()) + '"';
+  if (pin.version.starts_with(kByDate))
+    headers["if-unmodified-since"] = pin.version.substr(kByDate.size());
+  return headers;
+}
+
+// For a reply that says that the URL is no longer good.
+struct Expired : Failure {
+  using Failure::Failure;
+};
+
+class WebReader final : public OriginReader {
+ public:
+  explicit WebReader(std::shared_ptr<WebOrigin> origin) : origin_(std::move(origin)) {}
+
+  void read(const std::vector<Stretch>& stretches, Part /*part*/, const TakeChunk& take,
+            const Patience& patience) override {
+    if (!client_) client_.emplace();
+    for (const Stretch& stretch : stretches) origin_->read(*client_, stretch, take, patience);
+  }
+
+ private:
+  std::shared_ptr<WebOrigin> origin_;
+  std::optional<HttpClient> client_;
+};
+
+class HttpOrigin final : public WebOrigin {
+ public:
+  HttpOrigin(std::string name, Url url) : WebOrigin(std::move(name)), url_(std::move(url)) {}
+
+  // Two queries may name two objects. It is only ever stored as a hash.
+  [[nodiscard]] std::string identity() const override { return url_.text(); }
+
+  Catalog list(const Selection& selection, const Patience& patience) override {
+    HttpClient client;
+    return catalog_of_file(probe(client, percent_decode(name_of(url_.path)), patience), selection,
+                           name());
+  }
+
+ private:
+  Url url_of(const std::string& /*key*/) override { return url_; }
+
+  void authorize(HttpRequest& request, const Patience& /*patience*/) override {
+    if (url_.login.empty() || request.url.site() != url_.site()) return;
+    request.headers["authorization"] = "Basic " + to_base64(percent_decode(url_.login));
+  }
+
+  Url url_;
+};
+
+}  // namespace
+
+std::shared_ptr<Origin> make_http_origin(std::string name, Url url) {
+  return std::make_shared<HttpOrigin>(std::move(name), std::move(url));
+}
+
+std::unique_ptr<OriginReader> WebOrigin::open() {
+  return std::make_unique<WebReader>(std::static_pointer_cast<WebOrigin>(shared_from_this()));
+}
+
+std::string WebOrigin::etag_version(std::string_view etag) {
+  if (etag.size() >= 2 && etag.starts_with('"') && etag.ends_with('"'))
+    etag = etag.substr(1, etag.size() - 2);
+  return etag.empty() ? "" : fmt::format("{}{}", kByEtag, etag);
+}
+
+Error WebOrigin::explain(const HttpReply& reply) {
+  if (reply.status == 401 || reply.status == 403) {
+    return make_error(ErrorCode::auth, fmt::format("access is denied (HTTP {})", reply.status),
+                      "check the credentials, and that the URL has not expired");
+  }
+  if (reply.status == 404)
+    return make_error(ErrorCode::source, "there is no such file (HTTP 404)", "check the address");
+  return make_error(ErrorCode::source, fmt::format("the server answered HTTP {}", reply.status),
+                    "check the address, and the server's log");
+}
+
+void WebOrigin::fail_garbled(const std::string& key, std::string cause) const {
+  throw Setback(Setback::Kind::garbled,
+                {.code = ErrorCode::network,
+                 .path = join_path(name(), key),
+                 .cause = std::move(cause),
+                 .remedy = "check the server and any proxy before it, then run again"});
+}
+
+HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
+                         const Headers& headers, const std::string& key, const Patience& patience,
+                         const BodySink* sink, Url* landed) {
+  Url url = locate();
+  for (int hops = 0, lessons = 0; hops <= kMostRedirects; ++hops) {
+    HttpRequest request{.url = url, .headers = headers};
+    authorize(request, patience);
+    if (landed != nullptr) *landed = url;
+    HttpReply reply;
+    try {
+      reply = client.send(request, patience, sink);
+    } catch (const Setback& setback) {
+      Error error = setback.error();
+      if (error.path != url.site()) throw;
+      if (!name().starts_with(error.path)) error.cause = error.path + ": " + error.cause;
+      error.path = join_path(name(), key);
+      throw Setback(setback.kind, error);
+    }
+    if (reply.succeeded() || (reply.status == 416 && sink != nullptr)) return reply;
+    if (lessons < 2 && learns_from(request, reply)) {
+      ++lessons;
+      url = locate();
+    } else if (const auto next =
+                   is_redirect(reply) ? url.resolve(reply.header("location")) : std::nullopt) {
+      url = *next;
+    } else if (reply.status == 412) {
+      fail_replaced(join_path(name(), key));
+    } else {
+      Error error = explain(reply);
+      error.path = join_path(name(), key);
+      throw_if_passing(reply, error);
+      throw Expired(error);
+    }
+  }
+  fail_at(ErrorCode::source, join_path(name(), key), "the server redirects without end",
+          "check the address");
+}
+
+HttpReply WebOrigin::get_document(HttpClient& client, const std::function<Url()>& locate,
+                                  const Patience& patience) {
+  return persist(Backoff(patience.silence), patience,
+                 [&] { return get(client, locate, {}, "", patience); });
+}
+
+// A GET, because a presigned URL is good for one method only.
+ListedFile WebOrigin::probe(HttpClient& client, std::string file_name, const Patience& patience) {
+  ListedFile file{.path = std::move(file_name)};
+  const auto ask = [&](const Headers& headers) {
+    return persist(Backoff(patience.silence), patience, [&] {
+      std::optional<std::uint64_t> size;
+      std::uint64_t counted = 0;
+      const BodySink sink{
+          .begin =
+              [&](const HttpReply& reply) {
+                const auto range = content_range(reply);
+                if (reply.status == 206 && (!range || !range->size || range->first != 0))
+                  fail_garbled("", "the server sent another range than was asked for");
+                size = reply.status == 206 ? range->size
+                                           : parse_unsigned(reply.header("content-length"));
+              },
+          .take =
+              [&](std::span<const char> bytes) {
+                counted += bytes.size();
+                return !size;
+              }};
+      HttpReply reply = get(client, [&] { return url_of(""); }, headers, "", patience, &sink);
+      file.pin.size = size.value_or(counted);
+      return reply;
+    });
+  };
+  HttpReply reply = ask({{"range", "bytes=0-0"}});
+  if (reply.status == 416) reply = ask({});  // an empty file has no first byte
+
+  const std::string etag = reply.header("etag");
+  const std::string date = reply.header("last-modified");
+  if (!date.empty()) file.pin.version = std::string(kByDate) + date;
+  if (!etag.empty() && !etag.starts_with("W/")) file.pin.version = etag_version(etag);
+  // Without a version, only one reply is sure to hold one version.
+  if (reply.status != 206 || file.pin.version.empty()) file.pin.access = Pin::Access::stream;
+  file.mtime_ns = parse_time(date);
+  return file;
+}
+
+std::uint64_t WebOrigin::check_range(const HttpReply& reply, const Stretch& stretch) const {
+  const Pin& pin = stretch.pin;
+  const std::string etag = reply.header("etag");
+  const std::string date = reply.header("last-modified");
+  if ((pin.version.starts_with(kByEtag) && !etag.empty() && etag_version(etag) != pin.version) ||
+      (pin.version.starts_with(kByDate) && !date.empty() &&
+       std::string(kByDate) + date != pin.version)) {
+    fail_replaced(join_path(name(), pin.key));
+  }
+  const auto length = parse_unsigned(reply.header("content-length"));
+  const auto range = content_range(reply);
+  if (reply.status == 200 && length.value_or(pin.size) != pin.size) {
+    fail_garbled(pin.key, fmt::format("the server sends {} bytes of a file of {}",
+                                      length.value_or(0), pin.size));
+  }
+  if (reply.status == 200 &&
+      (stretch.offset == 0 || pin.access == Pin::Access::stream || pin.size <= kSmallObject))
+    return stretch.offset;
+  if (reply.status != 206 || !range || range->first != stretch.offset ||
+      range->last + 1 != stretch.offset + stretch.bytes() ||
+      length.value_or(stretch.bytes()) != stretch.bytes()) {
+    fail_garbled(pin.key, "the server sent another range than was asked for");
+  }
+  if (range->size.value_or(pin.size) != pin.size) fail_replaced(join_path(name(), pin.key));
+  return 0;
+}
+
+std::shared_ptr<WebOrigin::Shortcut> WebOrigin::shortcut_to(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  auto& shortcut = shortcuts_[key];
+  if (!shortcut) shortcut = std::make_shared<Shortcut>();
+  return shortcut;
+}
+
+void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
+                     const Patience& patience) {
+  const Pin& pin = stretch.pin;
+  const auto shortcut =
+      stretch.bytes() < pin.size ? shortcut_to(pin.key) : std::make_shared<Shortcut>();
+  // One stream finds the way, and the others wait for it.
+  std::unique_lock finding(shortcut->finding, std::defer_lock);
+  const auto wait_for_turn = [&] {
+    while (!finding.try_lock()) patience.sleep_until(Clock::now() + std::chrono::milliseconds(1));
+  };
+  wait_for_turn();
+  for (int attempt = 0;; ++attempt) {
+    const std::optional<Url> known = shortcut->url;
+    if (known) finding.unlock();
+    Url landed;
+    std::optional<Cutter> cutter;
+    std::uint64_t left = 0;
+    const BodySink sink{.begin =
+                            [&](const HttpReply& reply) {
+                              cutter.emplace(stretch, take, check_range(reply, stretch));
+                              left = reply.status == 200 ? pin.size : stretch.bytes();
+                              if (known) return;
+                              shortcut->url = landed;
+                              finding.unlock();
+                            },
+                        .take =
+                            [&](std::span<const char> bytes) {
+                              if (bytes.size() > left)
+                                fail_garbled(pin.key, "the reply is too long");
+                              left -= bytes.size();
+                              cutter->add(bytes);
+                              return left == 0 || !cutter->done();
+                            }};
+    try {
+      const HttpReply reply = get(
+          client, [&] { return known ? *known : url_of(pin.key); }, range_headers(stretch), pin.key,
+          patience, &sink, &landed);
+      if (reply.status == 416) fail_replaced(join_path(name(), pin.key));
+      if (!cutter || !cutter->done()) fail_garbled(pin.key, "the reply was cut short");
+      return;
+    } catch (const Expired&) {
+      // A signed URL runs out, and may do so even between being made and being used.
+      if (landed.text() == url_of(pin.key).text() || attempt >= 3) throw;
+      if (known) wait_for_turn();
+      if (known && shortcut->url && shortcut->url->text() == known->text()) shortcut->url.reset();
+    }
+  }
+}
+
+}  // namespace weightcast

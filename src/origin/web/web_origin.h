@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "origin/flat_listing.h"
+#include "origin/origin.h"
+#include "origin/web/http_client.h"
+
+namespace weightcast {
+
+// What all origins that answer GET have in common: redirects, and ranges pinned to a version.
+class WebOrigin : public Origin {
+ public:
+  using Origin::Origin;
+
+  [[nodiscard]] std::size_t most_streams() const override { return 16; }
+  std::unique_ptr<OriginReader> open() override;
+
+  void read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
+            const Patience& patience);
+
+ protected:
+  // For a Pin's version.
+  static std::string etag_version(std::string_view etag);
+
+  virtual Url url_of(const std::string& key) = 0;
+  // Adds credentials, if the request goes to the site that they belong to.
+  virtual void authorize(HttpRequest& request, const Patience& patience) = 0;
+  // Whether this reply has taught it something, so that the same request may now succeed.
+  virtual bool learns_from(const HttpRequest& /*request*/, const HttpReply& /*reply*/) {
+    return false;
+  }
+  // The cause and the remedy for a reply that is no success. It quotes no free text of the server.
+  virtual Error explain(const HttpReply& reply);
+
+  // The successful reply at the end of any redirects, whose URL goes to `landed`. `locate` is
+  // asked anew if learns_from() says so. Errors name `key`.
+  HttpReply get(HttpClient& client, const std::function<Url()>& locate, const Headers& headers,
+                const std::string& key, const Patience& patience, const BodySink* sink = nullptr,
+                Url* landed = nullptr);
+  // The same for a document, with retries.
+  HttpReply get_document(HttpClient& client, const std::function<Url()>& locate,
+                         const Patience& patience);
+  // Learns the size and version of the root itself, and whether it has ranges.
+  ListedFile probe(HttpClient& client, std::string file_name, const Patience& patience);
+
+  [[noreturn]] void fail_garbled(const std::string& key, std::string cause) const;
+
+ private:
+  // Where an object's URL led last time. Following it costs the Hub's users a limited resource.
+  struct Shortcut {
+    std::mutex finding;
+    std::optional<Url> url;
+  };
+
+  std::shared_ptr<Shortcut> shortcut_to(const std::string& key);
+  // Returns the bytes to skip.
+  [[nodiscard]] std::uint64_t check_range(const HttpReply& reply, const Stretch& stretch) const;
+
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Shortcut>> shortcuts_;
+};
+
+// One file at an http(s) URL.
+std::shared_ptr<Origin> make_http_origin(std::string name, Url url);
+
+}  // namespace weightcast

@@ -1,0 +1,17 @@
+// What a spec asks for after its pull. These calls block, and throw Failure (destination).
+#pragma once
+
+#include "spec/assignment.h"
+
+namespace weightcast {
+
+// Puts the ranges of the files that were wanted only in part in their places.
+void place_parked_ranges(const Spec& spec, const Assignment& assignment, bool sync,
+                         const Patience& patience);
+
+// One rename, if the final path is new or empty and on the same file system. False if not.
+bool rename_to_final(const Spec& spec, bool sync);
+
+void remove_temp(const Spec& spec, Activity& activity);
+
+}  // namespace weightcast

@@ -1,0 +1,24 @@
+// What the sources of a spec hold.
+#pragma once
+
+#include <map>
+
+#include "origin/origin.h"
+#include "spec/spec.h"
+#include "weightcast/options.h"
+
+namespace weightcast {
+
+struct SourceFiles {
+  std::shared_ptr<Origin> origin;
+  std::map<std::string, Pin> pins;  // by the spec's path, of those files that it has
+};
+
+// Finds the best way to a segment's source: the disk, our own protocol, or the export routes. With
+// no `files`, its path is taken as one file, which gets its own name. Blocks, and throws an
+// origin's errors.
+SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
+                       const std::vector<std::string>& files, const GroupOptions& options,
+                       const Patience& patience);
+
+}  // namespace weightcast

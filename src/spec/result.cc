@@ -1,0 +1,159 @@
+#include "spec/result.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "base/checksums.h"
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "core/limits.h"
+#include "store/file.h"
+
+namespace weightcast {
+namespace {
+
+// In a ring, the rest of a file came from the peers that own it.
+std::vector<Assignment::Portion> with_peers_portions(const Spec::Ring& ring,
+                                                     const Assignment::Target& target) {
+  std::vector<Spec::Range> theirs;
+  for (const Spec::Peer& peer : ring.peers) {
+    for (const Spec::Range& range : peer.owned) {
+      if (range.path == target.file.path && peer.rank != ring.rank)
+        theirs.push_back({.start = range.start, .end = range.end, .key = peer.name});
+    }
+  }
+  std::ranges::sort(theirs, {}, &Spec::Range::start);
+  std::vector<Assignment::Portion> portions;
+  std::uint64_t at = 0;
+  const auto fill_until = [&](std::uint64_t end) {
+    const auto add = [&](std::uint64_t until, const std::string& source) {
+      if (std::min(until, end) > at)
+        portions.push_back({std::exchange(at, std::min(until, end)), std::min(until, end), source});
+    };
+    for (const Spec::Range& range : theirs) {
+      add(range.start, "peer");
+      add(range.end, range.key);
+    }
+    add(end, "peer");
+  };
+  for (const Assignment::Portion& own : target.portions) {
+    fill_until(own.start);
+    portions.push_back(own);
+    at = own.end;
+  }
+  fill_until(target.file.size);
+  return portions;
+}
+
+std::uint32_t crc_of(const Directory& root, const ReportedChunk& chunk, std::vector<char>& buffer,
+                     const Patience& patience) {
+  constexpr std::uint64_t kCrcSlice = 256 << 10;
+  const File file = root.open_to_read(chunk.path);
+  std::uint32_t crc = 0;
+  for (std::uint64_t done = 0; done < chunk.size; done += buffer.size()) {
+    patience.check();
+    buffer.resize(std::min(kCrcSlice, chunk.size - done));
+    if (!file.read_at(chunk.offset + done, buffer))
+      fail_at(ErrorCode::destination, root.path(chunk.path),
+              "another process has shortened this file", "let one job at a time write there");
+    crc = crc32c(buffer, crc);
+  }
+  return crc;
+}
+
+}  // namespace
+
+std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& assignment,
+                                          const Provenance& provenance) {
+  std::vector<ReportedChunk> chunks;
+  for (const Assignment::Target& target : assignment.targets) {
+    const std::string& path = target.file.path;
+    for (const Assignment::Portion& portion :
+         spec.ring ? with_peers_portions(*spec.ring, target) : target.portions) {
+      for (std::uint64_t offset = portion.start; offset < portion.end;
+           offset += chunks.back().size) {
+        if (chunks.size() == limits::kReportedChunks) {
+          fail(ErrorCode::limit,
+               fmt::format("chunkSizeBytes would pass the limit of {} chunks in a result",
+                           limits::kReportedChunks),
+               "raise it");
+        }
+        const auto after = provenance.upper_bound({path, offset});
+        const bool known = after != provenance.begin() && std::prev(after)->first.first == path;
+        chunks.push_back(
+            {path, offset,
+             std::min(spec.chunk_bytes == 0 ? UINT64_MAX : spec.chunk_bytes, portion.end - offset),
+             known ? std::prev(after)->second : portion.source});
+      }
+    }
+  }
+  return chunks;
+}
+
+void take_crcs(const Spec& spec, std::vector<ReportedChunk>& chunks, std::size_t workers,
+               const Patience& patience) {
+  const Directory root = Directory::open(spec.temp_path, ErrorCode::destination);
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::future<void>> readers(workers);
+  for (auto& reader : readers) {
+    reader = std::async(std::launch::async, [&] {
+      std::vector<char> buffer;
+      for (std::size_t i = next++; i < chunks.size(); i = next++)
+        chunks[i].crc = crc_text(crc_of(root, chunks[i], buffer, patience));
+    });
+  }
+  for (auto& reader : readers) reader.get();
+}
+
+std::string result_json(const Spec& spec, const Assignment& assignment,
+                        const std::vector<ReportedChunk>& chunks, bool succeeded,
+                        std::int64_t started_ns) {
+  using Json = nlohmann::ordered_json;
+  Json listed = Json::array();
+  std::map<std::string, std::size_t> counts;
+  std::uint64_t bytes = 0;
+  for (const ReportedChunk& chunk : std::span(chunks).first(succeeded ? chunks.size() : 0)) {
+    listed.push_back({{"chunkID", fmt::format("{}:{}:{}", chunk.source, chunk.path, chunk.offset)},
+                      {"filePath", join_path(spec.temp_path, chunk.path)},
+                      {"relativePath", chunk.path},
+                      {"offset", chunk.offset},
+                      {"size", chunk.size},
+                      {"sourceID", chunk.source},
+                      {"crc32c", chunk.crc}});
+    ++counts[chunk.path];
+    bytes += chunk.size;
+  }
+  Json files = Json::array();
+  for (const Assignment::Target& target : assignment.targets) {
+    files.push_back({{"relativePath", target.file.path},
+                     {"sizeBytes", target.file.size},
+                     {"chunkCount", counts[target.file.path]}});
+  }
+  const std::int64_t finished_ns = wall_time_ns();
+  const double seconds = std::max(static_cast<double>(finished_ns - started_ns) / 1e9, 1e-6);
+  const Json manifest = {{"artifactKey", spec.artifact},
+                         {"logicalDigest", spec.digest},
+                         {"chunkSizeBytes", spec.chunk_bytes},
+                         {"generatedAt", finished_ns / 1'000'000},
+                         {"files", files},
+                         {"chunks", listed}};
+  const Json result = {{"taskID", spec.task},
+                       {"tempPath", spec.temp_path},
+                       {"bytesTransferred", bytes},
+                       {"chunkCount", chunks.size()},
+                       {"succeededChunks", listed.size()},
+                       {"failedChunks", chunks.size() - listed.size()},
+                       {"throughputMBps", static_cast<double>(bytes) / (1 << 20) / seconds},
+                       {"transportPath", "TCP_FALLBACK"},
+                       {"startedAt", started_ns / 1'000'000},
+                       {"finishedAt", finished_ns / 1'000'000},
+                       {"transferredChunks", listed},
+                       {"solidifiedManifest", succeeded ? manifest : Json()}};
+  return result.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace weightcast

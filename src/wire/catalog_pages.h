@@ -1,0 +1,24 @@
+// A Catalog as messages: the Entries of its manifest, then Pins, of which the last says so.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/catalog.h"
+#include "wire/messages.h"
+
+namespace weightcast {
+
+std::vector<Message> pack_catalog(const Catalog& catalog);
+
+class CatalogReader {
+ public:
+  // Returns the catalog with its last page. Throws Failure (protocol or limit).
+  std::optional<Catalog> take(const Message& message);
+
+ private:
+  Manifest manifest_;
+  std::string rest_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,121 @@
+// The messages that only a pull uses. See wire/messages.h.
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/digest.h"
+#include "core/catalog.h"
+#include "core/index_set.h"
+#include "core/needs.h"
+#include "weightcast/error.h"
+
+namespace weightcast::msg {
+
+// ---- Listing: to rank 0 after a List, and from an agent after a Browse ----
+
+// See wire/catalog_pages.h.
+struct Pins {
+  std::string page;
+  bool last = false;
+
+  static auto fields(auto& m) { return std::tie(m.page, m.last); }
+};
+
+// In place of a listing, or of the next Served.
+struct Refusal {
+  Error error;
+  bool general = false;  // the origin itself is in trouble, so asking another member is of no use
+
+  static auto fields(auto& m) { return std::tie(m.error, m.general); }
+};
+
+// ---- Between a member and rank 0. See core/shares.h ----
+
+struct Stock {
+  Runs chunks;
+  bool fetches = false;
+
+  static auto fields(auto& m) { return std::tie(m.chunks, m.fetches); }
+};
+
+// Replaces the member's last one.
+struct Ask {
+  std::uint32_t chunks = 0;
+
+  static auto fields(auto& m) { return std::tie(m.chunks); }
+};
+
+// The member is to fetch those of these that it lacks.
+struct Share {
+  Runs chunks;
+  std::uint32_t left = 0;
+
+  static auto fields(auto& m) { return std::tie(m.chunks, m.left); }
+};
+
+// Also withdraws the member's Ask.
+struct GiveBack {
+  Runs chunks;
+
+  static auto fields(auto& m) { return std::tie(m.chunks); }
+};
+
+// Withdraws every Share so far.
+struct Release {
+  static auto fields(auto& /*m*/) { return std::tie(); }
+};
+
+// The member no longer uses one of its sources.
+struct Dropped {
+  std::string source;
+  Error error;
+  bool last = false;         // it has none left
+  bool was_voucher = false;  // it was the one whose digests the others had to match
+
+  static auto fields(auto& m) { return std::tie(m.source, m.error, m.last, m.was_voucher); }
+};
+
+// The member is to check these files as wholes.
+struct Check {
+  Runs entries;
+
+  static auto fields(auto& m) { return std::tie(m.entries); }
+};
+
+// The member has every chunk, and no check outstanding.
+struct Verified {
+  Digest content;  // of its digest table
+  Runs entries;    // that it has checked since it last said so
+
+  static auto fields(auto& m) { return std::tie(m.content, m.entries); }
+};
+
+// ---- On a connection to an agent, or to a pull's proxy ----
+
+struct Browse {
+  std::string root;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::vector<std::string> only;  // see Selection
+
+  static auto fields(auto& m) { return std::tie(m.root, m.include, m.exclude, m.only); }
+};
+
+struct Read {
+  std::string root;
+  Part part = Part::bytes;
+  std::vector<Stretch> stretches;
+
+  static auto fields(auto& m) { return std::tie(m.root, m.part, m.stretches); }
+};
+
+// For each chunk of a Read, in order. Its bytes follow the frame, if they were asked for.
+struct Served {
+  Digest digest;
+
+  static auto fields(auto& m) { return std::tie(m.digest); }
+};
+
+}  // namespace weightcast::msg

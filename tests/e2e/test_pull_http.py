@@ -1,0 +1,159 @@
+"""What web servers do to a pull."""
+
+import base64
+import dataclasses
+import itertools
+import threading
+import time
+
+import pytest
+from harness import MIB, PATIENCE, all_end, contents, copies, noise, staging_areas
+from origins import Reply, Web, file_reply
+
+WEIGHTS = noise(3 * MIB + 5)
+FILES = {"w.bin": WEIGHTS}
+
+
+@pytest.fixture
+def web(serve):
+    return serve(Web, FILES)
+
+
+def for_content(change, times=None):
+    """A script that changes the replies that carry content, or only the first few."""
+    count = itertools.count()
+    return lambda request, reply: (
+        not request.is_probe and (times is None or next(count) < times) and change(request, reply)
+    )
+
+
+def without(reply, header):
+    return dataclasses.replace(
+        reply, headers={k: v for k, v in reply.headers.items() if k != header}
+    )
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        lambda request, reply: Reply(429),
+        lambda request, reply: Reply(503),
+        lambda request, reply: Reply(500),
+        lambda request, reply: Reply(408),
+        lambda request, reply: dataclasses.replace(reply, cut_at=len(reply.body) // 2),
+        lambda request, reply: dataclasses.replace(reply, cut_at=0),
+    ],
+)
+def test_passing_trouble_is_outlasted(wc, tmp, web, trouble):
+    web.script = for_content(trouble, times=4)
+    all_end(wc.pull([f"{web.url}/w.bin"], copies(tmp, 2)))
+    assert [contents(copy) for copy in copies(tmp, 2)] == [FILES] * 2
+
+
+@pytest.mark.parametrize("header", [{"Retry-After": "1"}, {"RateLimit": '"resolvers";r=0;t=1'}])
+def test_a_request_to_wait_is_honoured(wc, tmp, web, header):
+    times = []
+
+    def script(request, reply):
+        times.append(time.monotonic())
+        return Reply(429, headers=header) if len(times) == 1 else reply
+
+    web.script = script
+    wc.run("pull", f"{web.url}/w.bin", tmp / "dst")
+    assert times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("trouble", "phrase"),
+    [
+        (lambda request, reply: dataclasses.replace(reply, cut_at=10), "cut short"),
+        (lambda request, reply: dataclasses.replace(reply, cut_at=10, chunked=True), "cut short"),
+        (lambda request, reply: dataclasses.replace(reply, body=b"short"), "another range"),
+        (lambda request, reply: without(reply, "Content-Range"), "another range"),
+        (lambda request, reply: Reply(200, b"<html>Please log in</html>"), "26 bytes of a file"),
+        (lambda request, reply: Reply(500), "HTTP 500"),
+        (lambda request, reply: Reply(404), "no such file"),
+        (lambda request, reply: Reply(302, headers={"Location": "/w.bin"}), "without end"),
+        (lambda request, reply: Reply(302, headers={"Location": "file:///dev/zero"}), "HTTP 302"),
+    ],
+)
+def test_a_short_or_wrong_reply_publishes_nothing(wc, tmp, web, trouble, phrase):
+    web.script = for_content(trouble)
+    wc.start("pull", f"{web.url}/w.bin", tmp / "dst", "--peer-timeout", 1).ends(1, "w.bin", phrase)
+    assert not (tmp / "dst").exists()
+
+
+def test_a_silent_server_ends_the_pull(wc, tmp, web):
+    release = threading.Event()
+    web.script = for_content(lambda request, reply: release.wait(PATIENCE) and reply)
+    member = wc.start("pull", f"{web.url}/w.bin", tmp / "dst", "--peer-timeout", 1)
+    member.ends(1, "nothing was heard")
+    release.set()
+
+
+@pytest.mark.parametrize("heeds_if_match", [True, False])
+def test_an_object_replaced_midway_gives_no_mixture(wc, tmp, web, heeds_if_match):
+    newer = noise(len(WEIGHTS), 1)
+
+    def replace(request, reply):
+        if not heeds_if_match:
+            del request.headers["if-match"]
+        return request.range[0] > MIB and file_reply(request, newer)
+
+    web.script = for_content(replace)
+    all_end(wc.pull([f"{web.url}/w.bin"], copies(tmp, 2)), 1, "w.bin", "changed")
+    assert not any(copy.exists() for copy in copies(tmp, 2))
+    assert not staging_areas(tmp)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        lambda request, reply: Reply(200, WEIGHTS),
+        lambda request, reply: without(reply, "ETag"),
+        lambda request, reply: Reply(200, WEIGHTS, chunked=True),
+    ],
+    ids=["no ranges", "no validator", "no length"],
+)
+def test_one_member_streams_what_cannot_be_split(wc, tmp, web, script):
+    web.script = script
+    all_end(wc.pull([f"{web.url}/w.bin"], copies(tmp, 3)))
+    assert [contents(copy) for copy in copies(tmp, 3)] == [FILES] * 3
+    assert len(web.requests()) == 2
+
+
+def test_an_empty_file_and_an_encoded_name(wc, tmp, serve):
+    web = serve(Web, {"a b%é": b""})
+    wc.run("pull", f"{web.url}/a%20b%25%C3%A9", tmp / "dst", umask=0o027)
+    assert contents(tmp / "dst") == web.files
+    assert (tmp / "dst/a b%é").stat().st_mode & 0o777 == 0o640
+
+
+def test_a_login_goes_to_its_own_site_and_nowhere_else(wc, tmp, web, serve):
+    gate = serve(Web)
+    gate.script = lambda request, reply: Reply(302, headers={"Location": f"{web.url}/w.bin"})
+    url = gate.url.replace("//", "//user:p%40ssw0rd@") + "/w.bin?signature=s3cret"
+
+    member = wc.run("pull", url, tmp / "dst", "--verbose", "--json")
+
+    assert contents(tmp / "dst") == FILES
+    basic = "Basic " + base64.b64encode(b"user:p@ssw0rd").decode()
+    assert {request.headers["authorization"] for request in gate.requests()} == {basic}
+    assert not any("authorization" in request.headers for request in web.requests())
+    gate.script = lambda request, reply: Reply(403, b"p@ssw0rd s3cret")
+    refused = wc.start("pull", url, tmp / "dst", "--verbose", "--json").ends(1, "denied")
+    for secret in ("ssw0rd", "s3cret"):
+        assert secret not in member.out + member.err + refused.out + refused.err
+
+
+def test_the_proxy_variable_is_honoured(wc, tmp, web):
+    wc.run("pull", "http://origin.invalid/w.bin", tmp / "dst", env={"http_proxy": web.url})
+    assert contents(tmp / "dst") == FILES
+
+
+def test_a_mirror_with_other_content_is_dropped(wc, tmp, web, serve):
+    good = serve(Web, {"copy.bin": WEIGHTS})
+    other = serve(Web, {"w.bin": WEIGHTS[:100] + noise(len(WEIGHTS) - 100, 1)})
+    sources = [f"{web.url}/w.bin", f"{other.url}/w.bin", f"{good.url}/copy.bin"]
+    wc.run("pull", *sources, tmp / "dst").ends(0, f"dropped {sources[1]}: it holds other content")
+    assert contents(tmp / "dst") == FILES
