@@ -28,9 +28,10 @@ from measure import (
 class Figure:
     what: str
     value: float
-    target: float | None  # the most that passes
+    target: float | None
     unit: str
     judge_worst: bool = False  # and not the median
+    at_least: bool = False  # the target is the least that passes, and not the most
 
 
 Figures = Iterator[Figure]
@@ -48,7 +49,7 @@ def _broadcast(lab: Lab, size: int = 0, open_files: int | None = None) -> Outcom
     return outcome
 
 
-def _write_shards(folder: Path, count: int, size: int) -> None:
+def write_shards(folder: Path, count: int, size: int) -> None:
     for shard in range(count):
         write_random(folder / f"shard-{shard}.bin", size)
 
@@ -111,7 +112,7 @@ def repeat() -> Figures:
     shards, size = 4, 128 * MIB
     with Lab(8, mbit=400) as lab:
         source = lab.disk(0) / "model"
-        _write_shards(source, shards, size)
+        write_shards(source, shards, size)
         first = _broadcast(lab).sent
 
         def again(what: str, target: float) -> Figure:
@@ -131,7 +132,7 @@ def repeat() -> Figures:
 def resume() -> Figures:
     size = 512 * MIB
     with Lab(8, mbit=400) as lab:
-        _write_shards(lab.disk(0) / "model", 4, size // 4)
+        write_shards(lab.disk(0) / "model", 4, size // 4)
         job = Job(lab, ["broadcast", "/mnt/model"])
         wait_until(lambda: lab.sent(0) >= size // 2)
         sent = job.kill() + _broadcast(lab).sent

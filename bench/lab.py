@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Literal
 
 Direction = Literal["up", "down", "both"]
+Ration = Literal["host", "connection"]
 
 _ENTER = (
     'hostname "$1" && mount --bind "$2/$1" /mnt && mount --bind "$2/hosts" /etc/hosts'
@@ -92,6 +93,29 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
             _run("tc", "-n", self._namespace(host), "qdisc", "replace", "dev", "eth0", *bucket)
         if direction != "up":
             _run("tc", "-n", self._switch, "qdisc", "replace", "dev", f"port0-{host}", *bucket)
+
+    def ration(self, host: int, mbit: int, per: Ration) -> None:
+        """In place of its uplink's limit: what the host sends to each other host has this rate, or
+        what it sends on each connection that another host opens."""
+        others = [other for other in range(self.size) if other != host]
+        matches = [f"dst {self.address(other)}" for other in others]
+        if per == "connection":
+            # With few ports to call from, each port can have a class of its own.
+            first, count = 40000, 256
+            matches = [f"dport {first + port} 0xffff" for port in range(self.size * count)]
+            for other in others:
+                ports = f"{first + other * count} {first + (other + 1) * count - 1}"
+                _run(*self.on(other, ["sysctl", "-w", f"net.ipv4.ip_local_port_range={ports}"]))
+        lines = ["qdisc replace dev eth0 root handle 1: htb"]
+        for number, match in enumerate(matches, 1):
+            lines += [
+                f"class add dev eth0 parent 1: classid 1:{number:x} htb rate {mbit}mbit"
+                " quantum 9014",
+                f"filter add dev eth0 parent 1: protocol ip prio 1 u32 match ip {match}"
+                f" flowid 1:{number:x}",
+            ]
+        (self.root / "ration").write_text("\n".join(lines) + "\n")
+        _run("tc", "-n", self._namespace(host), "-batch", str(self.root / "ration"))
 
     def unplug(self, host: int) -> None:
         """Packets vanish, and no reset is sent."""

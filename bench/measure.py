@@ -6,11 +6,12 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import select
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,36 @@ def wait_until(condition: Callable[[], bool]) -> None:
         time.sleep(0.005)
 
 
+def wait_for_port(server: subprocess.Popen[bytes], port: int) -> None:
+    """Until something listens there, on the host that `server` was started on."""
+    own_network = os.readlink("/proc/self/ns/net")
+
+    def listens() -> bool:
+        if server.poll() is not None:
+            raise RuntimeError(f"the server ended before it listened: {server.args!r}")
+        if os.readlink(f"/proc/{server.pid}/ns/net") == own_network:
+            return False
+        tables = "".join(
+            table.read_text() for table in Path(f"/proc/{server.pid}/net").glob("tcp*")
+        )
+        return re.search(rf":{port:04X} 0+:0000 0A", tables) is not None
+
+    wait_until(listens)
+
+
+def environment(lab: Lab) -> dict[str, str]:
+    """For weightcast on a lab's host: a home on its disk, and none of the user's secrets."""
+    return {"PATH": os.environ["PATH"], "HOME": "/mnt/home", "WEIGHTCAST_TOKEN": lab.root.name}
+
+
+def peak_memory(process: subprocess.Popen[bytes]) -> int:
+    """Zero once it has ended."""
+    with contextlib.suppress(OSError, IndexError):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * KIB
+    return 0
+
+
 def warm_memory(lab: Lab, size: int) -> None:
     """Touches and frees as much memory as the next run will write to the hosts' disks.
 
@@ -71,8 +102,7 @@ def plain_copy(lab: Lab, size: int) -> float:
     write_random(original, size)
     warm_memory(lab, size)
     receiver = subprocess.Popen(lab.on(1, ["sh", "-c", "exec nc -dl 5001 >/mnt/yardstick"]))
-    sockets = Path(f"/proc/{receiver.pid}/net/tcp")
-    wait_until(lambda: f":{5001:04X} 00000000:0000 0A" in sockets.read_text())
+    wait_for_port(receiver, 5001)
     began = time.monotonic()
     subprocess.run(lab.on(0, ["sh", "-c", "exec nc -N n1 5001 </mnt/yardstick"]), check=True)
     receiver.wait()
@@ -93,44 +123,43 @@ class Outcome:
 
 
 class Job:
-    """One weightcast process on each host of a lab."""
+    """One weightcast process on each host of a lab, or on its first `members`."""
 
-    def __init__(self, lab: Lab, arguments: Sequence[str], open_files: int | None = None) -> None:
+    def __init__(
+        self,
+        lab: Lab,
+        arguments: Sequence[str],
+        open_files: int | None = None,
+        members: int | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         self._lab = lab
+        self._size = members or lab.size
+        self._environment = {**environment(lab), **(variables or {})}
         self._sent_before = self._sent()
         self._arguments = [*arguments, "--quiet", "--json", "--coordinator", "n0"]
         self._limit = ["prlimit", f"--nofile={open_files}"] if open_files else []
         self._report = lab.root / "report.json"
         self.began = time.monotonic()
-        self.members = [self._start(host) for host in range(lab.size)]
+        self.members = [self._start(host) for host in range(self._size)]
 
     def _start(self, host: int) -> subprocess.Popen[bytes]:
-        place = ["--rank", str(host), "--world-size", str(self._lab.size)]
+        place = ["--rank", str(host), "--world-size", str(self._size)]
         command = [*self._limit, str(PROGRAM), *self._arguments, *place]
         with self._report.open("w") if host == 0 else contextlib.nullcontext() as output:
             return subprocess.Popen(
-                self._lab.on(host, command),
-                stdout=output,
-                env={**os.environ, "WEIGHTCAST_TOKEN": self._lab.root.name},
+                self._lab.on(host, command), stdout=output, env=self._environment
             )
 
     def _sent(self) -> int:
         return sum(self._lab.sent(host) for host in range(self._lab.size))
-
-    def _peak_memory(self) -> int:
-        peak = 0
-        for member in self.members:
-            with contextlib.suppress(OSError, IndexError):
-                status = Path(f"/proc/{member.pid}/status").read_text()
-                peak = max(peak, int(status.split("VmHWM:")[1].split()[0]) * KIB)
-        return peak
 
     def finish(self) -> Outcome:
         peak = 0
         for member in self.members:
             ended = os.pidfd_open(member.pid)
             while not select.select([ended], [], [], 0.02)[0]:
-                peak = max(peak, self._peak_memory())
+                peak = max(peak, *map(peak_memory, self.members))
             os.close(ended)
         seconds = time.monotonic() - self.began
         if any(member.wait() != 0 for member in self.members):

@@ -10,14 +10,17 @@ import sys
 
 from cases import CASES, Figure
 from fault_cases import FAULT_CASES
+from pull_cases import PULL_CASES
 
-ALL_CASES = CASES | FAULT_CASES
+ALL_CASES = CASES | FAULT_CASES | PULL_CASES
 
 
 def _row(figures: list[Figure]) -> tuple[str, bool]:
     values = [figure.value for figure in figures]
     first, median = figures[0], statistics.median(values)
-    met = first.target is None or (max(values) if first.judge_worst else median) <= first.target
+    sign = -1 if first.at_least else 1
+    judged = max(sign * value for value in values) if first.judge_worst else sign * median
+    met = first.target is None or judged <= sign * first.target
     target = "" if first.target is None else f"{first.target:g}{'' if met else ', MISSED'}"
     spread = f"{min(values):.4g} to {max(values):.4g}"
     return f"| {first.what} | {median:.4g} {first.unit} | {spread} | {target} |", met

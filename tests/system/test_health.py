@@ -1,13 +1,13 @@
 """Bad hosts on real links, and `weightcast status` on nodes of their own."""
 
 import json
-import shutil
 import signal
 import subprocess
 
 import pytest
-from cluster import on, start_ranks, write_model
-from harness import BUILD, MIB, SLOWLY, all_end, snapshot, staged_bytes, wait_until
+from cluster import needs, on, start_ranks, write_model
+from harness import MIB, SLOWLY, all_end, snapshot, staged_bytes, wait_until
+from servers import conda_program
 
 
 def published(lab, hosts):
@@ -101,26 +101,10 @@ def test_nc_is_a_client(busy_lab):
 
 @pytest.fixture(scope="module")
 def ncclras():
-    """NVIDIA's client, from PATH or from conda-forge's nccl package."""
-    folder = BUILD / "nccl-tools"
-    if not shutil.which("ncclras") and not folder.exists():
-        if not shutil.which("micromamba"):
-            pytest.skip("neither ncclras nor micromamba is installed")
-        install = [
-            "micromamba",
-            "create",
-            "-qy",
-            "--no-deps",
-            "-p",
-            folder,
-            "-c",
-            "conda-forge",
-            "nccl",
-        ]
-        subprocess.run(install, check=True)
-    return shutil.which("ncclras") or folder / "bin/ncclras"
+    return conda_program("ncclras", "nccl")
 
 
+@needs("ncclras")
 @pytest.mark.parametrize("flags", [[], ["-v", "-t", "3"]])
 def test_ncclras_is_a_client(ncclras, busy_lab, flags):
     command = busy_lab[0].on(2, [ncclras, "-h", "127.0.0.1", "-p", "28029", *flags])

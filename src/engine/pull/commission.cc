@@ -22,7 +22,8 @@ std::shared_ptr<const Commission> Commission::of(const Transfer& transfer,
   commission->origins.push_back(make_origin(transfer.source, token));
   for (const std::string& source : transfer.replicas)
     commission->origins.push_back(make_origin(source, token));
-  for (const auto& origin : commission->origins) commission->terms.push_back(anchored(origin->name()));
+  for (const auto& origin : commission->origins)
+    commission->terms.push_back(anchored(origin->name()));
   if (transfer.options.hf_cache) commission->cache_of = hub_address_of(transfer.source);
   return commission;
 }
