@@ -1,6 +1,7 @@
 #include "core/detective.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace weightcast {
 namespace {
@@ -24,10 +25,16 @@ std::optional<Detective::Finding> Detective::examine(const std::vector<Link>& li
   clear_the_fast(links);
 
   std::optional<Finding> trial;
+  std::map<Edge, double> earlier_losses = std::exchange(losses_, {});
   for (const Link& link : links) {
     const Reading& now = link.reading;
     if (!now.broken && !(now.pressed && is_slower(now.rate, usual_))) continue;
-    if (const auto blame = blame_for(link)) return blame;
+    const double loss = losses_[now.edge] =
+        earlier_losses[now.edge] + (now.broken ? link.least_loss : 1 - (now.rate / usual_));
+    if (const auto blame = blame_for(link)) {
+      if (loss >= link.least_loss) return blame;
+      continue;
+    }
 
     auto known =
         std::ranges::find(suspicions_, now.edge, [](const Suspicion& s) { return s.reading.edge; });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -22,6 +23,8 @@ class Detective {
     bool patient = false;  // another partner would be costly, so gather more evidence first
     bool in_chain = false;
     bool dead_end = false;  // the receiver supplies nobody
+    // What it has to lose in one stretch, in pulses at the usual rate, before an end is blamed.
+    double least_loss = 0;
   };
   struct Finding {
     enum class Kind : std::uint8_t { try_other_partners, blame_supplier, blame_receiver };
@@ -60,6 +63,7 @@ class Detective {
   [[nodiscard]] std::optional<Finding> blame_by_elimination(const std::vector<Link>& links) const;
 
   std::vector<Suspicion> suspicions_;
+  std::map<Edge, double> losses_;  // of the links that were slow at the last pulse
   double usual_ = 0;
 };
 

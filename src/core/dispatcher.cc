@@ -28,6 +28,10 @@ constexpr double kShortestWindow = 3;
 constexpr std::size_t kProbes = 2;
 constexpr double kSecondsWorthATrial = 3;
 constexpr double kRecoveredShare = 0.8;
+// In a ring, a member that is blamed wrongly takes twice as long. So its link must first have cost
+// this share of the job's time, which a busy processor's stutter seldom does.
+constexpr double kLossWorthBlame = 0.03;
+constexpr double kMostLossBeforeBlame = 20;  // in ticks
 
 }  // namespace
 
@@ -201,6 +205,8 @@ void Dispatcher::watch_rates() {
       std::clamp(std::ceil(wanted), kShortestWindow, static_cast<double>(Gauge::kLongestWindow))));
 
   const std::vector<Rank> line = relays();
+  const double least_loss =
+      std::min(kLossWorthBlame * total_bytes_ / per_pulse, kMostLossBeforeBlame);
   double best = 0;
   std::vector<Detective::Link> links;
   for (Reading reading : readings) {
@@ -217,7 +223,8 @@ void Dispatcher::watch_rates() {
     links.push_back({.reading = reading,
                      .patient = carries_half || dead_end,
                      .in_chain = shape_ == Shape::chain,
-                     .dead_end = dead_end});
+                     .dead_end = dead_end,
+                     .least_loss = shape_ == Shape::ring ? least_loss : 0});
   }
 
   pardon_the_recovered(readings, best);
