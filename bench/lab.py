@@ -98,21 +98,25 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
         """In place of its uplink's limit: what the host sends to each other host has this rate, or
         what it sends on each connection that another host opens."""
         others = [other for other in range(self.size) if other != host]
-        matches = [f"dst {self.address(other)}" for other in others]
-        if per == "connection":
-            # With few ports to call from, each port can have a class of its own.
-            first, count = 40000, 256
-            matches = [f"dport {first + port} 0xffff" for port in range(self.size * count)]
-            for other in others:
-                ports = f"{first + other * count} {first + (other + 1) * count - 1}"
-                _run(*self.on(other, ["sysctl", "-w", f"net.ipv4.ip_local_port_range={ports}"]))
+        u32 = "filter add dev eth0 parent 1: protocol ip prio 1"
         lines = ["qdisc replace dev eth0 root handle 1: htb"]
+        matches = [f"match ip dst {self.address(other)}" for other in others]
+        if per == "connection":
+            # With few ports to call from, each can have a class. Its low byte finds it in a table.
+            ports = range(40960, 40960 + self.size * 256)
+            matches = [f"ht 2:{port % 256:x}: match ip dport {port} 0xffff" for port in ports]
+            lines += [
+                f"{u32} handle 2: u32 divisor 256",
+                f"{u32} u32 match u8 0 0 hashkey mask 0xff at 20 link 2:",
+            ]
+            for other in others:
+                own = f"{ports[other * 256]} {ports[other * 256 + 255]}"
+                _run(*self.on(other, ["sysctl", "-w", f"net.ipv4.ip_local_port_range={own}"]))
+        rate = f"rate {mbit}mbit quantum 9014"
         for number, match in enumerate(matches, 1):
             lines += [
-                f"class add dev eth0 parent 1: classid 1:{number:x} htb rate {mbit}mbit"
-                " quantum 9014",
-                f"filter add dev eth0 parent 1: protocol ip prio 1 u32 match ip {match}"
-                f" flowid 1:{number:x}",
+                f"class add dev eth0 parent 1: classid 1:{number:x} htb {rate}",
+                f"{u32} u32 {match} flowid 1:{number:x}",
             ]
         (self.root / "ration").write_text("\n".join(lines) + "\n")
         _run("tc", "-n", self._namespace(host), "-batch", str(self.root / "ration"))

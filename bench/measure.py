@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import mmap
 import os
 import re
 import select
@@ -85,15 +86,17 @@ def peak_memory(process: subprocess.Popen[bytes]) -> int:
 def warm_memory(lab: Lab, size: int) -> None:
     """Touches and frees as much memory as the next run will write to the hosts' disks.
 
-    A virtual machine hands idle memory back to its host, and then pays seconds of CPU for each GiB
-    that it touches again. In the lab, two cores would pay that for every host at once.
+    A virtual machine hands free blocks of 2 MiB back to its host within seconds, and then pays
+    seconds of CPU for each GiB that it touches again. In the lab, two cores would pay that for
+    every host at once. So one page of each MiB stays in use, and no such block comes free.
     """
-    ballast = lab.root / "ballast"
-    zeros = bytes(MIB)
-    with ballast.open("wb") as file:
-        for _ in range(size * 5 // 4 // MIB):
+    zeros, mebibytes = bytes(MIB), size * 5 // 4 // MIB + 1
+    with (lab.root / "ballast").open("w+b", buffering=0) as file:
+        for _ in range(mebibytes):
             file.write(zeros)
-    ballast.unlink()
+        with mmap.mmap(file.fileno(), 0) as ballast:
+            for number in range(mebibytes):
+                ballast.madvise(mmap.MADV_REMOVE, number * MIB + mmap.PAGESIZE, MIB - mmap.PAGESIZE)
 
 
 def plain_copy(lab: Lab, size: int) -> float:

@@ -101,11 +101,12 @@ std::string random_bytes(std::size_t count) {
 
 std::uint64_t random_number() { return stable_hash(random_bytes(16)); }
 
-void allow_open_files(std::uint64_t wanted) {
+std::uint64_t allow_open_files(std::uint64_t wanted) {
   rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return wanted;
   limit.rlim_cur = std::min<rlim_t>(wanted, limit.rlim_max);
   ::setrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 }  // namespace weightcast

@@ -34,7 +34,8 @@ std::uint64_t namespace_identity(const std::string& kind);
 std::string random_bytes(std::size_t count);
 std::uint64_t random_number();
 
-// Raises the soft limit on open files to `wanted`, as far as the hard limit allows.
-void allow_open_files(std::uint64_t wanted);
+// Raises the soft limit on open files to `wanted`, as far as the hard limit allows. Returns how
+// many of those it allows.
+std::uint64_t allow_open_files(std::uint64_t wanted);
 
 }  // namespace weightcast

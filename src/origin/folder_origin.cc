@@ -56,7 +56,7 @@ class FolderOrigin final : public Origin {
       : Origin(path), exports_(std::move(exports)) {}
 
   [[nodiscard]] std::string identity() const override { return std::filesystem::absolute(name()); }
-  [[nodiscard]] std::size_t most_streams() const override { return 8; }
+  [[nodiscard]] std::size_t usual_streams() const override { return 8; }
 
   [[nodiscard]] std::optional<Place> place() const override {
     try {

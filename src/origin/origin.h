@@ -61,7 +61,9 @@ class Origin : public std::enable_shared_from_this<Origin> {
   // Whether it gives digests without the bytes having to travel.
   [[nodiscard]] virtual bool vouches() const { return false; }
   // How many readers of one member are of use, where nobody else reads.
-  [[nodiscard]] virtual std::size_t most_streams() const = 0;
+  [[nodiscard]] virtual std::size_t usual_streams() const = 0;
+  // Whether it may limit each connection, so that still more are worth a try.
+  [[nodiscard]] virtual bool may_ration() const { return false; }
   // Where it lies on this machine's file systems, so that a destination leaves it alone.
   [[nodiscard]] virtual std::optional<Place> place() const { return std::nullopt; }
 

@@ -108,7 +108,7 @@ class RemoteOrigin final : public Origin {
 
   [[nodiscard]] bool vouches() const override { return vouches_; }
   // A proxy's streams each wait for an origin that is far away.
-  [[nodiscard]] std::size_t most_streams() const override { return vouches_ ? 4 : 8; }
+  [[nodiscard]] std::size_t usual_streams() const override { return vouches_ ? 4 : 8; }
 
   Catalog list(const Selection& selection, const Patience& patience) override {
     return persist(Backoff(patience.silence), patience, [&] {

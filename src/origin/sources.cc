@@ -34,7 +34,7 @@ class WithheldOrigin final : public Origin {
  public:
   using Origin::Origin;
 
-  [[nodiscard]] std::size_t most_streams() const override { return 1; }
+  [[nodiscard]] std::size_t usual_streams() const override { return 1; }
   Catalog list(const Selection& /*selection*/, const Patience& /*patience*/) override { refuse(); }
   std::unique_ptr<OriginReader> open() override { refuse(); }
 

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "core/shares.h"
+#include "core/stream_count.h"
 #include "origin/origin.h"
 #include "origin/sources.h"
 #include "origin/web/aws.h"
@@ -85,6 +86,32 @@ TEST(Shares, ALargeGroupSendsOnlySomeMembersToTheOrigin) {
   EXPECT_EQ(fetchers.size(), kMostFetchers);
   EXPECT_EQ(fetched.size(), 10'000);
   EXPECT_EQ(std::set(fetched.begin(), fetched.end()).size(), 10'000);
+}
+
+// Where it settles if each connection may have a rate of 1, and all together `link`.
+std::size_t settle(StreamCount& streams, double link) {
+  for (int piece = 0; piece < 1000; ++piece) {
+    const std::size_t busy = streams.allowed();
+    streams.on_piece(streams.epoch(), std::min(1.0, link / static_cast<double>(busy)), busy);
+  }
+  return streams.allowed();
+}
+
+TEST(StreamCount, DoublesOnlyWhileThatPays) {
+  for (const auto& [link, expected] : {std::pair(2, 4), {16, 16}, {25, 32}, {1000, 48}}) {
+    StreamCount streams(4, 48);
+    EXPECT_EQ(settle(streams, link), expected) << link;
+  }
+}
+
+TEST(StreamCount, NeverReturnsToANumberThatADoublingWasThrottledAt) {
+  StreamCount streams(4, 64);
+  for (int piece = 0; piece < 4; ++piece) streams.on_piece(streams.epoch(), 1, 4);
+  ASSERT_EQ(streams.allowed(), 8);
+  streams.on_throttled();
+  streams.on_throttled();
+  EXPECT_EQ(streams.allowed(), 2);
+  EXPECT_EQ(settle(streams, 1000), 4);
 }
 
 TEST(Layout, ACutEndsAChunk) {

@@ -4,14 +4,22 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "base/system.h"
+#include "core/shares.h"
+#include "weightcast/text.h"
 #include "wire/frame.h"
 
 namespace weightcast {
 namespace {
 
-// Origins limit each connection, so a group shares about this many among its members.
-constexpr std::size_t kStreamsInAll = 64;
-constexpr std::size_t kFewestStreams = 2;
+// What a group opens to an origin at first, and at most.
+constexpr std::size_t kFirstStreamsInAll = 64;
+constexpr std::size_t kMostStreamsInAll = 1024;
+constexpr std::size_t kMostStreamsOfMember = 64;
+constexpr double kSecondsWorthMoreStreams = 2;
+// A socket, libcurl's pair for waking up, and the file that is being written.
+constexpr std::size_t kFilesPerStream = 4;
+constexpr std::size_t kFilesForTheRest = 128;
 // A piece should take long enough to hide its request. Towards the end pieces shrink, so that all
 // streams finish together.
 constexpr double kLongestPieceSeconds = 1;
@@ -66,16 +74,36 @@ Intake::Intake(const Context& context, Background& background, std::shared_ptr<D
 }
 
 Intake::Feed& Intake::add_feed(std::shared_ptr<Origin> origin, const Replica& replica) {
-  const std::size_t fair = std::max(kStreamsInAll / context_.roster.size(), kFewestStreams);
-  std::size_t streams =
-      commission_->streams > 0 ? commission_->streams : std::min(origin->most_streams(), fair);
-  if (buffers_ > 0) streams = std::min<std::size_t>(streams, buffers_);
   Feed& feed = feeds_.emplace_back(context_.loop, Tap{std::move(origin), {catalog_, &replica.pins}},
                                    Backoff(context_.options.peer_timeout, commission_->most_tries));
   feed.source = replica.source;
-  feed.allowed = feed.most_streams = indivisible_ ? 1 : std::max<std::size_t>(streams, 1);
+  feed.streams = stream_count_for(*feed.tap.origin);
   feed.largest = kFirstPiece;
   return feed;
+}
+
+StreamCount Intake::stream_count_for(const Origin& origin) const {
+  if (indivisible_) return {1, 1};
+  const std::size_t fetchers = std::min(context_.roster.size(), kMostFetchers);
+  std::size_t first = std::min(origin.usual_streams(), kFirstStreamsInAll / fetchers);
+  std::size_t most =
+      origin.may_ration() ? std::min(kMostStreamsOfMember, kMostStreamsInAll / fetchers) : first;
+  if (commission_->streams > 0) first = most = commission_->streams;
+  if (buffers_ > 0) most = std::min<std::size_t>(most, buffers_);
+
+  const std::size_t files_each = kFilesPerStream * catalog_->replicas.size();
+  const std::size_t others =
+      kFilesForTheRest + (context_.rank() == 0 ? 2 * context_.roster.size() : 0);
+  const std::size_t files = allow_open_files(others + (most * files_each));
+  most = std::max<std::size_t>((files - std::min(files, others)) / files_each, 1);
+  return {std::min(first, most), most};
+}
+
+double Intake::seconds_left() const {
+  double rate = 0;
+  for (const Feed& feed : feeds_)
+    rate += feed.lives() ? feed.rate * static_cast<double>(feed.streams.allowed()) : 0;
+  return static_cast<double>(left_ + queued_.size()) / rate;
 }
 
 bool Intake::covers(ChunkId chunk) const {
@@ -153,12 +181,8 @@ void Intake::stop() {
 std::size_t Intake::piece_size(const Feed& feed) const {
   if (indivisible_) return depot_->layout.chunk_count();
   if (feed.rate == 0) return feed.largest;
-  double total = 0;
-  for (const Feed& each : feeds_)
-    total += each.lives() ? each.rate * static_cast<double>(each.allowed) : 0;
-  const double remaining = static_cast<double>(left_ + queued_.size()) / total;
   const double chunks =
-      feed.rate * std::clamp(remaining / 2, kShortestPieceSeconds, kLongestPieceSeconds);
+      feed.rate * std::clamp(seconds_left() / 2, kShortestPieceSeconds, kLongestPieceSeconds);
   return static_cast<std::size_t>(std::clamp(chunks, 1.0, static_cast<double>(feed.largest)));
 }
 
@@ -167,12 +191,13 @@ void Intake::pump() {
   std::size_t room = 0;
   for (Feed& feed : feeds_) {
     if (!is_ready(feed)) continue;
-    while (feed.busy < feed.allowed) {
+    while (feed.busy < feed.streams.allowed()) {
       ChunkList chunks = take_piece(feed);
       if (chunks.empty()) break;
       launch(feed, std::move(chunks));
     }
-    if (feed.busy < feed.allowed) room += (feed.allowed - feed.busy) * piece_size(feed);
+    if (feed.busy < feed.streams.allowed())
+      room += (feed.streams.allowed() - feed.busy) * piece_size(feed);
   }
   if (room > 0 && takes_shares() && !std::exchange(asking_, true))
     handlers_.send(msg::Ask{static_cast<std::uint32_t>(room)});
@@ -220,7 +245,7 @@ void Intake::launch(Feed& feed, ChunkList chunks) {
   background_.run_stream(
       [this, &feed, &witness, piece, silence, depot = depot_, dropped = feed.dropped,
        post = background_.poster(), rounds = std::pair(feed.round, witness.round),
-       source = feed.source](Activity& activity) {
+       epoch = feed.streams.epoch(), source = feed.source](Activity& activity) {
         const Patience patience{silence, activity, [&] {
                                   if (*dropped || activity.stopped())
                                     fail(ErrorCode::cancelled, "the source is no longer read", "");
@@ -232,15 +257,15 @@ void Intake::launch(Feed& feed, ChunkList chunks) {
             if (!stopped_) handlers_.on_haul(haul);
           });
         });
-        post([this, &feed, &witness, piece, rounds] {
+        post([this, &feed, &witness, piece, rounds, epoch] {
           on_piece(feed, piece->voucher_failed ? witness : feed,
-                   piece->voucher_failed ? rounds.second : rounds.first, *piece);
+                   piece->voucher_failed ? rounds.second : rounds.first, epoch, *piece);
         });
       },
       handlers_.on_error);
 }
 
-void Intake::on_piece(Feed& feed, Feed& suspect, int round, Piece& piece) {
+void Intake::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& piece) {
   --feed.busy;
   if (stopped_) return;
   if (feed.lives()) {
@@ -256,14 +281,7 @@ void Intake::on_piece(Feed& feed, Feed& suspect, int round, Piece& piece) {
   if (piece.fetched > 0 && undone < piece.chunks.size()) feed.backoff.on_progress();
   try {
     if (piece.failure) std::rethrow_exception(piece.failure);
-    const double rate = static_cast<double>(piece.chunks.size()) /
-                        std::max(Seconds(Clock::now() - piece.began).count(), 1e-6);
-    feed.rate = feed.rate == 0
-                    ? rate
-                    : feed.rate + ((rate - feed.rate) / static_cast<double>(feed.allowed));
-    feed.largest = std::clamp(kPieceGrowth * piece.chunks.size(), feed.largest, kLargestPiece);
-    if (round == feed.round && feed.allowed < feed.most_streams && feed.busy + 1 == feed.allowed)
-      ++feed.allowed;
+    note_rate(feed, epoch, piece);
   } catch (const Setback& setback) {
     if (suspect.lives() && round == suspect.round)
       on_setback(suspect, setback, Clock::now() - piece.last_progress);
@@ -279,6 +297,23 @@ void Intake::on_piece(Feed& feed, Feed& suspect, int round, Piece& piece) {
   pump();
 }
 
+void Intake::note_rate(Feed& feed, int epoch, const Piece& piece) {
+  const double rate = static_cast<double>(piece.chunks.size()) /
+                      std::max(Seconds(Clock::now() - piece.began).count(), 1e-6);
+  const double weight = feed.rate == 0 ? 1 : 1 / static_cast<double>(feed.streams.allowed());
+  feed.rate += weight * (rate - feed.rate);
+  feed.largest = std::clamp(kPieceGrowth * piece.chunks.size(), feed.largest, kLargestPiece);
+  if (!feed.lives() || seconds_left() < kSecondsWorthMoreStreams) return;
+  const int epoch_before = feed.streams.epoch();
+  feed.streams.on_piece(epoch, rate, feed.busy + 1);
+  if (feed.streams.epoch() != epoch_before) {
+    context_.debug(
+        "{}: {} streams, after {}/s on each", feed.tap.origin->name(), feed.streams.allowed(),
+        format_size(
+            static_cast<std::uint64_t>(feed.rate * depot_->layout.granularity().chunk_bytes)));
+  }
+}
+
 void Intake::on_setback(Feed& feed, const Setback& setback, Seconds idle) {
   ++feed.round;
   const bool throttled = setback.kind == Setback::Kind::throttled;
@@ -292,7 +327,7 @@ void Intake::on_setback(Feed& feed, const Setback& setback, Seconds idle) {
                                        setback.error().cause, pause->count());
   context_.debug("{}", news);
   if (setback.pause > kTimeToConnect) handlers_.send(msg::Warning{news});
-  if (throttled) feed.allowed = (feed.allowed + 1) / 2;
+  if (throttled) feed.streams.on_throttled();
   feed.resting = true;
   feed.rest.after(*pause, [this, &feed] {
     feed.resting = false;

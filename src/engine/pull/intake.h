@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/stream_count.h"
 #include "engine/background.h"
 #include "engine/pull/commission.h"
 #include "engine/pull/piece.h"
@@ -54,8 +55,7 @@ class Intake {
     Tap tap;
     std::uint32_t source = 0;
     std::optional<IndexSet> covered;
-    std::size_t most_streams = 0;
-    std::size_t allowed = 0;  // fewer, while the origin throttles
+    StreamCount streams;
     std::size_t busy = 0;
     std::vector<Stream> idle;
     double rate = 0;          // of one stream, in chunks a second
@@ -71,6 +71,9 @@ class Intake {
   };
 
   Feed& add_feed(std::shared_ptr<Origin> origin, const Replica& replica);
+  [[nodiscard]] StreamCount stream_count_for(const Origin& origin) const;
+  // At the present rates.
+  [[nodiscard]] double seconds_left() const;
   [[nodiscard]] const Feed* voucher_feed() const;
   [[nodiscard]] bool is_ready(const Feed& feed) const;
   [[nodiscard]] bool has_alternative(const Feed& feed) const;
@@ -79,7 +82,8 @@ class Intake {
   void pump();
   ChunkList take_piece(Feed& feed);
   void launch(Feed& feed, ChunkList chunks);
-  void on_piece(Feed& feed, Feed& suspect, int round, Piece& piece);
+  void on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& piece);
+  void note_rate(Feed& feed, int epoch, const Piece& piece);
   void on_setback(Feed& feed, const Setback& setback, Seconds idle);
   void drop(Feed& feed, const Error& error);
   void give_back(const std::function<bool(ChunkId)>& which);

@@ -21,7 +21,7 @@ class FencedOrigin final : public Origin {
     }
   }
 
-  [[nodiscard]] std::size_t most_streams() const override { return origin_->most_streams(); }
+  [[nodiscard]] std::size_t usual_streams() const override { return origin_->usual_streams(); }
   Catalog list(const Selection& /*selection*/, const Patience& /*patience*/) override {
     fail_unexpected_message();
   }

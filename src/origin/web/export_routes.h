@@ -25,7 +25,7 @@ class ExportOrigin final : public Origin {
   [[nodiscard]] std::optional<std::uint64_t> size_of(const std::string& key,
                                                      const Patience& patience) const;
 
-  [[nodiscard]] std::size_t most_streams() const override { return 8; }
+  [[nodiscard]] std::size_t usual_streams() const override { return 8; }
   // The root, as one file.
   Catalog list(const Selection& selection, const Patience& patience) override;
   std::unique_ptr<OriginReader> open() override;

@@ -14,7 +14,8 @@ class WebOrigin : public Origin {
  public:
   using Origin::Origin;
 
-  [[nodiscard]] std::size_t most_streams() const override { return 16; }
+  [[nodiscard]] std::size_t usual_streams() const override { return 16; }
+  [[nodiscard]] bool may_ration() const override { return true; }
   std::unique_ptr<OriginReader> open() override;
 
   void read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
