@@ -40,6 +40,8 @@ auto talking_to(const std::string& name, const Dial& dial, const Patience& patie
     });
   } catch (const Refused& refused) {
     Error error = named(refused.refusal.error);
+    if (const auto pause = refused.refusal.throttled)
+      throw Setback(Setback::Kind::throttled, std::move(error), *pause);
     if (refused.refusal.general) throw Setback(Setback::Kind::broken, std::move(error));
     if (error.code != ErrorCode::source_changed && error.code != ErrorCode::auth)
       error.code = ErrorCode::source;

@@ -36,7 +36,8 @@ class Conversation {
         fail_unexpected_message();
       }
     } catch (const Setback& setback) {
-      refuse({setback.error(), true});
+      const bool throttled = setback.kind == Setback::Kind::throttled;
+      refuse({setback.error(), true, throttled ? std::optional(setback.pause) : std::nullopt});
     } catch (const Failure& failure) {
       if (failure.error().code == ErrorCode::network ||
           failure.error().code == ErrorCode::cancelled)

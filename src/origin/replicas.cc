@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <map>
 #include <numeric>
 
 #include "base/fail.h"
@@ -85,6 +86,16 @@ std::vector<Pin> match(const Catalog& ours, const Catalog& theirs, const Origin&
   return pins;
 }
 
+// The two catalogs must match.
+void adopt_hashes(Catalog& ours, const Catalog& theirs) {
+  const std::vector<EntryId> our_ids = files_and_links(ours.manifest);
+  const std::vector<EntryId> their_ids = files_and_links(theirs.manifest);
+  for (std::size_t i = 0; i < our_ids.size(); ++i) {
+    StatedHash& hash = ours.hashes[our_ids[i]];
+    if (hash.kind == StatedHash::Kind::none) hash = theirs.hashes[their_ids[i]];
+  }
+}
+
 using Samples = std::vector<std::pair<EntryId, Digest>>;
 
 Samples take_samples(Origin& origin, const Replica& replica, const std::vector<EntryId>& files,
@@ -159,6 +170,7 @@ Catalog list_replicas(const Origins& origins, const Selection& selection, const 
                       const DropOrigin& drop) {
   if (origins.size() == 1) return origins.front()->list(selection, patience);
   Catalog catalog;
+  std::map<std::uint32_t, Catalog> stated;  // by the other sources
   ask_each(
       origins, patience, drop,
       [&](std::uint32_t source, const Patience& hurried) {
@@ -171,9 +183,14 @@ Catalog list_replicas(const Origins& origins, const Selection& selection, const 
           return;
         }
         catalog.replicas.push_back({source, match(catalog, listed, *origins[source])});
-        catalog.reached.insert(catalog.reached.end(), listed.reached.begin(), listed.reached.end());
+        stated[source] = std::move(listed);
+        const auto& reached = stated[source].reached;
+        catalog.reached.insert(catalog.reached.end(), reached.begin(), reached.end());
       });
   drop_differing_replicas(catalog, origins, patience, drop);
+  for (const Replica& replica : catalog.replicas) {
+    if (stated.contains(replica.source)) adopt_hashes(catalog, stated[replica.source]);
+  }
   return catalog;
 }
 

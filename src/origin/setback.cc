@@ -25,7 +25,7 @@ std::optional<Seconds> Backoff::after(const Setback& setback, Seconds idle, Cloc
 
   const bool hopeless =
       (!has_answered_ && failing > kTimeToFindRoute) || failing > patience_ + told_to_wait_ ||
-      (setback.kind == Setback::Kind::garbled && failures_ >= kMostGarbledReplies);
+      (setback.kind == Setback::Kind::garbled && ++garbled_ >= kMostGarbledReplies);
   if (told_to_wait_ > kLongestThrottling || (most_tries_ > 0 ? failures_ >= most_tries_ : hopeless))
     return std::nullopt;
   // At random, so that members that failed together do not come back together.
@@ -37,7 +37,7 @@ std::optional<Seconds> Backoff::after(const Setback& setback, Seconds idle, Cloc
 
 void Backoff::on_progress() {
   has_answered_ = true;
-  failures_ = 0;
+  failures_ = garbled_ = 0;
   told_to_wait_ = {};
 }
 

@@ -13,8 +13,8 @@ class Setback : public Failure {
   enum class Kind : std::uint8_t {
     unreachable,  // no connection
     silent,       // no answer on one, or its loss
-    garbled,      // a reply that is cut short or wrong
-    broken,       // it says that it has a fault
+    garbled,      // a reply that is wrong
+    broken,       // it says that it has a fault, or cuts the connection
     throttled,    // it asks for fewer requests
   };
 
@@ -45,6 +45,7 @@ class Backoff {
   int most_tries_;
   bool has_answered_ = false;
   int failures_ = 0;
+  int garbled_ = 0;
   Clock::time_point failing_since_;
   Seconds told_to_wait_{};
 };

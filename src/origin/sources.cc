@@ -52,9 +52,13 @@ std::string without_secrets(const std::string& source) {
   if (scheme.empty() || scheme == "hf") return source;
   std::string rest(after_scheme(source));
   const bool is_web = scheme != "s3" && scheme != "weightcast";
+  // In a URL that does not parse, there is no telling where a login ends and a query begins.
+  if (is_web && !Url::parse(source) && rest.find('?') < rest.rfind('@') &&
+      rest.find('@') != std::string::npos)
+    return fmt::format("{}://{}", scheme, kWithheld);
   if (const auto query = rest.find('?'); is_web && query != std::string::npos)
     rest.replace(query + 1, std::string::npos, kWithheld);
-  // In a URL that does not parse, a password may well hold a slash.
+  // And a password may well hold a slash.
   const std::size_t at =
       rest.rfind('@', is_web && !Url::parse(source) ? std::string::npos : rest.find('/'));
   if (at != std::string::npos) rest.replace(0, at, kWithheld);

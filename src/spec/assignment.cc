@@ -7,7 +7,6 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
-#include "base/system.h"
 #include "origin/flat_listing.h"
 #include "spec/holdings.h"
 
@@ -54,7 +53,7 @@ class Assigner {
     for (const Spec::File& file : files_) sizes_[file.path] = file.size;
     for (std::size_t segment = 0; segment < sources_.size(); ++segment) collect_claims(segment);
     ask_sources();
-    result_.parking = fmt::format(".weightcast-ranges-{:016x}", random_number());
+    result_.parking = fmt::format("{}{:016x}", kParkingPrefix, hash_of_claims());
     for (const Spec::File& file : files_) {
       if (is_available(file)) place(file);
     }
@@ -84,6 +83,16 @@ class Assigner {
         fail_spec(range.key + ".end", fmt::format("is past the file's {} bytes", sizes_[path]));
       claims_[path].push_back({range.start, range.end, segment});
     }
+  }
+
+  // Another run of this spec finds what this one has parked, and one with other ranges does not.
+  [[nodiscard]] std::uint64_t hash_of_claims() const {
+    Digest all;
+    for (const auto& [path, claims] : claims_) {
+      for (const Claim& claim : claims)
+        all = chain(all, digest_of(fmt::format("{} {} {}", claim.start, claim.end, path)));
+    }
+    return all.low;
   }
 
   void ask_sources() {

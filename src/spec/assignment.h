@@ -8,6 +8,8 @@
 
 namespace weightcast {
 
+inline constexpr std::string_view kParkingPrefix = ".weightcast-ranges-";
+
 struct Assignment {
   // Bytes of one of the spec's files, and who gives them.
   struct Portion {

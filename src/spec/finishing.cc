@@ -60,6 +60,13 @@ void place_parked_ranges(const Spec& spec, const Assignment& assignment, bool sy
   root.remove_tree(assignment.parking, patience.activity);
 }
 
+void remove_stale_parking(const Spec& spec, Activity& activity) {
+  const Directory root = Directory::open(spec.temp_path, ErrorCode::destination);
+  for (const std::string& name : root.names()) {
+    if (name.starts_with(kParkingPrefix)) root.remove_tree(name, activity);
+  }
+}
+
 bool rename_to_final(const Spec& spec, bool sync) {
   const std::string from = canonical_path(spec.temp_path, ErrorCode::destination);
   const std::string to = canonical_path(spec.final_path, ErrorCode::destination);

@@ -12,6 +12,8 @@ void place_parked_ranges(const Spec& spec, const Assignment& assignment, bool sy
 // One rename, if the final path is new or empty and on the same file system. False if not.
 bool rename_to_final(const Spec& spec, bool sync);
 
+// What interrupted runs have parked in targetTempPath.
+void remove_stale_parking(const Spec& spec, Activity& activity);
 void remove_temp(const Spec& spec, Activity& activity);
 
 }  // namespace weightcast

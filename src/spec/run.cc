@@ -41,6 +41,8 @@ class SpecRun {
       check_paths();
       assignment_ =
           assign(spec_, group_, patience_, [this](const std::string& text) { warn(text); });
+      if (temp_is_final_ && assignment_.has_gaps)
+        fail_spec("targetFinalPath", "is targetTempPath, and the ranges leave gaps");
       chunks_ = cut_for_report(spec_, assignment_, {});
       succeeded = pull();
       if (succeeded) finish();
@@ -157,10 +159,11 @@ class SpecRun {
     place_parked_ranges(spec_, assignment_, sync, patience_);
     if (spec_.crc) take_crcs(spec_, chunks_, disk_workers(options_.transfer), patience_);
     if (!options_.rename || spec_.final_path.empty() || temp_is_final_) return;
-    if (!spec_.preserve && assignment_.has_gaps) {
+    if (assignment_.has_gaps) {
       warn("the ranges leave gaps, so the files stay in targetTempPath");
       return;
     }
+    remove_stale_parking(spec_, activity_);
     if (rename_to_final(spec_, sync)) return;
     TransferOptions merging = transfer_options();
     merging.on_progress = nullptr;

@@ -27,8 +27,9 @@ struct Pins {
 struct Refusal {
   Error error;
   bool general = false;  // the origin itself is in trouble, so asking another member is of no use
+  std::optional<Seconds> throttled;  // it asks for fewer requests, and for this pause
 
-  static auto fields(auto& m) { return std::tie(m.error, m.general); }
+  static auto fields(auto& m) { return std::tie(m.error, m.general, m.throttled); }
 };
 
 // ---- Between a member and rank 0. See core/shares.h ----

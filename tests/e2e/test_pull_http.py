@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from harness import MIB, PATIENCE, all_end, contents, copies, noise, staging_areas
+from harness import MIB, PATIENCE, all_end, contents, copies, noise, staging_areas, wait_until
 from origins import Reply, Web, file_reply
 
 WEIGHTS = noise(3 * MIB + 5)
@@ -156,4 +156,47 @@ def test_a_mirror_with_other_content_is_dropped(wc, tmp, web, serve):
     other = serve(Web, {"w.bin": WEIGHTS[:100] + noise(len(WEIGHTS) - 100, 1)})
     sources = [f"{web.url}/w.bin", f"{other.url}/w.bin", f"{good.url}/copy.bin"]
     wc.run("pull", *sources, tmp / "dst").ends(0, f"dropped {sources[1]}: it holds other content")
+    assert contents(tmp / "dst") == FILES
+
+
+@pytest.mark.parametrize("then", [WEIGHTS, noise(len(WEIGHTS), 1)], ids=["same", "replaced"])
+def test_a_cut_stream_with_no_version_is_compared_from_its_start(wc, tmp, web, then):
+    replies = iter([Reply(200, WEIGHTS), Reply(200, WEIGHTS, cut_at=MIB)])
+    web.script = lambda request, reply: next(replies, Reply(200, then))
+    member = wc.start("pull", f"{web.url}/w.bin", tmp / "dst").ends(0 if then == WEIGHTS else 1)
+    assert contents(tmp / "dst") == (FILES if then == WEIGHTS else {}), member.err
+
+
+def test_many_cut_connections_are_outlasted(wc, tmp, web):
+    web.script = for_content(lambda request, reply: dataclasses.replace(reply, cut_at=0), times=6)
+    wc.run("pull", f"{web.url}/w.bin", tmp / "dst", "--buffers", 1)
+    assert contents(tmp / "dst") == FILES
+
+
+def test_a_refusal_near_the_end_loses_nothing_that_arrived(wc, tmp, web):
+    web.script = for_content(lambda request, reply: request.range[0] > 2 * MIB and Reply(404))
+    command = ["pull", f"{web.url}/w.bin", tmp / "dst", "--buffers", 1, "--json"]
+    first = wc.start(*command).ends(1).column("bytes_fetched")[0]
+    web.script = lambda request, reply: reply
+    assert 0 < wc.run(*command).column("bytes_fetched")[0] == len(WEIGHTS) - first < MIB
+
+
+def test_a_member_that_is_told_to_wait_leaves_its_share_to_the_others(wc, tmp, web, serve):
+    throttler = serve(Web)
+    throttler.script = lambda request, reply: Reply(429, headers={"Retry-After": "600"})
+    web.script = for_content(lambda request, reply: wait_until(lambda: throttler.log) and reply)
+    envs = {1: {"http_proxy": throttler.url}}
+    all_end(wc.pull([f"{web.url}/w.bin"], copies(tmp, 2), envs=envs))
+    assert contents(copies(tmp, 2)[1]) == FILES
+
+
+def test_pulling_from_one_source_mends_what_its_mirror_got_wrong(wc, tmp, web, serve):
+    unsampled = slice(MIB // 4, MIB + MIB // 4)
+    wrong = WEIGHTS[: unsampled.start] + bytes(MIB) + WEIGHTS[unsampled.stop :]
+    mirror = serve(Web, {"w.bin": wrong})
+    web.script = lambda request, reply: request.range[1] - request.range[0] > 4096 and Reply(404)
+    wc.run("pull", f"{web.url}/w.bin", f"{mirror.url}/w.bin", tmp / "dst")
+    assert contents(tmp / "dst") == {"w.bin": wrong}
+    web.script = lambda request, reply: reply
+    wc.run("pull", f"{web.url}/w.bin", tmp / "dst")
     assert contents(tmp / "dst") == FILES

@@ -111,6 +111,14 @@ def test_bytes_without_the_stated_hash_are_never_published(wc, tmp, hub, name):
     assert contents(tmp / "n1/dst") == FILES
 
 
+def test_the_hubs_hashes_count_when_it_is_not_the_first_source(wc, tmp, hub):
+    damaged = bytearray(FILES["model.bin"])
+    damaged[MIB] ^= 1
+    copy = write_tree(tmp / "copy", FILES | {"model.bin": damaged})
+    hub.cdn.script = lambda request, reply: len(reply.body) > 4096 and Reply(500)
+    wc.start("pull", copy, SOURCE, tmp / "dst").ends(1, "model.bin", "hash")
+
+
 def test_files_with_the_stated_hash_need_no_receipt(wc, tmp, hub):
     write_tree(tmp / "dst", FILES | {"config.json": b"[]"})
     assert wc.run("pull", SOURCE, tmp / "dst", "--json").column("bytes_fetched") == [2]

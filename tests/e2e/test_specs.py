@@ -161,10 +161,18 @@ def test_bytes_outside_the_ranges(run, tmp, source, preserve):
     assert sum(chunk[3] for chunk in chunks_of(member)) == 200_000 - 10
 
 
-def test_a_tree_with_gaps_is_not_made_final(run, tmp, source):
+@pytest.mark.parametrize("preserve", [False, True])
+def test_a_tree_with_gaps_is_not_made_final(run, tmp, source, preserve):
     segments = [segment("a", source, byteRanges=ranges((0, 10)))]
-    run(segments, targetFinalPath=str(tmp / "final")).ends(0, "gaps")
+    run(segments, targetFinalPath=str(tmp / "final"), preserveExisting=preserve).ends(0, "gaps")
     assert not (tmp / "final").exists()
+    run(segments, targetFinalPath=str(tmp / "temp"), preserveExisting=preserve).ends(2, "gaps")
+
+
+def test_what_an_interrupted_run_parked_is_not_made_final(run, tmp, source):
+    write_tree(tmp / "temp", {".weightcast-ranges-0123/0": b"x"})
+    run([segment("a", source)], targetFinalPath=str(tmp / "final"), preserveExisting=True).ends(0)
+    assert contents(tmp / "final") == FILES
 
 
 @pytest.mark.parametrize("kind", ["disk", "agent", "routes"])

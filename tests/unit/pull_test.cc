@@ -167,6 +167,7 @@ TEST(Sources, ALoginOrAQueryIsNeverShown) {
     EXPECT_THAT(without_secrets(source), testing::Not(HasSubstr("secret"))) << source;
     EXPECT_THAT(without_secrets(source), HasSubstr("/file"));
   }
+  EXPECT_EQ(without_secrets("https://user:secret?x@host/file"), "https://<hidden>");
   EXPECT_EQ(without_secrets("hf://org/model@main"), "hf://org/model@main");
   EXPECT_EQ(without_secrets("/data/what?"), "/data/what?");
 }

@@ -16,9 +16,9 @@ constexpr Seconds kMissedKeepAlive{1.1};
 constexpr Seconds kTimeToStop{2};
 
 // Whether what has been staged may be of use to the next run.
-bool is_interruption(const Error& error) {
-  return error.code != ErrorCode::source_changed && error.code != ErrorCode::source &&
-         error.code != ErrorCode::usage;
+bool is_interruption(const Error& error, Operation operation) {
+  if (error.code == ErrorCode::source) return operation == Operation::pull;
+  return error.code != ErrorCode::source_changed && error.code != ErrorCode::usage;
 }
 
 }  // namespace
@@ -218,8 +218,9 @@ void Conductor::stop(std::optional<Error> error) {
   for (const Rank rank : heard_from_) {
     if (books_.members[rank].connected) still_running_.insert(rank);
   }
-  books_.send_to(books_.ranks_where(&Standing::connected),
-                 msg::Stop{.keep_staging = !error_ || is_interruption(*error_)});
+  books_.send_to(
+      books_.ranks_where(&Standing::connected),
+      msg::Stop{.keep_staging = !error_ || is_interruption(*error_, books_.terms.operation)});
   deadline_.after(kTimeToStop, [this] { conclude(); });
 }
 

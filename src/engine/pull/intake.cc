@@ -208,10 +208,8 @@ ChunkList Intake::take_piece(Feed& feed) {
   for (const std::size_t size = piece_size(feed);
        chunks.size() < size && !queued_.empty() && feed.cursor < depot_->layout.chunk_count();
        ++feed.cursor) {
-    const bool taken =
-        (!feed.covered || feed.covered->contains(feed.cursor)) && queued_.erase(feed.cursor);
-    // Without ranges, each gap would cost a download from the start.
-    if (taken || (indivisible_ && !chunks.empty())) chunks.push_back(feed.cursor);
+    if ((!feed.covered || feed.covered->contains(feed.cursor)) && queued_.erase(feed.cursor))
+      chunks.push_back(feed.cursor);
   }
   return chunks;
 }
@@ -225,6 +223,13 @@ void Intake::launch(Feed& feed, ChunkList chunks) {
   }
   const auto piece =
       std::make_shared<Piece>(Piece{.chunks = std::move(chunks), .source = feed.tap});
+  piece->owed = piece->chunks.size();
+  if (indivisible_) {
+    // What precedes them has to be read anyway, and only its digests can show a new version.
+    const ChunkId last = piece->chunks.back();
+    piece->chunks.clear();
+    append_run(piece->chunks, {0, last + 1});
+  }
   piece->source.reader = std::move(stream.reader);
   const auto voucher =
       std::ranges::find_if(feeds_, [&](const Feed& each) { return &each == voucher_feed(); });
@@ -278,7 +283,7 @@ void Intake::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& pi
         if (share_.contains(chunk)) enqueue(chunk);
         return share_.contains(chunk);
       }));
-  if (piece.fetched > 0 && undone < piece.chunks.size()) feed.backoff.on_progress();
+  if (piece.fetched > 0 && undone < piece.owed) feed.backoff.on_progress();
   try {
     if (piece.failure) std::rethrow_exception(piece.failure);
     note_rate(feed, epoch, piece);
@@ -293,7 +298,13 @@ void Intake::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& pi
       drop(suspect, error);
     }
   }
-  if (!stopped_ && !feed.lives()) give_back([&](ChunkId chunk) { return !covers(chunk); });
+  if (stopped_) return;
+  if (takes_shares() &&
+      std::ranges::none_of(feeds_, [&](const Feed& each) { return is_ready(each); })) {
+    give_back([](ChunkId) { return true; });
+  } else if (!feed.lives()) {
+    give_back([&](ChunkId chunk) { return !covers(chunk); });
+  }
   pump();
 }
 
@@ -333,9 +344,6 @@ void Intake::on_setback(Feed& feed, const Setback& setback, Seconds idle) {
     feed.resting = false;
     pump();
   });
-  if (takes_shares() &&
-      std::ranges::none_of(feeds_, [&](const Feed& each) { return is_ready(each); }))
-    give_back([](ChunkId) { return true; });
 }
 
 void Intake::drop(Feed& feed, const Error& error) {

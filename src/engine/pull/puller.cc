@@ -10,13 +10,21 @@ namespace {
 // A kill loses the receipts of so long, and with them the use of those chunks.
 constexpr Seconds kReceiptPeriod{0.2};
 
+// A digest may have come from any of the replicas, so it holds only for all of them together.
+std::string identity_of_replicas(const Puller::Setup& setup) {
+  std::string identity;
+  for (const Replica& replica : setup.catalog->replicas)
+    identity += setup.commission->origins.at(replica.source)->identity() + "\n";
+  return identity;
+}
+
 // With all that it borrows.
 struct KeptReceipts {
   KeptReceipts(const Puller::Setup& setup, std::shared_ptr<Depot> of)
       : depot(std::move(of)),
         catalog(setup.catalog),
-        receipts(setup.commission->origins.at(catalog->replicas.front().source)->identity(),
-                 setup.destination, depot->layout, catalog->replicas.front().pins) {}
+        receipts(identity_of_replicas(setup), setup.destination, depot->layout,
+                 catalog->replicas.front().pins) {}
 
   std::shared_ptr<Depot> depot;
   std::shared_ptr<const Catalog> catalog;

@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <ctime>
@@ -87,11 +88,22 @@ HeaderList header_list(const HttpRequest& request) {
   return list;
 }
 
+// A libcurl that came in a wheel looks where the system that it was built on keeps them.
+std::string this_systems_certificates() {
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (::access(file, R_OK) == 0) return file;
+  }
+  return {};
+}
+
 void choose_certificates(CURL* easy, const HttpRequest& request) {
   std::string file = request.ca_file;
   for (const char* name : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
     if (file.empty()) file = environment_variable(name).value_or("");
   }
+  static const std::string kSystems = this_systems_certificates();
+  if (file.empty()) file = kSystems;
   if (!file.empty()) curl_easy_setopt(easy, CURLOPT_CAINFO, file.c_str());
   if (const auto folder = environment_variable("SSL_CERT_DIR"))
     curl_easy_setopt(easy, CURLOPT_CAPATH, folder->c_str());
@@ -139,7 +151,7 @@ void configure(CURL* easy, const HttpRequest& request, const Patience& patience)
   error.cause = code == CURLE_WRITE_ERROR ? "the reply is too long"
                                           : "the reply was cut short: " + error.cause;
   error.remedy = "check the server and any proxy before it, then run again";
-  throw Setback(Setback::Kind::garbled, error);
+  throw Setback(code == CURLE_WRITE_ERROR ? Setback::Kind::garbled : Setback::Kind::broken, error);
 }
 
 Seconds asked_pause(const HttpReply& reply) {
