@@ -3,6 +3,7 @@ project(weightcast VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Puts files on every node of a cluster in the time of one copy")
 
 option(WEIGHTCAST_TESTS "Build the tests" OFF)
+option(WEIGHTCAST_PYTHON "Build the Python package; needs nanobind" OFF)
 option(WEIGHTCAST_WERROR "Treat warnings as errors" OFF)
 set(WEIGHTCAST_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
@@ -30,6 +31,10 @@ if(WEIGHTCAST_SANITIZE)
   add_link_options(-fsanitize=${WEIGHTCAST_SANITIZE})
 endif()
 
+find_package(CLI11 QUIET)
+if(NOT CLI11_FOUND)
+  message(NOTICE "Libraries are missing. On Debian or Ubuntu, run: scripts/install-packages build")
+endif()
 find_package(Threads REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
@@ -55,6 +60,9 @@ function(weightcast_unify target)
 endfunction()
 
 add_subdirectory(src)
+if(WEIGHTCAST_PYTHON)
+  add_subdirectory(python)
+endif()
 if(WEIGHTCAST_TESTS)
   add_subdirectory(tests)
 endif()

@@ -2,10 +2,11 @@
 #
 #   make            the optimised program, at build/weightcast
 #   make demo       broadcast a generated model to local processes
-#   make test       unit and end-to-end tests
+#   make wheel      a wheel for `python3` that carries its libraries, in dist/
+#   make test       unit, end-to-end and Python tests
 #   make test-all   also those that need root, real servers or a download
-#   make test-asan  `make test` under AddressSanitizer and UndefinedBehaviorSanitizer
-#   make test-tsan  `make test` under ThreadSanitizer
+#   make test-asan  all of `make test` but Python, under the address and undefined-behaviour sanitizers
+#   make test-tsan  the same under ThreadSanitizer
 #   make test-gpu   checks of NCCL itself; needs CUDA, NCCL and one GPU
 #   make bench      the benchmark; needs root. BENCH='broadcast --runs 3' narrows or repeats it
 #   make lint       formatters and linters
@@ -15,7 +16,7 @@ PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
 PYTEST = $(PYTHON) -m pytest --quiet
 
-.PHONY: all demo tests test test-all test-asan test-tsan test-gpu bench lint clean
+.PHONY: all demo wheel tests test test-all test-asan test-tsan test-gpu bench lint clean
 
 all:
 	@scripts/install-packages build
@@ -25,10 +26,14 @@ all:
 demo: all
 	@scripts/demo build/weightcast
 
-# $(call build-tests,PRESET,FOLDER) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS)
+wheel:
+	@scripts/install-packages build python
+	scripts/build-wheel . dist
+
+# $(call build-tests,PRESET,FOLDER,FLAGS) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS)
 define build-tests
 	@scripts/install-packages build test
-	cmake --preset $(1) -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --preset $(1) -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(3) $(CMAKE_FLAGS)
 	cmake --build $(2)
 endef
 define run-tests
@@ -37,11 +42,26 @@ define run-tests
 	WEIGHTCAST_BUILD=$(1) $(PYTEST) --numprocesses=$(2) tests/e2e
 endef
 
-tests:
-	$(call build-tests,release,build)
+# $(call python-tools,NAME,PACKAGES)
+define python-tools
+	@scripts/install-packages python
+	$(PYTHON) -m venv build/$(1)
+	build/$(1)/bin/pip install --quiet $(2)
+	@touch $@
+endef
+
+build/python-tools/ready:
+	$(call python-tools,python-tools,'nanobind~=2.7')
+
+build/lint-tools/ready:
+	$(call python-tools,lint-tools,ruff==0.12.0 mypy==1.16.1)
+
+tests: build/python-tools/ready
+	$(call build-tests,release,build,-DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(<D)/bin/python))
 
 test: tests
 	$(call run-tests,build,4,400)
+	$(PYTEST) --numprocesses=4 tests/python
 
 test-all: test
 	@scripts/install-packages system
@@ -59,10 +79,8 @@ bench: tests
 	@scripts/install-packages system
 	$(PYTHON) bench/run.py $(BENCH)
 
-lint: tests
+lint: tests build/lint-tools/ready
 	@scripts/install-packages lint
-	@[ -x build/lint-tools/bin/mypy ] || { $(PYTHON) -m venv build/lint-tools && \
-	  build/lint-tools/bin/pip install --quiet ruff==0.12.0 mypy==1.16.1; }
 	scripts/lint
 
 clean:

@@ -72,11 +72,14 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
     def remote_shell(self) -> str:
         """A value for --rsh."""
         cases = "".join(
-            f'{name}) exec {shlex.join(self.on(host, ["sh", "-c"]))} "$2";;\n'
+            f'{name}) exec {shlex.join(self.on(host, ["sh", "-c"]))} "$*";;\n'
             for host, name in enumerate(self.names)
         )
         script = self.root / "rsh"
-        script.write_text(f'case $1 in\n{cases}*) echo "unknown host $1" >&2; exit 255;;\nesac\n')
+        script.write_text(
+            f"host=$1; shift\ncase $host in\n{cases}"
+            '*) echo "unknown host $host" >&2; exit 255;;\nesac\n'
+        )
         return shlex.join(["sh", str(script)])
 
     def pids(self, host: int) -> list[int]:

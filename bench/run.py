@@ -11,8 +11,9 @@ import sys
 from cases import CASES, Figure
 from fault_cases import FAULT_CASES
 from pull_cases import PULL_CASES
+from ray_cases import RAY_CASES
 
-ALL_CASES = CASES | FAULT_CASES | PULL_CASES
+ALL_CASES = CASES | FAULT_CASES | PULL_CASES | RAY_CASES
 
 
 def _row(figures: list[Figure]) -> tuple[str, bool]:

@@ -1,4 +1,4 @@
-"""Real origins on a lab's hosts. Each ends with its lab."""
+"""Real servers on a lab's hosts. Each ends with its lab."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def conda_program(name: str, package: str) -> Path:
     return folder / "bin" / name
 
 
-def _serve(lab: Lab, host: int, port: int, command: list[str | Path]) -> None:
+def serve(lab: Lab, host: int, port: int, command: list[str | Path]) -> None:
     with (lab.root / f"server-{host}-{port}.log").open("w") as log:
         server = subprocess.Popen(lab.on(host, command), stdout=log, stderr=log)
     wait_for_port(server, port)
@@ -43,7 +43,7 @@ def start_nginx(lab: Lab, host: int, settings: str = "") -> None:
         f"http {{ access_log off; sendfile on; {temporary} {settings}"
         f"server {{ listen 80; root /mnt/www; }} }}"
     )
-    _serve(lab, host, 80, ["nginx", "-e", "stderr", "-c", "/mnt/nginx.conf"])
+    serve(lab, host, 80, ["nginx", "-e", "stderr", "-c", "/mnt/nginx.conf"])
 
 
 class SeaweedS3:
@@ -71,7 +71,7 @@ class SeaweedS3:
         self._rclone = conda_program("rclone", "rclone")
         server = ["server", "-s3", "-s3.config=/mnt/s3.json", "-dir=/mnt/weed"]
         settings = [f"-ip={lab.address(host)}", "-master.telemetry=false", "-volume.max=32"]
-        _serve(lab, host, S3_PORT, [conda_program("weed", "seaweedfs"), *server, *settings])
+        serve(lab, host, S3_PORT, [conda_program("weed", "seaweedfs"), *server, *settings])
 
     def upload(self, host: int, folder: Path, key: str) -> None:
         """`key` is BUCKET/PREFIX."""

@@ -10,21 +10,22 @@ namespace weightcast {
 
 // The numbers travel between members, so new codes go at the end.
 enum class ErrorCode : std::uint8_t {
-  usage,           // an option is wrong, or two contradict each other
-  source,          // the source is missing or cannot be read
-  source_changed,  // the source changed under the transfer
-  destination,     // the destination cannot take the files
-  conflict,        // two members hold different content at one path
-  limit,           // a stated limit was passed
-  network,         // an address cannot be resolved, bound or reached
-  auth,            // the token is missing or differs
-  protocol,        // a peer speaks another version, or sent nonsense
-  mismatch,        // members disagree on the group or on the transfer
-  timeout,         // a deadline passed
-  member_lost,     // a member died, left or fell silent
-  corrupt,         // bytes kept failing their digest
-  cancelled,       // somebody asked to stop
-  internal,        // a fault in weightcast, or the process ran out of memory or threads
+  usage,              // an option is wrong, or two contradict each other
+  source,             // the source is missing or cannot be read
+  source_changed,     // the source changed under the transfer
+  destination,        // the destination cannot take the files
+  conflict,           // two members hold different content at one path
+  limit,              // a stated limit was passed
+  network,            // an address cannot be resolved, bound or reached
+  auth,               // the token is missing or differs
+  protocol,           // a peer speaks another version, or sent nonsense
+  mismatch,           // members disagree on the group or on the transfer
+  timeout,            // a deadline passed
+  member_lost,        // a member died, left or fell silent
+  corrupt,            // bytes kept failing their digest
+  cancelled,          // somebody asked to stop
+  internal,           // a fault in weightcast, or the process ran out of memory or threads
+  first_rank_failed,  // the rank that this one waited for says so; see FirstRank
 };
 
 // The enumerator's name, as `--json` prints it.

@@ -39,13 +39,23 @@ struct PortRange {
   std::uint16_t last = 0;
 };
 
-// The first way of forming a group that applies is used: ranks given here, `hosts`, `local`, then
-// the launcher's environment (torchrun, Open MPI, MPICH, Slurm, a Kubernetes Indexed Job), whose
-// gaps `rank`, `world_size` and `coordinator` fill.
+// The first way of forming a group that applies is used: an invitation, ranks given here, `hosts`,
+// `local`, then the launcher's environment (torchrun, Open MPI, MPICH, Slurm, a Kubernetes Indexed
+// Job), whose gaps `rank`, `world_size` and `coordinator` fill.
 struct GroupOptions {
   std::optional<int> rank;
   std::optional<int> world_size;
   std::string coordinator;  // HOST[:PORT] of rank 0
+  // Tells apart the groups of one launcher's job that exist at the same time.
+  std::string name;
+
+  // For members that have another way to talk. Each gives `rank` and `world_size`. Rank 0 takes
+  // any free port and a fresh token, and sends both in an invitation, which is a secret. The others
+  // block until they have received it. A member of such a group is never restarted.
+  std::function<void(const std::string&)> send_invitation;
+  std::function<std::string()> receive_invitation;
+  // If false, this member stores files only as the target of a gather.
+  bool keeps_copy = true;
 
   // This process is rank 0 and starts one member on each of these hosts. The started members
   // repeat every transfer that it runs, and end with it. See parse_host_list().
@@ -80,6 +90,9 @@ struct GroupOptions {
 
   // Called on the thread that is inside Group::form() or a transfer. The text is safe to print.
   std::function<void(LogLevel, std::string_view)> on_log;
+  // Called on that thread too, many times a second. If it throws, the call is cancelled and the
+  // exception reaches the caller.
+  std::function<void()> on_wait;
 };
 
 enum class Operation : std::uint8_t { broadcast, all_gather, gather, pull };

@@ -3,6 +3,7 @@
 
 #include "weightcast/agent.h"
 #include "weightcast/error.h"
+#include "weightcast/first_rank.h"
 #include "weightcast/group.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"

@@ -48,8 +48,9 @@ std::string remedy_for(int number) {
 std::string_view to_string(ErrorCode code) {
   static constexpr auto kNames = std::to_array<std::string_view>(
       {"usage", "source", "source_changed", "destination", "conflict", "limit", "network", "auth",
-       "protocol", "mismatch", "timeout", "member_lost", "corrupt", "cancelled", "internal"});
-  static_assert(kNames.size() == static_cast<std::size_t>(ErrorCode::internal) + 1);
+       "protocol", "mismatch", "timeout", "member_lost", "corrupt", "cancelled", "internal",
+       "first_rank_failed"});
+  static_assert(kNames.size() == static_cast<std::size_t>(ErrorCode::first_rank_failed) + 1);
   return kNames.at(static_cast<std::size_t>(code));
 }
 

@@ -11,7 +11,8 @@ constexpr Seconds kWaitBeforeGoingAlone{30};
 
 void add_transfer_options(CLI::App& app, TransferCommand& command, Operation operation) {
   add_forming_options(app, command.group);
-  add_connection_options(app, command.group, command.transfer.options);
+  add_connection_options(app, command.group);
+  add_timeout_option(app, command.transfer.options);
   add_file_options(app, operation, command.transfer.options);
   add_speed_options(app, command.transfer.options);
   add_output_options(app, command.output, "Print a report on rank 0's standard output");
@@ -89,7 +90,8 @@ const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
          "--no-rename", [&] { command.options.rename = false; },
          "Leave the files in targetTempPath")
       ->group("Files");
-  add_connection_options(app, command.options.group, command.options.transfer);
+  add_connection_options(app, command.options.group);
+  add_timeout_option(app, command.options.transfer);
   add_speed_options(app, command.options.transfer);
   add_output_options(app, command.output, "");
   return &app;
@@ -112,6 +114,27 @@ const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
   section.flag("-q,--quiet", command.output.quiet, "Print only errors");
   section.flag("-v,--verbose", command.output.verbose, "Say who asks for what, and who is refused");
   return &app;
+}
+
+const CLI::App* add_once_command(CLI::App& parent, OnceCommand& command) {
+  CLI::App& app = *parent.add_subcommand(
+      "once", "Run a command on one rank of each node, while the node's other ranks wait");
+  app.footer(kOnceExamples);
+  add_rank_options(app, command.group);
+  add_connection_options(app, command.group);
+  Section(app, "Output").flag("-v,--verbose", command.output.verbose, "Say who joins");
+  return &app;
+}
+
+// All that follows the "--" of `once` is another program's.
+std::vector<std::string> take_command_of_once(std::vector<std::string>& words) {
+  if (words.empty() || words.front() != "once") return {};
+  const auto dashes = std::ranges::find(words, "--");
+  std::vector<std::string> command(dashes == words.end() ? dashes : dashes + 1, words.end());
+  words.erase(dashes, words.end());
+  if (command.empty() && std::ranges::count(words, "-h") + std::ranges::count(words, "--help") == 0)
+    refuse("there is no command after '--'", "write it like: weightcast once -- CMD ARGUMENT...");
+  return command;
 }
 
 const CLI::App* add_status_command(CLI::App& parent, StatusCommand& command) {
@@ -156,12 +179,15 @@ Command parse_arguments(int argc, const char* const* argv) {
   const CLI::App* spec = add_run_command(app, spec_command);
   AgentCommand agent_command;
   const CLI::App* agent = add_agent_command(app, agent_command);
+  std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  OnceCommand once_command{.words = take_command_of_once(words)};
+  const CLI::App* once = add_once_command(app, once_command);
   StatusCommand status_command;
   const CLI::App* status = add_status_command(app, status_command);
   const CLI::App* member = app.add_subcommand("member")->group("");
 
   try {
-    app.parse(argc, argv);
+    app.parse(for_cli11(std::move(words)));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return kSuccess;
@@ -172,6 +198,7 @@ Command parse_arguments(int argc, const char* const* argv) {
   }
   if (spec->parsed()) return spec_command;
   if (agent->parsed()) return agent_command;
+  if (once->parsed()) return once_command;
   if (status->parsed()) return status_command;
   if (member->parsed()) return MemberCommand{};
   if (app.get_subcommands().empty()) {

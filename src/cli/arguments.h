@@ -37,6 +37,12 @@ struct AgentCommand {
   Output output;
 };
 
+struct OnceCommand {
+  GroupOptions group;
+  std::vector<std::string> words;
+  Output output;
+};
+
 struct StatusCommand {
   StatusOptions options;
   bool watch = false;
@@ -46,8 +52,8 @@ struct StatusCommand {
 struct MemberCommand {};
 
 // An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
-using Command = std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, StatusCommand,
-                             MemberCommand>;
+using Command = std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, OnceCommand,
+                             StatusCommand, MemberCommand>;
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace weightcast::cli

@@ -55,6 +55,14 @@ Examples:
   weightcast agent --export /nvme/models
   weightcast agent --export /models /datasets --listen 10.0.0.5:18080 --no-auth)";
 
+inline constexpr const char* kOnceExamples =
+    R"(The command follows '--'. Every rank of the node exits with its status. With no launcher, it just
+runs.
+
+Examples:
+  srun --ntasks-per-node=8 sh -c 'weightcast once -- tar -xf data.tar -C /nvme && python train.py'
+  mpirun -n 16 weightcast once -- pip install --user -r requirements.txt)";
+
 inline constexpr const char* kTokenHelp =
     "The shared secret; else WEIGHTCAST_TOKEN, else ~/.config/weightcast/token";
 

@@ -9,6 +9,7 @@
 
 #include "arguments.h"
 #include "console.h"
+#include "once.h"
 #include "summary.h"
 
 namespace weightcast::cli {
@@ -127,7 +128,7 @@ ExitStatus run(const StatusCommand& command) {
   return kSuccess;
 }
 
-ExitStatus run(int argc, const char* const* argv) {
+int run(int argc, const char* const* argv) {
   Console console;
   try {
     Command command = parse_arguments(argc, argv);
@@ -138,6 +139,11 @@ ExitStatus run(int argc, const char* const* argv) {
       return run(std::move(*transfer), console);
     if (auto* spec = std::get_if<SpecCommand>(&command)) return run(std::move(*spec), console);
     if (auto* agent = std::get_if<AgentCommand>(&command)) return run(std::move(*agent), console);
+    if (auto* once = std::get_if<OnceCommand>(&command)) {
+      once->group.on_log = logger(once->output, console);
+      once->group.name = "once";
+      return run_once_per_node(*once, interruption(), console);
+    }
     run_started_member(STDIN_FILENO, interruption());
     return kSuccess;
   } catch (const Failure& failure) {

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 
 #include "weightcast/weightcast.h"
@@ -12,6 +13,16 @@ namespace weightcast::cli {
 
 [[noreturn]] inline void refuse(std::string cause, std::string remedy) {
   throw Failure({.code = ErrorCode::usage, .cause = std::move(cause), .remedy = std::move(remedy)});
+}
+
+// CLI11 wants the words backwards. It would read a path such as "[a,b]" as a list, so that gets a
+// NUL at its end, which no argument has and Section takes off again.
+inline std::vector<std::string> for_cli11(std::vector<std::string> words) {
+  for (std::string& word : words) {
+    if (word.starts_with('[') && word.ends_with(']')) word += '\0';
+  }
+  std::ranges::reverse(words);
+  return words;
 }
 
 // Adds options to one command, under one heading of its help.
@@ -29,7 +40,7 @@ class Section {
     const auto take_all = [name, take](const CLI::results_t& texts) {
       for (const std::string& text : texts) {
         try {
-          take(text);
+          take(text.substr(0, text.find('\0')));
         } catch (const Failure& failure) {
           Error error = failure.error();
           if (error.path.empty()) error.cause = name + ": " + error.cause;

@@ -3,6 +3,17 @@
 
 namespace weightcast::cli {
 
+void add_rank_options(CLI::App& app, GroupOptions& group) {
+  const Section forming(app, "Forming a group");
+  forming.value("--rank", "R", "This member's rank, if you start each one yourself",
+                [&](const auto& text) { group.rank = parse_count(text, 0); });
+  forming.value("--world-size", "N", "The number of members",
+                [&](const auto& text) { group.world_size = parse_count(text, 1); });
+  forming.value("--coordinator", "HOST[:PORT]", "Where rank 0 is; the port is 29700 by default",
+                store_in(group.coordinator));
+  forming.flag("--alone", group.alone, "Ignore the launcher, and be a group of one");
+}
+
 void add_forming_options(CLI::App& app, GroupOptions& group) {
   const Section forming(app, "Forming a group");
   const auto add_hosts = [&](const std::vector<std::string>& hosts) {
@@ -15,18 +26,12 @@ void add_forming_options(CLI::App& app, GroupOptions& group) {
   forming.value("--rsh", "CMD", "Use 'CMD HOST COMMAND' in place of ssh", store_in(group.rsh));
   forming.value("--local", "N", "Start N members on this machine; rank R writes to DST/R",
                 [&](const auto& text) { group.local = parse_count(text, 1); });
-  forming.value("--rank", "R", "This member's rank, if you start each one yourself",
-                [&](const auto& text) { group.rank = parse_count(text, 0); });
-  forming.value("--world-size", "N", "The number of members",
-                [&](const auto& text) { group.world_size = parse_count(text, 1); });
-  forming.value("--coordinator", "HOST[:PORT]", "Where rank 0 is; the port is 29700 by default",
-                store_in(group.coordinator));
+  add_rank_options(app, group);
   forming.value("--min-members", "N", "Go ahead if this many have joined by --join-timeout",
                 [&](const auto& text) { group.min_members = parse_count(text, 1); });
-  forming.flag("--alone", group.alone, "Ignore the launcher, and be a group of one");
 }
 
-void add_connection_options(CLI::App& app, GroupOptions& group, TransferOptions& options) {
+void add_connection_options(CLI::App& app, GroupOptions& group) {
   const Section network(app, "Network and access");
   network.values("--interface", "LIST", "Interfaces or subnets that may carry data",
                  [&](const auto& text) {
@@ -46,8 +51,12 @@ void add_connection_options(CLI::App& app, GroupOptions& group, TransferOptions&
                [&](const auto& text) { group.peer_timeout = parse_seconds(text); });
   limits.value("--join-timeout", "S", "Limit on forming the group (600)",
                [&](const auto& text) { group.join_timeout = parse_seconds(text); });
-  limits.value("--timeout", "S", "Limit on the whole job (none)",
-               [&](const auto& text) { options.timeout = parse_seconds(text); });
+}
+
+void add_timeout_option(CLI::App& app, TransferOptions& options) {
+  Section(app, "Time limits")
+      .value("--timeout", "S", "Limit on the whole job (none)",
+             [&](const auto& text) { options.timeout = parse_seconds(text); });
 }
 
 void add_file_options(CLI::App& app, Operation operation, TransferOptions& options) {

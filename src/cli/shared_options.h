@@ -6,9 +6,12 @@
 
 namespace weightcast::cli {
 
+void add_rank_options(CLI::App& app, GroupOptions& group);
+// Those of the ranks too.
 void add_forming_options(CLI::App& app, GroupOptions& group);
 // The network, access and time limits.
-void add_connection_options(CLI::App& app, GroupOptions& group, TransferOptions& options);
+void add_connection_options(CLI::App& app, GroupOptions& group);
+void add_timeout_option(CLI::App& app, TransferOptions& options);
 void add_file_options(CLI::App& app, Operation operation, TransferOptions& options);
 void add_speed_options(CLI::App& app, TransferOptions& options);
 void add_output_options(CLI::App& app, Output& output, const std::string& json_help);

@@ -53,7 +53,9 @@ Report form_and_run(const GroupOptions& options, const Transfer& transfer,
   if (unformed.error && !membership.crew.empty()) return unformed;
 
   GroupOptions adjusted = options;
-  if (unformed.error) adjusted.join_timeout = std::min(options.join_timeout, kTimeToBringBadNews);
+  // A launcher's ranks are sure to come, however far apart, and each should learn the cause.
+  if (unformed.error && membership.credentials.job == 0 && membership.restartable)
+    adjusted.join_timeout = std::min(options.join_timeout, kTimeToBringBadNews);
   LocalMember member(membership, adjusted);
   try {
     member.form(limits);

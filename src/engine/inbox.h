@@ -25,8 +25,11 @@ class Inbox {
     Contact contact;
   };
   struct Formed {};
-  // An Error says that the group did not form.
-  using Event = std::variant<Log, Progress, Listening, Formed, Error, Report>;
+  struct Met {
+    std::vector<std::string> words;
+  };
+  // An Error says that the group did not form, or did not meet.
+  using Event = std::variant<Log, Progress, Listening, Formed, Met, Error, Report>;
 
   void put(Event event) {
     // Nobody reads between transfers, so what can be spared is dropped rather than kept for ever.

@@ -10,6 +10,7 @@
 #include "core/limits.h"
 #include "engine/node.h"
 #include "engine/pull/commission.h"
+#include "launch/orders.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -106,6 +107,9 @@ void LocalMember::tell(std::function<void(Node&)> task) {
 void LocalMember::form(const Limits& limits) {
   GroupOptions without_callbacks = options_;
   without_callbacks.on_log = nullptr;
+  without_callbacks.on_wait = nullptr;
+  without_callbacks.send_invitation = nullptr;
+  without_callbacks.receive_invitation = nullptr;
   loop_.post([this, options = std::move(without_callbacks)] {
     node_ = std::make_unique<Node>(loop_, pool_, inbox_, membership_, options);
     node_->start();
@@ -116,6 +120,9 @@ void LocalMember::form(const Limits& limits) {
     const auto* listening = std::get_if<Inbox::Listening>(&event);
     if (listening == nullptr) return;
     if (!membership_.crew.empty()) crew_.emplace(membership_, options_, listening->contact);
+    if (membership_.rank == 0 && membership_.size > 1 && options_.send_invitation)
+      options_.send_invitation(
+          write_invitation(invitation_from(membership_, options_, listening->contact)));
   }
 }
 
@@ -132,9 +139,30 @@ Report LocalMember::run(const Transfer& transfer, const Limits& limits,
   return std::get<Report>(wait(limits, transfer.options.on_progress));
 }
 
+std::vector<std::string> LocalMember::meet(std::string word, const Limits& limits) {
+  stop_asked_ = false;
+  tell([word = std::move(word)](Node& node) { node.meet(word); });
+  Inbox::Event event = wait(limits, {});
+  if (const auto* error = std::get_if<Error>(&event)) throw Failure(*error);
+  return std::get<Inbox::Met>(std::move(event)).words;
+}
+
+void LocalMember::leave(const Error& why) {
+  tell([why](Node& node) { node.leave(why); });
+}
+
+void LocalMember::call_user(const std::function<void()>& callback) {
+  try {
+    if (callback && !callback_error_) callback();
+  } catch (...) {
+    callback_error_ = std::current_exception();
+  }
+}
+
 Inbox::Event LocalMember::wait(const Limits& limits,
                                const std::function<void(const Progress&)>& on_progress) {
   while (true) {
+    call_user(options_.on_wait);
     pass_on_requests(limits);
     std::optional<Inbox::Event> event = inbox_.take(kPollPeriod);
     if (!event) {
@@ -150,13 +178,10 @@ Inbox::Event LocalMember::wait(const Limits& limits,
       if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
       return std::move(*event);
     }
-    if (callback_error_) continue;
-    try {
+    call_user([&] {
       if (log != nullptr && options_.on_log) options_.on_log(log->level, log->text);
       if (progress != nullptr && on_progress) on_progress(*progress);
-    } catch (...) {
-      callback_error_ = std::current_exception();
-    }
+    });
   }
 }
 

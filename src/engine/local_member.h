@@ -39,11 +39,18 @@ class LocalMember {
   // A pull with no `commission` gets that of its sources.
   Report run(const Transfer& transfer, const Limits& limits,
              std::shared_ptr<const Commission> commission = nullptr);
+  // Every member says a word, and gets everyone's, by rank. Throws Failure if one is lost before it
+  // has spoken, or runs a transfer instead. The group has ended then.
+  std::vector<std::string> meet(std::string word, const Limits& limits);
+  // For good. The others learn why.
+  void leave(const Error& why);
 
  private:
   // Passes on logs, progress and requests to stop until an event of another kind comes.
   Inbox::Event wait(const Limits& limits, const std::function<void(const Progress&)>& on_progress);
   void pass_on_requests(const Limits& limits);
+  // What it throws cancels the call, and is thrown again when that has ended.
+  void call_user(const std::function<void()>& callback);
   void tell(std::function<void(Node&)> task);
 
   Membership membership_;

@@ -175,6 +175,10 @@ void Node::on_message(const Envelope& envelope) {
     context_.roster[returned->rank] = returned->peer;
   } else if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
     part(farewell->error);
+  } else if (const auto* met = std::get_if<msg::Words>(&envelope.message)) {
+    if (!std::exchange(meeting_, false) || met->words.size() != context_.roster.size())
+      fail_unexpected_message();
+    inbox_.put(Inbox::Met{met->words});
   } else if (participant_ && participant_->id() == envelope.transfer) {
     participant_->on_message(envelope.message);
   } else if (const auto* outcome = std::get_if<msg::Outcome>(&envelope.message);
@@ -252,11 +256,22 @@ void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission
                                 }});
 }
 
+void Node::meet(std::string word) {
+  if (parted_) {
+    inbox_.put(*parted_);
+    return;
+  }
+  meeting_ = true;
+  to_coordinator_->send(0, msg::Word{std::move(word)});
+}
+
 void Node::cancel(const Error& error) {
   if (!formed_) {
     stop_forming(error);
   } else if (participant_) {
     participant_->cancel(on_host(error, context_.membership.host));
+  } else if (meeting_) {
+    leave(error);
   }
 }
 
@@ -268,6 +283,7 @@ void Node::leave(const Error& error) {
     // Nobody can go on without rank 0, so it may as well stop them in good order.
     participant_->cancel(placed);
   } else {
+    if (coordinator_) coordinator_->lobby().disband(placed);
     if (to_coordinator_) to_coordinator_->send(0, msg::Farewell{placed});
     part(placed);
   }
@@ -285,6 +301,7 @@ MemberStatus Node::describe_self() const {
                       .error = parted_};
   if (!formed_)
     status.waits_for = joiner_ ? "rank 0, on " + context_.membership.coordinator : "other members";
+  if (meeting_) status.waits_for = "the ranks that go first";
   if (participant_) participant_->describe(status);
   // Rank 0 knows who the others are.
   if (coordinator_ && (status.waits_for.empty() || status.waits_for == "other members")) {
@@ -301,7 +318,7 @@ void Node::part(const Error& error) {
   joiner_.reset();
   if (monitor_) monitor_->leave_ring();
   to_coordinator_.reset();
-  if (!formed_) inbox_.put(error);
+  if (!formed_ || meeting_) inbox_.put(error);
   if (participant_) participant_->abandon(error);
 }
 

@@ -19,7 +19,8 @@ struct Commission;
 
 // One member of a group, on the loop: its port, its connection to rank 0, and the transfer that it
 // is in. All that it has to tell the user goes to the inbox, and every request there gets an
-// answer: Formed or an Error after start(), and a Report after begin().
+// answer: Formed or an Error after start(), Met or an Error after meet(), and a Report after
+// begin().
 class Node {
  public:
   Node(EventLoop& loop, ThreadPool& pool, Inbox& inbox, Membership membership,
@@ -30,6 +31,7 @@ class Node {
 
   void start();
   void begin(Transfer transfer, std::shared_ptr<const Commission> commission);
+  void meet(std::string word);
 
   // Stops the transfer, or the forming, on every member.
   void cancel(const Error& error);
@@ -63,6 +65,7 @@ class Node {
   std::vector<std::uint64_t> operations_ =
       std::vector<std::uint64_t>(static_cast<std::size_t>(Operation::pull) + 1);  // by Operation
   bool formed_ = false;
+  bool meeting_ = false;
   std::optional<Error> parted_;
   Timer deadline_;
 };

@@ -34,13 +34,7 @@ std::string remote_command(const std::string& program) {
 
 Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact& contact)
     : remote_(!leader.local) {
-  Invitation invitation{.membership = {.size = leader.size,
-                                       .credentials = leader.credentials,
-                                       .status_address = leader.status_address,
-                                       .coordinator = leader.host,
-                                       .coordinator_contact = contact,
-                                       .local = leader.local},
-                        .options = options};
+  Invitation invitation = invitation_from(leader, options, contact);
   for (const std::string& host : leader.crew) {
     std::vector<std::string> command{options.program, "member"};
     if (remote_) {

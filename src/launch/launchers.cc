@@ -4,9 +4,11 @@
 
 #include <climits>
 #include <initializer_list>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "weightcast/first_rank.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -33,6 +35,23 @@ std::string joined(const Environment& environment, std::initializer_list<const c
   return text;
 }
 
+// "4(x3),2" stands for three nodes with 4 tasks, and then one with 2.
+std::optional<int> tasks_on_slurm_node(const Environment& environment) {
+  const auto node = number(environment, "SLURM_NODEID");
+  const std::string counts = environment("SLURM_STEP_TASKS_PER_NODE").value_or("");
+  std::uint64_t nodes = 0;
+  for (std::string_view run : split(counts, ',')) {
+    if (run.ends_with(')')) run.remove_suffix(1);
+    const std::size_t times = run.find("(x");
+    const auto tasks = parse_unsigned(run.substr(0, times));
+    const auto repeats =
+        parse_unsigned(times == std::string_view::npos ? "1" : run.substr(times + 2));
+    if (!node || !tasks || *tasks > INT_MAX || !repeats) break;
+    if (std::cmp_less(*node, nodes += *repeats)) return static_cast<int>(*tasks);
+  }
+  return std::nullopt;
+}
+
 std::optional<Launch> slurm(const Environment& environment) {
   // A batch script has a rank too, but no step. The ids at the very top are those of pseudo-steps,
   // such as the shell that salloc starts.
@@ -45,7 +64,10 @@ std::optional<Launch> slurm(const Environment& environment) {
                 .rank = number(environment, "SLURM_PROCID"),
                 .size = size ? size : number(environment, "SLURM_NTASKS"),
                 .coordinator = parse_host_list(*nodes).front(),
-                .job = joined(environment, {"SLURM_JOB_ID", "SLURM_STEP_ID"})};
+                .job = joined(environment, {"SLURM_JOB_ID", "SLURM_STEP_ID"}),
+                .local_rank = number(environment, "SLURM_LOCALID"),
+                .local_size = tasks_on_slurm_node(environment),
+                .node = joined(environment, {"SLURM_NODEID"})};
 }
 
 std::optional<Launch> torchrun(const Environment& environment) {
@@ -55,34 +77,37 @@ std::optional<Launch> torchrun(const Environment& environment) {
                 .size = number(environment, "WORLD_SIZE"),
                 .coordinator = environment("MASTER_ADDR").value_or(""),
                 // Not the restart count: it goes up only on the node where a worker failed.
-                .job = joined(environment, {"MASTER_PORT", "TORCHELASTIC_RUN_ID"})};
+                .job = joined(environment, {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}),
+                .local_rank = number(environment, "LOCAL_RANK"),
+                .local_size = number(environment, "LOCAL_WORLD_SIZE"),
+                .node = joined(environment, {"GROUP_RANK", "NODE_RANK"})};
 }
 
 // MPI's launchers do not say where rank 0 is, unless every rank is here.
 std::optional<Launch> mpi(const Environment& environment, const char* name, const char* rank,
-                          const char* size, const char* local_size) {
+                          const char* size, const char* local_rank, const char* local_size) {
   if (!environment(rank)) return std::nullopt;
-  Launch launch{
-      .name = name,
-      .rank = number(environment, rank),
-      .size = number(environment, size),
-      .coordinator = environment("MASTER_ADDR").value_or(""),
-      .job = joined(environment, {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_JOBID",
-                                  "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"})};
-  if (launch.size && launch.size == number(environment, local_size))
-    launch.coordinator = "127.0.0.1";
+  Launch launch{.name = name,
+                .rank = number(environment, rank),
+                .size = number(environment, size),
+                .coordinator = environment("MASTER_ADDR").value_or(""),
+                .job = joined(environment, {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid",
+                                            "PMI_JOBID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}),
+                .local_rank = number(environment, local_rank),
+                .local_size = number(environment, local_size)};
+  if (launch.size && launch.size == launch.local_size) launch.coordinator = "127.0.0.1";
   return launch;
 }
 
 std::optional<Launch> open_mpi(const Environment& environment) {
   return mpi(environment, "Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-             "OMPI_COMM_WORLD_LOCAL_SIZE");
+             "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE");
 }
 
 std::optional<Launch> mpich(const Environment& environment) {
   // `srun --mpi=pmi2` sets the same variables, but not Hydra's own, and Slurm knows more.
   if (!environment("MPI_LOCALNRANKS") && slurm(environment)) return std::nullopt;
-  return mpi(environment, "MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
+  return mpi(environment, "MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
 }
 
 std::optional<Launch> kubernetes(const Environment& environment) {
@@ -94,6 +119,7 @@ std::optional<Launch> kubernetes(const Environment& environment) {
 }  // namespace
 
 std::optional<Launch> detect_launcher(const Environment& environment) {
+  if (environment(kAloneVariable)) return std::nullopt;
   for (const auto detect : {torchrun, open_mpi, mpich, slurm, kubernetes}) {
     if (auto launch = detect(environment)) return launch;
   }

@@ -11,7 +11,9 @@
 #include "core/limits.h"
 #include "launch/host_list.h"
 #include "launch/launchers.h"
+#include "launch/orders.h"
 #include "net/addresses.h"
+#include "weightcast/first_rank.h"
 
 namespace weightcast {
 namespace {
@@ -63,13 +65,31 @@ void join_by_rank(Membership& membership, const GroupOptions& options, const Lau
   if (address.port || launch.name.empty()) {
     membership.coordinator_ports = {address.port.value_or(kDefaultPort)};
   } else {
-    const std::string job = launch.name + " " + (launch.job.empty() ? address.host : launch.job);
+    const std::string job =
+        launch.name + " " + (launch.job.empty() ? address.host : launch.job) + options.name;
     membership.coordinator_ports = ports_for_job(job);
     membership.credentials.job = stable_hash(job);
   }
 }
 
+void join_by_invitation(Membership& membership, const GroupOptions& options) {
+  if (!options.rank || !options.world_size ||
+      !(options.rank == 0 ? static_cast<bool>(options.send_invitation)
+                          : static_cast<bool>(options.receive_invitation))) {
+    fail(ErrorCode::usage, "a group by invitation lacks a rank, a size or a callback",
+         "set rank, world_size, and send_invitation on rank 0 or receive_invitation elsewhere");
+  }
+  set_rank(membership, *options.rank, *options.world_size);
+  membership.restartable = false;
+  if (membership.rank == 0) return;
+  const Membership leader = read_invitation(options.receive_invitation()).membership;
+  membership.credentials = leader.credentials;
+  membership.coordinator = leader.coordinator;
+  membership.coordinator_contact = leader.coordinator_contact;
+}
+
 void lead_crew(Membership& membership, const GroupOptions& options) {
+  membership.restartable = false;
   if (options.hosts.empty()) {
     set_rank(membership, 0, options.local);
     membership.local = true;
@@ -78,7 +98,7 @@ void lead_crew(Membership& membership, const GroupOptions& options) {
   }
   const HostSplit hosts = split_off_this_machine(options.hosts);
   set_rank(membership, 0, std::ssize(hosts.others) + 1);
-  membership.stores = hosts.own_name.has_value();
+  membership.stores = membership.stores && hosts.own_name.has_value();
   membership.host = hosts.own_name.value_or(membership.host);
   membership.crew = hosts.others;
 }
@@ -97,7 +117,7 @@ Membership completed(Membership membership, const GroupOptions& options,
       parse_listen_address(options.status_address, {"127.0.0.1", kStatusPort}, "--status-address");
   membership.name_may_appear_later =
       environment("KUBERNETES_SERVICE_HOST") || environment("JOB_COMPLETION_INDEX");
-  if (!options.no_auth)
+  if (!options.no_auth && !membership.coordinator_contact)
     membership.credentials.token = membership.coordinator.empty()
                                        ? fresh_token()
                                        : load_token(options.token, options.token_file);
@@ -109,18 +129,20 @@ Membership completed(Membership membership, const GroupOptions& options,
 Membership resolve_membership(const GroupOptions& options, const Environment& environment,
                               bool may_be_alone) {
   check_timeouts(options);
-  Membership membership{.host = local_host_name()};
+  Membership membership{.host = local_host_name(), .stores = options.keeps_copy};
   const bool all_given = options.rank && options.world_size && !options.coordinator.empty();
   const bool any_given = options.rank || options.world_size || !options.coordinator.empty();
   if (options.alone) {
     set_rank(membership, 0, 1);
+  } else if (options.send_invitation || options.receive_invitation) {
+    join_by_invitation(membership, options);
   } else if (all_given) {
     join_by_rank(membership, options, {});
   } else if (!options.hosts.empty() || options.local != 0) {
     lead_crew(membership, options);
   } else if (const auto launch = detect_launcher(environment); launch || any_given) {
     join_by_rank(membership, options, launch.value_or(Launch{}));
-  } else if (may_be_alone) {
+  } else if (may_be_alone || environment(kAloneVariable)) {
     set_rank(membership, 0, 1);
   } else {
     fail(ErrorCode::usage, "there is no group to join",

@@ -28,6 +28,7 @@ struct Membership {
   std::vector<std::uint16_t> coordinator_ports;
   std::optional<Contact> coordinator_contact;
   bool name_may_appear_later = false;  // as a pod's does
+  bool restartable = true;             // whether a killed member may come back as another process
 
   bool local = false;             // --local: loopback only, and a subfolder for each rank
   std::vector<std::string> crew;  // the hosts to start ranks 1, 2, ... on

@@ -44,6 +44,17 @@ std::string from_line(std::string_view line) {
 
 }  // namespace
 
+Invitation invitation_from(const Membership& leader, const GroupOptions& options,
+                           const Contact& contact) {
+  return {.membership = {.size = leader.size,
+                         .credentials = leader.credentials,
+                         .status_address = leader.status_address,
+                         .coordinator = leader.host,
+                         .coordinator_contact = contact,
+                         .local = leader.local},
+          .options = options};
+}
+
 std::string write_invitation(const Invitation& invitation) { return to_line(encode(invitation)); }
 
 std::string write_order(const Transfer& transfer) { return to_line(encode(transfer)); }

@@ -17,6 +17,10 @@ struct Invitation {
   GroupOptions options;
 };
 
+// What all members of rank 0's group have in common.
+Invitation invitation_from(const Membership& leader, const GroupOptions& options,
+                           const Contact& contact);
+
 // Each gives a line of ASCII, with its line feed.
 std::string write_invitation(const Invitation& invitation);
 std::string write_order(const Transfer& transfer);

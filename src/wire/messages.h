@@ -68,6 +68,17 @@ struct Farewell {
   static auto fields(auto& m) { return std::tie(m.error, m.would_stay); }
 };
 
+// A member's part in a meeting, which is no transfer. Rank 0 answers with everyone's.
+struct Word {
+  std::string text;
+  static auto fields(auto& m) { return std::tie(m.text); }
+};
+
+struct Words {
+  std::vector<std::string> words;  // by rank
+  static auto fields(auto& m) { return std::tie(m.words); }
+};
+
 // ---- From a member to rank 0 ----
 
 // The options that all members must agree on.
@@ -312,6 +323,7 @@ using Message =
                  msg::Confirm, msg::Overall, msg::Stop, msg::Outcome, msg::Want, msg::Digests,
                  msg::Beat, msg::Echo, msg::Rumours, msg::Query, msg::Answers, msg::Pins,
                  msg::Refusal, msg::Stock, msg::Ask, msg::Share, msg::GiveBack, msg::Release,
-                 msg::Dropped, msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served>;
+                 msg::Dropped, msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served,
+                 msg::Word, msg::Words>;
 
 }  // namespace weightcast

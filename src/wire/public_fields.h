@@ -10,7 +10,7 @@
 namespace weightcast {
 
 template <>
-inline constexpr ErrorCode kLastEnumerator<ErrorCode> = ErrorCode::internal;
+inline constexpr ErrorCode kLastEnumerator<ErrorCode> = ErrorCode::first_rank_failed;
 template <>
 inline constexpr NodeState kLastEnumerator<NodeState> = NodeState::stopped;
 template <>

@@ -213,6 +213,14 @@ def test_a_login_node_relays_for_hosts_that_may_not_have_its_secret(wc, tmp, web
     assert b"s3cret".hex() not in (tmp / "a.orders").read_text()
 
 
+def test_a_request_to_wait_reaches_the_hosts_behind_a_login_node(wc, tmp, web):
+    waits = iter([Reply(429, headers={"Retry-After": "6"})])
+    web.script = lambda request, reply: not request.is_probe and next(waits, None)
+    (tmp / "rsh").write_text('exec sh -c "$2"')
+    flags = ["--hosts", "a", "--rsh", f"sh {tmp}/rsh"]
+    wc.start("pull", f"{web.file}?key=1", tmp / "dst", *flags).ends(0, "trying again in 6.")
+
+
 def test_status_names_the_origin_that_is_waited_for(wc, tmp, web):
     release = threading.Event()
     web.script = lambda request, reply: (request.is_probe or release.wait(PATIENCE)) and reply
@@ -271,3 +279,8 @@ def test_wrong_commands_are_explained(wc, tmp, model, arguments, status, phrase)
 def test_a_relative_source_means_the_same_to_started_members(wc, tmp, model):
     wc.run("pull", "model", "./model/", "copies", "--local", 3, cwd=tmp)
     assert [contents(tmp / f"copies/{rank}") for rank in range(3)] == [contents(model)] * 3
+
+
+def test_a_path_in_brackets_is_no_list(wc, tmp, model):
+    wc.run("pull", model, "[a,b]", cwd=tmp)
+    assert contents(tmp / "[a,b]") == contents(model)

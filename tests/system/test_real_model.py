@@ -3,11 +3,11 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from cluster import on
+from clusters import python_with
 from harness import BUILD, all_end, contents
 
 DOWNLOAD = """
@@ -58,19 +58,8 @@ def output_of(command):
 
 @pytest.fixture(scope="module")
 def python():
-    """A Python that has the Hub's client and the loaders. It is kept between runs."""
-    folder = BUILD / "model-tools"
-    if not (folder / "ready").exists():
-        output_of([sys.executable, "-m", "venv", folder])
-        packages = [
-            "huggingface_hub>=0.34,<2",
-            "numpy<3",
-            "safetensors<1",
-            "tokenizers>=0.21,<0.23",
-        ]
-        output_of([folder / "bin/pip", "install", "--quiet", *packages])
-        (folder / "ready").touch()
-    return folder / "bin/python"
+    packages = ["huggingface_hub>=0.34,<2", "numpy<3", "safetensors<1", "tokenizers>=0.21,<0.23"]
+    return python_with("model-tools", packages)
 
 
 def test_gpt2_reaches_eight_hosts_and_loads_there(wc, make_lab, python):

@@ -185,9 +185,9 @@ void Lobby::unseat(Rank rank, const Error& error) {
   Seat& held = seats_[rank];
   if (!held.connection) return;
   const Error placed = on_host(error, roster_[rank].host);
-  // One that fell silent has had its time, and nobody restarts those that we started.
+  // One that fell silent has had its time.
   const bool may_return =
-      context_.membership.crew.empty() && silence_of(rank) < context_.options.peer_timeout;
+      context_.membership.restartable && silence_of(rank) < context_.options.peer_timeout;
   held.connection->drop();
   held = {.absence = placed};
   --seated_;

@@ -34,6 +34,8 @@ class Lobby {
   void note_refusal(const Error& error);
   // This rank's process has ended. While the group is forming, it is no longer waited for.
   void give_up_on(Rank rank, const Error& error);
+  // Ends the group, and tells every member why.
+  void disband(const Error& error);
 
   [[nodiscard]] bool formed() const { return formed_; }
   // By name, the members without a seat: those that once had one, or those that never did.
@@ -63,7 +65,6 @@ class Lobby {
   void unseat(Rank rank, const Error& error);
   void form_if_complete();
   void form(const Error& why_absent);
-  void disband(const Error& error);
   [[nodiscard]] Error who_is_missing(const Error& timeout) const;
 
   const Context& context_;

@@ -1,0 +1,111 @@
+"""Real schedulers on a lab's hosts. Each ends with its lab."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from lab import Lab
+from measure import PROGRAM, wait_until
+from servers import serve
+
+PACKAGE = PROGRAM.parent / "python"  # for PYTHONPATH
+
+
+def python_with(name: str, packages: Sequence[str]) -> Path:
+    """A Python that has these packages from PyPI. It is kept beside the build."""
+    folder = PROGRAM.parent / name
+    ready = folder / "ready"
+    if not ready.exists() or ready.read_text() != " ".join(packages):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
+        ready.write_text(" ".join(packages))
+    return folder / "bin/python"
+
+
+class RayCluster:
+    """Its head is n0."""
+
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.python = python_with("ray-tools", ["ray>=2.40,<3", "tqdm"])
+        self.environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": "/mnt/home",
+            "PYTHONPATH": str(PACKAGE),
+            "RAY_TMPDIR": "/mnt",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_enable_worker_prestart": "0",
+            # A lost node is then noticed within about 10 s.
+            "RAY_health_check_period_ms": "1000",
+            "RAY_health_check_timeout_ms": "5000",
+            "RAY_health_check_failure_threshold": "2",
+        }
+        self._await([self._start(0, ["--head", "--include-dashboard=false"])])
+
+    def add(self, hosts: Sequence[int], flags: Sequence[str] = ()) -> None:
+        address = f"--address={self.lab.address(0)}:6379"
+        self._await([self._start(host, [address, *flags]) for host in hosts])
+
+    def driver(self, *arguments: str | Path) -> list[str]:
+        """A command line for Python on the head. It needs `environment`."""
+        return self.lab.on(0, [self.python, *arguments])
+
+    def _await(self, starts: Sequence[subprocess.Popen[bytes]]) -> None:
+        if any(start.wait() != 0 for start in starts):
+            raise RuntimeError(f"Ray did not start: {(self.lab.root / 'ray.log').read_text()}")
+
+    def _start(self, host: int, flags: Sequence[str]) -> subprocess.Popen[bytes]:
+        place = [f"--node-ip-address={self.lab.address(host)}", "--num-cpus=1"]
+        command = [
+            str(self.python.with_name("ray")),
+            "start",
+            *place,
+            "--object-store-memory=1500000000",
+            *flags,
+        ]
+        with (self.lab.root / "ray.log").open("a") as log:
+            return subprocess.Popen(
+                self.lab.on(host, command), env=self.environment, stdout=log, stderr=log
+            )
+
+
+def start_slurm(lab: Lab) -> dict[str, str]:
+    """Its controller is on n0. Returns the variables that its commands need."""
+    folder = lab.root / "slurm"
+    folder.mkdir()
+    (folder / "munge.key").touch(0o600)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    (folder / "slurm.conf").write_text(f"""\
+ClusterName=lab
+SlurmctldHost=n0
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}
+SlurmctldPidFile={folder}/controller.pid
+SlurmdSpoolDir=/mnt/slurmd
+SlurmdPidFile=/mnt/slurmd.pid
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0
+MailProg=/bin/true
+SlurmdParameters=config_overrides
+NodeName={",".join(lab.names)} CPUs=4
+PartitionName=all Nodes=ALL Default=YES State=UP
+""")
+    files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed", "log")]
+    subprocess.run(
+        lab.on(0, ["munged", "--force", f"--socket={folder}/munge.socket", *files]), check=True
+    )
+    variables = {"SLURM_CONF": str(folder / "slurm.conf")}
+    setting = ["env", f"SLURM_CONF={folder}/slurm.conf"]
+    serve(lab, 0, 6817, [*setting, "slurmctld", "-D"])
+    for host in range(lab.size):
+        serve(lab, host, 6818, [*setting, "slurmd", "-D"])
+    idle = lab.on(0, [*setting, "sinfo", "--noheader", "--states=idle", "--format=%D"])
+    wait_until(lambda: subprocess.check_output(idle, text=True).strip() == str(lab.size))
+    return variables

@@ -1,0 +1,220 @@
+// weightcast._native: the public C++ interface, name for name. _native.pyi declares it.
+//
+// Every call that blocks releases the GIL. Callbacks run on the calling thread and take it again.
+#include <unistd.h>
+
+#include "results.h"
+#include "weightcast/weightcast.h"
+
+namespace weightcast::python {
+namespace {
+
+template <class Call>
+auto without_gil(const Call& call) {
+  const nb::gil_scoped_release released;
+  return call();
+}
+
+// Python runs signal handlers on the main thread only, and only when asked.
+void raise_pending_signals() {
+  if (::gettid() != ::getpid()) return;
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+// A Group or a FirstRank, made safe against what Python programs do: threads, forks, and use after
+// close().
+template <class Value>
+class Held {
+ public:
+  explicit Held(Value value) : value_(std::make_unique<Value>(std::move(value))) {}
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
+  ~Held() { drop(); }
+
+  template <class Call>
+  auto use(const Call& call) {
+    if (::getpid() != process_) refuse("it belongs to the process that this one was forked from");
+    if (!value_) refuse("it has been closed");
+    require_idle();
+    // The GIL guards the flag.
+    busy_ = true;
+    const std::unique_ptr<bool, void (*)(bool*)> done(&busy_, [](bool* busy) { *busy = false; });
+    return without_gil([&] { return call(*value_); });
+  }
+
+  void close() {
+    if (::getpid() == process_) require_idle();
+    drop();
+  }
+
+ private:
+  [[noreturn]] static void refuse(const std::string& why) {
+    throw Failure({.code = ErrorCode::usage,
+                   .cause = "the group cannot be used: " + why,
+                   .remedy = "make one call at a time, on an open group of this process"});
+  }
+
+  void require_idle() const {
+    if (busy_) refuse("another call on it has not returned");
+  }
+
+  void drop() noexcept {
+    std::unique_ptr<Value> value = std::move(value_);
+    // A forked child has none of the threads that the destructor would wait for.
+    if (::getpid() != process_) std::ignore = value.release();
+    without_gil([&] { value.reset(); });
+  }
+
+  std::unique_ptr<Value> value_;
+  pid_t process_ = ::getpid();
+  bool busy_ = false;
+};
+
+void bind_group_options(nb::module_& module) {
+  nb::class_<PortRange>(module, "PortRange");
+  nb::class_<GroupOptions>(module, "GroupOptions")
+      .def("__init__",
+           [](GroupOptions* self) { new (self) GroupOptions{.on_wait = raise_pending_signals}; })
+      .def_rw("rank", &GroupOptions::rank)
+      .def_rw("world_size", &GroupOptions::world_size)
+      .def_rw("coordinator", &GroupOptions::coordinator)
+      .def_rw("name", &GroupOptions::name)
+      .def_rw("send_invitation", &GroupOptions::send_invitation)
+      .def_rw("receive_invitation", &GroupOptions::receive_invitation)
+      .def_rw("keeps_copy", &GroupOptions::keeps_copy)
+      .def_rw("hosts", &GroupOptions::hosts)
+      .def_rw("rsh", &GroupOptions::rsh)
+      .def_rw("local", &GroupOptions::local)
+      .def_rw("program", &GroupOptions::program)
+      .def_rw("alone", &GroupOptions::alone)
+      .def_rw("or_alone", &GroupOptions::or_alone)
+      .def_rw("token", &GroupOptions::token)
+      .def_rw("token_file", &GroupOptions::token_file)
+      .def_rw("no_auth", &GroupOptions::no_auth)
+      .def_rw("interfaces", &GroupOptions::interfaces)
+      .def_rw("port_range", &GroupOptions::port_range)
+      .def_rw("status_address", &GroupOptions::status_address)
+      .def_rw("min_members", &GroupOptions::min_members)
+      .def_rw("peer_timeout", &GroupOptions::peer_timeout)
+      .def_rw("join_timeout", &GroupOptions::join_timeout)
+      .def("set_on_log",
+           [](GroupOptions& self, const std::function<void(bool, std::string)>& on_log) {
+             self.on_log = [on_log](LogLevel level, std::string_view text) {
+               on_log(level == LogLevel::warning, std::string(text));
+             };
+           });
+}
+
+void bind_transfer(nb::module_& module) {
+  nb::enum_<Operation>(module, "Operation")
+      .value("broadcast", Operation::broadcast)
+      .value("all_gather", Operation::all_gather)
+      .value("gather", Operation::gather)
+      .value("pull", Operation::pull);
+  nb::enum_<OnConflict>(module, "OnConflict")
+      .value("error", OnConflict::error)
+      .value("first", OnConflict::first);
+  nb::enum_<Transport>(module, "Transport")
+      .value("auto", Transport::automatic)
+      .value("tcp", Transport::tcp);
+  nb::class_<Cancellation>(module, "Cancellation", "Stops a call from another thread.")
+      .def(nb::init<>())
+      .def("cancel", &Cancellation::cancel, "Stops the call on every member.")
+      .def("leave", &Cancellation::leave, "Takes this member out of its group. The others go on.");
+  nb::class_<TransferOptions>(module, "TransferOptions")
+      .def_rw("root", &TransferOptions::root)
+      .def_rw("include", &TransferOptions::include)
+      .def_rw("exclude", &TransferOptions::exclude)
+      .def_rw("dry_run", &TransferOptions::dry_run)
+      .def_rw("delete_extra", &TransferOptions::delete_extra)
+      .def_rw("on_conflict", &TransferOptions::on_conflict)
+      .def_rw("hf_cache", &TransferOptions::hf_cache)
+      .def_rw("reuse", &TransferOptions::reuse)
+      .def_rw("link", &TransferOptions::link)
+      .def_rw("transport", &TransferOptions::transport)
+      .def_rw("chunk_size", &TransferOptions::chunk_size)
+      .def_rw("buffers", &TransferOptions::buffers)
+      .def_rw("limit_rate", &TransferOptions::limit_rate)
+      .def_rw("sync", &TransferOptions::sync)
+      .def_rw("timeout", &TransferOptions::timeout)
+      .def_rw("cancellation", &TransferOptions::cancellation)
+      .def("set_on_progress",
+           [](TransferOptions& self, const std::function<void(nb::handle)>& on_progress) {
+             self.on_progress = [on_progress](const Progress& progress) {
+               const nb::gil_scoped_acquire held;
+               on_progress(to_python(progress));
+             };
+           });
+  nb::class_<Transfer>(module, "Transfer")
+      .def(nb::init<>())
+      .def_rw("operation", &Transfer::operation)
+      .def_rw("source", &Transfer::source)
+      .def_rw("destination", &Transfer::destination)
+      .def_rw("replicas", &Transfer::replicas)
+      .def_rw("options", &Transfer::options);
+}
+
+void bind_calls(nb::module_& module) {
+  module.def("run_once", [](const GroupOptions& options, const Transfer& transfer) {
+    return to_python(without_gil([&] { return run_once(options, transfer); }));
+  });
+  nb::class_<Held<Group>>(module, "Group")
+      .def("__init__",
+           [](Held<Group>* self, const GroupOptions& options, const Cancellation& cancellation) {
+             new (self) Held(without_gil([&] { return Group::form(options, cancellation); }));
+           })
+      .def("rank", [](Held<Group>& self) { return self.use(std::mem_fn(&Group::rank)); })
+      .def("size", [](Held<Group>& self) { return self.use(std::mem_fn(&Group::size)); })
+      .def("run",
+           [](Held<Group>& self, const Transfer& transfer) {
+             return to_python(self.use([&](Group& group) { return group.run(transfer); }));
+           })
+      .def("close", &Held<Group>::close);
+  nb::class_<Held<FirstRank>>(module, "FirstRank")
+      .def("__init__",
+           [](Held<FirstRank>* self, const GroupOptions& options, bool whole_job) {
+             const auto scope = whole_job ? FirstRank::Scope::job : FirstRank::Scope::node;
+             new (self) Held(without_gil([&] { return FirstRank::enter(options, scope); }));
+           })
+      .def("is_first",
+           [](Held<FirstRank>& self) { return self.use(std::mem_fn(&FirstRank::is_first)); })
+      .def("leave", [](Held<FirstRank>& self) { self.use([](FirstRank& turn) { turn.leave(); }); })
+      .def("fail", [](Held<FirstRank>& self, const std::string& why) {
+        self.use([&](FirstRank& turn) { turn.fail(why); });
+      });
+}
+
+void bind_text(nb::module_& module) {
+  module.attr("VERSION") = std::string(version());
+  module.attr("ALONE_VARIABLE") = kAloneVariable;
+  module.def("parse_size", [](const std::string& text) { return parse_size(text); });
+  module.def("parse_rate", [](const std::string& text) { return parse_rate(text); });
+  module.def("parse_port_range", [](const std::string& text) { return parse_port_range(text); });
+  module.def("parse_host_list", [](const std::string& text) { return parse_host_list(text); });
+  module.def("read_host_file", read_host_file);
+  module.def("printable", [](const std::string& text) { return printable(text); });
+}
+
+void raise_failure(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Failure& failure) {
+    const nb::object error = to_python(failure.error());
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace weightcast::python
+
+NB_MODULE(_native, module) {  // NOLINT: the macro's own expansion
+  namespace python = weightcast::python;
+  // A group that is still open at exit is no fault.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(python::raise_failure);
+  python::bind_group_options(module);
+  python::bind_transfer(module);
+  python::bind_calls(module);
+  python::bind_text(module);
+}

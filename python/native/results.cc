@@ -1,0 +1,60 @@
+#include "results.h"
+
+namespace weightcast::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+nb::object result_class(const char* name) {
+  return nb::module_::import_("weightcast._results").attr(name);
+}
+
+nb::object optional_error(const std::optional<Error>& error) {
+  return error ? to_python(*error) : nb::none();
+}
+
+nb::object node_to_python(const NodeReport& node) {
+  nb::list changes;
+  for (const Change& change : node.changes)
+    changes.append(result_class("Change")(std::string(to_string(change.kind)), change.path));
+  std::optional<std::string> slow;
+  if (node.slow != Slowness::none) slow = to_string(node.slow);
+  return result_class("NodeReport")(
+      "rank"_a = node.rank, "host"_a = node.host, "state"_a = std::string(to_string(node.state)),
+      "transport"_a = node.transport, "seconds"_a = node.seconds,
+      "bytes_received"_a = node.bytes_received, "bytes_fetched"_a = node.bytes_fetched,
+      "bytes_sent"_a = node.bytes_sent, "bytes_reused"_a = node.bytes_reused,
+      "files_written"_a = node.files_written, "files_removed"_a = node.files_removed,
+      "slow"_a = slow, "shares_with"_a = node.shares_with, "changes"_a = nb::tuple(changes),
+      "error"_a = optional_error(node.error));
+}
+
+}  // namespace
+
+nb::object to_python(const Error& error) {
+  return result_class(error.code == ErrorCode::usage ? "UsageError" : "Error")(
+      std::string(to_string(error.code)), error.cause, error.remedy, "host"_a = error.host,
+      "path"_a = error.path);
+}
+
+nb::object to_python(const Progress& progress) {
+  return result_class("Progress")(
+      "rank"_a = progress.rank, "files"_a = progress.files, "bytes"_a = progress.bytes,
+      "bytes_done"_a = progress.bytes_done, "slowest_rank"_a = progress.slowest_rank,
+      "slowest_host"_a = progress.slowest_host, "members"_a = progress.members,
+      "members_complete"_a = progress.members_complete, "seconds"_a = progress.elapsed);
+}
+
+nb::object to_python(const Report& report) {
+  nb::list nodes;
+  for (const NodeReport& node : report.nodes) nodes.append(node_to_python(node));
+  std::optional<std::string> revision;
+  if (!report.revision.empty()) revision = report.revision;
+  return result_class("Report")("rank"_a = report.rank, "ok"_a = report.ok(),
+                                "files"_a = report.files, "bytes"_a = report.bytes,
+                                "seconds"_a = report.seconds, "dry_run"_a = report.dry_run,
+                                "revision"_a = revision, "nodes"_a = nb::tuple(nodes),
+                                "error"_a = optional_error(report.error));
+}
+
+}  // namespace weightcast::python

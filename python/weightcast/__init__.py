@@ -1,0 +1,46 @@
+"""Puts files on every node of a cluster in the time that one copy takes.
+
+Every rank of a job makes the same calls, in the same order:
+
+    weightcast.broadcast("/data/model")
+    weightcast.pull("hf://org/model", "/nvme/model")
+
+Under Ray the driver calls instead; see weightcast.ray.
+"""
+
+from weightcast._first_rank import FirstRankPerNode, first_rank_per_node
+from weightcast._group import Group, all_gather, broadcast, gather, pull
+from weightcast._native import VERSION, Cancellation
+from weightcast._results import (
+    Change,
+    Error,
+    NodeReport,
+    PartialFailure,
+    Progress,
+    Report,
+    UsageError,
+)
+
+__version__ = VERSION
+
+__all__ = [
+    "Cancellation",
+    "Change",
+    "Error",
+    "FirstRankPerNode",
+    "Group",
+    "NodeReport",
+    "PartialFailure",
+    "Progress",
+    "Report",
+    "UsageError",
+    "all_gather",
+    "broadcast",
+    "first_rank_per_node",
+    "gather",
+    "pull",
+]
+
+# So that tracebacks and pickles use the names that will last.
+for _public in (Change, Error, NodeReport, PartialFailure, Progress, Report, UsageError):
+    _public.__module__ = __name__

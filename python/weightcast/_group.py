@@ -1,0 +1,119 @@
+"""Transfers that every rank of a job calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from weightcast import _native
+from weightcast._joining import options_for_job
+from weightcast._native import Operation
+from weightcast._options import (
+    AnyPath,
+    GroupKeywords,
+    Keywords,
+    Sources,
+    TransferKeywords,
+    require_known,
+    transfer_of,
+)
+from weightcast._results import Report, checked
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+def _run_once(
+    operation: Operation, sources: Sources, destination: AnyPath | None, keywords: Mapping[str, Any]
+) -> Report:
+    require_known(keywords, Keywords)
+    transfer = transfer_of(operation, sources, destination, keywords)
+    report = _native.run_once(options_for_job(keywords), transfer)
+    return checked(report, keywords.get("allow_partial", False))
+
+
+def broadcast(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
+    """Sends the root's files to every rank. `dst` is a folder, by default where `src` is.
+
+    The keywords are the command line's flags. Raises PartialFailure if only another rank failed,
+    and otherwise Error.
+    """
+    return _run_once(Operation.broadcast, src, dst, options)
+
+
+def all_gather(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
+    """Gives every rank the union of all ranks' files."""
+    return _run_once(Operation.all_gather, src, dst, options)
+
+
+def gather(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
+    """Gives the root the union of all ranks' files."""
+    return _run_once(Operation.gather, src, dst, options)
+
+
+def pull(source: Sources, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
+    """Fetches a source, or a list of its replicas, once for all ranks. With no launcher, alone.
+
+    `hf_cache=True` takes the place of `dst`, and fills each node's Hugging Face cache.
+    """
+    return _run_once(Operation.pull, source, dst, options)
+
+
+class Group:
+    """Connects once, for many transfers. One thread at a time may call it, and no forked child.
+
+    After a transfer has failed, the members that are left can go on using it.
+    """
+
+    def __init__(self, **options: Unpack[GroupKeywords]) -> None:
+        """Blocks until every member has joined."""
+        require_known(options, GroupKeywords)
+        self._group = _native.Group(options_for_job(options), _native.Cancellation())
+        self.rank = self._group.rank()
+        self.size = self._group.size()
+
+    @classmethod
+    def from_env(cls, **options: Unpack[GroupKeywords]) -> Self:
+        """The ranks of torch.distributed if that is initialised, or else the launcher's."""
+        return cls(**options)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leaves the group. It is safe to call twice."""
+        self._group.close()
+
+    def broadcast(
+        self, src: AnyPath, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
+    ) -> Report:
+        return self._run(Operation.broadcast, src, dst, options)
+
+    def all_gather(
+        self, src: AnyPath, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
+    ) -> Report:
+        return self._run(Operation.all_gather, src, dst, options)
+
+    def gather(
+        self, src: AnyPath, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
+    ) -> Report:
+        return self._run(Operation.gather, src, dst, options)
+
+    def pull(
+        self, source: Sources, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
+    ) -> Report:
+        return self._run(Operation.pull, source, dst, options)
+
+    def _run(
+        self,
+        operation: Operation,
+        sources: Sources,
+        destination: AnyPath | None,
+        keywords: Mapping[str, Any],
+    ) -> Report:
+        require_known(keywords, TransferKeywords)
+        report = self._group.run(transfer_of(operation, sources, destination, keywords))
+        return checked(report, keywords.get("allow_partial", False))

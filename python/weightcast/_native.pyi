@@ -1,0 +1,80 @@
+import enum
+import os
+from collections.abc import Callable
+
+from weightcast._results import Progress, Report
+
+VERSION: str
+ALONE_VARIABLE: str
+
+_Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+class PortRange: ...
+
+class Operation(enum.Enum):
+    broadcast = 0
+    all_gather = 1
+    gather = 2
+    pull = 3
+
+class OnConflict(enum.Enum):
+    error = 0
+    first = 1
+
+class Transport(enum.Enum):
+    auto = 0
+    tcp = 1
+
+class Cancellation:
+    def cancel(self) -> None: ...
+    def leave(self) -> None: ...
+
+# The fields that _options.py sets by name are left out of these two.
+class GroupOptions:
+    rank: int | None
+    world_size: int | None
+    coordinator: str
+    name: str
+    send_invitation: Callable[[str], None]
+    receive_invitation: Callable[[], str]
+    keeps_copy: bool
+    hosts: list[str]
+    local: int
+    program: _Path
+    alone: bool
+    or_alone: bool
+    port_range: PortRange | None
+    join_timeout: float
+    def set_on_log(self, on_log: Callable[[bool, str], None], /) -> None: ...
+
+class TransferOptions:
+    hf_cache: bool
+    def set_on_progress(self, on_progress: Callable[[Progress], object], /) -> None: ...
+
+class Transfer:
+    operation: Operation
+    source: _Path
+    destination: _Path
+    replicas: list[_Path]
+    options: TransferOptions
+
+class Group:
+    def __init__(self, options: GroupOptions, cancellation: Cancellation, /) -> None: ...
+    def rank(self) -> int: ...
+    def size(self) -> int: ...
+    def run(self, transfer: Transfer, /) -> Report: ...
+    def close(self) -> None: ...
+
+class FirstRank:
+    def __init__(self, options: GroupOptions, whole_job: bool, /) -> None: ...
+    def is_first(self) -> bool: ...
+    def leave(self) -> None: ...
+    def fail(self, why: str, /) -> None: ...
+
+def run_once(options: GroupOptions, transfer: Transfer, /) -> Report: ...
+def parse_size(text: str, /) -> int: ...
+def parse_rate(text: str, /) -> int: ...
+def parse_port_range(text: str, /) -> PortRange: ...
+def parse_host_list(text: str, /) -> list[str]: ...
+def read_host_file(path: _Path, /) -> list[str]: ...
+def printable(text: str, /) -> str: ...

@@ -1,0 +1,137 @@
+"""What a call returns or raises. All of it can be pickled."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Literal
+
+from weightcast._native import printable
+
+
+class Error(Exception):
+    """A call has failed. Every visible file is whole, and calling again finishes the job."""
+
+    def __init__(self, code: str, cause: str, remedy: str, host: str = "", path: str = "") -> None:
+        super().__init__(code, cause, remedy, host, path)
+        self.code = code  # such as "source", "destination", "member_lost" or "timeout"
+        self.cause = cause
+        self.remedy = remedy
+        self.host = host  # where it happened
+        self.path = path  # empty if no file is concerned
+        self.report: Report | None = None  # if a transfer was tried
+
+    def __str__(self) -> str:
+        what = ": ".join(filter(None, [self.host, self.path, self.cause]))
+        return printable("; ".join(filter(None, [what, self.remedy])))
+
+
+class UsageError(Error, ValueError):
+    """An argument is wrong, or two contradict each other."""
+
+
+class PartialFailure(Error):
+    """This member is complete, but another failed. The fields are those of the first that did."""
+
+    report: Report
+
+    def __str__(self) -> str:
+        shown = 8
+        failed = self.report.failed
+        lines = [f"rank {node.rank}: {node.error}" for node in failed[:shown]]
+        lines += [f"and {len(failed) - shown} more"] if len(failed) > shown else []
+        heading = f"{len(failed)} of {len(self.report.nodes)} members failed"
+        return "\n  ".join([heading, *lines]) if failed else super().__str__()
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    kind: Literal["write", "remove", "kept"]  # in a dry run; or its own file lost a conflict
+    path: str
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeReport:
+    """The fields are the keys of a node in the command line's --json."""
+
+    rank: int
+    host: str
+    state: Literal["complete", "failed", "stopped"]
+    transport: str = ""
+    seconds: float = 0
+    bytes_received: int = 0
+    bytes_fetched: int = 0
+    bytes_sent: int = 0
+    bytes_reused: int = 0
+    files_written: int = 0
+    files_removed: int = 0
+    slow: Literal["downlink", "uplink", "disk"] | None = None
+    shares_with: int | None = None
+    changes: tuple[Change, ...] = ()
+    error: Error | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """The fields are the keys of the command line's --json. `rank` is the member that holds it."""
+
+    rank: int
+    ok: bool
+    files: int
+    bytes: int
+    seconds: float
+    dry_run: bool
+    revision: str | None
+    nodes: tuple[NodeReport, ...]
+    error: Error | None
+
+    @property
+    def failed(self) -> tuple[NodeReport, ...]:
+        return tuple(node for node in self.nodes if node.state == "failed")
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """The group's progress is that of the member that is furthest behind."""
+
+    rank: int  # the member that is being told
+    files: int
+    bytes: int
+    bytes_done: int
+    slowest_rank: int
+    slowest_host: str
+    members: int
+    members_complete: int
+    seconds: float
+
+
+def usage_error(cause: str, remedy: str) -> UsageError:
+    return UsageError("usage", cause, remedy)
+
+
+def lost_rank_0(report: Report) -> bool:
+    """Its holder then knows of no member but itself."""
+    return (
+        len(report.nodes) <= 1 and report.error is not None and report.error.code == "member_lost"
+    )
+
+
+def checked(report: Report, allow_partial: bool, *, as_member: bool = True) -> Report:
+    """Raises where the command line's exit status would not be 0.
+
+    To one that is not a member, such as Ray's driver, any member's failure is a partial one.
+    """
+    if report.ok:
+        return report
+    own = next((node for node in report.nodes if node.rank == report.rank), None)
+    complete = own is not None and (own.state == "complete" or not as_member)
+    errors = [report.error, own.error if own and as_member else None]
+    first = next(filter(None, [*errors, *(node.error for node in report.nodes)]))
+    if not complete or (report.error and not (as_member and lost_rank_0(report))):
+        error = copy.copy(first)
+    elif allow_partial:
+        return report
+    else:
+        error = PartialFailure(*first.args)
+    error.report = report
+    raise error

@@ -1,0 +1,190 @@
+"""FileTransferGroup, the actor that a driver talks to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ray
+
+from weightcast._native import Operation
+from weightcast._options import (
+    LOG,
+    AnyPath,
+    ConnectionKeywords,
+    Sources,
+    TransferKeywords,
+    group_options,
+    require_known,
+    transfer_of,
+)
+from weightcast._results import Error, Report, checked, usage_error
+from weightcast.ray._crew import Crew, Terms
+from weightcast.ray._nodes import Node, Selection
+
+# A node may be lost at just the moment when the group forms.
+_TRIES_TO_FORM = 3
+
+
+class FileTransferGroup:
+    """Keeps a weightcast group on the cluster's nodes. Its workers end when it does.
+
+    The transfers take the command line's flags as keywords, and return a Report. They raise
+    PartialFailure if a node failed while the rest finished, and Error if the job as a whole did.
+    """
+
+    def __init__(self) -> None:
+        self._selection: Selection | None = None
+        self._keywords: Mapping[str, Any] = {}
+        self._master_port: int | None = None
+        self._worker_options: Mapping[str, Any] = {}
+        self._crew: Crew | None = None
+        self._known: set[Node] = set()
+
+    def setup(
+        self,
+        master_port: int | None = None,
+        worker_options: Mapping[str, Any] | None = None,
+        src_node_ip: str | None = None,
+        *,
+        nodes: Sequence[str] | None = None,
+        min_nodes: int | None = None,
+        **options: Any,
+    ) -> None:
+        """Starts a worker on each GPU node, or on each node if there is no GPU, or on `nodes`.
+
+        A node goes by its address, its host name or its id. The one at `src_node_ip`, by default
+        the head, is rank 0. This waits for `nodes` and for `min_nodes` until `join_timeout`.
+        """
+        require_known(options, ConnectionKeywords)
+        self.teardown()
+        selection = Selection(src_node_ip or ray.get_runtime_context().get_node_id(), nodes)
+        selection.wait(min_nodes or 0, group_options(options).join_timeout)
+        self._keywords, self._master_port = options, master_port
+        self._worker_options = worker_options or {}
+        for error in self._ready_crew(selection, options).absent.values():
+            LOG.warning("%s", error)
+        self._selection = selection
+
+    def broadcast(
+        self,
+        src_path: AnyPath,
+        dst_dir: AnyPath | None = None,
+        chunk_size: int | str | None = None,
+        num_buffers: int | None = None,
+        bench_mode: str | None = None,
+        **options: Any,
+    ) -> Report:
+        """Sends rank 0's files to every node."""
+        return self._run(
+            "broadcast", src_path, dst_dir, _merged(chunk_size, num_buffers, bench_mode, options)
+        )
+
+    def all_gather(
+        self,
+        src_dir: AnyPath,
+        dst_dir: AnyPath | None = None,
+        chunk_size: int | str | None = None,
+        num_buffers: int | None = None,
+        bench_mode: str | None = None,
+        **options: Any,
+    ) -> Report:
+        """Gives every node the union of all nodes' files. One without `src_dir` still receives."""
+        return self._run(
+            "all_gather", src_dir, dst_dir, _merged(chunk_size, num_buffers, bench_mode, options)
+        )
+
+    def gather(
+        self,
+        src_dir: AnyPath,
+        dst_dir: AnyPath | None = None,
+        chunk_size: int | str | None = None,
+        num_buffers: int | None = None,
+        bench_mode: str | None = None,
+        **options: Any,
+    ) -> Report:
+        """Gives rank 0 the union of all nodes' files."""
+        return self._run(
+            "gather", src_dir, dst_dir, _merged(chunk_size, num_buffers, bench_mode, options)
+        )
+
+    def pull(
+        self,
+        source: Sources,
+        dst_dir: AnyPath | None = None,
+        chunk_size: int | str | None = None,
+        num_buffers: int | None = None,
+        bench_mode: str | None = None,
+        **options: Any,
+    ) -> Report:
+        """Fetches a source, or a list of its replicas, once for all nodes."""
+        return self._run(
+            "pull", source, dst_dir, _merged(chunk_size, num_buffers, bench_mode, options)
+        )
+
+    def teardown(self) -> None:
+        """Ends the workers. It is safe to call twice, and `setup` may follow."""
+        self._selection = None
+        self._known = set()
+        self._dismiss()
+
+    def _run(
+        self,
+        operation: str,
+        sources: Sources,
+        destination: AnyPath | None,
+        keywords: Mapping[str, Any],
+    ) -> Report:
+        require_known(keywords, ConnectionKeywords, TransferKeywords)
+        if self._selection is None:
+            raise usage_error(
+                f"{operation} was called before setup, or after teardown",
+                "first call ray.get(group.setup.remote())",
+            )
+        transfer_of(Operation[operation], sources, destination, keywords)  # refuses wrong values
+        connection = {
+            name: keywords[name] for name in ConnectionKeywords.__annotations__ if name in keywords
+        }
+        crew = self._ready_crew(self._selection, {**self._keywords, **connection})
+        report = crew.run(operation, sources, destination, keywords)
+        return checked(report, keywords.get("allow_partial", False), as_member=False)
+
+    def _ready_crew(
+        self, selection: Selection, keywords: Mapping[str, Any], tries: int = _TRIES_TO_FORM
+    ) -> Crew:
+        terms = Terms(selection.seats(), keywords, self._master_port, self._worker_options)
+        nodes = {seat.node for seat in terms.seats}
+        for node in sorted(self._known - nodes):
+            LOG.warning("weightcast goes on without %s, which has left the group", node)
+        self._known = nodes
+        if self._crew is None or not self._crew.fits(terms):
+            self._dismiss()
+            try:
+                self._crew = Crew(terms)
+            except Error as error:
+                if error.code != "member_lost" or tries == 1:
+                    raise
+                return self._ready_crew(selection, keywords, tries - 1)
+        return self._crew
+
+    def _dismiss(self) -> None:
+        if self._crew is not None:
+            self._crew.dismiss()
+        self._crew = None
+
+
+def _merged(
+    chunk_size: int | str | None,
+    num_buffers: int | None,
+    bench_mode: str | None,
+    options: Mapping[str, Any],
+) -> dict[str, Any]:
+    if bench_mode is not None:
+        raise usage_error(f"this weightcast has no bench_mode {bench_mode!r}", "pass None")
+    return {"chunk_size": chunk_size, "buffers": num_buffers, **options}
+
+
+# On the head node, which is the one that a cluster cannot outlive.
+ACTOR_CLASS: Any = ray.remote(
+    num_cpus=0, resources={"node:__internal_head__": 0.0001}, scheduling_strategy="DEFAULT"
+)(FileTransferGroup)

@@ -1,0 +1,175 @@
+"""A worker on each node, joined in one group. After any change, a new crew replaces it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from weightcast._options import AnyPath, Sources, group_options
+from weightcast._results import Error, NodeReport, Report, lost_rank_0
+from weightcast.ray._nodes import Node, Seat
+from weightcast.ray._worker import _Worker
+
+_TIME_TO_ANSWER = 5
+_TIME_TO_END = 5
+_WORKER = ray.remote(_Worker)
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """All that a crew is made from."""
+
+    seats: Sequence[Seat]
+    keywords: Mapping[str, Any]
+    master_port: int | None
+    worker_options: Mapping[str, Any]
+
+
+def _outcome(call: Any, node: Node) -> Any:
+    """Of a worker's call. Raises what the worker raised, or an Error that names its node."""
+    try:
+        return ray.get(call)
+    except RayTaskError as error:
+        if isinstance(error.cause, RayError):
+            raise _loss_of(node, error.cause) from None
+        raise error.cause from None
+    except RayError as error:
+        raise _loss_of(node, error) from None
+
+
+def _loss_of(node: Node, error: Exception) -> Error:
+    # Ray's account ends in the reason.
+    reason = str(error).strip().rpartition("\n")[2].strip()
+    cause = f"the worker on {node.ip} was lost: {reason}"
+    return Error("member_lost", cause, "see Ray's logs for that node, then call again", node.host)
+
+
+class Crew:
+    def __init__(self, terms: Terms) -> None:
+        """Does without workers that do not start, if the source and a receiver remain."""
+        self._terms = terms
+        self._patience = group_options(terms.keywords).join_timeout
+        self._workers = {seat.node: self._start(seat) for seat in terms.seats}  # by rank
+        self.absent: dict[Node, Error] = {}
+        self._whole = True
+        try:
+            self._await_workers()
+            self._form()
+        except BaseException:
+            self.dismiss()
+            raise
+
+    def fits(self, terms: Terms) -> bool:
+        """Whether it is what a new crew would be."""
+        return (
+            terms == self._terms
+            and self._whole
+            and not self.absent
+            and not self._silent(_TIME_TO_ANSWER)
+        )
+
+    def run(
+        self,
+        operation: str,
+        sources: Sources,
+        destination: AnyPath | None,
+        keywords: Mapping[str, Any],
+    ) -> Report:
+        self._whole = False
+        calls = [
+            worker.run.remote(operation, sources, destination, keywords)
+            for worker in self._workers.values()
+        ]
+        report = self._await_report(calls)
+        self._whole = not report.failed
+        absent = tuple(
+            NodeReport(rank, node.host, "failed", error=error)
+            for rank, (node, error) in enumerate(self.absent.items(), len(report.nodes))
+        )
+        return dataclasses.replace(report, ok=report.ok and not absent, nodes=report.nodes + absent)
+
+    def dismiss(self) -> None:
+        workers = list(self._workers.values())
+        self._workers = {}
+        for worker in workers:
+            ray.kill(worker)
+        # Ray kills in the background. A call fails once it has.
+        deadline = time.monotonic() + _TIME_TO_END
+        for worker in workers:
+            with contextlib.suppress(RayError):
+                while (left := deadline - time.monotonic()) > 0:
+                    ray.get(worker.ping.remote(), timeout=left)
+
+    def _start(self, seat: Seat) -> Any:
+        pinned = NodeAffinitySchedulingStrategy(seat.node.id, soft=False)
+        options = {
+            "num_cpus": 0,
+            **self._terms.worker_options,
+            "scheduling_strategy": pinned,
+            "max_concurrency": 4,
+        }
+        return _WORKER.options(**options).remote(self._terms.keywords, seat.keeps_copy)
+
+    def _silent(self, seconds: float) -> dict[Node, Error]:
+        pings = {node: worker.ping.remote() for node, worker in self._workers.items()}
+        late = set(ray.wait(list(pings.values()), num_returns=len(pings), timeout=seconds)[1])
+        silent = {}
+        for node, ping in pings.items():
+            if ping in late:
+                cause = f"the worker on {node.ip} did not start within {seconds:g} s"
+                silent[node] = Error(
+                    "timeout",
+                    cause,
+                    "check that the node has what worker_options asks for",
+                    node.host,
+                )
+                continue
+            try:
+                _outcome(ping, node)
+            except Error as error:
+                silent[node] = error
+        return silent
+
+    def _await_workers(self) -> None:
+        self.absent = self._silent(self._patience)
+        for node in self.absent:
+            ray.kill(self._workers.pop(node))
+        if self._terms.seats[0].node in self.absent or len(self._workers) < 2:
+            raise next(iter(self.absent.values()))
+
+    def _form(self) -> None:
+        (source, leader), *others = self._workers.items()
+        size = len(self._workers)
+        calls = {leader.lead.remote(size, self._terms.master_port): source}
+        invitation = _outcome(leader.invitation.remote(), source)
+        for rank, (node, worker) in enumerate(others, 1):
+            calls[worker.follow.remote(rank, size, invitation)] = node
+        # In the order in which they end, since all others would wait for one that has failed.
+        pending = list(calls)
+        while pending:
+            ready, pending = ray.wait(pending, num_returns=len(pending), timeout=0.1)
+            for call in ready:
+                _outcome(call, calls[call])
+
+    def _await_report(self, calls: list[Any]) -> Report:
+        """Rank 0's. Ray does not notice if its process is frozen, but the other members do."""
+        (source, *nodes), (leading, *others) = self._workers, calls
+        while not ray.wait([leading], timeout=1)[0]:
+            if ray.wait(others, num_returns=len(others), timeout=0)[1]:
+                continue
+            for node, call in zip(nodes, others, strict=True):
+                try:
+                    seen: Report = _outcome(call, node)
+                except Error:
+                    continue
+                if seen.error and lost_rank_0(seen) and not ray.wait([leading], timeout=1)[0]:
+                    raise seen.error
+        report: Report = _outcome(leading, source)
+        return report
