@@ -36,6 +36,7 @@ class RayCluster:
             "PATH": os.environ["PATH"],
             "HOME": "/mnt/home",
             "PYTHONPATH": str(PACKAGE),
+            "RAY_AUTH_TOKEN": os.urandom(32).hex(),
             "RAY_TMPDIR": "/mnt",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_enable_worker_prestart": "0",
@@ -97,6 +98,8 @@ SlurmdParameters=config_overrides
 NodeName={",".join(lab.names)} CPUs=4
 PartitionName=all Nodes=ALL Default=YES State=UP
 """)
+    # Nothing here uses cgroups, and a lab's host has none for slurmd to detect.
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed", "log")]
     subprocess.run(
         lab.on(0, ["munged", "--force", f"--socket={folder}/munge.socket", *files]), check=True
@@ -105,6 +108,7 @@ PartitionName=all Nodes=ALL Default=YES State=UP
     setting = ["env", f"SLURM_CONF={folder}/slurm.conf"]
     serve(lab, 0, 6817, [*setting, "slurmctld", "-D"])
     for host in range(lab.size):
+        (lab.disk(host) / "slurmd").mkdir()
         serve(lab, host, 6818, [*setting, "slurmd", "-D"])
     idle = lab.on(0, [*setting, "sinfo", "--noheader", "--states=idle", "--format=%D"])
     wait_until(lambda: subprocess.check_output(idle, text=True).strip() == str(lab.size))

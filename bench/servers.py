@@ -28,9 +28,13 @@ def conda_program(name: str, package: str) -> Path:
 
 
 def serve(lab: Lab, host: int, port: int, command: list[str | Path]) -> None:
-    with (lab.root / f"server-{host}-{port}.log").open("w") as log:
+    path = lab.root / f"server-{host}-{port}.log"
+    with path.open("w") as log:
         server = subprocess.Popen(lab.on(host, command), stdout=log, stderr=log)
-    wait_for_port(server, port)
+    try:
+        wait_for_port(server, port)
+    except RuntimeError as error:
+        raise RuntimeError(f"{error}, saying:\n{path.read_text()}") from None
 
 
 def start_nginx(lab: Lab, host: int, settings: str = "") -> None:
