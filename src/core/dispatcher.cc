@@ -33,6 +33,14 @@ constexpr double kRecoveredShare = 0.8;
 constexpr double kLossWorthBlame = 0.03;
 constexpr double kMostLossBeforeBlame = 20;  // in ticks
 
+// The highest of very many readings is a burst, beside which healthy links look slow.
+double best_of(std::vector<double> rates, Shape shape) {
+  if (rates.empty()) return 0;
+  const auto best = rates.begin() + (shape == Shape::trees ? std::ssize(rates) / 4 : 0);
+  std::ranges::nth_element(rates, best, std::greater<>());
+  return *best;
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(const std::vector<Member>& members, std::uint64_t total_bytes,
@@ -207,7 +215,7 @@ void Dispatcher::watch_rates() {
   const std::vector<Rank> line = relays();
   const double least_loss =
       std::min(kLossWorthBlame * total_bytes_ / per_pulse, kMostLossBeforeBlame);
-  double best = 0;
+  std::vector<double> totals;
   std::vector<Detective::Link> links;
   for (Reading reading : readings) {
     const State& from = states_.at(reading.edge.from);
@@ -215,7 +223,7 @@ void Dispatcher::watch_rates() {
     // Loopback says nothing about a network, and an end that is going silent is another matter.
     if (!one_machine_ && from.member.machine == to.member.machine) continue;
     if (from.quiet_ticks > 2 || to.quiet_ticks > 2) continue;
-    best = std::max(best, reading.total);
+    totals.push_back(reading.total);
     if (!to.relays() || (!from.relays() && !is_head(reading.edge.from))) continue;
     const bool carries_half = shape_ == Shape::trees && plan_.at(reading.edge.to).size() == 2;
     reading.rate = carries_half ? 2 * reading.rate : reading.total;
@@ -227,6 +235,7 @@ void Dispatcher::watch_rates() {
                      .least_loss = shape_ == Shape::ring ? least_loss : 0});
   }
 
+  const double best = best_of(std::move(totals), shape_);
   pardon_the_recovered(readings, best);
   const auto finding = detective_.examine(links, best);
   if (!finding) {
