@@ -3,13 +3,14 @@
 python with_ray.py /data/model /data/dataset
 """
 
+import os
 import sys
 
 import ray
 
 from weightcast.ray import broadcast_files
 
-model, dataset = sys.argv[1:]
+model, dataset = map(os.path.abspath, sys.argv[1:])
 ray.init(address="auto")
 
 group = broadcast_files(model)

@@ -14,8 +14,8 @@
 
 namespace weightcast {
 
-// Set this variable for whatever runs inside. It then ignores the launcher, as the other ranks are
-// not there to join it.
+// Set this variable for whatever runs inside. It then works alone unless it starts members of its
+// own, as the other ranks are not there to join it.
 inline constexpr const char* kAloneVariable = "WEIGHTCAST_ALONE";
 
 // One thread at a time may call it, and a forked child must not use it.

@@ -121,6 +121,8 @@ void bind_transfer(nb::module_& module) {
   nb::class_<Cancellation>(module, "Cancellation", "Stops a call from another thread.")
       .def(nb::init<>())
       .def("cancel", &Cancellation::cancel, "Stops the call on every member.")
+      .def("is_requested",
+           [](const Cancellation& self) { return self.request() != Cancellation::Request::none; })
       .def("leave", &Cancellation::leave, "Takes this member out of its group. The others go on.");
   nb::class_<TransferOptions>(module, "TransferOptions")
       .def_rw("root", &TransferOptions::root)
@@ -161,8 +163,8 @@ void bind_calls(nb::module_& module) {
   });
   nb::class_<Held<Group>>(module, "Group")
       .def("__init__",
-           [](Held<Group>* self, const GroupOptions& options, const Cancellation& cancellation) {
-             new (self) Held(without_gil([&] { return Group::form(options, cancellation); }));
+           [](Held<Group>* self, const GroupOptions& options) {
+             new (self) Held(without_gil([&] { return Group::form(options); }));
            })
       .def("rank", [](Held<Group>& self) { return self.use(std::mem_fn(&Group::rank)); })
       .def("size", [](Held<Group>& self) { return self.use(std::mem_fn(&Group::size)); })

@@ -41,7 +41,8 @@ class FirstRankPerNode:
         ] = []  # with the variable's old value
 
     def __enter__(self) -> bool:
-        turn = _native.FirstRank(options_for_job(self._options), self._scope == "job")
+        with options_for_job(self._options) as options:
+            turn = _native.FirstRank(options, self._scope == "job")
         self._entered.append((turn, os.environ.get(_native.ALONE_VARIABLE)))
         os.environ[_native.ALONE_VARIABLE] = "1"
         return turn.is_first()

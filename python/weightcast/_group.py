@@ -28,7 +28,8 @@ def _run_once(
 ) -> Report:
     require_known(keywords, Keywords)
     transfer = transfer_of(operation, sources, destination, keywords)
-    report = _native.run_once(options_for_job(keywords), transfer)
+    with options_for_job(keywords) as options:
+        report = _native.run_once(options, transfer)
     return checked(report, keywords.get("allow_partial", False))
 
 
@@ -68,7 +69,8 @@ class Group:
     def __init__(self, **options: Unpack[GroupKeywords]) -> None:
         """Blocks until every member has joined."""
         require_known(options, GroupKeywords)
-        self._group = _native.Group(options_for_job(options), _native.Cancellation())
+        with options_for_job(options) as joining:
+            self._group = _native.Group(joining)
         self.rank = self._group.rank()
         self.size = self._group.size()
 

@@ -78,7 +78,7 @@ class Keywords(GroupKeywords, TransferKeywords, total=False):
     pass
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | bytes | os.PathLike) else list(value)
 
 
@@ -91,7 +91,7 @@ def _not_empty(value: Any) -> Any:
 
 def _each(convert: Callable[[Any], Iterable[Any]]) -> Callable[[Any], list[Any]]:
     def convert_all(value: Any) -> list[Any]:
-        return [item for text in _as_list(value) for item in convert(_not_empty(text))]
+        return [item for text in as_list(value) for item in convert(_not_empty(text))]
 
     return convert_all
 
@@ -219,9 +219,7 @@ def transfer_of(
             )
         transfer.options.hf_cache = True
         destination = None if cache is True else cache
-    transfer.source, *transfer.replicas = [os.fspath(source) for source in _as_list(sources)] or [
-        ""
-    ]
+    transfer.source, *transfer.replicas = [os.fspath(source) for source in as_list(sources)] or [""]
     if destination is not None:
         transfer.destination = _not_empty(destination)
     return transfer

@@ -109,7 +109,7 @@ def usage_error(cause: str, remedy: str) -> UsageError:
     return UsageError("usage", cause, remedy)
 
 
-def lost_rank_0(report: Report) -> bool:
+def _lost_rank_0(report: Report) -> bool:
     """Its holder then knows of no member but itself."""
     return (
         len(report.nodes) <= 1 and report.error is not None and report.error.code == "member_lost"
@@ -127,7 +127,7 @@ def checked(report: Report, allow_partial: bool, *, as_member: bool = True) -> R
     complete = own is not None and (own.state == "complete" or not as_member)
     errors = [report.error, own.error if own and as_member else None]
     first = next(filter(None, [*errors, *(node.error for node in report.nodes)]))
-    if not complete or (report.error and not (as_member and lost_rank_0(report))):
+    if not complete or (report.error and not (as_member and _lost_rank_0(report))):
         error = copy.copy(first)
     elif allow_partial:
         return report

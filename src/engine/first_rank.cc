@@ -65,8 +65,10 @@ class FirstRank::Impl {
                        "run under a launcher, or give --rank, --world-size and --coordinator");
     }
     options_.min_members = 0;
-    const std::optional<Launch> launch =
+    std::optional<Launch> launch =
         options_.alone ? std::nullopt : detect_launcher(environment_variable);
+    // Processes that one of its ranks has spawned all inherit that rank's variables.
+    if (launch && options_.world_size && options_.world_size != launch->size) launch.reset();
     if (scope == Scope::node && launch && launch->local_rank && launch->local_size) {
       join_node({.rank = launch->local_rank,
                  .size = launch->local_size,
@@ -81,6 +83,8 @@ class FirstRank::Impl {
   void meet(int own_status) {
     if (!member_) return;
     const std::unique_ptr<LocalMember> member = std::move(member_);
+    // All others are waiting already, so this is quick, and they should get the status.
+    if (within_node_ && is_first) limits_.request = [] { return Cancellation::Request::none; };
     const std::vector<std::string> words = with_rank_numbers_explained(
         [&] { return member->meet(encode(static_cast<std::uint32_t>(own_status)), limits_); });
     status = static_cast<int>(decode<std::uint32_t>(words.at(first_)));

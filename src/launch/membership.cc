@@ -132,17 +132,19 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
   Membership membership{.host = local_host_name(), .stores = options.keeps_copy};
   const bool all_given = options.rank && options.world_size && !options.coordinator.empty();
   const bool any_given = options.rank || options.world_size || !options.coordinator.empty();
-  if (options.alone) {
+  const bool invited = options.send_invitation || options.receive_invitation;
+  const bool leads_crew = !options.hosts.empty() || options.local != 0;
+  if (options.alone || (environment(kAloneVariable) && !invited && !leads_crew)) {
     set_rank(membership, 0, 1);
-  } else if (options.send_invitation || options.receive_invitation) {
+  } else if (invited) {
     join_by_invitation(membership, options);
   } else if (all_given) {
     join_by_rank(membership, options, {});
-  } else if (!options.hosts.empty() || options.local != 0) {
+  } else if (leads_crew) {
     lead_crew(membership, options);
   } else if (const auto launch = detect_launcher(environment); launch || any_given) {
     join_by_rank(membership, options, launch.value_or(Launch{}));
-  } else if (may_be_alone || environment(kAloneVariable)) {
+  } else if (may_be_alone) {
     set_rank(membership, 0, 1);
   } else {
     fail(ErrorCode::usage, "there is no group to join",

@@ -229,6 +229,8 @@ std::unique_ptr<Acceptor> Acceptor::listen_locally(EventLoop& loop, const std::s
 }
 
 Acceptor::~Acceptor() {  // NOLINT(bugprone-exception-escape): cancelling a timer cannot fail
+  // A forked child may hold the descriptor too, and closing ours would leave the port taken.
+  ::shutdown(state_->acceptor.native_handle(), SHUT_RDWR);
   state_->pause.cancel();
   error_code ignored;
   std::ignore = state_->acceptor.close(ignored);

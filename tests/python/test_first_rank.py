@@ -112,3 +112,19 @@ def test_a_process_with_no_launcher_is_first():
     with weightcast.first_rank_per_node() as first, weightcast.first_rank_per_node() as inner:
         assert first is inner is True
     assert os.environ == before
+
+
+def test_processes_that_one_rank_spawned_have_one_first(ranks, wc):
+    script = f"""
+    parent = os.getpid()
+    os.environ |= {{"RANK": "0", "WORLD_SIZE": "1", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}}
+    place = {{"rank": rank, "world_size": 3, "coordinator": "127.0.0.1:{wc.port}"}}
+    for scope in ("job", "node"):
+        with weightcast.first_rank_per_node(scope, **place) as first:
+            assert first == (rank == 0)
+            assert len(weightcast.pull(sys.executable, f"{{scope}}{{rank}}", **place).nodes) == 1
+            if os.fork() == 0:  # it keeps the group's descriptors
+                wait_until(lambda: not Path(f"/proc/{{parent}}/fd/0").exists())
+                os._exit(0)
+    """
+    all_end(ranks(script))

@@ -36,6 +36,22 @@ with weightcast.first_rank_per_node(token="after torch has ended"):
     assert not dist.is_initialized()
 """
 
+RESTARTED = """
+import os, pathlib, time, weightcast, torch.distributed as dist
+
+again = pathlib.Path("/mnt/again").exists()
+rank = int(os.environ["RANK"])
+store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+dist.init_process_group("gloo", f"file:///mnt/ranks-{again}", rank=rank, world_size=2)
+dist.distributed_c10d._get_default_store = lambda: store  # the agent's, as with env://
+if rank == 1 and not again:
+    store.wait(["weightcast/python-0/invitation"])
+    pathlib.Path("/mnt/again").touch()
+    os._exit(1)
+time.sleep(1 - rank)
+weightcast.broadcast("/mnt/model", "/mnt/copy", join_timeout=30)
+"""
+
 
 @pytest.fixture
 def lab(wc, make_lab):
@@ -125,6 +141,15 @@ def test_an_initialised_torch_passes_on_a_token_of_its_own(lab, start_torchrun):
         assert [(lab.disk(host) / f"turns-{scope}").read_text() for host in range(3)] == [
             "True\nFalse\n"
         ] * 3
+
+
+@needs("torchrun")
+def test_restarted_workers_ignore_the_invitation_of_dead_ones(wc, lab, torchrun):
+    model = contents(write_model(lab))
+    (lab.root / "job.py").write_text(RESTARTED)
+    flags = ["--nproc-per-node=2", "--max-restarts=1", "--master-port=29500"]
+    wc.run(torchrun, *flags, lab.root / "job.py", wrap=on(lab, 0))
+    assert contents(lab.disk(0) / "copy") == model
 
 
 @needs("torchrun")

@@ -73,6 +73,12 @@ def workers(lab, hosts, name=b"_Worker"):
     return found
 
 
+def kill_everything_on(lab, host):
+    for pid in lab.pids(host):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 def holders(lab, name, files=FILES):
     return [host for host in range(lab.size) if contents(lab.disk(host) / name) == files]
 
@@ -174,16 +180,18 @@ def test_a_lost_node_is_named_and_a_new_one_taken_in(driver, cluster, lab):
     start_slowly(driver, lab, "last")
     lab.unplug(1)
     driver.run("assert [node.host for node in failure(call).report.failed] == ['n1']")
-    for pid in lab.pids(1):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    kill_everything_on(lab, 1)
     cluster.add([3])
     driver.run("""
-    report = ray.get(group.broadcast.remote("/mnt/model", "/mnt/last", allow_partial=True))
-    assert [node.host for node in report.nodes if node.state == "complete"] == ["n0", "n2", "n3"]
-    assert ray.get(group.broadcast.remote("/mnt/model", "/mnt/last")).ok
+    assert hosts(ray.get(group.broadcast.remote("/mnt/model", "/mnt/last"))) == ["n0", "n2", "n3"]
     """)
     assert holders(lab, "last") == [0, 2, 3]
+
+    kill_everything_on(lab, 3)
+    driver.run("assert failure(group.gather.remote('/mnt/last', '/mnt/all')).host == 'n3'")
+    assert holders(lab, "all") == []
+    driver.run("ray.get(group.gather.remote('/mnt/last', '/mnt/all'))")
+    assert holders(lab, "all") == [0]
 
 
 def test_beside_a_node_with_a_gpu_the_driver_keeps_no_copy(driver, cluster, lab):
@@ -192,5 +200,6 @@ def test_beside_a_node_with_a_gpu_the_driver_keeps_no_copy(driver, cluster, lab)
     driver.run("""
     group = broadcast_files("/mnt/model", "/mnt/for-gpus")
     assert ray.available_resources()["GPU"] == 1
+    group = broadcast_files("/mnt/model", "/mnt/for-gpus", worker_options={"num_gpus": 1})
     """)
     assert holders(lab, "for-gpus") == [1]

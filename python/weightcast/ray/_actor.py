@@ -39,7 +39,7 @@ class FileTransferGroup:
         self._master_port: int | None = None
         self._worker_options: Mapping[str, Any] = {}
         self._crew: Crew | None = None
-        self._known: set[Node] = set()
+        self._counted_on: set[Node] = set()  # the caller has not been told that they failed
 
     def setup(
         self,
@@ -62,8 +62,10 @@ class FileTransferGroup:
         selection.wait(min_nodes or 0, group_options(options).join_timeout)
         self._keywords, self._master_port = options, master_port
         self._worker_options = worker_options or {}
-        for error in self._ready_crew(selection, options).absent.values():
+        crew = self._ready_crew(selection, options)
+        for error in crew.absent.values():
             LOG.warning("%s", error)
+        self._counted_on = {*crew.nodes, *crew.absent}
         self._selection = selection
 
     def broadcast(
@@ -125,7 +127,7 @@ class FileTransferGroup:
     def teardown(self) -> None:
         """Ends the workers. It is safe to call twice, and `setup` may follow."""
         self._selection = None
-        self._known = set()
+        self._counted_on = set()
         self._dismiss()
 
     def _run(
@@ -146,17 +148,34 @@ class FileTransferGroup:
             name: keywords[name] for name in ConnectionKeywords.__annotations__ if name in keywords
         }
         crew = self._ready_crew(self._selection, {**self._keywords, **connection})
+        self._account_for_losses(crew, gathers=operation in ("all_gather", "gather"))
         report = crew.run(operation, sources, destination, keywords)
+        self._counted_on = {
+            node
+            for node, own in zip(crew.nodes, report.nodes, strict=False)
+            if own.state != "failed"
+        }
         return checked(report, keywords.get("allow_partial", False), as_member=False)
+
+    def _account_for_losses(self, crew: Crew, gathers: bool) -> None:
+        lost = sorted(self._counted_on - set(crew.nodes))
+        self._counted_on = set(crew.nodes)
+        names = ", ".join(map(str, lost))
+        if lost and gathers:
+            # Half a checkpoint looks like a whole one.
+            raise Error(
+                "member_lost",
+                f"nothing was gathered, because the group has lost {names}",
+                "call again to gather what the other nodes have",
+                lost[0].host,
+            )
+        if lost:
+            LOG.warning("weightcast goes on without %s", names)
 
     def _ready_crew(
         self, selection: Selection, keywords: Mapping[str, Any], tries: int = _TRIES_TO_FORM
     ) -> Crew:
         terms = Terms(selection.seats(), keywords, self._master_port, self._worker_options)
-        nodes = {seat.node for seat in terms.seats}
-        for node in sorted(self._known - nodes):
-            LOG.warning("weightcast goes on without %s, which has left the group", node)
-        self._known = nodes
         if self._crew is None or not self._crew.fits(terms):
             self._dismiss()
             try:
@@ -165,6 +184,7 @@ class FileTransferGroup:
                 if error.code != "member_lost" or tries == 1:
                     raise
                 return self._ready_crew(selection, keywords, tries - 1)
+            self._crew.forget(self._crew.absent.keys() - {seat.node for seat in selection.seats()})
         return self._crew
 
     def _dismiss(self) -> None:

@@ -9,16 +9,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from weightcast._options import AnyPath, Sources, group_options
-from weightcast._results import Error, NodeReport, Report, lost_rank_0
+from weightcast._results import Error, NodeReport, Report
 from weightcast.ray._nodes import Node, Seat
 from weightcast.ray._worker import _Worker
 
 _TIME_TO_ANSWER = 5
 _TIME_TO_END = 5
+_RESERVATIONS = {
+    "num_cpus",
+    "num_gpus",
+    "memory",
+    "resources",
+    "accelerator_type",
+    "label_selector",
+}
 _WORKER = ray.remote(_Worker)
 
 
@@ -32,10 +40,10 @@ class Terms:
     worker_options: Mapping[str, Any]
 
 
-def _outcome(call: Any, node: Node) -> Any:
+def _outcome(call: Any, node: Node, timeout: float | None = None) -> Any:
     """Of a worker's call. Raises what the worker raised, or an Error that names its node."""
     try:
-        return ray.get(call)
+        return ray.get(call, timeout=timeout)
     except RayTaskError as error:
         if isinstance(error.cause, RayError):
             raise _loss_of(node, error.cause) from None
@@ -47,6 +55,8 @@ def _outcome(call: Any, node: Node) -> Any:
 def _loss_of(node: Node, error: Exception) -> Error:
     # Ray's account ends in the reason.
     reason = str(error).strip().rpartition("\n")[2].strip()
+    if isinstance(error, GetTimeoutError):
+        reason = "it does not answer"
     cause = f"the worker on {node.ip} was lost: {reason}"
     return Error("member_lost", cause, "see Ray's logs for that node, then call again", node.host)
 
@@ -55,7 +65,7 @@ class Crew:
     def __init__(self, terms: Terms) -> None:
         """Does without workers that do not start, if the source and a receiver remain."""
         self._terms = terms
-        self._patience = group_options(terms.keywords).join_timeout
+        self._options = group_options(terms.keywords)
         self._workers = {seat.node: self._start(seat) for seat in terms.seats}  # by rank
         self.absent: dict[Node, Error] = {}
         self._whole = True
@@ -65,6 +75,11 @@ class Crew:
         except BaseException:
             self.dismiss()
             raise
+
+    @property
+    def nodes(self) -> list[Node]:
+        """By rank."""
+        return list(self._workers)
 
     def fits(self, terms: Terms) -> bool:
         """Whether it is what a new crew would be."""
@@ -87,13 +102,19 @@ class Crew:
             worker.run.remote(operation, sources, destination, keywords)
             for worker in self._workers.values()
         ]
-        report = self._await_report(calls)
+        report = self._await_report(calls[0])
         self._whole = not report.failed
         absent = tuple(
             NodeReport(rank, node.host, "failed", error=error)
             for rank, (node, error) in enumerate(self.absent.items(), len(report.nodes))
         )
         return dataclasses.replace(report, ok=report.ok and not absent, nodes=report.nodes + absent)
+
+    def forget(self, gone: set[Node]) -> None:
+        """These have left the cluster since the crew was started."""
+        seats = [seat for seat in self._terms.seats if seat.node not in gone & self.absent.keys()]
+        self._terms = dataclasses.replace(self._terms, seats=seats)
+        self.absent = {node: error for node, error in self.absent.items() if node not in gone}
 
     def dismiss(self) -> None:
         workers = list(self._workers.values())
@@ -109,9 +130,14 @@ class Crew:
 
     def _start(self, seat: Seat) -> Any:
         pinned = NodeAffinitySchedulingStrategy(seat.node.id, soft=False)
+        # A source that keeps no copy is not like the other nodes, and may have none of these.
+        unwanted = set() if seat.keeps_copy else _RESERVATIONS
+        wishes = {
+            key: value for key, value in self._terms.worker_options.items() if key not in unwanted
+        }
         options = {
             "num_cpus": 0,
-            **self._terms.worker_options,
+            **wishes,
             "scheduling_strategy": pinned,
             "max_concurrency": 4,
         }
@@ -138,7 +164,7 @@ class Crew:
         return silent
 
     def _await_workers(self) -> None:
-        self.absent = self._silent(self._patience)
+        self.absent = self._silent(self._options.join_timeout)
         for node in self.absent:
             ray.kill(self._workers.pop(node))
         if self._terms.seats[0].node in self.absent or len(self._workers) < 2:
@@ -148,28 +174,23 @@ class Crew:
         (source, leader), *others = self._workers.items()
         size = len(self._workers)
         calls = {leader.lead.remote(size, self._terms.master_port): source}
-        invitation = _outcome(leader.invitation.remote(), source)
+        invitation = _outcome(leader.invitation.remote(), source, self._options.join_timeout)
         for rank, (node, worker) in enumerate(others, 1):
             calls[worker.follow.remote(rank, size, invitation)] = node
         # In the order in which they end, since all others would wait for one that has failed.
-        pending = list(calls)
+        pending, deadline = (
+            list(calls),
+            time.monotonic() + self._options.join_timeout + _TIME_TO_ANSWER,
+        )
         while pending:
             ready, pending = ray.wait(pending, num_returns=len(pending), timeout=0.1)
-            for call in ready:
-                _outcome(call, calls[call])
+            for call in ready if time.monotonic() < deadline else ready + pending:
+                _outcome(call, calls[call], _TIME_TO_ANSWER)
 
-    def _await_report(self, calls: list[Any]) -> Report:
-        """Rank 0's. Ray does not notice if its process is frozen, but the other members do."""
-        (source, *nodes), (leading, *others) = self._workers, calls
-        while not ray.wait([leading], timeout=1)[0]:
-            if ray.wait(others, num_returns=len(others), timeout=0)[1]:
-                continue
-            for node, call in zip(nodes, others, strict=True):
-                try:
-                    seen: Report = _outcome(call, node)
-                except Error:
-                    continue
-                if seen.error and lost_rank_0(seen) and not ray.wait([leading], timeout=1)[0]:
-                    raise seen.error
-        report: Report = _outcome(leading, source)
+    def _await_report(self, call: Any) -> Report:
+        """Rank 0's. Ray does not notice if its process is frozen, so it has to answer pings."""
+        source, leader = next(iter(self._workers.items()))
+        while not ray.wait([call], timeout=1)[0]:
+            _outcome(leader.ping.remote(), source, self._options.peer_timeout)
+        report: Report = _outcome(call, source)
         return report

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayTaskError
 
-from weightcast._options import AnyPath, ConnectionKeywords
+from weightcast._options import AnyPath, ConnectionKeywords, as_list
 from weightcast._results import Error
 from weightcast.ray._actor import ACTOR_CLASS
 
@@ -66,6 +66,10 @@ def _set_up_and_call(
     for_setup = {name: value for name, value in options.items() if name in _FOR_SETUP}
     for_setup.setdefault("src_node_ip", ray.get_runtime_context().get_node_id())
     others = {name: value for name, value in options.items() if name not in _FOR_SETUP}
+    if others.get("link"):
+        others["link"] = _anchored(others["link"])
+    if others.get("reuse"):
+        others["reuse"] = [_anchored(folder) for folder in as_list(others["reuse"])]
     try:
         ray.get(group.setup.remote(master_port, worker_options, **for_setup))
         ray.get(getattr(group, method).remote(*arguments, **others))

@@ -65,7 +65,7 @@ class _Worker:
 
     def _form(self, rank: int, size: int) -> None:
         self._options.rank, self._options.world_size = rank, size
-        self._group = _native.Group(self._options, _native.Cancellation())
+        self._group = _native.Group(self._options)
 
 
 class _Bar:
