@@ -5,6 +5,7 @@ project(weightcast VERSION 0.1.0 LANGUAGES CXX
 option(WEIGHTCAST_TESTS "Build the tests" OFF)
 option(WEIGHTCAST_PYTHON "Build the Python package; needs nanobind" OFF)
 option(WEIGHTCAST_WERROR "Treat warnings as errors" OFF)
+option(WEIGHTCAST_ONE_UNIT "Compile the library as one unit: far less work, but on one core" OFF)
 set(WEIGHTCAST_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -47,14 +48,17 @@ find_package(pugixml REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
-# Each folder is compiled, and linted, as one unit: most of the time goes into the headers that its
-# files share. Names in anonymous namespaces must therefore be unique within a folder.
+# Each folder or target is compiled, and linted, as one unit: most of the time goes into the headers
+# that its files share. Names in anonymous namespaces must therefore be unique within a target.
 function(weightcast_unify target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)
+    if(WEIGHTCAST_ONE_UNIT)
+      set(group all)
+    endif()
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()

@@ -30,6 +30,8 @@ class Group {
 
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
+  // False once this member is out of the group, and on rank 0 once any member has been lost.
+  [[nodiscard]] bool is_intact() const;
 
   // Every member runs the same transfers in the same order. A call blocks until all members are
   // done or have failed. It throws Failure only for wrong options; any other failure is in the

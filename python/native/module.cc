@@ -168,6 +168,7 @@ void bind_calls(nb::module_& module) {
            })
       .def("rank", [](Held<Group>& self) { return self.use(std::mem_fn(&Group::rank)); })
       .def("size", [](Held<Group>& self) { return self.use(std::mem_fn(&Group::size)); })
+      .def("is_intact", [](Held<Group>& self) { return self.use(std::mem_fn(&Group::is_intact)); })
       .def("run",
            [](Held<Group>& self, const Transfer& transfer) {
              return to_python(self.use([&](Group& group) { return group.run(transfer); }));

@@ -14,7 +14,7 @@ namespace weightcast {
 namespace {
 
 // A range may be of any length, so it is never in memory whole. A multiple of 3, for base64.
-constexpr std::size_t kSliceBytes = 3 * (128 << 10);
+constexpr std::size_t kSliceBytes = 3 * (std::size_t{128} << 10);
 
 struct Declined {
   unsigned status;

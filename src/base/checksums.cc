@@ -51,7 +51,7 @@ std::string sha256_hex(std::string_view bytes) {
 std::string hmac_sha256(std::string_view key, std::string_view text) {
   std::string proof(32, '\0');
   require_openssl(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-                       as_unsigned(text.data()), text.size(), as_unsigned(proof.data()),
+                       as_unsigned(std::span(text).data()), text.size(), as_unsigned(proof.data()),
                        nullptr) != nullptr);
   return proof;
 }
@@ -77,8 +77,9 @@ std::string to_base64(std::span<const char> bytes) {
 
 std::optional<std::string> from_base64(std::string_view text) {
   std::string bytes(text.size() / 4 * 3, '\0');
-  if (text.size() % 4 != 0 || EVP_DecodeBlock(as_unsigned(bytes.data()), as_unsigned(text.data()),
-                                              static_cast<int>(text.size())) != std::ssize(bytes)) {
+  if (text.size() % 4 != 0 ||
+      EVP_DecodeBlock(as_unsigned(bytes.data()), as_unsigned(std::span(text).data()),
+                      static_cast<int>(text.size())) != std::ssize(bytes)) {
     return std::nullopt;
   }
   for (const std::string_view padding : {"=", "=="}) {

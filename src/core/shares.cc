@@ -133,7 +133,7 @@ void Shares::answer_asks() {
       continue;
     if (!std::exchange(member.enlisted, true)) ++enlisted;
     const std::size_t count =
-        indivisible_ ? unkept_ : std::min<std::size_t>({member.asked, fair, unkept_});
+        indivisible_ ? unkept_ : std::min({std::size_t{member.asked}, fair, unkept_});
     member.asked = 0;
     Order& order = orders_.emplace_back(Order{.rank = rank});
     for (; order.chunks.size() < count; ++first_unkept_) {

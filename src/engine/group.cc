@@ -99,6 +99,8 @@ int Group::rank() const { return static_cast<int>(impl_->membership().rank); }
 
 int Group::size() const { return static_cast<int>(impl_->membership().size); }
 
+bool Group::is_intact() const { return impl_->in_group() && !impl_->has_lost_a_member(); }
+
 Report Group::run(const Transfer& transfer) {
   return impl_->run(transfer, limits_of(transfer.options.cancellation, transfer.options.timeout));
 }

@@ -52,6 +52,7 @@ class Inbox {
 
   // Set once the member is out of its group.
   std::atomic<bool> parted = false;
+  std::atomic<bool> lost_a_member = false;  // only rank 0 learns of that
 
  private:
   std::mutex mutex_;

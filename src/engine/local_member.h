@@ -33,6 +33,7 @@ class LocalMember {
 
   [[nodiscard]] const Membership& membership() const { return membership_; }
   [[nodiscard]] bool in_group() const { return !inbox_.parted; }
+  [[nodiscard]] bool has_lost_a_member() const { return inbox_.lost_a_member; }
 
   // Throws Failure if the group does not form.
   void form(const Limits& limits);

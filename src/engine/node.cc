@@ -93,6 +93,7 @@ void Node::start() {
     return;
   }
   coordinator_ = std::make_unique<Coordinator>(context_, [this](Rank rank, Health health) {
+    if (health != Health::alive) inbox_.lost_a_member = true;
     monitor_->on_presence(coordinator_->lobby().roster()[rank], rank, health);
   });
   auto [ours, theirs] = make_socket_pair();

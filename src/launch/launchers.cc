@@ -47,7 +47,8 @@ std::optional<int> tasks_on_slurm_node(const Environment& environment) {
     const auto repeats =
         parse_unsigned(times == std::string_view::npos ? "1" : run.substr(times + 2));
     if (!node || !tasks || *tasks > INT_MAX || !repeats) break;
-    if (std::cmp_less(*node, nodes += *repeats)) return static_cast<int>(*tasks);
+    nodes += *repeats;
+    if (std::cmp_less(*node, nodes)) return static_cast<int>(*tasks);
   }
   return std::nullopt;
 }

@@ -134,7 +134,10 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
   const bool any_given = options.rank || options.world_size || !options.coordinator.empty();
   const bool invited = options.send_invitation || options.receive_invitation;
   const bool leads_crew = !options.hosts.empty() || options.local != 0;
-  if (options.alone || (environment(kAloneVariable) && !invited && !leads_crew)) {
+  const bool told_of_others = all_given || invited || leads_crew;
+  const auto launch = options.alone || told_of_others ? std::nullopt : detect_launcher(environment);
+  if (options.alone || (environment(kAloneVariable) && !invited && !leads_crew) ||
+      (may_be_alone && !told_of_others && !launch && !any_given)) {
     set_rank(membership, 0, 1);
   } else if (invited) {
     join_by_invitation(membership, options);
@@ -142,10 +145,8 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
     join_by_rank(membership, options, {});
   } else if (leads_crew) {
     lead_crew(membership, options);
-  } else if (const auto launch = detect_launcher(environment); launch || any_given) {
+  } else if (launch || any_given) {
     join_by_rank(membership, options, launch.value_or(Launch{}));
-  } else if (may_be_alone) {
-    set_rank(membership, 0, 1);
   } else {
     fail(ErrorCode::usage, "there is no group to join",
          "form one with --hosts a,b,c (or --hostfile F), with --local N, with --rank R "

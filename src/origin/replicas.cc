@@ -30,6 +30,7 @@ void ask_each(const Origins& origins, const Patience& patience, const DropOrigin
                                   "");
                          }};
   std::vector<std::future<decltype(ask(0, hurried))>> answers;
+  answers.reserve(origins.size());
   for (std::uint32_t i = 0; i < origins.size(); ++i) {
     answers.push_back(std::async(std::launch::async, [&, i] {
       auto answer = ask(i, hurried);

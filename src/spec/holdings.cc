@@ -39,7 +39,7 @@ std::map<std::string, Pin> listed_pins(Origin& origin, const std::vector<std::st
 SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
                        const std::vector<std::string>& files, const GroupOptions& options,
                        const Patience& patience) {
-  const auto listed = [&](std::shared_ptr<Origin> origin) {
+  const auto listed = [&](const std::shared_ptr<Origin>& origin) {
     return SourceFiles{origin, listed_pins(*origin, files, patience)};
   };
   if (!segment.server) return listed(make_folder_origin(segment.path));

@@ -140,6 +140,7 @@ std::vector<Check> all_checks() {
   ::alarm(kSecondsUntilHung);
   // NCCL refuses two ranks on one GPU unless they seem to be on two hosts. They then use its
   // network.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the rank has no other thread yet
   ::setenv("NCCL_HOSTID", ("rank-" + std::to_string(rank)).c_str(),
            1);                              // NOLINT(concurrency-mt-unsafe): no thread yet
   ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);  // NOLINT(concurrency-mt-unsafe)

@@ -144,6 +144,16 @@ def test_bad_input_is_named_and_the_group_goes_on(driver, lab):
     """)
 
 
+def test_a_worker_that_died_between_calls_is_replaced_and_all_end_with_the_handle(driver, lab):
+    driver.run("group = broadcast_files('/mnt/model')")
+    (victim,) = workers(lab, [1])
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: not Path(f"/proc/{victim}").exists())
+    driver.run("ray.get(group.broadcast.remote('/mnt/model', '/mnt/replaced')); del group")
+    assert holders(lab, "replaced") == [0, 1, 2]
+    wait_until(lambda: not workers(lab, range(3)))
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_worker_is_named_while_the_rest_finish(driver, lab, how):
     driver.run("group = FileTransferGroup.remote(); ray.get(group.setup.remote(peer_timeout=4))")

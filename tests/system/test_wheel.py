@@ -17,7 +17,7 @@ def test_the_wheel_needs_nothing_else(tmp, model):
     env = {
         **os.environ,
         "PYTHON": sys.executable,
-        "SKBUILD_CMAKE_DEFINE": "WEIGHTCAST_PYTHON=ON;CMAKE_CXX_FLAGS_RELEASE=-O0",
+        "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-O0",
     }
     subprocess.run(
         [CHECKOUT / "scripts/build-wheel", f"git+file://{CHECKOUT}", tmp], env=env, check=True

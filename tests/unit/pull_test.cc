@@ -117,6 +117,7 @@ TEST(StreamCount, NeverReturnsToANumberThatADoublingWasThrottledAt) {
 TEST(Layout, ACutEndsAChunk) {
   const Layout layout(manifest_of({file("a", 10'000), file("b", 5)}), {4096, 4096}, {{0, 5000}});
   std::vector<std::uint64_t> ends;
+  ends.reserve(layout.chunk_count());
   for (ChunkId chunk = 0; chunk < layout.chunk_count(); ++chunk)
     ends.push_back(layout.extent(chunk).offset + layout.extent(chunk).length);
   EXPECT_THAT(ends, ElementsAre(4096, 5000, 8192, 10'000, 5));

@@ -83,12 +83,13 @@ class Crew:
 
     def fits(self, terms: Terms) -> bool:
         """Whether it is what a new crew would be."""
-        return (
-            terms == self._terms
-            and self._whole
-            and not self.absent
-            and not self._silent(_TIME_TO_ANSWER)
-        )
+        if terms != self._terms or self.absent or not self._whole:
+            return False
+        source, leader = next(iter(self._workers.items()))
+        try:
+            return bool(_outcome(leader.is_intact.remote(), source, _TIME_TO_ANSWER))
+        except Error:
+            return False
 
     def run(
         self,
@@ -143,30 +144,20 @@ class Crew:
         }
         return _WORKER.options(**options).remote(self._terms.keywords, seat.keeps_copy)
 
-    def _silent(self, seconds: float) -> dict[Node, Error]:
+    def _await_workers(self) -> None:
+        seconds = self._options.join_timeout
         pings = {node: worker.ping.remote() for node, worker in self._workers.items()}
         late = set(ray.wait(list(pings.values()), num_returns=len(pings), timeout=seconds)[1])
-        silent = {}
         for node, ping in pings.items():
-            if ping in late:
-                cause = f"the worker on {node.ip} did not start within {seconds:g} s"
-                silent[node] = Error(
-                    "timeout",
-                    cause,
-                    "check that the node has what worker_options asks for",
-                    node.host,
-                )
-                continue
             try:
+                if ping in late:
+                    cause = f"the worker on {node.ip} did not start within {seconds:g} s"
+                    remedy = "check that the node has what worker_options asks for"
+                    raise Error("timeout", cause, remedy, node.host)
                 _outcome(ping, node)
             except Error as error:
-                silent[node] = error
-        return silent
-
-    def _await_workers(self) -> None:
-        self.absent = self._silent(self._options.join_timeout)
-        for node in self.absent:
-            ray.kill(self._workers.pop(node))
+                self.absent[node] = error
+                ray.kill(self._workers.pop(node))
         if self._terms.seats[0].node in self.absent or len(self._workers) < 2:
             raise next(iter(self.absent.values()))
 

@@ -48,20 +48,24 @@ class _Worker:
         self._options.receive_invitation = lambda: invitation
         self._form(rank, size)
 
+    def is_intact(self) -> bool:
+        return self._group.is_intact()
+
     def run(
         self,
         operation: str,
         sources: Sources,
         destination: AnyPath | None,
         keywords: Mapping[str, Any],
-    ) -> Report:
+    ) -> Report | None:
+        """Only rank 0 returns the report."""
         bar = _Bar(operation, keywords.get("on_progress"), hidden=self._quiet)
         keywords = {**keywords, "on_progress": bar.show if self._options.rank == 0 else None}
         transfer = transfer_of(_native.Operation[operation], sources, destination, keywords)
         with self._turn:
             report = self._group.run(transfer)
         bar.close(report)
-        return report
+        return report if self._options.rank == 0 else None
 
     def _form(self, rank: int, size: int) -> None:
         self._options.rank, self._options.world_size = rank, size

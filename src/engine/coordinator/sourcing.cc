@@ -68,7 +68,7 @@ void Sourcing::follow_plan() {
     shares_.forget(rank);
     return true;
   });
-  std::vector<Rank> relays = dispatcher_.relays();
+  const std::vector<Rank> relays = dispatcher_.relays();
   const bool changed = std::exchange(relays_, relays) != relays;
   shares_.set_relays(relays);
   if (changed) assign_checks();

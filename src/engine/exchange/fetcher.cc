@@ -9,8 +9,8 @@ namespace weightcast {
 namespace {
 
 constexpr int kMostTriesPerChunk = 4;
-constexpr Seconds kShortestPause{0.02};
-constexpr Seconds kLongestPause{1};
+constexpr Seconds kFirstRedial{0.02};
+constexpr Seconds kLongestRedial{1};
 
 // The lanes that a supplier is asked for depend on the other routes too, if it has "the rest".
 bool asks_for_less(const std::vector<Route>& before, const std::vector<Route>& after,
@@ -140,7 +140,7 @@ void Fetcher::open_link(Rank rank) {
                 }
               },
           .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
-          .on_broken = [this, rank](const Error& error) { on_broken(rank, error, kShortestPause); },
+          .on_broken = [this, rank](const Error& error) { on_broken(rank, error, kFirstRedial); },
           .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
           .on_error = handlers_.on_error});
 }
@@ -179,7 +179,7 @@ void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
   // Resting the link for long enough makes rank 0 find us another supplier, if there is one.
   if (damaged_again && suppliers_.contains(rank) && suppliers_.at(rank)->inlet) {
     on_broken(rank, make_error(ErrorCode::corrupt, "it delivers damaged chunks", ""),
-              kLongestPause);
+              kLongestRedial);
   }
   if (delivery.stored.empty()) return;
   note_progress(rank);
@@ -205,8 +205,8 @@ void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
   const Clock::time_point since = supplier.failing_since.value_or(Clock::now());
   supplier.failing_since = since;
   const Seconds failing = Clock::now() - since;
-  if (failing <= context_.options.peer_timeout + kLongestPause) {
-    supplier.retry.after(std::clamp(failing / 4, least_pause, kLongestPause),
+  if (failing <= context_.options.peer_timeout + kLongestRedial) {
+    supplier.retry.after(std::clamp(failing / 4, least_pause, kLongestRedial),
                          [this, rank] { open_link(rank); });
     return;
   }

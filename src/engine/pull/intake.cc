@@ -60,12 +60,12 @@ Intake::Intake(const Context& context, Background& background, std::shared_ptr<D
       indivisible_(catalog_->indivisible()),
       share_(depot_->layout.chunk_count()),
       queued_(depot_->layout.chunk_count()) {
+  const auto& ranges = commission_->ranges;
   for (const Replica& replica : catalog_->replicas) {
-    if (commission_->ranges && commission_->ranges->size() == feeds_.size()) break;
+    if (ranges && ranges->size() == feeds_.size()) break;
     if (replica.source >= commission_->origins.size()) fail_unexpected_message();
     Feed& feed = add_feed(commission_->origins[replica.source], replica);
-    if (commission_->ranges)
-      feed.covered = chunks_within(depot_->layout, commission_->ranges->at(feeds_.size() - 1));
+    if (ranges) feed.covered = chunks_within(depot_->layout, ranges->at(feeds_.size() - 1));
     if (const auto& weights = commission_->weights; !weights.empty()) {
       feed.largest = static_cast<std::size_t>(
           std::ceil(kFirstPiece * weights.at(replica.source) / std::ranges::max(weights)));
@@ -214,39 +214,45 @@ ChunkList Intake::take_piece(Feed& feed) {
   return chunks;
 }
 
-void Intake::launch(Feed& feed, ChunkList chunks) {
-  ++feed.busy;
+// With the readers of an idle stream, if there is one.
+Piece Intake::make_piece(Feed& feed, const Feed& witness, ChunkList chunks) const {
   Stream stream;
   if (!feed.idle.empty()) {
     stream = std::move(feed.idle.back());
     feed.idle.pop_back();
   }
-  const auto piece =
-      std::make_shared<Piece>(Piece{.chunks = std::move(chunks), .source = feed.tap});
-  piece->owed = piece->chunks.size();
+  Piece piece{.source = feed.tap, .owed = chunks.size()};
+  piece.source.reader = std::move(stream.reader);
   if (indivisible_) {
     // What precedes them has to be read anyway, and only its digests can show a new version.
-    const ChunkId last = piece->chunks.back();
-    piece->chunks.clear();
-    append_run(piece->chunks, {0, last + 1});
+    append_run(piece.chunks, {0, chunks.back() + 1});
+  } else {
+    piece.chunks = std::move(chunks);
   }
-  piece->source.reader = std::move(stream.reader);
+  if (&witness != &feed) {
+    Tap& voucher = piece.voucher.emplace(witness.tap);
+    if (stream.voucher == voucher.origin.get()) voucher.reader = std::move(stream.voucher_reader);
+  }
+  return piece;
+}
+
+// Where another could do the work, a silent origin is soon left. One that is merely slow to start
+// gets longer each time.
+Seconds Intake::silence_allowed(const Feed& feed) const {
+  const Seconds peer_timeout = context_.options.peer_timeout;
+  const bool replaceable = has_alternative(feed) || (takes_shares() && context_.roster.size() > 1);
+  return commission_->silence.value_or(
+      replaceable ? std::min(kTimeToConnect * std::pow(2, feed.backoff.failures()), peer_timeout)
+                  : peer_timeout / 2);
+}
+
+void Intake::launch(Feed& feed, ChunkList chunks) {
+  ++feed.busy;
   const auto voucher =
       std::ranges::find_if(feeds_, [&](const Feed& each) { return &each == voucher_feed(); });
   Feed& witness = voucher == feeds_.end() ? feed : *voucher;
-  if (&witness != &feed) {
-    piece->voucher = witness.tap;
-    if (stream.voucher == witness.tap.origin.get())
-      piece->voucher->reader = std::move(stream.voucher_reader);
-  }
-
-  // Where another could do the work, a silent origin is soon left. One that is merely slow to start
-  // gets longer each time.
-  const Seconds peer_timeout = context_.options.peer_timeout;
-  const bool replaceable = has_alternative(feed) || (takes_shares() && context_.roster.size() > 1);
-  const Seconds silence = commission_->silence.value_or(
-      replaceable ? std::min(kTimeToConnect * std::pow(2, feed.backoff.failures()), peer_timeout)
-                  : peer_timeout / 2);
+  const auto piece = std::make_shared<Piece>(make_piece(feed, witness, std::move(chunks)));
+  const Seconds silence = silence_allowed(feed);
   background_.run_stream(
       [this, &feed, &witness, piece, silence, depot = depot_, dropped = feed.dropped,
        post = background_.poster(), rounds = std::pair(feed.round, witness.round),

@@ -81,6 +81,8 @@ class Intake {
   void enqueue(ChunkId chunk);
   void pump();
   ChunkList take_piece(Feed& feed);
+  Piece make_piece(Feed& feed, const Feed& witness, ChunkList chunks) const;
+  [[nodiscard]] Seconds silence_allowed(const Feed& feed) const;
   void launch(Feed& feed, ChunkList chunks);
   void on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& piece);
   void note_rate(Feed& feed, int epoch, const Piece& piece);

@@ -26,11 +26,11 @@ struct Piece {
   ChunkList chunks;
   Tap source;
   std::optional<Tap> voucher;  // whose digests the source's bytes have to match
+  std::size_t owed = 0;        // how many of the chunks were in the member's share
 
   // What became of it.
   std::exception_ptr failure;
   bool voucher_failed = false;
-  std::size_t owed = 0;  // how many of the chunks were in the member's share
   std::size_t fetched = 0;
   Clock::time_point began = Clock::now();
   Clock::time_point last_progress = began;

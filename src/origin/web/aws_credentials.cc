@@ -47,7 +47,7 @@ bool read_section(const char* path_variable, const char* usual_name, const std::
       found = found || inside;
       nested = false;
     } else if (inside && equals != std::string_view::npos &&
-               !(nested && raw.front() != line.front())) {
+               (!nested || raw.front() == line.front())) {
       const std::string_view value = trim(line.substr(equals + 1));
       values[lower_case(trim(line.substr(0, equals)))] = value;
       nested = value.empty();
@@ -249,7 +249,7 @@ bool is_region_name(std::string_view text) {
 std::string aws_error_code(const HttpReply& reply) {
   pugi::xml_document document;
   document.load_string(reply.body.c_str());
-  std::string code = document.select_node("//Error/Code").node().child_value();
+  const std::string code = document.select_node("//Error/Code").node().child_value();
   const bool is_word =
       code.size() < 64 &&
       std::ranges::all_of(lower_case(code), [](char c) { return c >= 'a' && c <= 'z'; });

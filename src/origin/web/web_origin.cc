@@ -247,6 +247,32 @@ std::shared_ptr<WebOrigin::Shortcut> WebOrigin::shortcut_to(const std::string& k
   return shortcut;
 }
 
+void WebOrigin::read_from(HttpClient& client, const std::optional<Url>& known,
+                          const Stretch& stretch, const TakeChunk& take, const Patience& patience,
+                          Url& landed, const std::function<void()>& on_begin) {
+  const Pin& pin = stretch.pin;
+  std::optional<Cutter> cutter;
+  std::uint64_t left = 0;
+  const BodySink sink{.begin =
+                          [&](const HttpReply& reply) {
+                            cutter.emplace(stretch, take, check_range(reply, stretch));
+                            left = reply.status == 200 ? pin.size : stretch.bytes();
+                            on_begin();
+                          },
+                      .take =
+                          [&](std::span<const char> bytes) {
+                            if (bytes.size() > left) fail_garbled(pin.key, "the reply is too long");
+                            left -= bytes.size();
+                            cutter->add(bytes);
+                            return left == 0 || !cutter->done();
+                          }};
+  const HttpReply reply = get(
+      client, [&] { return known ? *known : url_of(pin.key); }, range_headers(stretch), pin.key,
+      patience, &sink, &landed);
+  if (reply.status == 416) fail_replaced(join_path(name(), pin.key));
+  if (!cutter || !cutter->done()) fail_garbled(pin.key, "the reply was cut short");
+}
+
 void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
                      const Patience& patience) {
   const Pin& pin = stretch.pin;
@@ -262,30 +288,12 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
     const std::optional<Url> known = shortcut->url;
     if (known) finding.unlock();
     Url landed;
-    std::optional<Cutter> cutter;
-    std::uint64_t left = 0;
-    const BodySink sink{.begin =
-                            [&](const HttpReply& reply) {
-                              cutter.emplace(stretch, take, check_range(reply, stretch));
-                              left = reply.status == 200 ? pin.size : stretch.bytes();
-                              if (known) return;
-                              shortcut->url = landed;
-                              finding.unlock();
-                            },
-                        .take =
-                            [&](std::span<const char> bytes) {
-                              if (bytes.size() > left)
-                                fail_garbled(pin.key, "the reply is too long");
-                              left -= bytes.size();
-                              cutter->add(bytes);
-                              return left == 0 || !cutter->done();
-                            }};
     try {
-      const HttpReply reply = get(
-          client, [&] { return known ? *known : url_of(pin.key); }, range_headers(stretch), pin.key,
-          patience, &sink, &landed);
-      if (reply.status == 416) fail_replaced(join_path(name(), pin.key));
-      if (!cutter || !cutter->done()) fail_garbled(pin.key, "the reply was cut short");
+      read_from(client, known, stretch, take, patience, landed, [&] {
+        if (known) return;
+        shortcut->url = landed;
+        finding.unlock();
+      });
       return;
     } catch (const Expired&) {
       // A signed URL runs out, and may do so even between being made and being used.

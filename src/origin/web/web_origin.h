@@ -49,6 +49,11 @@ class WebOrigin : public Origin {
   [[noreturn]] void fail_garbled(const std::string& key, std::string cause) const;
 
  private:
+  // At `known`, or else at the pin's own URL. `landed` is set before `on_begin` is called.
+  void read_from(HttpClient& client, const std::optional<Url>& known, const Stretch& stretch,
+                 const TakeChunk& take, const Patience& patience, Url& landed,
+                 const std::function<void()>& on_begin);
+
   // Where an object's URL led last time. Following it costs the Hub's users a limited resource.
   struct Shortcut {
     std::mutex finding;
