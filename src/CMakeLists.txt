@@ -13,7 +13,7 @@ target_link_libraries(weightcast_library
 target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJECT_VERSION}")
 weightcast_unify(weightcast_library)
 # It needs the kernel's <linux/tcp.h>, which clashes with the C library's.
-set_source_files_properties(transport/tcp/congestion.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(transport/tcp/congestion.cc PROPERTIES UNITY_GROUP congestion)
 
 # Only some builds of xxHash can choose AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)
