@@ -12,8 +12,9 @@ target_link_libraries(weightcast_library
           PkgConfig::isal PkgConfig::xxhash pugixml::pugixml Threads::Threads)
 target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJECT_VERSION}")
 weightcast_unify(weightcast_library)
-# It needs the kernel's <linux/tcp.h>, which clashes with the C library's.
-set_source_files_properties(transport/tcp/congestion.cc PROPERTIES UNITY_GROUP congestion)
+# These need the kernel's <linux/tcp.h>, which clashes with the C library's.
+file(GLOB tcp_sources CONFIGURE_DEPENDS transport/tcp/*.cc)
+set_source_files_properties(${tcp_sources} PROPERTIES UNITY_GROUP tcp)
 
 # Only some builds of xxHash can choose AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)
