@@ -72,7 +72,9 @@ class Held {
 };
 
 void bind_group_options(nb::module_& module) {
-  nb::class_<PortRange>(module, "PortRange");
+  nb::class_<PortRange>(module, "PortRange")
+      .def_ro("first", &PortRange::first)
+      .def_ro("last", &PortRange::last);
   nb::class_<GroupOptions>(module, "GroupOptions")
       .def("__init__",
            [](GroupOptions* self) { new (self) GroupOptions{.on_wait = raise_pending_signals}; })

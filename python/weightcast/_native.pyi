@@ -9,7 +9,9 @@ ALONE_VARIABLE: str
 
 _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-class PortRange: ...
+class PortRange:
+    first: int
+    last: int
 
 class Operation(enum.Enum):
     broadcast = 0
