@@ -48,7 +48,7 @@ find_package(pugixml REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
-# Each folder or target is compiled, and linted, as one unit: most of the time goes into the headers
+# Each folder or target is compiled as one unit: most of the time goes into the headers
 # that its files share. Names in anonymous namespaces must therefore be unique within a target.
 function(weightcast_unify target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -14,9 +14,10 @@
 # Debian's own, which is the one that sees Debian's pytest.
 PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
+WITH_PYTHON = -DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/python-tools/bin/python
 PYTEST = $(PYTHON) -m pytest --quiet
 
-.PHONY: all demo wheel tests test test-all test-asan test-tsan test-gpu bench lint clean
+.PHONY: all demo wheel tests tests-asan tests-tsan test test-all test-asan test-tsan test-gpu bench lint clean
 
 all:
 	@scripts/install-packages build
@@ -57,7 +58,7 @@ build/lint-tools/ready:
 	$(call python-tools,lint-tools,ruff==0.12.0 mypy==1.16.1)
 
 tests: build/python-tools/ready
-	$(call build-tests,release,build,-DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(<D)/bin/python))
+	$(call build-tests,release,build,$(WITH_PYTHON))
 
 test: tests
 	$(call run-tests,build,4,400)
@@ -65,10 +66,13 @@ test: tests
 
 test-all: test
 	@scripts/install-packages system
-	$(PYTEST) tests/system
+	$(PYTEST) tests/system/test_health.py  # by itself, since it has to tell slow links from fast ones
+	$(PYTEST) --numprocesses=3 --dist=loadfile --ignore=tests/system/test_health.py tests/system
 
-test-asan test-tsan: test-%:
+tests-asan tests-tsan: tests-%:
 	$(call build-tests,$*,build/$*)
+
+test-asan test-tsan: test-%: tests-%
 	$(call run-tests,build/$*,2,20)
 
 test-gpu: tests
@@ -79,8 +83,10 @@ bench: tests
 	@scripts/install-packages system
 	$(PYTHON) bench/run.py $(BENCH)
 
-lint: tests build/lint-tools/ready
-	@scripts/install-packages lint
+# clang-tidy slows down badly on the library as one unit, so it gets a configuration of its own.
+lint: build/python-tools/ready build/lint-tools/ready
+	@scripts/install-packages build test lint
+	cmake --preset release -B build/lint --log-level=WARNING -DWEIGHTCAST_TESTS=ON $(WITH_PYTHON)
 	scripts/lint
 
 clean:

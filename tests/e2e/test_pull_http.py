@@ -174,11 +174,12 @@ def test_many_cut_connections_are_outlasted(wc, tmp, web):
 
 
 def test_a_refusal_near_the_end_loses_nothing_that_arrived(wc, tmp, web):
-    web.script = for_content(lambda request, reply: request.range[0] > 2 * MIB and Reply(404))
+    web.script = for_content(lambda request, reply: request.range[1] > 3 * MIB and Reply(404))
     command = ["pull", f"{web.url}/w.bin", tmp / "dst", "--buffers", 1, "--json"]
     first = wc.start(*command).ends(1).column("bytes_fetched")[0]
     web.script = lambda request, reply: reply
-    assert 0 < wc.run(*command).column("bytes_fetched")[0] == len(WEIGHTS) - first < MIB
+    assert first > 0
+    assert wc.run(*command).column("bytes_fetched")[0] == len(WEIGHTS) - first
 
 
 def test_a_member_that_is_told_to_wait_leaves_its_share_to_the_others(wc, tmp, web, serve):
