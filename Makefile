@@ -4,7 +4,7 @@
 #   make demo       broadcast a generated model to local processes
 #   make wheel      a wheel for `python3` that carries its libraries, in dist/
 #   make test       unit, end-to-end and Python tests
-#   make test-all   also those that need root, real servers or a download
+#   make test-all   also those that need root, real servers or a download. WITHOUT=ray skips a file
 #   make test-asan  all of `make test` but Python, under the address and undefined-behaviour sanitizers
 #   make test-tsan  the same under ThreadSanitizer
 #   make test-gpu   checks of NCCL itself; needs CUDA, NCCL and one GPU
@@ -67,7 +67,8 @@ test: tests
 test-all: test
 	@scripts/install-packages system
 	$(PYTEST) tests/system/test_health.py  # by itself, since it has to tell slow links from fast ones
-	$(PYTEST) --numprocesses=3 --dist=loadfile --ignore=tests/system/test_health.py tests/system
+	$(PYTEST) --numprocesses=3 --dist=loadfile tests/system \
+	  $(patsubst %,--ignore=tests/system/test_%.py,health $(WITHOUT))
 
 tests-asan tests-tsan: tests-%:
 	$(call build-tests,$*,build/$*)
