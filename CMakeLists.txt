@@ -46,6 +46,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 find_package(pugixml REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(libfabric REQUIRED libfabric>=1.11)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 # Each folder or target is compiled as one unit: most of the time goes into the headers
@@ -55,6 +56,7 @@ function(weightcast_unify target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
+    string(REGEX REPLACE "/(tcp|rdma|nccl|collective)$" "" folder "${folder}")  # too small for one each
     cmake_path(GET folder FILENAME group)
     if(WEIGHTCAST_ONE_UNIT)
       set(group all)

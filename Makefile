@@ -7,7 +7,8 @@
 #   make test-all   also those that need root, real servers or a download. WITHOUT=ray skips a file
 #   make test-asan  all of `make test` but Python, under the address and undefined-behaviour sanitizers
 #   make test-tsan  the same under ThreadSanitizer
-#   make test-gpu   checks of NCCL itself; needs CUDA, NCCL and one GPU
+#   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
+#   make test-gpu   NCCL with several ranks on one real GPU, and its speed against a bare loop
 #   make bench      the benchmark; needs root. BENCH='broadcast --runs 3' narrows or repeats it
 #   make lint       formatters and linters
 
@@ -17,7 +18,7 @@ CMAKE_FLAGS ?=
 WITH_PYTHON = -DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/python-tools/bin/python
 PYTEST = $(PYTHON) -m pytest --quiet
 
-.PHONY: all demo wheel tests tests-asan tests-tsan test test-all test-asan test-tsan test-gpu bench lint clean
+.PHONY: all demo wheel tests tests-asan tests-tsan test test-all test-asan test-tsan test-verbs test-gpu bench lint clean
 
 all:
 	@scripts/install-packages build
@@ -69,6 +70,14 @@ test-all: test
 	$(PYTEST) tests/system/test_health.py  # by itself, since it has to tell slow links from fast ones
 	$(PYTEST) --numprocesses=3 --dist=loadfile tests/system \
 	  $(patsubst %,--ignore=tests/system/test_%.py,health $(WITHOUT))
+	$(if $(filter verbs,$(WITHOUT)),,$(MAKE) test-verbs)
+
+IN_GUEST = tests/verbs/guest build/guest env WEIGHTCAST_TEST_VERBS=1
+# The default size of ofi_rxm's queues is past what Soft-RoCE allows.
+test-verbs: tests
+	@scripts/install-packages verbs
+	$(IN_GUEST) FI_UNIVERSE_SIZE=16 build/weightcast_tests --gtest_brief=1 --gtest_filter='*Conformance*'
+	$(IN_GUEST) $(PYTEST) -k 'verbs or rdma' tests/e2e/test_failures.py tests/e2e/test_recovery.py tests/verbs
 
 tests-asan tests-tsan: tests-%:
 	$(call build-tests,$*,build/$*)
@@ -77,8 +86,8 @@ test-asan test-tsan: test-%: tests-%
 	$(call run-tests,build/$*,2,20)
 
 test-gpu: tests
-	@[ -x build/weightcast_nccl_check ] || { echo "CUDA or NCCL was not found; set CUDA_HOME" >&2; exit 1; }
-	build/weightcast_nccl_check
+	WEIGHTCAST_TEST_GPU=1 $(PYTEST) -m gpu tests/e2e/test_nccl.py
+	build/weightcast_yardsticks nccl
 
 bench: tests
 	@scripts/install-packages system

@@ -10,11 +10,13 @@ target_include_directories(weightcast_library PUBLIC ${PROJECT_SOURCE_DIR}/inclu
 target_link_libraries(weightcast_library
   PRIVATE Boost::headers CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
           PkgConfig::isal PkgConfig::xxhash pugixml::pugixml Threads::Threads)
+# libfabric is loaded at run time, so it is not linked.
+target_include_directories(weightcast_library SYSTEM PRIVATE ${libfabric_INCLUDE_DIRS})
+target_link_libraries(weightcast_library PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJECT_VERSION}")
 weightcast_unify(weightcast_library)
-# These need the kernel's <linux/tcp.h>, which clashes with the C library's.
-file(GLOB tcp_sources CONFIGURE_DEPENDS transport/tcp/*.cc)
-set_source_files_properties(${tcp_sources} PROPERTIES UNITY_GROUP tcp)
+# It needs the kernel's <linux/tcp.h>, which clashes with the C library's.
+set_source_files_properties(transport/tcp/congestion.cc PROPERTIES UNITY_GROUP congestion)
 
 # Only some builds of xxHash can choose AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)

@@ -3,13 +3,23 @@ import os
 import shutil
 import subprocess
 import tempfile
+import types
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import MIB, PROGRAM, Runner, noise, write_tree  # noqa: E402
+from harness import (  # noqa: E402
+    MIB,
+    PROGRAM,
+    RDMA,
+    RDMA_ENVIRONMENT,
+    GpuDouble,
+    Runner,
+    noise,
+    write_tree,
+)
 
 NOBODY = 65534
 
@@ -30,6 +40,35 @@ def wc(tmp):
     runner = Runner(tmp / "runner")
     yield runner
     runner.close()
+
+
+@pytest.fixture(params=["tcp", "rdma"])
+def each_transport(request, wc):
+    if request.param == "rdma":
+        wc.environment |= RDMA_ENVIRONMENT
+        wc.flags = RDMA
+
+
+@pytest.fixture
+def double(wc, tmp):
+    double = GpuDouble(tmp / "gpu")
+    wc.environment |= double.environment
+    yield double
+    assert not double.violations()
+
+
+@pytest.fixture
+def gpu(request, wc):
+    """The double; or under `make test-gpu`, the real thing."""
+    if "WEIGHTCAST_TEST_GPU" not in os.environ:
+        return request.getfixturevalue("double")
+    passed_on = ("NCCL_", "CUDA_", "LD_LIBRARY_PATH", "WEIGHTCAST_NCCL", "WEIGHTCAST_CUDA")
+    wc.environment |= {
+        name: text for name, text in os.environ.items() if name.startswith(passed_on)
+    }
+    wc.environment.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    wc.on_one_gpu = True
+    return types.SimpleNamespace(patience=20)
 
 
 @pytest.fixture

@@ -23,6 +23,11 @@ PATIENCE = 90  # seconds; only a hang takes this long
 # Slow enough that a transfer of a few MiB outlasts whatever a test does meanwhile.
 SLOWLY = ["--limit-rate", "256K"]
 
+RDMA = ["--transport", "rdma"]
+NCCL = ["--transport", "nccl"]
+# The guest of tests/verbs sets the variable, and has a card.
+RDMA_ENVIRONMENT = {} if "WEIGHTCAST_TEST_VERBS" in os.environ else {"FI_PROVIDER": "tcp"}
+
 
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
@@ -170,6 +175,8 @@ class Runner:
         self.program = PROGRAM
         self.user = None
         self.port = free_port()
+        self.flags = []  # for every rank
+        self.on_one_gpu = False
         self._members = []
         log = f"log_path={scratch}/sanitizer"
         self.environment = {
@@ -194,7 +201,10 @@ class Runner:
 
     def rank(self, rank, size, *arguments, **options):
         place = ["--rank", rank, "--world-size", size, "--coordinator", f"127.0.0.1:{self.port}"]
-        return self.start(*arguments, *place, "--json", **options)
+        if self.on_one_gpu:
+            # NCCL refuses two ranks of one host on one GPU.
+            options["env"] = {"NCCL_HOSTID": f"rank{rank}", **(options.get("env") or {})}
+        return self.start(*arguments, *place, *self.flags, "--json", **options)
 
     def group(self, command, paths, *flags, envs=None):
         """One member for each item of `paths`, which holds its SRC and perhaps its DST."""
@@ -229,6 +239,32 @@ class Runner:
             member.close()
         reports = [path.read_text() for path in self.scratch.glob("sanitizer.*")]
         assert not any("Sanitizer:" in text or "runtime error" in text for text in reports), reports
+
+
+class GpuDouble:
+    """Stands in for CUDA and NCCL in the processes that have `environment`."""
+
+    patience = 3  # a peer timeout within which it starts
+
+    def __init__(self, folder):
+        folder.mkdir()
+        self.folder = folder
+        library = str(BUILD / "libweightcast_gpu_double.so")
+        self.environment = {
+            "WEIGHTCAST_CUDA": library,
+            "WEIGHTCAST_NCCL": library,
+            "GPU_DOUBLE_FOLDER": str(folder),
+        }
+
+    def said(self, member, word):
+        """The other words of each line of the member's log that starts with this one."""
+        log = self.folder / f"{member.process.pid}.log"
+        lines = log.read_text().splitlines() if log.exists() else []
+        return [line.split()[1:] for line in lines if line.split()[0] == word]
+
+    def violations(self):
+        lines = (line for log in self.folder.glob("*.log") for line in log.read_text().splitlines())
+        return [line for line in lines if line.startswith("violation")]
 
 
 def all_end(members, status=0, *phrases):

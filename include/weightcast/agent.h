@@ -19,6 +19,10 @@ struct AgentOptions {
   std::string token_file;
   bool no_auth = false;
 
+  // As in TransferOptions, for callers that ask for RDMA. Never `nccl`.
+  Transport transport = Transport::automatic;
+  std::vector<std::string> rdma_devices;
+
   // Called from any of the agent's threads, one at a time. The text is safe to print.
   std::function<void(LogLevel, std::string_view)> on_log;
 };

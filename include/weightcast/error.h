@@ -26,6 +26,7 @@ enum class ErrorCode : std::uint8_t {
   cancelled,          // somebody asked to stop
   internal,           // a fault in weightcast, or the process ran out of memory or threads
   first_rank_failed,  // the rank that this one waited for says so; see FirstRank
+  transport,          // RDMA or NCCL cannot be used, or has failed
 };
 
 // The enumerator's name, as `--json` prints it.

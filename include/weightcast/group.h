@@ -62,7 +62,8 @@ class Group {
 Report run_once(const GroupOptions& options, const Transfer& transfer);
 
 // The body of a process that `hosts` or `local` started. Takes its instructions from `input` and
-// returns when that closes. Throws Failure if it cannot join.
+// returns when that closes. It sets environment variables, so no other thread may be running.
+// Throws Failure if it cannot join.
 void run_started_member(int input, const Cancellation& cancellation = {});
 
 }  // namespace weightcast

@@ -97,10 +97,14 @@ struct GroupOptions {
 
 enum class Operation : std::uint8_t { broadcast, all_gather, gather, pull };
 enum class OnConflict : std::uint8_t { error, first };
-enum class Transport : std::uint8_t { automatic, tcp };
+// `automatic` is RDMA between each two members for which that works, and TCP otherwise. A member
+// fails if it names a transport that it cannot start. One that breaks later gives way to another.
+enum class Transport : std::uint8_t { automatic, tcp, rdma, nccl };
 
 // The command's name: "broadcast", "all-gather", "gather" or "pull".
 std::string_view to_string(Operation operation);
+// "auto", "tcp", "rdma" or "nccl".
+std::string_view to_string(Transport transport);
 
 struct TransferOptions {
   // Every member must give the same values for these.
@@ -116,7 +120,10 @@ struct TransferOptions {
   // Each member may choose these for itself.
   std::vector<std::string> reuse;  // other folders that may hold matching bytes
   std::string link;                // a symbolic link to point at the finished destination
-  Transport transport = Transport::automatic;
+  Transport transport =
+      Transport::automatic;               // `nccl` has to be every member's choice, or nobody's
+  std::vector<std::string> rdma_devices;  // the cards to use; all that work if empty
+  std::optional<int> gpu;        // for NCCL; if unset, the members of one machine take one each
   std::uint64_t chunk_size = 0;  // an upper bound, in bytes; 0 for none
   std::uint32_t buffers = 0;     // an upper bound on disk jobs, suppliers and streams; 0 for none
   std::uint64_t limit_rate = 0;  // bytes a second in each direction; 0 for no limit

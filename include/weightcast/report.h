@@ -53,11 +53,24 @@ struct Change {
 
 std::string_view to_string(Change::Kind kind);
 
+// The bytes that a member gave to and took from other members and agents, by what carried them.
+struct Carried {
+  std::uint64_t tcp = 0;
+  std::uint64_t rdma = 0;
+  std::uint64_t nccl = 0;
+
+  bool operator==(const Carried&) const = default;
+};
+
+// "rdma" or "nccl" if that carried all, "mixed" if several carried some, and otherwise "tcp".
+std::string_view to_string(const Carried& carried);
+
 struct NodeReport {
   int rank = 0;
   std::string host;
   NodeState state = NodeState::stopped;
-  std::string transport;
+  Carried carried;
+  std::optional<Error> fallback;     // why a slower transport carried some, or all
   Seconds seconds{};                 // from the start of the transfer until its part was done
   std::uint64_t bytes_received = 0;  // in a dry run, what it would receive
   std::uint64_t bytes_fetched = 0;   // the part of that which came from a pull's sources

@@ -119,7 +119,9 @@ void bind_transfer(nb::module_& module) {
       .value("first", OnConflict::first);
   nb::enum_<Transport>(module, "Transport")
       .value("auto", Transport::automatic)
-      .value("tcp", Transport::tcp);
+      .value("tcp", Transport::tcp)
+      .value("rdma", Transport::rdma)
+      .value("nccl", Transport::nccl);
   nb::class_<Cancellation>(module, "Cancellation", "Stops a call from another thread.")
       .def(nb::init<>())
       .def("cancel", &Cancellation::cancel, "Stops the call on every member.")
@@ -137,6 +139,8 @@ void bind_transfer(nb::module_& module) {
       .def_rw("reuse", &TransferOptions::reuse)
       .def_rw("link", &TransferOptions::link)
       .def_rw("transport", &TransferOptions::transport)
+      .def_rw("rdma_devices", &TransferOptions::rdma_devices)
+      .def_rw("gpu", &TransferOptions::gpu)
       .def_rw("chunk_size", &TransferOptions::chunk_size)
       .def_rw("buffers", &TransferOptions::buffers)
       .def_rw("limit_rate", &TransferOptions::limit_rate)

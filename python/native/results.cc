@@ -21,7 +21,9 @@ nb::object node_to_python(const NodeReport& node) {
   if (node.slow != Slowness::none) slow = to_string(node.slow);
   return result_class("NodeReport")(
       "rank"_a = node.rank, "host"_a = node.host, "state"_a = std::string(to_string(node.state)),
-      "transport"_a = node.transport, "seconds"_a = node.seconds,
+      "transport"_a = std::string(to_string(node.carried)),
+      "carried"_a = result_class("Carried")(node.carried.tcp, node.carried.rdma, node.carried.nccl),
+      "fallback"_a = optional_error(node.fallback), "seconds"_a = node.seconds,
       "bytes_received"_a = node.bytes_received, "bytes_fetched"_a = node.bytes_fetched,
       "bytes_sent"_a = node.bytes_sent, "bytes_reused"_a = node.bytes_reused,
       "files_written"_a = node.files_written, "files_removed"_a = node.files_removed,

@@ -12,6 +12,7 @@ from weightcast._first_rank import FirstRankPerNode, first_rank_per_node
 from weightcast._group import Group, all_gather, broadcast, gather, pull
 from weightcast._native import VERSION, Cancellation
 from weightcast._results import (
+    Carried,
     Change,
     Error,
     NodeReport,
@@ -25,6 +26,7 @@ __version__ = VERSION
 
 __all__ = [
     "Cancellation",
+    "Carried",
     "Change",
     "Error",
     "FirstRankPerNode",
@@ -42,5 +44,5 @@ __all__ = [
 ]
 
 # So that tracebacks and pickles use the names that will last.
-for _public in (Change, Error, NodeReport, PartialFailure, Progress, Report, UsageError):
+for _public in (Carried, Change, Error, NodeReport, PartialFailure, Progress, Report, UsageError):
     _public.__module__ = __name__

@@ -26,6 +26,8 @@ class OnConflict(enum.Enum):
 class Transport(enum.Enum):
     auto = 0
     tcp = 1
+    rdma = 2
+    nccl = 3
 
 class Cancellation:
     def cancel(self) -> None: ...

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes.util
 import difflib
 import enum
+import functools
 import logging
 import os
 import sys
@@ -64,6 +66,8 @@ class TransferKeywords(TypedDict, total=False):
     on_conflict: Literal["error", "first"] | None
     hf_cache: bool | AnyPath | None
     transport: str | None
+    rdma_device: str | Sequence[str] | None
+    gpu: int | None
     chunk_size: int | str | None
     buffers: int | None
     limit_rate: int | str | None
@@ -120,11 +124,12 @@ def _same(value: Any) -> Any:
 
 
 _texts = _each(lambda text: [text])
+_items = _each(lambda text: text.split(","))
 
 # By keyword, the library's name for it and the way to its value.
 _Fields = Mapping[str, tuple[str, Callable[[Any], Any]]]
 _GROUP_FIELDS: _Fields = {
-    "interface": ("interfaces", _each(lambda text: text.split(","))),
+    "interface": ("interfaces", _items),
     "port_range": ("port_range", _port_range),
     "hosts": ("hosts", _each(_native.parse_host_list)),
     **{
@@ -144,10 +149,11 @@ _TRANSFER_FIELDS: _Fields = {
     "link": ("link", _not_empty),
     "on_conflict": ("on_conflict", _choice(_native.OnConflict)),
     "transport": ("transport", _choice(_native.Transport)),
+    "rdma_device": ("rdma_devices", _items),
     "chunk_size": ("chunk_size", _amount(_native.parse_size)),
     "limit_rate": ("limit_rate", _amount(_native.parse_rate)),
     **{name: (name, _texts) for name in ("include", "exclude", "reuse")},
-    **{name: (name, _same) for name in ("root", "buffers", "timeout", "cancellation")},
+    **{name: (name, _same) for name in ("root", "gpu", "buffers", "timeout", "cancellation")},
 }
 
 
@@ -200,6 +206,17 @@ def group_options(keywords: Mapping[str, Any]) -> _native.GroupOptions:
     return options
 
 
+@functools.cache
+def _find_nccl() -> None:
+    """PyTorch's wheels bring NCCL in a package, where no library search leads."""
+    if "WEIGHTCAST_NCCL" in os.environ or ctypes.util.find_library("nccl"):
+        return
+    for folder in sys.path:
+        if (library := Path(folder, "nvidia/nccl/lib/libnccl.so.2")).is_file():
+            os.environ["WEIGHTCAST_NCCL"] = str(library)
+            return
+
+
 def transfer_of(
     operation: _native.Operation,
     sources: Sources,
@@ -209,6 +226,8 @@ def transfer_of(
     transfer = _native.Transfer()
     transfer.operation = operation
     _fill(transfer.options, _TRANSFER_FIELDS, keywords)
+    if keywords.get("transport") == "nccl":
+        _find_nccl()
     if on_progress := keywords.get("on_progress"):
         transfer.options.set_on_progress(on_progress)
     if (cache := keywords.get("hf_cache")) not in (None, False):

@@ -51,6 +51,15 @@ class Change:
 
 
 @dataclasses.dataclass(frozen=True)
+class Carried:
+    """The bytes that a member gave to and took from members and agents, by what carried them."""
+
+    tcp: int = 0
+    rdma: int = 0
+    nccl: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
 class NodeReport:
     """The fields are the keys of a node in the command line's --json."""
 
@@ -68,6 +77,8 @@ class NodeReport:
     slow: Literal["downlink", "uplink", "disk"] | None = None
     shares_with: int | None = None
     changes: tuple[Change, ...] = ()
+    carried: Carried = dataclasses.field(default_factory=Carried)
+    fallback: Error | None = None  # why a slower transport carried some, or all
     error: Error | None = None
 
 

@@ -14,7 +14,6 @@
 #include "net/addresses.h"
 #include "net/listener.h"
 #include "origin/folder_origin.h"
-#include "transport/tcp/congestion.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -22,6 +21,7 @@ namespace {
 
 // A caller with --limit-rate, or a stalled disk, may take nothing for a long while.
 constexpr Seconds kPatienceWithCallers{60};
+constexpr std::uint64_t kFilesPerCaller = 16;  // most of them are a fabric's
 
 }  // namespace
 
@@ -29,7 +29,10 @@ constexpr Seconds kPatienceWithCallers{60};
 // Agent.
 struct AgentService {
   explicit AgentService(const AgentOptions& options)
-      : exports(options.exports), open(options.no_auth), on_log(options.on_log) {}
+      : exports(options.exports),
+        open(options.no_auth),
+        transports({.transport = options.transport, .rdma_devices = options.rdma_devices}),
+        on_log(options.on_log) {}
 
   void log(LogLevel level, const std::string& text) {
     const std::scoped_lock lock(mutex);
@@ -44,6 +47,7 @@ struct AgentService {
 
   const Exports exports;
   const bool open;
+  Transports transports;
   AgentCounts counts;
   Activity activity;
   std::mutex mutex;
@@ -58,7 +62,11 @@ class Agent::Impl {
     const Endpoint address = parse_listen_address(options.listen, {.port = kAgentPort}, "--listen");
     Credentials credentials{.job = Greeting::kAnyJob};
     if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
-    allow_open_files(4 * limits::kAgentConnections);
+    allow_open_files(kFilesPerCaller * limits::kAgentConnections);
+    if (const auto& fallback = service_->transports.probe().otherwise) {
+      service_->log(fallback->expected ? LogLevel::debug : LogLevel::warning,
+                    "serving over TCP only: " + fallback->why.message());
+    }
     std::packaged_task listen([&] { start_listening(address, credentials); });
     auto listening = listen.get_future();
     loop_.post([task = std::make_shared<decltype(listen)>(std::move(listen))] { (*task)(); });
@@ -131,12 +139,11 @@ class Agent::Impl {
       });
       return;
     }
-    avoid_bbr_nearby(channel.fd());
     const auto locate = [&](const std::string& root) {
       service->log(LogLevel::debug, fmt::format("{} asks for {}", caller, root));
       return make_folder_origin(service->exports.locate(root), {service, &service->exports});
     };
-    serve_origin(channel, locate, service->counts.own, patience);
+    serve_origin(channel, service->transports, locate, service->counts.own, patience);
   }
 
   // Destroyed from the bottom up, so the loop has ended before the pool does.
@@ -149,6 +156,9 @@ class Agent::Impl {
 Agent::Agent(const AgentOptions& options) {
   if (options.exports.empty())
     fail(ErrorCode::usage, "an agent needs a folder to serve", "pass --export DIR");
+  if (options.transport == Transport::nccl)
+    fail(ErrorCode::usage, "an agent cannot serve through NCCL",
+         "give --transport auto, tcp or rdma");
   try {
     impl_ = std::make_unique<Impl>(options);
   } catch (const Failure& failure) {

@@ -49,8 +49,8 @@ std::string_view to_string(ErrorCode code) {
   static constexpr auto kNames = std::to_array<std::string_view>(
       {"usage", "source", "source_changed", "destination", "conflict", "limit", "network", "auth",
        "protocol", "mismatch", "timeout", "member_lost", "corrupt", "cancelled", "internal",
-       "first_rank_failed"});
-  static_assert(kNames.size() == static_cast<std::size_t>(ErrorCode::first_rank_failed) + 1);
+       "first_rank_failed", "transport"});
+  static_assert(kNames.size() == static_cast<std::size_t>(ErrorCode::transport) + 1);
   return kNames.at(static_cast<std::size_t>(code));
 }
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <functional>
 #include <thread>
+#include <utility>
 
 #include "base/activity.h"
 #include "base/clock.h"
@@ -24,11 +27,30 @@ struct Patience {
             }};
   }
 
+  [[noreturn]] void fail_silent() const {
+    fail(ErrorCode::network, fmt::format("nothing was heard for {:g} s", silence.count()), "");
+  }
+
   void sleep_until(Clock::time_point end) const {
     for (check(); Clock::now() < end; check()) {
       std::this_thread::sleep_until(std::min(end, Clock::now() + kCheckPeriod));
     }
   }
+};
+
+// Adds up waiting, but for time in which this process was itself stopped.
+class Vigil {
+ public:
+  // Returns the sum so far. Call it after each wait of at most Patience::kCheckPeriod.
+  Seconds lap() {
+    const Clock::time_point now = Clock::now();
+    return waited_ +=
+           std::min<Seconds>(now - std::exchange(last_, now), 2 * Patience::kCheckPeriod);
+  }
+
+ private:
+  Clock::time_point last_ = Clock::now();
+  Seconds waited_{};
 };
 
 }  // namespace weightcast

@@ -13,6 +13,17 @@ std::string_view to_string(Operation operation) {
       static_cast<std::size_t>(operation));
 }
 
+std::string_view to_string(Transport transport) {
+  return std::array{"auto", "tcp", "rdma", "nccl"}.at(static_cast<std::size_t>(transport));
+}
+
+std::string_view to_string(const Carried& carried) {
+  const std::uint64_t all = carried.tcp + carried.rdma + carried.nccl;
+  if (all == carried.tcp) return "tcp";
+  if (all == carried.rdma) return "rdma";
+  return all == carried.nccl ? "nccl" : "mixed";
+}
+
 std::string_view to_string(NodeState state) {
   return std::array{"complete", "failed", "stopped"}.at(static_cast<std::size_t>(state));
 }

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <filesystem>
 
 #include <chrono>
 #include "base/digest.h"
@@ -74,6 +75,22 @@ std::uint32_t process_umask() {
       return static_cast<std::uint32_t>(parse_unsigned(trim(line.substr(6)), 8).value_or(022));
   }
   return 022;
+}
+
+std::vector<std::string> list_kernel_folder(const std::string& path) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (const auto& item : std::filesystem::directory_iterator(path, unreadable))
+    names.push_back(item.path().filename());
+  std::ranges::sort(names);
+  return names;
+}
+
+std::optional<std::uint64_t> lockable_bytes() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+    return std::nullopt;
+  return limit.rlim_cur;
 }
 
 std::uint64_t kernel_identity() {

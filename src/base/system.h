@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "weightcast/error.h"
 
@@ -24,6 +25,10 @@ std::string read_small_file(const std::string& path, std::size_t most, ErrorCode
 // The trimmed text of a small file in /proc or /sys. Empty if it cannot be read.
 std::string read_kernel_file(const std::string& path);
 std::uint32_t process_umask();
+// Sorted. Empty if the folder cannot be read.
+std::vector<std::string> list_kernel_folder(const std::string& path);
+// The limit on locked memory, in bytes. Empty if there is none.
+std::optional<std::uint64_t> lockable_bytes();
 
 // Equal for processes under one running kernel.
 std::uint64_t kernel_identity();

@@ -14,6 +14,10 @@ void add_transfer_options(CLI::App& app, TransferCommand& command, Operation ope
   add_connection_options(app, command.group);
   add_timeout_option(app, command.transfer.options);
   add_file_options(app, operation, command.transfer.options);
+  TransferOptions& options = command.transfer.options;
+  const bool collective = operation == Operation::broadcast || operation == Operation::all_gather;
+  add_transport_options(app, options.transport, options.rdma_devices,
+                        collective ? &options.gpu : nullptr);
   add_speed_options(app, command.transfer.options);
   add_output_options(app, command.output, "Print a report on rank 0's standard output");
 }
@@ -92,6 +96,8 @@ const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
       ->group("Files");
   add_connection_options(app, command.options.group);
   add_timeout_option(app, command.options.transfer);
+  TransferOptions& options = command.options.transfer;
+  add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   add_speed_options(app, command.options.transfer);
   add_output_options(app, command.output, "");
   return &app;
@@ -113,6 +119,7 @@ const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
   section.flag("--no-auth", options.no_auth, "Serve anyone, and answer the HTTP export routes");
   section.flag("-q,--quiet", command.output.quiet, "Print only errors");
   section.flag("-v,--verbose", command.output.verbose, "Say who asks for what, and who is refused");
+  add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   return &app;
 }
 
@@ -157,6 +164,19 @@ const CLI::App* add_status_command(CLI::App& parent, StatusCommand& command) {
   return &app;
 }
 
+const CLI::App* add_doctor_command(CLI::App& parent, DoctorCommand& command) {
+  CLI::App& app =
+      *parent.add_subcommand("doctor", "Show what this node can use, and why not the rest");
+  app.footer(kDoctorExamples);
+  const Section section(app, "Options");
+  section
+      .values("DIR", "", "Folders whose free space to show (the current one)",
+              append_to(command.folders))
+      ->allow_extra_args();
+  section.flag("--json", command.json, "Print one object");
+  return &app;
+}
+
 }  // namespace
 
 Command parse_arguments(int argc, const char* const* argv) {
@@ -184,6 +204,8 @@ Command parse_arguments(int argc, const char* const* argv) {
   const CLI::App* once = add_once_command(app, once_command);
   StatusCommand status_command;
   const CLI::App* status = add_status_command(app, status_command);
+  DoctorCommand doctor_command;
+  const CLI::App* doctor = add_doctor_command(app, doctor_command);
   const CLI::App* member = app.add_subcommand("member")->group("");
 
   try {
@@ -200,6 +222,7 @@ Command parse_arguments(int argc, const char* const* argv) {
   if (agent->parsed()) return agent_command;
   if (once->parsed()) return once_command;
   if (status->parsed()) return status_command;
+  if (doctor->parsed()) return doctor_command;
   if (member->parsed()) return MemberCommand{};
   if (app.get_subcommands().empty()) {
     fmt::print(stderr, "{}", app.help());

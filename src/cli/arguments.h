@@ -48,12 +48,17 @@ struct StatusCommand {
   bool watch = false;
 };
 
+struct DoctorCommand {
+  std::vector<std::string> folders;
+  bool json = false;
+};
+
 // What --hosts and --local run on the other hosts.
 struct MemberCommand {};
 
 // An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
 using Command = std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, OnceCommand,
-                             StatusCommand, MemberCommand>;
+                             StatusCommand, DoctorCommand, MemberCommand>;
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace weightcast::cli

@@ -70,6 +70,10 @@ inline constexpr const char* kStatusExamples = R"(Examples:
   weightcast status --watch
   weightcast status gpu01 --json)";
 
+inline constexpr const char* kDoctorExamples = R"(Examples:
+  weightcast doctor /nvme
+  srun weightcast doctor --json)";
+
 inline constexpr const char* kTransferNotes = R"(
 With no option that forms a group, the launcher's environment is used: torchrun, Open MPI, MPICH,
 Slurm (inside srun) or a Kubernetes Indexed Job.

@@ -7,15 +7,18 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// "error" is for people. "error_detail" has the same in parts, for programs.
-void add_error(Json& object, const std::optional<Error>& error) {
-  object["error"] = error ? Json(error->message()) : Json();
-  if (!error) return;
-  object["error_detail"] = {{"code", to_string(error->code)},
-                            {"host", printable(error->host)},
-                            {"path", printable(error->path)},
-                            {"cause", printable(error->cause)},
-                            {"remedy", printable(error->remedy)}};
+Json detail_of(const Error& error) {
+  return {{"code", to_string(error.code)},
+          {"host", printable(error.host)},
+          {"path", printable(error.path)},
+          {"cause", printable(error.cause)},
+          {"remedy", printable(error.remedy)}};
+}
+
+// `key` is for people. "KEY_detail" has the same in parts, for programs.
+void add_error(Json& object, const std::optional<Error>& error, const std::string& key = "error") {
+  object[key] = error ? Json(error->message()) : Json();
+  if (error) object[key + "_detail"] = detail_of(*error);
 }
 
 Json node_json(const NodeReport& node) {
@@ -23,20 +26,24 @@ Json node_json(const NodeReport& node) {
   for (const Change& change : node.changes) {
     changes.push_back({{"kind", to_string(change.kind)}, {"path", printable(change.path)}});
   }
-  Json object = {{"rank", node.rank},
-                 {"host", printable(node.host)},
-                 {"state", to_string(node.state)},
-                 {"transport", printable(node.transport)},
-                 {"seconds", node.seconds.count()},
-                 {"bytes_received", node.bytes_received},
-                 {"bytes_fetched", node.bytes_fetched},
-                 {"bytes_sent", node.bytes_sent},
-                 {"bytes_reused", node.bytes_reused},
-                 {"files_written", node.files_written},
-                 {"files_removed", node.files_removed},
-                 {"slow", node.slow == Slowness::none ? Json() : Json(to_string(node.slow))},
-                 {"shares_with", node.shares_with ? Json(*node.shares_with) : Json()},
-                 {"changes", changes}};
+  Json object = {
+      {"rank", node.rank},
+      {"host", printable(node.host)},
+      {"state", to_string(node.state)},
+      {"transport", to_string(node.carried)},
+      {"carried",
+       {{"tcp", node.carried.tcp}, {"rdma", node.carried.rdma}, {"nccl", node.carried.nccl}}},
+      {"seconds", node.seconds.count()},
+      {"bytes_received", node.bytes_received},
+      {"bytes_fetched", node.bytes_fetched},
+      {"bytes_sent", node.bytes_sent},
+      {"bytes_reused", node.bytes_reused},
+      {"files_written", node.files_written},
+      {"files_removed", node.files_removed},
+      {"slow", node.slow == Slowness::none ? Json() : Json(to_string(node.slow))},
+      {"shares_with", node.shares_with ? Json(*node.shares_with) : Json()},
+      {"changes", changes}};
+  add_error(object, node.fallback, "fallback");
   add_error(object, node.error);
   return object;
 }
@@ -50,6 +57,24 @@ std::string to_json(const Report& report) {
   if (!report.revision.empty()) object["revision"] = printable(report.revision);
   for (const NodeReport& node : report.nodes) object["nodes"].push_back(node_json(node));
   add_error(object, report.error);
+  return object.dump();
+}
+
+std::string to_json(const Diagnosis& diagnosis) {
+  Json object = {{"host", printable(diagnosis.host)}, {"version", version()}};
+  for (const Diagnosis::Section& section : diagnosis.sections) {
+    Json& items = object[section.key] = Json::array();
+    for (const Diagnosis::Item& item : section.items) {
+      Json& entry =
+          items.emplace_back(Json{{"name", printable(item.name)}, {"usable", !item.problem}});
+      for (const auto& [key, value] : item.facts) {
+        const auto* text = std::get_if<std::string>(&value);
+        entry[key] =
+            text != nullptr ? Json(printable(*text)) : Json(std::get<std::uint64_t>(value));
+      }
+      add_error(entry, item.problem, "problem");
+    }
+  }
   return object.dump();
 }
 

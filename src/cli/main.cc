@@ -134,6 +134,11 @@ int run(int argc, const char* const* argv) {
     Command command = parse_arguments(argc, argv);
     if (const auto* status = std::get_if<ExitStatus>(&command)) return *status;
     if (const auto* asked = std::get_if<StatusCommand>(&command)) return run(*asked);
+    if (const auto* doctor = std::get_if<DoctorCommand>(&command)) {
+      const Diagnosis diagnosis = diagnose(doctor->folders);
+      fmt::print("{}\n", doctor->json ? to_json(diagnosis) : diagnosis_text(diagnosis));
+      return kSuccess;
+    }
     handle_signals();
     if (auto* transfer = std::get_if<TransferCommand>(&command))
       return run(std::move(*transfer), console);

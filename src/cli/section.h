@@ -60,6 +60,22 @@ class Section {
     return value(name, kind, help, take)->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   }
 
+  // Each choice is written as its to_string().
+  template <class Enum>
+  void choice(const std::string& name, const std::vector<Enum>& choices, const std::string& help,
+              Enum& target) const {
+    std::string all;
+    for (const Enum one : choices)
+      all += fmt::format("{}{}", all.empty() ? "" : "|", to_string(one));
+    value(name, all, help, [choices, all, &target](const std::string& text) {
+      const auto found =
+          std::ranges::find_if(choices, [&](Enum one) { return to_string(one) == text; });
+      if (found == choices.end())
+        refuse(fmt::format("'{}' is not a choice here", text), "give " + all);
+      target = *found;
+    });
+  }
+
  private:
   CLI::App& app_;
   std::string heading_;
@@ -101,6 +117,13 @@ inline auto store_in(std::string& target) {
 
 inline auto append_to(std::vector<std::string>& target) {
   return [&target](const std::string& text) { target.push_back(not_empty(text)); };
+}
+
+// For a list with commas.
+inline auto append_items_to(std::vector<std::string>& target) {
+  return [&target](const std::string& text) {
+    std::ranges::for_each(CLI::detail::split(not_empty(text), ','), append_to(target));
+  };
 }
 
 }  // namespace weightcast::cli

@@ -34,10 +34,7 @@ void add_forming_options(CLI::App& app, GroupOptions& group) {
 void add_connection_options(CLI::App& app, GroupOptions& group) {
   const Section network(app, "Network and access");
   network.values("--interface", "LIST", "Interfaces or subnets that may carry data",
-                 [&](const auto& text) {
-                   for (const std::string& item : CLI::detail::split(text, ','))
-                     group.interfaces.push_back(item);
-                 });
+                 append_items_to(group.interfaces));
   network.value("--port-range", "FIRST-LAST", "Ports that members may listen on",
                 [&](const auto& text) { group.port_range = parse_port_range(text); });
   network.value("--token-file", "FILE", kTokenHelp, store_in(group.token_file));
@@ -89,14 +86,22 @@ void add_file_options(CLI::App& app, Operation operation, TransferOptions& optio
   }
 }
 
+void add_transport_options(CLI::App& app, Transport& transport, std::vector<std::string>& cards,
+                           std::optional<int>* gpu) {
+  const Section section(app, "Speed and memory");
+  std::vector choices{Transport::automatic, Transport::tcp, Transport::rdma};
+  if (gpu != nullptr) choices.push_back(Transport::nccl);
+  section.choice("--transport", choices,
+                 "What carries the bytes; auto is RDMA where it works, else TCP", transport);
+  section.values("--rdma-device", "LIST", "The cards to use (all that work)",
+                 append_items_to(cards));
+  if (gpu == nullptr) return;
+  section.value("--gpu", "N", "The GPU for NCCL (a host's members take one each)",
+                [gpu](const auto& text) { *gpu = parse_count(text, 0); });
+}
+
 void add_speed_options(CLI::App& app, TransferOptions& options) {
   const Section speed(app, "Speed and memory");
-  speed.value("--transport", "auto|tcp", "What carries the bytes (auto)", [&](const auto& text) {
-    if (text != "auto" && text != "tcp") {
-      refuse(fmt::format("this weightcast has no transport called '{}'", text), "give auto or tcp");
-    }
-    options.transport = text == "tcp" ? Transport::tcp : Transport::automatic;
-  });
   speed.value("--limit-rate", "RATE", "At most this much a second, in each direction: 50M, 400Mbit",
               [&](const auto& text) { options.limit_rate = parse_rate(text); });
   speed.value("--chunk-size", "SIZE", "An upper bound on a chunk",

@@ -13,6 +13,9 @@ void add_forming_options(CLI::App& app, GroupOptions& group);
 void add_connection_options(CLI::App& app, GroupOptions& group);
 void add_timeout_option(CLI::App& app, TransferOptions& options);
 void add_file_options(CLI::App& app, Operation operation, TransferOptions& options);
+// `gpu` is null for a command that cannot use NCCL.
+void add_transport_options(CLI::App& app, Transport& transport, std::vector<std::string>& cards,
+                           std::optional<int>* gpu);
 void add_speed_options(CLI::App& app, TransferOptions& options);
 void add_output_options(CLI::App& app, Output& output, const std::string& json_help);
 

@@ -18,6 +18,15 @@ std::string name_of(const NodeReport& node) {
   return fmt::format("{} (rank {})", printable(node.host), node.rank);
 }
 
+std::string transport_names(const Carried& carried) {
+  std::string names;
+  for (const auto& [name, bytes] :
+       {std::pair{"NCCL", carried.nccl}, {"RDMA", carried.rdma}, {"TCP", carried.tcp}}) {
+    if (bytes > 0) names += fmt::format("{}{}", names.empty() ? "" : " and ", name);
+  }
+  return names;
+}
+
 std::vector<std::string> dry_run_lines(const NodeReport& node) {
   std::vector<std::string> lines;
   std::uint64_t shown = 0;
@@ -41,11 +50,14 @@ std::string summary_line(const Report& report) {
   std::uint64_t reused = 0;
   std::uint64_t fetched = 0;
   std::uint64_t most_received = 0;
+  Carried carried;
   for (const NodeReport& node : report.nodes) {
     if (node.state == NodeState::complete) ++complete;
     received += node.bytes_received;
     reused += node.bytes_reused;
     fetched += node.bytes_fetched;
+    carried = {carried.tcp + node.carried.tcp, carried.rdma + node.carried.rdma,
+               carried.nccl + node.carried.nccl};
     most_received = std::max(most_received, node.bytes_received);
   }
   const std::string what =
@@ -62,6 +74,7 @@ std::string summary_line(const Report& report) {
     const double rate = static_cast<double>(most_received) / std::max(report.seconds.count(), 1e-6);
     line += fmt::format(" at {}/s", format_size(static_cast<std::uint64_t>(rate)));
   }
+  if (carried.rdma + carried.nccl > 0) line += " over " + transport_names(carried);
   if (reused > 0)
     line += fmt::format(" ({} sent, {} reused)", format_size(received), format_size(reused));
   if (fetched > 0 && report.nodes.size() > 1)
@@ -121,6 +134,22 @@ std::vector<std::string> change_lines(const Report& report) {
     }
   }
   return lines;
+}
+
+std::string diagnosis_text(const Diagnosis& diagnosis) {
+  std::string text = fmt::format("weightcast {} on {}", version(), printable(diagnosis.host));
+  for (const Diagnosis::Section& section : diagnosis.sections) {
+    text += fmt::format("\n\n{}{}", section.title, section.items.empty() ? ": none" : "");
+    for (const Diagnosis::Item& item : section.items) {
+      const std::string start = fmt::format("\n  {:<14} ", printable(item.name));
+      if (!item.summary.empty() || !item.problem) text += start + printable(item.summary);
+      if (!item.problem) continue;
+      text += fmt::format("{}PROBLEM: {}\n{:17}To do: {}",
+                          item.summary.empty() ? start : fmt::format("\n{:17}", ""),
+                          printable(item.problem->cause), "", printable(item.problem->remedy));
+    }
+  }
+  return text;
 }
 
 ExitStatus exit_status(const Report& report, bool allow_partial) {

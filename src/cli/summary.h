@@ -17,6 +17,8 @@ std::vector<std::string> slowness_lines(const Report& report);
 std::vector<std::string> change_lines(const Report& report);
 
 std::string to_json(const Report& report);
+std::string to_json(const Diagnosis& diagnosis);
+std::string diagnosis_text(const Diagnosis& diagnosis);
 
 ExitStatus exit_status(const Report& report, bool allow_partial);
 

@@ -36,4 +36,10 @@ struct Batch {
   std::span<const char> payload;
 };
 
+inline std::size_t payload_bytes(const std::vector<ChunkHeader>& headers) {
+  std::size_t bytes = 0;
+  for (const ChunkHeader& header : headers) bytes += header.length;
+  return bytes;
+}
+
 }  // namespace weightcast

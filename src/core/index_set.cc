@@ -1,5 +1,8 @@
 #include "core/index_set.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/fail.h"
 
 namespace weightcast {
@@ -25,6 +28,21 @@ std::vector<std::uint32_t> from_runs(const Runs& runs, std::size_t bound) {
     for (std::uint32_t i = 0; i < run.count; ++i) indexes.push_back(run.first + i);
   }
   return indexes;
+}
+
+Runs unite(const Runs& some, const Runs& others) {
+  Runs all;
+  std::ranges::merge(some, others, std::back_inserter(all), {}, &Run::first, &Run::first);
+  Runs united;
+  for (const Run run : all) {
+    if (united.empty() || run.first > united.back().first + united.back().count) {
+      united.push_back(run);
+    } else {
+      united.back().count =
+          std::max(united.back().count, run.first + run.count - united.back().first);
+    }
+  }
+  return united;
 }
 
 }  // namespace weightcast

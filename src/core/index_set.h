@@ -21,6 +21,9 @@ Runs to_runs(const std::vector<std::uint32_t>& indexes);
 // Throws Failure (protocol) if an index, or their number, exceeds a universe of `bound`.
 std::vector<std::uint32_t> from_runs(const Runs& runs, std::size_t bound);
 
+// Both are sorted, and so is the result.
+Runs unite(const Runs& some, const Runs& others);
+
 // Cuts a list into pieces that each fit a message.
 template <class T>
 std::vector<std::vector<T>> in_pages(const std::vector<T>& items, std::size_t page_size) {

@@ -58,6 +58,14 @@ Granularity choose_granularity(const JobShape& job) {
           .batch_bytes = static_cast<std::uint32_t>(std::clamp(batch, chunk, most))};
 }
 
+std::uint32_t choose_round_bytes(const JobShape& job, Granularity granularity) {
+  // NCCL needs several MiB in a call to reach a fabric's rate, and gains little past this.
+  std::uint64_t bytes = 16 << 20;
+  if (job.upper_bound != 0) bytes = std::min(bytes, job.upper_bound);
+  if (job.rate_limit != 0) bytes = std::min(bytes, job.rate_limit / kBatchesPerSecond);
+  return static_cast<std::uint32_t>(std::max<std::uint64_t>(bytes, granularity.chunk_bytes));
+}
+
 void check_granularity(Granularity granularity, std::uint64_t bytes) {
   const auto [chunk, batch] = granularity;
   if (!std::has_single_bit(chunk) || chunk < limits::kSmallestChunk || batch < chunk ||

@@ -38,6 +38,8 @@ struct JobShape {
 
 // Throws Failure (limit) if the upper bound would make too many chunks.
 Granularity choose_granularity(const JobShape& job);
+// The most that one broadcast of a collective carries.
+std::uint32_t choose_round_bytes(const JobShape& job, Granularity granularity);
 // Throws Failure (protocol) if choose_granularity() cannot have given this for so many bytes.
 void check_granularity(Granularity granularity, std::uint64_t bytes);
 

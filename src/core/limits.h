@@ -24,5 +24,8 @@ inline constexpr std::uint32_t kLargestChunk = 16 << 20;
 // Besides the one short chunk that may end each file.
 inline constexpr std::uint64_t kWholeChunks = kTotalBytes / kLargestChunk;
 inline constexpr std::size_t kChunksPerBatch = 1'024;
+inline constexpr std::size_t kStreams = 64;  // of one link
+// Keeps the list of what NCCL is to carry within a message. The rest goes from member to member.
+inline constexpr std::size_t kRunsPerPass = 1 << 20;
 
 }  // namespace weightcast::limits

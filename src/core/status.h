@@ -34,12 +34,14 @@ struct MemberStatus {
   std::uint64_t rate = 0;
   std::vector<Rank> parents;
   std::string transport;
+  std::optional<int> gpu;
   std::optional<Error> error;
   std::vector<LinkStatus> links;
 
   static auto fields(auto& self) {
     return std::tie(self.rank, self.phase, self.waits_for, self.operations, self.bytes_done,
-                    self.bytes, self.rate, self.parents, self.transport, self.error, self.links);
+                    self.bytes, self.rate, self.parents, self.transport, self.gpu, self.error,
+                    self.links);
   }
 };
 

@@ -80,7 +80,9 @@ void Background::notify_if_idle() {
 void Background::watch() {
   const std::uint64_t pulses = activity_->pulses();
   const bool moved = std::exchange(last_pulses_, pulses) != pulses;
-  without_pulse_ = moved || !activity_->using_disk() ? Seconds(0) : without_pulse_ + kWatchPeriod;
+  // A job that has been told to stop may also be stuck in a library, or in a GPU's driver.
+  const bool is_awaited = stopped_ ? running_ > 0 : activity_->using_disk();
+  without_pulse_ = moved || !is_awaited ? Seconds(0) : without_pulse_ + kWatchPeriod;
 
   Seconds patience = context_.options.peer_timeout * (activity_->flushing() ? kFlushPatience : 1);
   if (stopped_) patience = std::min(patience, kPatienceWhenStopping);

@@ -31,6 +31,7 @@ class Background {
 
   // For a stream to reach the loop while it runs.
   [[nodiscard]] const Poster& poster() const { return scope_.poster(); }
+  [[nodiscard]] const OnError& error_handler() const { return on_error_; }
 
   // Asks all jobs to end, and from now on soon loses patience with the disk.
   void stop();

@@ -3,9 +3,12 @@
 #include <fmt/core.h>
 
 #include <functional>
+#include <memory>
+#include <set>
 #include <string>
 
 #include "base/thread_pool.h"
+#include "core/index_set.h"
 #include "core/roster.h"
 #include "launch/membership.h"
 #include "net/addresses.h"
@@ -14,6 +17,16 @@
 #include "weightcast/options.h"
 
 namespace weightcast {
+
+class Collective;
+
+// Starting NCCL takes seconds, so a group keeps its communicator from one transfer to the next.
+struct KeptCollective {
+  std::shared_ptr<Collective> collective;  // null if there is none
+  std::string id;
+  Runs ranks;
+  int gpu = 0;
+};
 
 // What every part of a member's engine needs. The Node owns it, and it outlives them all. Like
 // them, it is touched only on the loop's thread unless a comment says otherwise.
@@ -29,6 +42,9 @@ struct Context {
   std::uint64_t group = 0;
   Roster roster;
   std::optional<Endpoint> way_to_coordinator;
+  // What transfers leave for later ones.
+  std::unique_ptr<KeptCollective> kept_collective = std::make_unique<KeptCollective>();
+  std::unique_ptr<std::set<std::string>> advice_given = std::make_unique<std::set<std::string>>();
 
   [[nodiscard]] Rank rank() const { return membership.rank; }
 
@@ -41,6 +57,13 @@ struct Context {
       endpoints.push_back(*way_to_coordinator);
     }
     return endpoints;
+  }
+
+  // A warning, unless the group has had one on this topic, or several on others.
+  void advise(const std::string& topic, const std::string& text) const {
+    constexpr std::size_t kMostAdvice = 8;
+    if (advice_given->size() < kMostAdvice && advice_given->insert(topic).second)
+      log(LogLevel::warning, text);
   }
 
   template <class... Args>

@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "core/limits.h"
 #include "engine/node.h"
+#include "engine/preparation.h"
 #include "engine/pull/commission.h"
 #include "launch/orders.h"
 #include "weightcast/text.h"
@@ -55,8 +56,9 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
     if (!holds) fail(ErrorCode::usage, cause, remedy);
   };
   require(!transfer.source.empty(), "the source is an empty string", "name a file or a folder");
-  for (const auto& texts : {std::vector{transfer.source, transfer.destination, options.link},
-                            transfer.replicas, options.reuse, options.include, options.exclude}) {
+  for (const auto& texts :
+       {std::vector{transfer.source, transfer.destination, options.link}, transfer.replicas,
+        options.reuse, options.include, options.exclude, options.rdma_devices}) {
     for (const std::string& text : texts) {
       require(text.find('\0') == std::string::npos,
               fmt::format("'{}' holds a NUL byte", without_secrets(text)), "no path can");
@@ -80,6 +82,10 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
   require(options.chunk_size == 0 || options.chunk_size >= limits::kSmallestChunk,
           fmt::format("--chunk-size is below the least, {}", format_size(limits::kSmallestChunk)),
           "raise it or leave it out");
+  require(options.transport != Transport::nccl || suits_nccl(transfer.operation),
+          fmt::format("NCCL cannot carry a {}", to_string(transfer.operation)),
+          "use it for broadcast or all-gather, or give --transport auto");
+  require(options.gpu.value_or(0) >= 0, "--gpu is below 0", "give a GPU's number, from 0");
   require(!options.timeout || *options.timeout > Seconds(0), "--timeout is not above 0",
           "give it in seconds, or leave it out");
 }

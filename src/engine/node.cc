@@ -298,7 +298,7 @@ MemberStatus Node::describe_self() const {
   MemberStatus status{.rank = context_.rank(),
                       .phase = formed_ ? "idle" : "forming",
                       .operations = operations_,
-                      .transport = "tcp",
+                      .transport = std::string(to_string(Carried{})),
                       .error = parted_};
   if (!formed_)
     status.waits_for = joiner_ ? "rank 0, on " + context_.membership.coordinator : "other members";

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "core/limits.h"
 #include "weightcast/options.h"
 
 namespace weightcast {
@@ -21,6 +22,16 @@ inline std::size_t disk_workers(const TransferOptions& options) {
 // Enough to fill the link of a gather's root when some of its suppliers are slow.
 inline std::size_t suppliers_at_once(const TransferOptions& options) {
   return within_buffers(8, options);
+}
+
+// Of one link: one for each card.
+inline std::size_t streams_at_first(std::size_t cards, const TransferOptions& options) {
+  return within_buffers(std::clamp<std::size_t>(cards, 1, limits::kStreams), options);
+}
+
+// Each is pinned memory, as much GPU memory, and a worker.
+inline std::size_t nccl_slots(const TransferOptions& options) {
+  return within_buffers(16, options);
 }
 
 }  // namespace weightcast

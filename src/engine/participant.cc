@@ -45,6 +45,9 @@ Participant::Participant(const Context& context, TransferId id, Transfer transfe
       id_(id),
       transfer_(std::move(transfer)),
       commission_(std::move(commission)),
+      transports_(commission_ && commission_->transports
+                      ? commission_->transports
+                      : Transports::of(transfer_.options, context.options.peer_timeout)),
       handlers_(std::move(handlers)),
       background_(context, [this](const Error& error) { on_error(error); }),
       preparation_(context, background_, id, transfer_, commission_, handlers_.send),
@@ -52,7 +55,7 @@ Participant::Participant(const Context& context, TransferId id, Transfer transfe
       deadline_(context.loop),
       scope_(context.loop) {
   if (commission_) scout_.emplace(context, background_, commission_, handlers_.send);
-  preparation_.begin();
+  preparation_.begin(transports_);
 }
 
 Participant::~Participant() { background_.stop(); }
@@ -112,6 +115,11 @@ Puller& Participant::puller() {
   return *puller_;
 }
 
+Pass& Participant::pass() {
+  if (!pass_) fail_unexpected_message();
+  return *pass_;
+}
+
 void Participant::on(const msg::Start& start) {
   const Preparation::Result& prepared = preparation_.result();
   const auto source = start.serves_own ? prepared.source : nullptr;
@@ -121,18 +129,23 @@ void Participant::on(const msg::Start& start) {
     fail_unexpected_message();
   }
   if (!exchange_ && (writes || source)) open_exchange(start, source);
+  if (start.collective && exchange_ && !pass_) {
+    pass_ = std::make_unique<Pass>(context_, background_, depot_, *exchange_, handlers_.send);
+    pass_->begin(writes);
+  }
   if (!writes) return;
   if (commission_) {
     if (!catalog_) fail_unexpected_message();
     puller_ = std::make_unique<Puller>(
         context_, background_, depot_, *exchange_, transfer_.options,
-        Puller::Setup{
-            .commission = commission_,
-            .catalog = catalog_,
-            .proxy = start.proxy ? make_proxy_origin(context_, id_, *start.proxy) : nullptr,
-            .destination = prepared.site->path(),
-            .send = handlers_.send,
-            .on_error = [this](const Error& error) { on_error(error); }});
+        Puller::Setup{.commission = commission_,
+                      .catalog = catalog_,
+                      .proxy = start.proxy
+                                   ? make_proxy_origin(context_, id_, *start.proxy, transports_)
+                                   : nullptr,
+                      .destination = prepared.site->path(),
+                      .send = handlers_.send,
+                      .on_error = [this](const Error& error) { on_error(error); }});
   }
   exchange_->assemble(prepared.site, policy_for(start),
                       puller_ ? puller_->companion() : Exchange::Companion{});
@@ -142,10 +155,10 @@ void Participant::open_exchange(const msg::Start& start, const std::shared_ptr<S
   const auto lost = from_runs(start.lost, source ? source->listing().size() : 0);
   depot_ =
       std::make_shared<Depot>(Layout(std::exchange(manifest_, {}), start.granularity, start.cuts),
-                              source, lost, transfer_.options.limit_rate);
+                              source, lost, transfer_.options, transports_);
   depot_->own.preload(preparation_.take_hashed());
   exchange_ = std::make_unique<Exchange>(
-      context_, background_, depot_, id_, transfer_.options,
+      context_, background_, depot_, id_,
       Exchange::Handlers{.on_sealed = [this] { handlers_.send(msg::Sealed{}); },
                          .on_assembled =
                              [this] {
@@ -158,8 +171,14 @@ void Participant::open_exchange(const msg::Start& start, const std::shared_ptr<S
   for (auto& [introduction, socket] : std::exchange(early_callers_, {})) {
     exchange_->accept(introduction, std::move(socket));
   }
-  ticker_.every(kPulsePeriod,
-                [this] { handlers_.send(msg::Update{counters(), exchange_->take_pulse()}); });
+  ticker_.every(kPulsePeriod, [this] {
+    handlers_.send(msg::Update{counters(), exchange_->take_pulse()});
+    tell_of_fallback();
+  });
+}
+
+void Participant::tell_of_fallback() const {
+  if (const auto news = transports_->ledger.take_news()) handlers_.send(*news);
 }
 
 Policy Participant::policy_for(const msg::Start& start) const {
@@ -253,6 +272,7 @@ void Participant::on_published(msg::Published published) {
 
 void Participant::describe(MemberStatus& status) const {
   status.error = error_;
+  status.transport = to_string(transports_->ledger.carried());
   if (winding_down_) {
     status.phase = "stopping";
   } else if (writing_ && !published_ && !failed_ && (assembled_ || publishing_)) {
@@ -262,6 +282,7 @@ void Participant::describe(MemberStatus& status) const {
   } else if (exchange_) {
     exchange_->describe(status);
     if (puller_) puller_->describe(status);
+    if (pass_) pass_->describe(status);
   } else if (scout_ && scout_->listing()) {
     status.phase = "negotiating";
     status.waits_for = "the listing of " + commission_->terms.front();
@@ -290,6 +311,7 @@ void Participant::on_error(const Error& error) {
 
 void Participant::stop_fetching() {
   if (puller_) puller_->stop();
+  if (pass_) pass_->stop();
   if (exchange_) exchange_->give_up_destination();
 }
 
@@ -297,6 +319,7 @@ msg::Counters Participant::counters() const {
   msg::Counters counters = exchange_ ? exchange_->counters() : msg::Counters{};
   for (std::uint64_t* count : {&counters.received, &counters.sent})
     *count += scout_ ? scout_->bytes_served() : 0;
+  counters.carried = transports_->ledger.carried();
   return counters;
 }
 
@@ -346,7 +369,8 @@ void Participant::wind_down(bool keep_staging) {
 
 void Participant::on_tidied() {
   tidied_ = true;
-  handlers_.send(msg::Stopped{counters()});
+  tell_of_fallback();
+  handlers_.send(msg::Stopped{counters(), preparation_.result().has_nccl});
   end_if_ready();
 }
 
@@ -379,7 +403,7 @@ Report Participant::report_alone(const Error& error) const {
           .nodes = {{.rank = static_cast<int>(context_.rank()),
                      .host = context_.membership.host,
                      .state = published_ ? NodeState::complete : NodeState::stopped,
-                     .transport = "tcp",
+                     .carried = counters.carried,
                      .seconds = elapsed,
                      .bytes_received = counters.received,
                      .bytes_fetched = counters.fetched,

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "engine/background.h"
+#include "engine/collective/pass.h"
 #include "engine/exchange/exchange.h"
 #include "engine/preparation.h"
 #include "engine/pull/puller.h"
@@ -60,6 +61,9 @@ class Participant {
   void on(const msg::Share& share) { puller().on(share); }
   void on(const msg::Release& release) { puller().on(release); }
   void on(const msg::Check& check) { puller().on(check); }
+  void on(const msg::Pass& order) { pass().on(order); }
+  void on(const msg::Rendezvous& rendezvous) { pass().on(rendezvous); }
+  void on(const msg::PassOver& over) { pass().on(over); }
   void on(const msg::Confirm& confirm);
   void on(const msg::Overall& overall) const { handlers_.on_progress(overall.progress); }
   void on(const msg::Stop& stop);
@@ -68,6 +72,8 @@ class Participant {
 
   void open_exchange(const msg::Start& start, const std::shared_ptr<Source>& source);
   Puller& puller();
+  Pass& pass();
+  void tell_of_fallback() const;
   void stop_fetching();
   [[nodiscard]] msg::Counters counters() const;
   [[nodiscard]] Policy policy_for(const msg::Start& start) const;
@@ -83,6 +89,7 @@ class Participant {
   TransferId id_;
   Transfer transfer_;
   std::shared_ptr<const Commission> commission_;
+  std::shared_ptr<Transports> transports_;
   Handlers handlers_;
   Clock::time_point began_ = Clock::now();
   Background background_;
@@ -97,6 +104,7 @@ class Participant {
   std::unique_ptr<Puller> puller_;
   std::shared_ptr<Depot> depot_;
   std::unique_ptr<Exchange> exchange_;
+  std::unique_ptr<Pass> pass_;  // with NCCL
   std::vector<std::pair<Introduction, Socket>> early_callers_;
 
   std::optional<msg::Sealed> seal_;

@@ -8,6 +8,7 @@
 #include "engine/parallelism.h"
 #include "store/own_files.h"
 #include "store/publish.h"
+#include "transport/nccl/gpu.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
 
@@ -47,6 +48,10 @@ bool wants_copy(const msg::Terms& terms, Rank rank, bool stores) {
   return terms.operation == Operation::gather ? rank == terms.root : stores;
 }
 
+bool suits_nccl(Operation operation) {
+  return operation == Operation::broadcast || operation == Operation::all_gather;
+}
+
 Preparation::Preparation(const Context& context, Background& background, TransferId id,
                          const Transfer& transfer, std::shared_ptr<const Commission> commission,
                          std::function<void(const Message&)> send)
@@ -63,10 +68,35 @@ Preparation::Preparation(const Context& context, Background& background, Transfe
              .delete_extra = transfer.options.delete_extra,
              .on_conflict = transfer.options.on_conflict,
              .sources = commission_ ? commission_->terms : std::vector<std::string>(),
-             .hf_cache = transfer.options.hf_cache},
+             .hf_cache = transfer.options.hf_cache,
+             .nccl = transfer.options.transport == Transport::nccl},
       send_(std::move(send)) {}
 
-void Preparation::begin() {
+void Preparation::begin(const std::shared_ptr<Transports>& transports) {
+  const Rank rank = context_.rank();
+  const bool stores = context_.membership.stores;
+  const bool needs_gpu =
+      terms_.nccl && (offers_files(terms_, rank, stores) || wants_copy(terms_, rank, stores));
+  const bool may_advise = transfer_.options.transport == Transport::automatic &&
+                          suits_nccl(terms_.operation) && context_.membership.size > 1;
+  const bool has_streams =
+      context_.membership.size > 1 || transfer_.options.transport == Transport::rdma ||
+      (commission_ && std::ranges::any_of(commission_->origins, &Origin::vouches));
+  // Loading a library or waking a GPU may take long, and says nothing of the disk.
+  background_.run_stream(
+      [this, transports, has_streams, needs_gpu, may_advise, gpu = transfer_.options.gpu,
+       post = background_.poster()](Activity&) {
+        const bool has_rdma = has_streams && !transports->probe().cards.empty();
+        if (needs_gpu) require_gpu(gpu);
+        post([this, has_nccl = may_advise && !has_rdma && seems_to_have_nccl()] {
+          result_.has_nccl = has_nccl;
+          find_source();
+        });
+      },
+      background_.error_handler());
+}
+
+void Preparation::find_source() {
   msg::Begin begin{.terms = terms_,
                    .chunk_size = transfer_.options.chunk_size,
                    .limit_rate = transfer_.options.limit_rate};

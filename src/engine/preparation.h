@@ -16,6 +16,7 @@ namespace weightcast {
 // Whether a member lists files in this transfer, and whether it wants a copy.
 bool offers_files(const msg::Terms& terms, Rank rank, bool stores);
 bool wants_copy(const msg::Terms& terms, Rank rank, bool stores);
+bool suits_nccl(Operation operation);
 
 // A member's answers to the Negotiation: it looks at its source and at its destination, each on a
 // worker, and tells rank 0 what it found. Failures go to the Background's handler.
@@ -27,6 +28,7 @@ class Preparation {
     bool in_place = false;           // the two are one directory
     std::optional<Attributes> root;  // for a destination that is new
     std::vector<Place> origins;  // those of a pull's sources that this member's file systems show
+    bool has_nccl = false;       // and a GPU, which nobody asked for, and no RDMA
   };
 
   // Must live as long as `background`. `transfer` must outlive it.
@@ -34,7 +36,8 @@ class Preparation {
               const Transfer& transfer, std::shared_ptr<const Commission> commission,
               std::function<void(const Message&)> send);
 
-  void begin();
+  // Sees to it that the transports that the user has named can start.
+  void begin(const std::shared_ptr<Transports>& transports);
   // Each throws Failure (protocol) if it comes out of turn.
   void list(const msg::List& order);
   void mark(const msg::Mark& order);
@@ -48,6 +51,7 @@ class Preparation {
   [[nodiscard]] std::string path_in_use() const;
 
  private:
+  void find_source();
   void send_fingerprints();
 
   const Context& context_;

@@ -60,6 +60,7 @@ class OrderReader {
 void run_started_member(int input, const Cancellation& cancellation) {
   OrderReader orders(input, cancellation);
   const Invitation invitation = read_invitation(orders.next_line([] { return true; }).value_or(""));
+  adopt_settings(invitation.settings);
   // Rank 0 keeps the time for all of us.
   const LocalMember::Limits limits{.request = [&] { return orders.request(); }};
 

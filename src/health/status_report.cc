@@ -144,6 +144,7 @@ std::string progress_line(const GroupStatus& status, const std::vector<Rank>& ra
   }
   if (member.phase == "transferring")
     text += fmt::format(", {}/s over {}", format_size(member.rate), member.transport);
+  if (ranks.size() == 1 && member.gpu) text += fmt::format(" on GPU {}", *member.gpu);
   if (ranks.size() == 1 && !member.parents.empty()) {
     std::vector<std::string> parents(member.parents.size());
     std::ranges::transform(member.parents, parents.begin(),
@@ -193,6 +194,7 @@ Json member_json(const GroupStatus& status, Rank rank) {
        {"rate", member.rate},
        {"parents", member.parents},
        {"transport", printable(member.transport)},
+       {"gpu", member.gpu ? Json(*member.gpu) : Json()},
        {"error", member.error ? Json(member.error->message()) : Json()}});
   return object;
 }

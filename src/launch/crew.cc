@@ -35,6 +35,7 @@ std::string remote_command(const std::string& program) {
 Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact& contact)
     : remote_(!leader.local) {
   Invitation invitation = invitation_from(leader, options, contact);
+  invitation.settings = fabric_settings();
   for (const std::string& host : leader.crew) {
     std::vector<std::string> command{options.program, "member"};
     if (remote_) {

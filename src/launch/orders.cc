@@ -1,6 +1,9 @@
 #include "launch/orders.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdlib>
 
 #include "base/codec.h"
 #include "base/fail.h"
@@ -16,7 +19,8 @@ struct Fields<Invitation> {
     auto& o = invitation.options;
     return std::tie(m.rank, m.size, m.host, m.credentials.token, m.status_address.ip,
                     m.status_address.port, m.coordinator, m.coordinator_contact, m.local,
-                    o.interfaces, o.port_range, o.peer_timeout, o.join_timeout);
+                    o.interfaces, o.port_range, o.peer_timeout, o.join_timeout,
+                    invitation.settings);
   }
 };
 
@@ -42,6 +46,13 @@ std::string from_line(std::string_view line) {
   return std::move(*bytes);
 }
 
+bool is_fabric_setting(std::string_view setting) {
+  const auto starts = [&](std::string_view start) { return setting.starts_with(start); };
+  return (starts("NCCL_") && !starts("NCCL_HOSTID=")) || starts("FI_") ||
+         starts("WEIGHTCAST_LIBFABRIC=") || starts("WEIGHTCAST_NCCL=") ||
+         starts("WEIGHTCAST_CUDA=");
+}
+
 }  // namespace
 
 Invitation invitation_from(const Membership& leader, const GroupOptions& options,
@@ -53,6 +64,23 @@ Invitation invitation_from(const Membership& leader, const GroupOptions& options
                          .coordinator_contact = contact,
                          .local = leader.local},
           .options = options};
+}
+
+std::vector<std::string> fabric_settings() {
+  std::vector<std::string> settings;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (is_fabric_setting(*variable)) settings.emplace_back(*variable);
+  }
+  return settings;
+}
+
+void adopt_settings(const std::vector<std::string>& settings) {
+  for (const std::string& setting : settings) {
+    const std::size_t equals = setting.find('=');
+    if (!is_fabric_setting(setting) || equals == std::string::npos) continue;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): see the declaration
+    ::setenv(setting.substr(0, equals).c_str(), setting.substr(equals + 1).c_str(), 0);
+  }
 }
 
 std::string write_invitation(const Invitation& invitation) { return to_line(encode(invitation)); }

@@ -15,11 +15,18 @@ namespace weightcast {
 struct Invitation {
   Membership membership;
   GroupOptions options;
+  // "NAME=VALUE" for NCCL's and libfabric's settings, since a remote shell passes on none.
+  std::vector<std::string> settings;
 };
 
 // What all members of rank 0's group have in common.
 Invitation invitation_from(const Membership& leader, const GroupOptions& options,
                            const Contact& contact);
+
+// This process's, for the members that it starts.
+std::vector<std::string> fabric_settings();
+// Leaves those alone that are set already. No other thread may be running.
+void adopt_settings(const std::vector<std::string>& settings);
 
 // Each gives a line of ASCII, with its line feed.
 std::string write_invitation(const Invitation& invitation);

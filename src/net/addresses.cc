@@ -28,15 +28,6 @@ std::vector<unsigned char> ip_bytes(const std::string& ip) {
   return bytes;
 }
 
-std::string ip_text(const sockaddr* address) {
-  if (address == nullptr) return {};
-  if (address->sa_family != AF_INET && address->sa_family != AF_INET6) return {};
-  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  std::array<char, NI_MAXHOST> text{};
-  ::getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  return text.data();
-}
-
 std::uint8_t prefix_bits(const sockaddr* mask) {
   int bits = 0;
   for (const unsigned char byte : ip_bytes(ip_text(mask))) bits += std::popcount(byte);
@@ -81,6 +72,27 @@ bool is_selected(const std::string& name, const std::string& ip, const std::stri
 }
 
 }  // namespace
+
+std::string ip_text(const sockaddr* address) {
+  if (address == nullptr) return {};
+  if (address->sa_family != AF_INET && address->sa_family != AF_INET6) return {};
+  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  std::array<char, NI_MAXHOST> text{};
+  ::getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+std::string remote_ip_of(int socket) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): as the socket interface requires
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  return ::getpeername(socket, address, &size) == 0 ? ip_text(address) : "";
+}
+
+bool is_loopback_ip(std::string_view ip) {
+  return ip.empty() || ip == "::1" || ip.starts_with("127.") || ip.starts_with("::ffff:127.");
+}
 
 HostPort parse_host_port(std::string_view text) {
   std::string_view host = trim(text);

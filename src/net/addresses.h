@@ -1,6 +1,8 @@
 // Which addresses a member advertises, and in which order a peer tries them.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -32,6 +34,13 @@ std::vector<std::string> resolve_host(const std::string& host);
 // `selection` holds interface names and subnets; if it is not empty and nothing matches, this
 // throws Failure (usage).
 std::vector<InterfaceAddress> local_addresses(const std::vector<std::string>& selection);
+
+// Empty unless it is an IPv4 or IPv6 address.
+std::string ip_text(const sockaddr* address);
+// Empty unless the socket is a connected TCP socket.
+std::string remote_ip_of(int socket);
+// An empty `ip` counts too, since only this machine is reached without one.
+bool is_loopback_ip(std::string_view ip);
 
 // Whether `ip` lies in the subnet of `address`.
 bool in_subnet(const InterfaceAddress& address, const std::string& ip);

@@ -1,7 +1,6 @@
 #include "net/channel.h"
 
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <future>
@@ -11,64 +10,69 @@
 #include "net/dialer.h"
 
 namespace weightcast {
-namespace {
 
-[[noreturn]] void fail_silent(const Patience& patience) {
-  fail(ErrorCode::network, fmt::format("nothing was heard for {:g} s", patience.silence.count()),
-       "");
+Channel::Channel(Fd socket, Seconds period) : socket_(std::move(socket)), period_(period) {
+  const auto microseconds = std::chrono::duration_cast<std::chrono::microseconds>(period).count();
+  const timeval limit{.tv_sec = microseconds / 1'000'000, .tv_usec = microseconds % 1'000'000};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    ::setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit);
 }
 
-}  // namespace
-
 // Silence is counted in periods, so time for which this process was itself stopped does not count.
-void Channel::await(short events, const Patience& patience) const {
-  if (errno != EAGAIN && errno != EINTR) fail(ErrorCode::network, system_reason(errno), "");
-  pollfd ready{.fd = socket_.get(), .events = events};
-  for (Seconds waited{}; waited < patience.silence; waited += Patience::kCheckPeriod) {
+template <class Call>
+std::size_t Channel::patiently(const Patience& patience, const Call& call) const {
+  for (Seconds waited{}; waited < patience.silence; waited += period_) {
+    const ssize_t moved = call();
+    if (moved >= 0) return static_cast<std::size_t>(moved);
+    if (errno != EAGAIN && errno != EINTR) fail(ErrorCode::network, system_reason(errno), "");
     patience.check();
-    if (::poll(&ready, 1, static_cast<int>(Patience::kCheckPeriod.count())) > 0) return;
   }
-  fail_silent(patience);
+  patience.fail_silent();
 }
 
 std::size_t Channel::read_some(std::span<char> bytes, const Patience& patience) const {
-  while (true) {
-    const ssize_t got = ::recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
-    if (got >= 0) return static_cast<std::size_t>(got);
-    await(POLLIN, patience);
-  }
+  patience.check();
+  return patiently(patience, [&] { return ::recv(socket_.get(), bytes.data(), bytes.size(), 0); });
 }
 
 void Channel::read(std::span<char> bytes, const Patience& patience) const {
   while (!bytes.empty()) {
-    const std::size_t got = read_some(bytes, patience);
+    const std::size_t got = patiently(
+        patience, [&] { return ::recv(socket_.get(), bytes.data(), bytes.size(), MSG_WAITALL); });
     if (got == 0) fail(ErrorCode::network, "the connection was closed", "");
     bytes = bytes.subspan(got);
+    if (!bytes.empty()) patience.check();
   }
 }
 
 void Channel::write(std::span<const char> bytes, const Patience& patience, bool more) const {
+  const int flags = MSG_NOSIGNAL | (more ? MSG_MORE : 0);
   while (!bytes.empty()) {
-    const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(),
-                                MSG_DONTWAIT | MSG_NOSIGNAL | (more ? MSG_MORE : 0));
-    if (sent < 0) {
-      await(POLLOUT, patience);
-    } else {
-      bytes = bytes.subspan(static_cast<std::size_t>(sent));
-    }
+    bytes = bytes.subspan(patiently(
+        patience, [&] { return ::send(socket_.get(), bytes.data(), bytes.size(), flags); }));
+    if (!bytes.empty()) patience.check();
   }
 }
 
-Message Channel::receive(std::size_t most_bytes, const Patience& patience) const {
-  std::string frame;
-  while (frame.empty()) {
-    frame.resize(kFrameHeaderBytes);
-    read(frame, patience);
-    frame.resize(decode_frame_length(frame, most_bytes));
-  }
+std::optional<Message> Channel::next_frame(std::size_t most_bytes, const Patience& patience) const {
+  std::string frame(kFrameHeaderBytes, '\0');
+  read(frame, patience);
+  frame.resize(decode_frame_length(frame, most_bytes));
+  if (frame.empty()) return std::nullopt;
   read(frame, patience);
   return decode_envelope(frame).message;
 }
+
+Message Channel::receive(std::size_t most_bytes, const Patience& patience) const {
+  while (true) {
+    if (auto message = next_frame(most_bytes, patience)) return std::move(*message);
+    patience.check();
+  }
+}
+
+void Channel::interrupt() const { ::shutdown(socket_.get(), SHUT_RDWR); }
+
+bool Channel::is_loopback() const { return is_loopback_ip(remote_ip_of(socket_.get())); }
 
 std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port,
                                      const Patience& patience) {

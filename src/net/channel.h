@@ -14,7 +14,9 @@ namespace weightcast {
 // Each call throws Failure (network or protocol), after which the channel is of no further use.
 class Channel {
  public:
-  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+  // `socket` is in blocking mode. A call checks its Patience every `period`, which can be long for
+  // a channel that is ended by interrupt().
+  explicit Channel(Fd socket, Seconds period = Patience::kCheckPeriod);
 
   // At least one byte, unless the other side has closed.
   [[nodiscard]] std::size_t read_some(std::span<char> bytes, const Patience& patience) const;
@@ -22,19 +24,28 @@ class Channel {
   // With `more`, the bytes may wait for the next write.
   void write(std::span<const char> bytes, const Patience& patience, bool more = false) const;
 
+  // Empty for a keep-alive.
+  [[nodiscard]] std::optional<Message> next_frame(std::size_t most_bytes,
+                                                  const Patience& patience) const;
   // Skips keep-alives.
   [[nodiscard]] Message receive(std::size_t most_bytes, const Patience& patience) const;
   void send(const Message& message, const Patience& patience, bool more = false) const {
     write(*make_frame(0, message), patience, more);
   }
 
+  // From any thread. The call in progress, and every later one, fails soon.
+  void interrupt() const;
+
+  [[nodiscard]] bool is_loopback() const;
   [[nodiscard]] int fd() const { return socket_.get(); }
   [[nodiscard]] Fd release() && { return std::move(socket_); }
 
  private:
-  void await(short events, const Patience& patience) const;
+  template <class Call>
+  std::size_t patiently(const Patience& patience, const Call& call) const;
 
   Fd socket_;
+  Seconds period_;
 };
 
 // As resolve_host(), on a thread that can be left behind.

@@ -5,6 +5,7 @@
 
 #include "net/channel.h"
 #include "origin/origin.h"
+#include "transport/transports.h"
 
 namespace weightcast {
 
@@ -13,7 +14,7 @@ using Dial = std::function<Channel(const Patience&)>;
 
 // `root` is a path at the other end. It vouches if that end has the files on a disk.
 std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, Dial dial,
-                                           bool vouches);
+                                           bool vouches, std::shared_ptr<Transports> transports);
 
 // An agent's port. The token is looked for only when it is first needed. An agent that asks for
 // none is taken at its word, as any HTTP server is.
@@ -29,7 +30,7 @@ struct ServingCounts {
 // Answers one caller until it hangs up or falls silent, which ends this with Failure (network).
 // `locate` turns a root that the caller names into an origin, or throws.
 [[noreturn]] void serve_origin(
-    const Channel& channel,
+    const Channel& channel, Transports& transports,
     const std::function<std::shared_ptr<Origin>(const std::string&)>& locate, ServingCounts& counts,
     const Patience& patience);
 

@@ -1,4 +1,4 @@
-#include <mutex>
+#include <bit>
 
 #include "base/fail.h"
 #include "base/strings.h"
@@ -14,11 +14,22 @@ struct Refused {
   msg::Refusal refusal;
 };
 
-Message next_reply(const Channel& channel, const Patience& patience) {
-  Message message = channel.receive(limits::kMessageBytes, patience);
+// Several connections read from one origin, so each needs fewer than a link between members.
+constexpr std::uint32_t kReadsPerConnection = 8;
+
+Message unless_refused(Message message) {
   if (auto* refusal = std::get_if<msg::Refusal>(&message)) throw Refused{std::move(*refusal)};
   return message;
 }
+
+// What an origin and its readers share.
+struct Remote {
+  std::string name;
+  std::string root;
+  Dial dial;
+  std::shared_ptr<Transports> transports;
+  std::atomic<std::uint32_t> streams = 0;  // opened so far
+};
 
 // Names the origin, and says whether another try may help. `talk` dials through its argument.
 template <class Talk>
@@ -61,75 +72,98 @@ auto talking_to(const std::string& name, const Dial& dial, const Patience& patie
 
 class RemoteReader final : public OriginReader {
  public:
-  RemoteReader(std::string name, std::string root, Dial dial)
-      : name_(std::move(name)), root_(std::move(root)), dial_(std::move(dial)) {}
+  explicit RemoteReader(std::shared_ptr<Remote> remote) : remote_(std::move(remote)) {}
 
   void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
             const Patience& patience) override {
+    std::uint32_t longest = limits::kSmallestChunk;
+    for (const Stretch& stretch : stretches) {
+      for (const std::uint32_t length : stretch.lengths) longest = std::max(longest, length);
+    }
     // Taken out, so that a failure leaves no half-read connection behind.
-    std::optional<Channel> channel = std::exchange(idle_, std::nullopt);
-    talking_to(name_, dial_, patience, [&](const auto& dial) {
+    std::unique_ptr<Line> line = std::move(idle_);
+    talking_to(remote_->name, remote_->dial, patience, [&](const auto& dial) {
       // The other end hangs up on the idle.
-      if (!channel || Clock::now() - idle_since_ > kTimeToConnect) channel = dial();
-      channel->send(msg::Read{root_, part, stretches}, patience);
+      if (!line || line->batch_bytes < longest || Clock::now() - idle_since_ > kTimeToConnect)
+        line = open_line(dial(), std::bit_ceil(longest), patience);
+      line->channel.send(msg::Read{remote_->root, part, stretches}, patience);
       for (const Stretch& stretch : stretches) {
-        for (const std::uint32_t length : stretch.lengths) {
-          const Message reply = next_reply(*channel, patience);
-          const auto* served = std::get_if<msg::Served>(&reply);
-          if (served == nullptr) fail_unexpected_message();
-          buffer_.resize(part == Part::bytes ? length : 0);
-          channel->read(buffer_, patience);
-          if (part == Part::bytes && digest_of(buffer_) != served->digest) {
-            fail_at(ErrorCode::corrupt, stretch.pin.key, "a chunk came damaged",
-                    "check the memory and network cards of both hosts");
-          }
-          take(buffer_, served->digest);
-        }
+        for (const std::uint32_t length : stretch.lengths)
+          take_next(*line->receiver, stretch, part == Part::bytes ? length : 0, take, patience);
       }
     });
-    idle_ = std::move(channel);
+    idle_ = std::move(line);
     idle_since_ = Clock::now();
   }
 
  private:
-  std::string name_;
-  std::string root_;
-  Dial dial_;
-  std::optional<Channel> idle_;
+  struct Line {
+    Channel channel;
+    std::uint32_t batch_bytes;
+    std::unique_ptr<BatchReceiver> receiver;
+  };
+
+  std::unique_ptr<Line> open_line(Channel channel, std::uint32_t batch_bytes,
+                                  const Patience& patience) const {
+    auto line = std::make_unique<Line>(Line{std::move(channel), batch_bytes, nullptr});
+    line->receiver = remote_->transports->open_receiver(
+        line->channel, {remote_->name, batch_bytes, remote_->streams++, kReadsPerConnection},
+        patience);
+    return line;
+  }
+
+  // With a `length` of 0, only a digest.
+  static void take_next(BatchReceiver& receiver, const Stretch& stretch, std::uint32_t length,
+                        const TakeChunk& take, const Patience& patience) {
+    auto next = receiver.receive(patience);
+    if (auto* message = std::get_if<Message>(&next)) {
+      const Message reply = unless_refused(std::move(*message));
+      const auto* served = std::get_if<msg::Served>(&reply);
+      if (served == nullptr || length > 0) fail_unexpected_message();
+      take({}, served->digest);
+      return;
+    }
+    const auto& [headers, payload] = std::get<Batch>(next);
+    if (headers.size() != 1 || payload.size() != length) fail_unexpected_message();
+    if (digest_of(payload) != headers.front().digest) {
+      fail_at(ErrorCode::corrupt, stretch.pin.key, "a chunk came damaged",
+              "check the memory and network cards of both hosts");
+    }
+    take(payload, headers.front().digest);
+  }
+
+  std::shared_ptr<Remote> remote_;
+  std::unique_ptr<Line> idle_;
   Clock::time_point idle_since_;
-  std::vector<char> buffer_;
 };
 
 class RemoteOrigin final : public Origin {
  public:
-  RemoteOrigin(std::string name, std::string root, Dial dial, bool vouches)
-      : Origin(std::move(name)),
-        root_(std::move(root)),
-        dial_(std::move(dial)),
-        vouches_(vouches) {}
+  RemoteOrigin(std::shared_ptr<Remote> remote, bool vouches)
+      : Origin(remote->name), remote_(std::move(remote)), vouches_(vouches) {}
 
   [[nodiscard]] bool vouches() const override { return vouches_; }
   // A proxy's streams each wait for an origin that is far away.
-  [[nodiscard]] std::size_t usual_streams() const override { return vouches_ ? 4 : 8; }
+  [[nodiscard]] std::size_t usual_streams() const override {
+    return std::max<std::size_t>(vouches_ ? 4 : 8, remote_->transports->cards_towards(false));
+  }
 
   Catalog list(const Selection& selection, const Patience& patience) override {
     return persist(Backoff(patience.silence), patience, [&] {
-      return talking_to(name(), dial_, patience,
+      return talking_to(name(), remote_->dial, patience,
                         [&](const auto& dial) { return browse(dial(), selection, patience); });
     });
   }
 
-  std::unique_ptr<OriginReader> open() override {
-    return std::make_unique<RemoteReader>(name(), root_, dial_);
-  }
+  std::unique_ptr<OriginReader> open() override { return std::make_unique<RemoteReader>(remote_); }
 
  private:
   [[nodiscard]] Catalog browse(const Channel& channel, const Selection& selection,
                                const Patience& patience) const {
-    channel.send(msg::Browse{root_, selection.include, selection.exclude, selection.only},
+    channel.send(msg::Browse{remote_->root, selection.include, selection.exclude, selection.only},
                  patience);
     for (CatalogReader reader;;) {
-      const Message reply = next_reply(channel, patience);
+      const Message reply = unless_refused(channel.receive(limits::kMessageBytes, patience));
       if (const auto* warning = std::get_if<msg::Warning>(&reply)) {
         selection.warn(warning->text);
       } else if (auto catalog = reader.take(reply)) {
@@ -139,16 +173,17 @@ class RemoteOrigin final : public Origin {
     }
   }
 
-  std::string root_;
-  Dial dial_;
+  std::shared_ptr<Remote> remote_;
   bool vouches_;
 };
 
 }  // namespace
 
 std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, Dial dial,
-                                           bool vouches) {
-  return std::make_shared<RemoteOrigin>(std::move(name), std::move(root), std::move(dial), vouches);
+                                           bool vouches, std::shared_ptr<Transports> transports) {
+  std::shared_ptr<Remote> remote(
+      new Remote{std::move(name), std::move(root), std::move(dial), std::move(transports)});
+  return std::make_shared<RemoteOrigin>(std::move(remote), vouches);
 }
 
 Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token) {

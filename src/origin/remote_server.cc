@@ -16,9 +16,10 @@ class Conversation {
  public:
   using Locate = std::function<std::shared_ptr<Origin>(const std::string&)>;
 
-  Conversation(const Channel& channel, const Locate& locate, ServingCounts& counts,
-               const Patience& patience)
+  Conversation(const Channel& channel, Transports& transports, const Locate& locate,
+               ServingCounts& counts, const Patience& patience)
       : channel_(channel),
+        transports_(transports),
         locate_(locate),
         counts_(counts),
         patience_(patience),
@@ -27,6 +28,12 @@ class Conversation {
   void answer_next() {
     const Message request = channel_.receive(kLongestRequest, patience_);
     last_sign_ = Clock::now();
+    if (const auto* opening = std::get_if<msg::OpenStream>(&request);
+        opening != nullptr && !sender_) {
+      sender_ = transports_.open_sender(channel_, *opening, patience_);
+      batch_bytes_ = opening->batch_bytes;
+      return;
+    }
     try {
       if (const auto* browse = std::get_if<msg::Browse>(&request)) {
         list(*browse);
@@ -56,6 +63,7 @@ class Conversation {
 
   void refuse(const msg::Refusal& refusal) {
     ++counts_.refusals;
+    if (sender_) sender_->flush(patience_);
     channel_.send(refusal, patience_);
   }
 
@@ -73,11 +81,12 @@ class Conversation {
   }
 
   void read(const msg::Read& wanted) {
+    if (!sender_) fail_unexpected_message();
     ++counts_.reads;
     for (const Stretch& stretch : wanted.stretches) {
       if (stretch.offset > limits::kTotalBytes ||
-          std::ranges::any_of(stretch.lengths, [](std::uint32_t length) {
-            return length == 0 || length > limits::kLargestChunk;
+          std::ranges::any_of(stretch.lengths, [&](std::uint32_t length) {
+            return length == 0 || length > batch_bytes_;
           })) {
         fail_protocol("an impossible range was asked for");
       }
@@ -90,29 +99,38 @@ class Conversation {
         wanted.stretches, wanted.part,
         [&](std::span<const char> bytes, const Digest& digest) {
           counts_.bytes += bytes.size();
-          channel_.send(msg::Served{digest}, patience_, !bytes.empty());
-          channel_.write(bytes, patience_);
+          if (bytes.empty()) {
+            channel_.send(msg::Served{digest}, patience_);
+          } else {
+            const auto length = static_cast<std::uint32_t>(bytes.size());
+            sender_->send({{{.length = length, .digest = digest}}, bytes}, patience_);
+          }
           last_sign_ = Clock::now();
         },
         working_);
+    sender_->flush(patience_);
   }
 
   const Channel& channel_;
+  Transports& transports_;
   const Locate& locate_;
   ServingCounts& counts_;
   const Patience& patience_;
   Patience working_;  // tells the caller that we are still there
   Clock::time_point last_sign_;
+  std::unique_ptr<BatchSender> sender_;
+  std::uint32_t batch_bytes_ = 0;
   std::string root_;
   std::unique_ptr<OriginReader> reader_;
 };
 
 }  // namespace
 
-void serve_origin(const Channel& channel,
+void serve_origin(const Channel& channel, Transports& transports,
                   const std::function<std::shared_ptr<Origin>(const std::string&)>& locate,
                   ServingCounts& counts, const Patience& patience) {
-  for (Conversation conversation(channel, locate, counts, patience);;) conversation.answer_next();
+  for (Conversation conversation(channel, transports, locate, counts, patience);;)
+    conversation.answer_next();
 }
 
 }  // namespace weightcast

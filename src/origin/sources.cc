@@ -69,9 +69,16 @@ std::string anchored(const std::string& source) {
   return scheme_of(source).empty() ? std::filesystem::absolute(source).string() : source;
 }
 
-std::function<std::string()> token_finder(const GroupOptions& options) {
-  if (options.no_auth) return {};
-  return [given = options.token, file = options.token_file] { return load_token(given, file); };
+AgentAccess::AgentAccess(const GroupOptions& group, const TransferOptions& transfer)
+    : transports(Transports::of(transfer, group.peer_timeout)) {
+  if (!group.no_auth)
+    token = [given = group.token, file = group.token_file] { return load_token(given, file); };
+}
+
+std::shared_ptr<Origin> AgentAccess::origin(std::string name, std::string host, std::uint16_t port,
+                                            std::string path) const {
+  return make_remote_origin(std::move(name), std::move(path),
+                            dial_agent(std::move(host), port, token), true, transports);
 }
 
 HubAddress hub_address_of(const std::string& source) {
@@ -81,8 +88,7 @@ HubAddress hub_address_of(const std::string& source) {
   return HubAddress::parse(after_scheme(source));
 }
 
-std::shared_ptr<Origin> make_origin(const std::string& source,
-                                    const std::function<std::string()>& agent_token) {
+std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess& agents) {
   const std::string scheme = scheme_of(source);
   const std::string name = without_secrets(source);
   if (scheme.empty()) return make_folder_origin(source);
@@ -96,9 +102,8 @@ std::shared_ptr<Origin> make_origin(const std::string& source,
               "write it like weightcast://HOST[:PORT]/PATH");
     }
     const HostPort agent = parse_host_port(rest.substr(0, slash));
-    return make_remote_origin(name, std::string(rest.substr(slash)),
-                              dial_agent(agent.host, agent.port.value_or(kAgentPort), agent_token),
-                              true);
+    return agents.origin(name, agent.host, agent.port.value_or(kAgentPort),
+                         std::string(rest.substr(slash)));
   }
   if (scheme != "http" && scheme != "https") {
     fail_at(ErrorCode::usage, name, fmt::format("there is no kind of source called '{}'", scheme),

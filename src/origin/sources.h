@@ -3,6 +3,7 @@
 
 #include "origin/origin.h"
 #include "origin/web/hub.h"
+#include "transport/transports.h"
 #include "weightcast/options.h"
 
 namespace weightcast {
@@ -14,12 +15,18 @@ std::string without_secrets(const std::string& source);
 // The same source for a process with another working directory.
 std::string anchored(const std::string& source);
 
-// Looks for the token when it is called. Empty under --no-auth.
-std::function<std::string()> token_finder(const GroupOptions& options);
+// All that it takes to read from agents.
+struct AgentAccess {
+  AgentAccess(const GroupOptions& group, const TransferOptions& transfer);
+  [[nodiscard]] std::shared_ptr<Origin> origin(std::string name, std::string host,
+                                               std::uint16_t port, std::string path) const;
+
+  std::function<std::string()> token;  // looks for it when it is called. Empty under --no-auth
+  std::shared_ptr<Transports> transports;
+};
 
 // Throws Failure (usage).
-std::shared_ptr<Origin> make_origin(const std::string& source,
-                                    const std::function<std::string()>& agent_token);
+std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess& agents);
 
 // Throws Failure (usage) unless the source is a repository of the Hub.
 HubAddress hub_address_of(const std::string& source);

@@ -39,10 +39,10 @@ std::vector<Claim> without_overlaps(const std::vector<Claim>& claims) {
 
 class Assigner {
  public:
-  Assigner(const Spec& spec, const GroupOptions& options, const Patience& patience,
+  Assigner(const Spec& spec, const AgentAccess& agents, const Patience& patience,
            const std::function<void(std::string)>& warn)
       : spec_(spec),
-        options_(options),
+        agents_(agents),
         patience_(patience),
         warn_(warn),
         files_(spec.files),
@@ -63,7 +63,7 @@ class Assigner {
 
  private:
   void name_the_one_file() {
-    const SourceFiles first = find_files(spec_, spec_.segments.front(), {}, options_, patience_);
+    const SourceFiles first = find_files(spec_, spec_.segments.front(), {}, agents_, patience_);
     for (const auto& [path, pin] : first.pins) files_.push_back({path, pin.size});
   }
 
@@ -125,7 +125,7 @@ class Assigner {
   [[nodiscard]] SourceFiles ask(std::size_t segment, const std::vector<std::string>& paths) const {
     SourceFiles source =
         find_files(spec_, spec_.segments[segment],
-                   spec_.files.empty() ? std::vector<std::string>() : paths, options_, patience_);
+                   spec_.files.empty() ? std::vector<std::string>() : paths, agents_, patience_);
     if (spec_.files.empty() && !source.pins.empty())
       source.pins = {{paths.front(), source.pins.begin()->second}};
     for (const Spec::File& file : files_) {
@@ -239,7 +239,7 @@ class Assigner {
   };
 
   const Spec& spec_;
-  const GroupOptions& options_;
+  const AgentAccess& agents_;
   const Patience& patience_;
   const std::function<void(std::string)>& warn_;
   std::vector<Spec::File> files_;
@@ -252,9 +252,9 @@ class Assigner {
 
 }  // namespace
 
-Assignment assign(const Spec& spec, const GroupOptions& options, const Patience& patience,
+Assignment assign(const Spec& spec, const AgentAccess& agents, const Patience& patience,
                   const std::function<void(std::string)>& warn) {
-  return Assigner(spec, options, patience, warn).run();
+  return Assigner(spec, agents, patience, warn).run();
 }
 
 }  // namespace weightcast

@@ -36,7 +36,7 @@ struct Assignment {
 
 // Asks the sources what they hold. Blocks. Throws Failure: `usage` for a spec that contradicts
 // itself, and an origin's errors.
-Assignment assign(const Spec& spec, const GroupOptions& options, const Patience& patience,
+Assignment assign(const Spec& spec, const AgentAccess& agents, const Patience& patience,
                   const std::function<void(std::string)>& warn);
 
 }  // namespace weightcast

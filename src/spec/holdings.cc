@@ -37,7 +37,7 @@ std::map<std::string, Pin> listed_pins(Origin& origin, const std::vector<std::st
 }  // namespace
 
 SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
-                       const std::vector<std::string>& files, const GroupOptions& options,
+                       const std::vector<std::string>& files, const AgentAccess& agents,
                        const Patience& patience) {
   const auto listed = [&](const std::shared_ptr<Origin>& origin) {
     return SourceFiles{origin, listed_pins(*origin, files, patience)};
@@ -53,8 +53,7 @@ SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
   };
   if (insist([&] { return routes->is_weightcast(patience); })) {
     const auto port = static_cast<std::uint16_t>(parse_unsigned(server.port).value_or(80));
-    return listed(make_remote_origin(
-        name, segment.path, dial_agent(server.bare_host(), port, token_finder(options)), true));
+    return listed(agents.origin(name, server.bare_host(), port, segment.path));
   }
   if (files.empty()) return listed(routes);
   SourceFiles found{routes};

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "origin/origin.h"
+#include "origin/sources.h"
 #include "spec/spec.h"
-#include "weightcast/options.h"
 
 namespace weightcast {
 
@@ -18,7 +18,7 @@ struct SourceFiles {
 // no `files`, its path is taken as one file, which gets its own name. Blocks, and throws an
 // origin's errors.
 SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
-                       const std::vector<std::string>& files, const GroupOptions& options,
+                       const std::vector<std::string>& files, const AgentAccess& agents,
                        const Patience& patience);
 
 }  // namespace weightcast

@@ -65,6 +65,14 @@ std::uint32_t crc_of(const Directory& root, const ReportedChunk& chunk, std::vec
   return crc;
 }
 
+// What came by HTTP is among the bytes received, and not among those carried.
+const char* transport_path(const NodeReport* self) {
+  if (self == nullptr || self->carried.rdma == 0) return "TCP_FALLBACK";
+  return self->carried.tcp == 0 && self->carried.rdma >= self->bytes_received + self->bytes_sent
+             ? "RDMA"
+             : "MIXED";
+}
+
 }  // namespace
 
 std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& assignment,
@@ -111,7 +119,7 @@ void take_crcs(const Spec& spec, std::vector<ReportedChunk>& chunks, std::size_t
 
 std::string result_json(const Spec& spec, const Assignment& assignment,
                         const std::vector<ReportedChunk>& chunks, bool succeeded,
-                        std::int64_t started_ns) {
+                        std::int64_t started_ns, const NodeReport* self) {
   using Json = nlohmann::ordered_json;
   Json listed = Json::array();
   std::map<std::string, std::size_t> counts;
@@ -148,7 +156,7 @@ std::string result_json(const Spec& spec, const Assignment& assignment,
                        {"succeededChunks", listed.size()},
                        {"failedChunks", chunks.size() - listed.size()},
                        {"throughputMBps", static_cast<double>(bytes) / (1 << 20) / seconds},
-                       {"transportPath", "TCP_FALLBACK"},
+                       {"transportPath", transport_path(self)},
                        {"startedAt", started_ns / 1'000'000},
                        {"finishedAt", finished_ns / 1'000'000},
                        {"transferredChunks", listed},

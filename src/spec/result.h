@@ -26,6 +26,6 @@ void take_crcs(const Spec& spec, std::vector<ReportedChunk>& chunks, std::size_t
 
 std::string result_json(const Spec& spec, const Assignment& assignment,
                         const std::vector<ReportedChunk>& chunks, bool succeeded,
-                        std::int64_t started_ns);
+                        std::int64_t started_ns, const NodeReport* self);
 
 }  // namespace weightcast

@@ -39,8 +39,10 @@ class SpecRun {
     bool succeeded = false;
     try {
       check_paths();
+      const AgentAccess agents(group_, transfer_options());
       assignment_ =
-          assign(spec_, group_, patience_, [this](const std::string& text) { warn(text); });
+          assign(spec_, agents, patience_, [this](const std::string& text) { warn(text); });
+      assignment_.commission->transports = agents.transports;
       if (temp_is_final_ && assignment_.has_gaps)
         fail_spec("targetFinalPath", "is targetTempPath, and the ranges leave gaps");
       chunks_ = cut_for_report(spec_, assignment_, {});
@@ -53,7 +55,8 @@ class SpecRun {
       report_.error = on_host(failure.error(), local_host_name());
       if (spec_.ring && !joined_) tell_the_peers(failure.error());
     }
-    return {report_, result_json(spec_, assignment_, chunks_, succeeded, started_ns_)};
+    return {report_,
+            result_json(spec_, assignment_, chunks_, succeeded, started_ns_, report_.self())};
   }
 
  private:
@@ -101,6 +104,7 @@ class SpecRun {
     const TransferOptions& given = options_.transfer;
     return {.transport =
                 environment_variable("WD_FORCE_TCP_FALLBACK") ? Transport::tcp : given.transport,
+            .rdma_devices = given.rdma_devices,
             .chunk_size = given.chunk_size,
             .buffers = given.buffers,
             .limit_rate = given.limit_rate,

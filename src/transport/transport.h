@@ -1,43 +1,59 @@
-// The seam between the engine and whatever carries the bytes from one member to another.
+// The seam between the engine and whatever carries the bytes from one process to another.
 //
-// A stream moves batches one way and knows no file. Each half is driven by one thread, with
-// blocking calls, so that a batch is read, hashed and sent (or received, checked and written) while
-// it is still in that core's cache. Each half lends its own buffers, because a fabric can only use
-// memory that it has registered.
+// A stream moves batches one way and knows no file. It runs on a Channel, which must outlive it,
+// and which its owner may use for messages of its own whenever the sender has been flushed. Each
+// half is driven by one thread, with blocking calls, so that a batch is read, hashed and sent (or
+// received, checked and written) while it is still in that core's cache. Each half lends its own
+// buffers, because a fabric can only use memory that it has registered.
+//
+// Every call throws Failure (network or protocol) once the stream is broken or its channel has been
+// interrupted.
 #pragma once
 
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "core/batch.h"
+#include "net/channel.h"
 
 namespace weightcast {
 
-class StreamHalf {
+class BatchSender {
  public:
-  StreamHalf() = default;
-  StreamHalf(const StreamHalf&) = delete;
-  StreamHalf& operator=(const StreamHalf&) = delete;
-  virtual ~StreamHalf() = default;
+  BatchSender() = default;
+  BatchSender(const BatchSender&) = delete;
+  BatchSender& operator=(const BatchSender&) = delete;
+  virtual ~BatchSender() = default;
 
-  // From any thread. The call in progress, and every later one, fails soon.
-  virtual void interrupt() = 0;
+  // A buffer of the stream's batch size, which is the caller's until send().
+  virtual std::span<char> lend(const Patience& patience) = 0;
+  // A payload that does not lie at the start of the lent buffer may have to be copied there.
+  virtual void send(const Batch& batch, const Patience& patience) = 0;
+  // Until this has returned, what was sent may stay where it is. So call it before any other wait.
+  virtual void flush(const Patience& patience) = 0;
 };
 
-// Both halves throw Failure (network) once the stream is broken or interrupted.
-class BatchSender : public StreamHalf {
+class BatchReceiver {
  public:
-  // A buffer of the transfer's batch size, which is the caller's until send().
-  virtual std::span<char> lend() = 0;
-  // The chunks' bytes lie back to back at the start of the lent buffer.
-  virtual void send(const std::vector<ChunkHeader>& headers) = 0;
+  BatchReceiver() = default;
+  BatchReceiver(const BatchReceiver&) = delete;
+  BatchReceiver& operator=(const BatchReceiver&) = delete;
+  virtual ~BatchReceiver() = default;
+
+  // The next batch, or a message from the sender's owner. A payload is valid until the next call,
+  // and is as long as its headers say. Nothing else about the batch has been checked.
+  virtual std::variant<Batch, Message> receive(const Patience& patience) = 0;
 };
 
-class BatchReceiver : public StreamHalf {
- public:
-  // The payload is valid until the next call, and is as long as the headers say. Nothing else about
-  // the batch has been checked. Throws Failure (protocol) if it would not fit the batch size.
-  virtual Batch receive() = 0;
-};
+// Holds the headers of the most chunks that a batch may have, or an error with the longest path.
+inline constexpr std::size_t kStreamMessageBytes = 64 << 10;
+
+// The length of a payload. Throws Failure (protocol) if it would not fit the stream's buffers.
+inline std::size_t checked_payload_bytes(const msg::Chunks& chunks, std::size_t batch_bytes) {
+  const std::size_t bytes = payload_bytes(chunks.headers);
+  if (bytes > batch_bytes) fail_protocol("a batch of chunks is larger than was agreed");
+  return bytes;
+}
 
 }  // namespace weightcast

@@ -92,14 +92,6 @@ Envelope decode_envelope(std::string_view rest) {
   return envelope;
 }
 
-std::string encode_batch_frame(const std::vector<ChunkHeader>& headers) {
-  return frame_of(encode(headers));
-}
-
-std::vector<ChunkHeader> decode_batch_headers(std::string_view rest) {
-  return decode<std::vector<ChunkHeader>>(body_of(rest));
-}
-
 void fail_unexpected_message() { fail_protocol("a peer sent a message out of turn"); }
 
 }  // namespace weightcast

@@ -7,9 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "core/batch.h"
 #include "wire/messages.h"
 
 namespace weightcast {
@@ -30,11 +28,6 @@ Frame keep_alive_frame();
 // The decoders throw Failure (protocol). The length is that of all that follows the header.
 std::size_t decode_frame_length(std::string_view header, std::size_t most);
 Envelope decode_envelope(std::string_view rest);
-
-// On a bulk stream, a frame of chunk headers comes before the chunks' bytes.
-inline constexpr std::size_t kBatchFrameBytes = 64 << 10;
-std::string encode_batch_frame(const std::vector<ChunkHeader>& headers);
-std::vector<ChunkHeader> decode_batch_headers(std::string_view rest);
 
 // For a message that is well-formed but has no place here.
 [[noreturn]] void fail_unexpected_message();

@@ -1,7 +1,7 @@
 // Every message of the control protocol. docs/design.md shows the order in which they flow.
 //
 // A message's tag is its place in Message, and its fields have no tags at all. Any change to this
-// file, to wire/pull_messages.h or to a type that they carry therefore needs a new
+// file, to the two that it includes from wire/, or to a type that they carry therefore needs a new
 // kProtocolVersion.
 #pragma once
 
@@ -25,6 +25,7 @@
 #include "weightcast/options.h"
 #include "weightcast/report.h"
 #include "wire/pull_messages.h"
+#include "wire/transport_messages.h"
 
 namespace weightcast {
 
@@ -92,11 +93,12 @@ struct Terms {
   OnConflict on_conflict = OnConflict::error;
   std::vector<std::string> sources;  // of a pull, without their secrets
   bool hf_cache = false;
+  bool nccl = false;
 
   bool operator==(const Terms&) const = default;
   static auto fields(auto& m) {
     return std::tie(m.operation, m.root, m.include, m.exclude, m.dry_run, m.delete_extra,
-                    m.on_conflict, m.sources, m.hf_cache);
+                    m.on_conflict, m.sources, m.hf_cache, m.nccl);
   }
 };
 
@@ -155,9 +157,10 @@ struct Counters {
   std::uint64_t sent = 0;
   std::uint64_t reused = 0;
   std::uint64_t fetched = 0;
+  Carried carried;
   bool operator==(const Counters&) const = default;
   static auto fields(auto& m) {
-    return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched);
+    return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched, m.carried);
   }
 };
 
@@ -197,7 +200,8 @@ struct Failed {
 
 struct Stopped {
   Counters counters;
-  static auto fields(auto& m) { return std::tie(m.counters); }
+  bool has_nccl = false;  // and a GPU, though nobody asked for them
+  static auto fields(auto& m) { return std::tie(m.counters, m.has_nccl); }
 };
 
 struct Warning {
@@ -235,10 +239,11 @@ struct Start {
   std::vector<Cut> cuts;
   std::optional<Rank>
       proxy;  // of a pull: it reaches the origin for those that cannot, and stores nothing
+  bool collective = false;  // it says what it is Lacking, and waits for NCCL before it asks others
 
   static auto fields(auto& m) {
     return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.sources, m.sites,
-                    m.cuts, m.proxy);
+                    m.cuts, m.proxy, m.collective);
   }
 };
 
@@ -324,6 +329,7 @@ using Message =
                  msg::Beat, msg::Echo, msg::Rumours, msg::Query, msg::Answers, msg::Pins,
                  msg::Refusal, msg::Stock, msg::Ask, msg::Share, msg::GiveBack, msg::Release,
                  msg::Dropped, msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served,
-                 msg::Word, msg::Words>;
+                 msg::Word, msg::Words, msg::OpenStream, msg::Pool, msg::Fallback, msg::Chunks,
+                 msg::Taken, msg::Lacking, msg::Pass, msg::Rendezvous, msg::PassOver>;
 
 }  // namespace weightcast

@@ -10,7 +10,7 @@
 namespace weightcast {
 
 template <>
-inline constexpr ErrorCode kLastEnumerator<ErrorCode> = ErrorCode::first_rank_failed;
+inline constexpr ErrorCode kLastEnumerator<ErrorCode> = ErrorCode::transport;
 template <>
 inline constexpr NodeState kLastEnumerator<NodeState> = NodeState::stopped;
 template <>
@@ -22,7 +22,7 @@ inline constexpr Operation kLastEnumerator<Operation> = Operation::pull;
 template <>
 inline constexpr OnConflict kLastEnumerator<OnConflict> = OnConflict::first;
 template <>
-inline constexpr Transport kLastEnumerator<Transport> = Transport::tcp;
+inline constexpr Transport kLastEnumerator<Transport> = Transport::nccl;
 
 template <>
 struct Fields<Error> {
@@ -43,9 +43,14 @@ struct Fields<Change> {
 };
 
 template <>
+struct Fields<Carried> {
+  static auto of(auto& c) { return std::tie(c.tcp, c.rdma, c.nccl); }
+};
+
+template <>
 struct Fields<NodeReport> {
   static auto of(auto& n) {
-    return std::tie(n.rank, n.host, n.state, n.transport, n.seconds, n.bytes_received,
+    return std::tie(n.rank, n.host, n.state, n.carried, n.fallback, n.seconds, n.bytes_received,
                     n.bytes_fetched, n.bytes_sent, n.bytes_reused, n.files_written, n.files_removed,
                     n.slow, n.shares_with, n.changes, n.error);
   }
@@ -69,7 +74,8 @@ struct Fields<Transfer> {
     auto& o = t.options;
     return std::tie(t.operation, t.source, t.replicas, t.destination, o.hf_cache, o.root, o.include,
                     o.exclude, o.dry_run, o.delete_extra, o.on_conflict, o.reuse, o.link,
-                    o.transport, o.chunk_size, o.buffers, o.limit_rate, o.sync, o.timeout);
+                    o.transport, o.rdma_devices, o.gpu, o.chunk_size, o.buffers, o.limit_rate,
+                    o.sync, o.timeout);
   }
 };
 

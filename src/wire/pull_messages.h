@@ -112,7 +112,8 @@ struct Read {
   static auto fields(auto& m) { return std::tie(m.root, m.part, m.stretches); }
 };
 
-// For each chunk of a Read, in order. Its bytes follow the frame, if they were asked for.
+// For each chunk of a Read of digests, in order. Bytes come as batches of a stream, a chunk in
+// each.
 struct Served {
   Digest digest;
 

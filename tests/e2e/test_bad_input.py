@@ -226,6 +226,7 @@ def test_a_tree_past_the_depth_limit(wc, tmp, dst):
         ("broadcast a b --alone --chunk-size 1K", "4.00 KiB"),
         ("broadcast a b --alone --timeout nan", "--timeout"),
         ("broadcast a b --alone --transport pigeon", "pigeon"),
+        ("gather a b --alone --transport nccl", "give auto|tcp|rdma"),
         ("broadcast . b --alone --interface none0", "choose from lo"),
         ("broadcast a --hostfile none", "cannot read the host file"),
         ("gather a b --alone --on-conflict last", "error or first"),

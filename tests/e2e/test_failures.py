@@ -24,6 +24,7 @@ def test_every_member_receives_and_serves_at_once(wc, tmp, model):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
+@pytest.mark.usefixtures("each_transport")
 def test_the_others_finish_without_a_lost_member_and_name_it(wc, tmp, small, fate):
     root, first, victim, last = wc.broadcast(small, copies(tmp, 3), *SLOWLY, "--peer-timeout", 2)
     wait_until(lambda: staged_bytes(tmp / "n3"))
@@ -42,6 +43,7 @@ def test_allow_partial(wc, tmp, model):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.usefixtures("each_transport")
 def test_nobody_hangs_when_rank_0_is_lost(wc, tmp, model, fate):
     root, *others = wc.broadcast(model, copies(tmp, 2), *SLOWLY, "--peer-timeout", 2)
     wait_until(lambda: staged_bytes(tmp / "n2"))
@@ -50,6 +52,7 @@ def test_nobody_hangs_when_rank_0_is_lost(wc, tmp, model, fate):
     assert staged_bytes(tmp / "n2") > 0
 
 
+@pytest.mark.usefixtures("each_transport")
 def test_the_job_fails_when_the_only_holder_is_lost(wc, tmp, model):
     paths = [[model, tmp / "n0/dst"], [model], [model, tmp / "n2/dst"]]
     first, holder, last = wc.group("broadcast", paths, "--root", 1, *SLOWLY)
@@ -60,6 +63,7 @@ def test_the_job_fails_when_the_only_holder_is_lost(wc, tmp, model):
 
 
 @pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.usefixtures("each_transport")
 def test_ctrl_c_anywhere_stops_everyone(wc, tmp, model, rank):
     members = wc.broadcast(model, copies(tmp, 2), *SLOWLY)
     wait_until(lambda: staged_bytes(tmp / "n2"))

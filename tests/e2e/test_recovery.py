@@ -21,6 +21,7 @@ PATIENTLY = ["--peer-timeout", 600]
 
 
 @pytest.mark.parametrize("victim", [1, 2])
+@pytest.mark.usefixtures("each_transport")
 def test_a_frozen_member_is_routed_around_and_finishes_when_it_wakes(wc, tmp, small, victim):
     members = wc.broadcast(small, copies(tmp, 3), *SLOWLY, *PATIENTLY)
     wait_until(lambda: staged_bytes(tmp / "n3"))
@@ -46,6 +47,7 @@ def test_a_restarted_member_finishes_too(wc, tmp, small, victim, late):
     assert not staging_areas(tmp)
 
 
+@pytest.mark.usefixtures("each_transport")
 def test_the_only_receiver_can_be_restarted(wc, tmp, small):
     root, first = wc.broadcast(small, copies(tmp, 1), *SLOWLY, *PATIENTLY)
     wait_until(lambda: staged_bytes(tmp))
@@ -83,6 +85,7 @@ def uneven_all_gather(wc, tmp, *flags):
     return members, nodes, files[0] | files[1]
 
 
+@pytest.mark.usefixtures("each_transport")
 def test_an_all_gather_survives_an_owner_whose_files_have_got_out(wc, tmp):
     members, nodes, union = uneven_all_gather(wc, tmp, "--peer-timeout", 3)
     members.pop(1).signal(signal.SIGKILL)

@@ -2,6 +2,8 @@
 //
 //   FAULT_DAMAGE=N      flip a bit in each of the first N large reads from a socket
 //   FAULT_GARBLE=N      the same for the first N large writes to a socket
+//   FAULT_FABRIC_RESET=N  libfabric's sockets fail once they have brought N bytes
+//   FAULT_FABRIC_HANG=N   they fall silent then
 //   FAULT_WRITE_MS=N    every write to a file takes this long
 //   FAULT_WRITE=N       the Nth write to a file, and every later one, fails with EIO
 //   FAULT_HANG=N        the Nth write to a file never returns
@@ -19,6 +21,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 // The replacements have to be declared as the C library declares them.
@@ -46,16 +49,42 @@ void before(const std::string& change) {
   ::close(fd);
 }
 
+// Runs a call that reads from a socket, for the code at `caller`.
+template <class Read>
+ssize_t through_fabric(void* caller, const Read& read) {
+  static std::atomic<long> brought = 0;
+  const long reset = setting("FAULT_FABRIC_RESET");
+  const long limit = reset + setting("FAULT_FABRIC_HANG");
+  Dl_info place{};
+  if (limit == 0 || ::dladdr(caller, &place) == 0 ||
+      std::strstr(place.dli_fname, "libfabric") == nullptr)
+    return read();
+  if (brought >= limit) {
+    errno = reset > 0 ? ECONNRESET : EAGAIN;
+    return -1;
+  }
+  const ssize_t got = read();
+  brought += std::max<long>(got, 0);
+  return got;
+}
+
 }  // namespace
 
 extern "C" {
 
 ssize_t recv(int fd, void* buffer, size_t size, int flags) {
   static std::atomic<long> damaged = 0;
-  const ssize_t got = real<decltype(recv)>("recv")(fd, buffer, size, flags);
+  const ssize_t got = through_fabric(__builtin_return_address(0), [&] {
+    return real<decltype(recv)>("recv")(fd, buffer, size, flags);
+  });
   if (got >= 4096 && damaged++ < setting("FAULT_DAMAGE"))
     *static_cast<unsigned char*>(buffer) ^= 1U;
   return got;
+}
+
+ssize_t recvmsg(int fd, msghdr* message, int flags) {
+  return through_fabric(__builtin_return_address(0),
+                        [&] { return real<decltype(recvmsg)>("recvmsg")(fd, message, flags); });
 }
 
 ssize_t send(int fd, const void* bytes, size_t size, int flags) {

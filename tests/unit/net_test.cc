@@ -6,7 +6,6 @@
 #include "net/listener.h"
 #include "support.h"
 #include "transport/pacer.h"
-#include "transport/tcp/tcp_stream.h"
 
 namespace weightcast {
 namespace {
@@ -97,65 +96,6 @@ TEST(Pacer, SpacesBatchesByTheirSize) {
   EXPECT_EQ(pacer.book(1, now) - first, std::chrono::milliseconds(500));
   EXPECT_EQ(Pacer(0).book(UINT32_MAX, now), now);
 }
-
-// What every transport must do. Each has one line in the instantiation below.
-struct Stream {
-  std::unique_ptr<BatchSender> sender;
-  std::unique_ptr<BatchReceiver> receiver;
-};
-using OpenStream = Stream (*)(std::uint32_t sender_batch, std::uint32_t receiver_batch);
-using Conformance = testing::TestWithParam<OpenStream>;
-
-TEST_P(Conformance, BatchesArriveWholeAndInOrder) {
-  constexpr std::uint32_t kBatch = 1 << 20;
-  const Stream stream = GetParam()(kBatch, kBatch);
-  const auto headers_of = [](ChunkId n) {
-    return std::vector<ChunkHeader>{{.chunk = n, .length = n * (kBatch / 8)},
-                                    {.encoding = Encoding::zeros}};
-  };
-  const std::jthread sending([&] {
-    for (ChunkId n = 0; n <= 8; ++n) {
-      std::ranges::fill(stream.sender->lend(), static_cast<char>(n));
-      stream.sender->send(headers_of(n));
-    }
-  });
-  for (ChunkId n = 0; n <= 8; ++n) {
-    const Batch batch = stream.receiver->receive();
-    EXPECT_EQ(batch.headers, headers_of(n));
-    EXPECT_EQ(std::ranges::count(batch.payload, static_cast<char>(n)), batch.headers[0].length);
-  }
-}
-
-TEST_P(Conformance, InterruptingEndsABlockedCallOnEitherHalf) {
-  const Stream stream = GetParam()(4096, 4096);
-  auto receiving =
-      std::async(std::launch::async, [&] { return error_of([&] { stream.receiver->receive(); }); });
-  stream.receiver->interrupt();
-  EXPECT_EQ(receiving.get().code, ErrorCode::network);
-
-  const Stream unread = GetParam()(4096, 4096);
-  auto sending = std::async(std::launch::async, [&] {
-    return error_of([&] {
-      while (!unread.sender->lend().empty()) unread.sender->send({{.length = 4096}});
-    });
-  });
-  unread.sender->interrupt();
-  EXPECT_EQ(sending.get().code, ErrorCode::network);
-}
-
-TEST_P(Conformance, AnOversizedBatchIsRefused) {
-  const Stream stream = GetParam()(8192, 4096);
-  stream.sender->lend();
-  stream.sender->send({{.length = 8192}});
-  EXPECT_EQ(error_of([&] { stream.receiver->receive(); }).code, ErrorCode::protocol);
-}
-
-Stream open_tcp(std::uint32_t sender_batch, std::uint32_t receiver_batch) {
-  auto [from, to] = make_socket_pair();
-  return {make_tcp_sender(std::move(from), sender_batch, Seconds(60)),
-          make_tcp_receiver(std::move(to), receiver_batch)};
-}
-INSTANTIATE_TEST_SUITE_P(Tcp, Conformance, testing::Values(open_tcp));
 
 }  // namespace
 }  // namespace weightcast

@@ -172,9 +172,8 @@ TEST(DecoderProperty, AnyBytesGiveAValueOrAProtocolError) {
     hashed.put_fixed(stable_hash(body), 8);
     const std::string rest = hashed.take();
     const std::vector<std::function<void()>> decoders{
-        [&] { decode_envelope(rest); }, [&] { decode_batch_headers(rest); },
-        [&] { unpack_entries(body, [](const Entry&) {}); }, [&] { Greeting::decode(body); },
-        [&] { Introduction::decode(body); }};
+        [&] { decode_envelope(rest); }, [&] { unpack_entries(body, [](const Entry&) {}); },
+        [&] { Greeting::decode(body); }, [&] { Introduction::decode(body); }};
     for (const auto& decoder : decoders) {
       try {
         decoder();

@@ -38,6 +38,7 @@ class FileTransferGroup:
         self._keywords: Mapping[str, Any] = {}
         self._master_port: int | None = None
         self._worker_options: Mapping[str, Any] = {}
+        self._transport: str | None = None
         self._crew: Crew | None = None
         self._counted_on: set[Node] = set()  # the caller has not been told that they failed
 
@@ -49,12 +50,14 @@ class FileTransferGroup:
         *,
         nodes: Sequence[str] | None = None,
         min_nodes: int | None = None,
+        transport: str | None = None,
         **options: Any,
     ) -> None:
         """Starts a worker on each GPU node, or on each node if there is no GPU, or on `nodes`.
 
         A node goes by its address, its host name or its id. The one at `src_node_ip`, by default
         the head, is rank 0. This waits for `nodes` and for `min_nodes` until `join_timeout`.
+        `transport` is for the calls that name none. Workers reserve a GPU only while it is "nccl".
         """
         require_known(options, ConnectionKeywords)
         self.teardown()
@@ -62,7 +65,8 @@ class FileTransferGroup:
         selection.wait(min_nodes or 0, group_options(options).join_timeout)
         self._keywords, self._master_port = options, master_port
         self._worker_options = worker_options or {}
-        crew = self._ready_crew(selection, options)
+        self._transport = transport
+        crew = self._ready_crew(selection, options, transport)
         for error in crew.absent.values():
             LOG.warning("%s", error)
         self._counted_on = {*crew.nodes, *crew.absent}
@@ -143,11 +147,13 @@ class FileTransferGroup:
                 f"{operation} was called before setup, or after teardown",
                 "first call ray.get(group.setup.remote())",
             )
+        transport = keywords.get("transport") or self._transport
+        keywords = {**keywords, "transport": transport}
         transfer_of(Operation[operation], sources, destination, keywords)  # refuses wrong values
         connection = {
             name: keywords[name] for name in ConnectionKeywords.__annotations__ if name in keywords
         }
-        crew = self._ready_crew(self._selection, {**self._keywords, **connection})
+        crew = self._ready_crew(self._selection, {**self._keywords, **connection}, transport)
         self._account_for_losses(crew, gathers=operation in ("all_gather", "gather"))
         report = crew.run(operation, sources, destination, keywords)
         self._counted_on = {
@@ -173,9 +179,19 @@ class FileTransferGroup:
             LOG.warning("weightcast goes on without %s", names)
 
     def _ready_crew(
-        self, selection: Selection, keywords: Mapping[str, Any], tries: int = _TRIES_TO_FORM
+        self,
+        selection: Selection,
+        keywords: Mapping[str, Any],
+        transport: str | None,
+        tries: int = _TRIES_TO_FORM,
     ) -> Crew:
-        terms = Terms(selection.seats(), keywords, self._master_port, self._worker_options)
+        terms = Terms(
+            selection.seats(),
+            keywords,
+            self._master_port,
+            self._worker_options,
+            transport == "nccl",
+        )
         if self._crew is None or not self._crew.fits(terms):
             self._dismiss()
             try:
@@ -183,7 +199,7 @@ class FileTransferGroup:
             except Error as error:
                 if error.code != "member_lost" or tries == 1:
                     raise
-                return self._ready_crew(selection, keywords, tries - 1)
+                return self._ready_crew(selection, keywords, transport, tries - 1)
             self._crew.forget(self._crew.absent.keys() - {seat.node for seat in selection.seats()})
         return self._crew
 

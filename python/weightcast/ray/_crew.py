@@ -38,6 +38,7 @@ class Terms:
     keywords: Mapping[str, Any]
     master_port: int | None
     worker_options: Mapping[str, Any]
+    for_nccl: bool
 
 
 def _outcome(call: Any, node: Node, timeout: float | None = None) -> Any:
@@ -138,6 +139,8 @@ class Crew:
         }
         options = {
             "num_cpus": 0,
+            # Ray hides the GPUs from a worker that reserves none.
+            "num_gpus": int(self._terms.for_nccl and seat.node.has_gpu),
             **wishes,
             "scheduling_strategy": pinned,
             "max_concurrency": 4,
@@ -152,7 +155,8 @@ class Crew:
             try:
                 if ping in late:
                     cause = f"the worker on {node.ip} did not start within {seconds:g} s"
-                    remedy = "check that the node has what worker_options asks for"
+                    needs = "a free GPU, and " if self._terms.for_nccl else ""
+                    remedy = f"check that the node has {needs}what worker_options asks for"
                     raise Error("timeout", cause, remedy, node.host)
                 _outcome(ping, node)
             except Error as error:

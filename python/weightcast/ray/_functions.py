@@ -13,7 +13,7 @@ from weightcast._options import AnyPath, ConnectionKeywords, as_list
 from weightcast._results import Error
 from weightcast.ray._actor import ACTOR_CLASS
 
-_FOR_SETUP = {"nodes", "min_nodes", "src_node_ip", *ConnectionKeywords.__annotations__}
+_FOR_SETUP = {"nodes", "min_nodes", "src_node_ip", "transport", *ConnectionKeywords.__annotations__}
 
 
 def broadcast_files(

@@ -28,6 +28,7 @@ struct Standing {
   bool has_manifest = false;
   bool sealed = false;
   bool published = false;
+  bool has_nccl = false;
   msg::Counters counters;
   NodeReport report;
 

@@ -31,12 +31,11 @@ Conductor::Conductor(const Context& context, TransferId id, const Roster& roster
       deadline_(context.loop),
       ticker_(context.loop) {
   for (Rank rank = 0; rank < absent.size(); ++rank) {
-    books_.members.push_back({.connected = !absent[rank],
-                              .active = !absent[rank],
-                              .report = {.rank = static_cast<int>(rank),
-                                         .host = roster[rank].host,
-                                         .transport = "tcp",
-                                         .error = absent[rank]}});
+    books_.members.push_back(
+        {.connected = !absent[rank],
+         .active = !absent[rank],
+         .report = {
+             .rank = static_cast<int>(rank), .host = roster[rank].host, .error = absent[rank]}});
   }
   negotiation_.emplace(books_);
   ticker_.every(kPulsePeriod, [this] { tick(); });
@@ -118,7 +117,10 @@ void Conductor::dispatch(Rank rank, const Message& message) {
     if (supervision_) supervision_->on_pulse(rank, update->pulse);
   } else if (const auto* stopped = std::get_if<msg::Stopped>(&message)) {
     member.counters = stopped->counters;
+    member.has_nccl = stopped->has_nccl;
     still_running_.erase(rank);
+  } else if (const auto* fallback = std::get_if<msg::Fallback>(&message)) {
+    on_fallback(rank, *fallback);
   } else if (const auto* warning = std::get_if<msg::Warning>(&message)) {
     books_.context.log(LogLevel::warning, member.report.host + ": " + warning->text);
   } else if (const auto* failed = std::get_if<msg::Failed>(&message)) {
@@ -133,6 +135,27 @@ void Conductor::dispatch(Rank rank, const Message& message) {
     negotiation_->on_message(rank, message);
   } else if (supervision_) {
     supervision_->on_message(rank, message);
+  }
+}
+
+void Conductor::on_fallback(Rank rank, const msg::Fallback& fallback) {
+  books_.members[rank].report.fallback = fallback.why;
+  if (fallback.expected) {
+    books_.context.debug("{} uses TCP: {}", books_.describe(rank), fallback.why.cause);
+  } else {
+    books_.context.advise(fallback.why.cause,
+                          "using a slower transport: " + fallback.why.message());
+  }
+}
+
+void Conductor::advise_nccl() const {
+  const auto over_tcp =
+      books_.ranks_where([](const Standing& member) { return member.counters.carried.tcp > 0; });
+  if (!over_tcp.empty() && !books_.context.membership.local &&
+      std::ranges::all_of(over_tcp, [&](Rank rank) { return books_.members[rank].has_nccl; })) {
+    books_.context.advise("nccl",
+                          "this went over TCP, and every member has a GPU and NCCL; "
+                          "--transport nccl may be faster");
   }
 }
 
@@ -226,6 +249,7 @@ void Conductor::stop(std::optional<Error> error) {
 
 void Conductor::conclude() {
   deadline_.cancel();
+  advise_nccl();
   const auto& members = books_.members;
   if (!error_ && std::ranges::none_of(members, &Standing::published)) {
     const auto failed = std::ranges::find_if(
@@ -248,6 +272,7 @@ void Conductor::conclude() {
     node.bytes_fetched = member.counters.fetched;
     node.bytes_sent = member.counters.sent;
     node.bytes_reused = member.counters.reused;
+    node.carried = member.counters.carried;
     if (member.follows) node.shares_with = static_cast<int>(*member.follows);
     if (member.sees_source && std::cmp_not_equal(node.rank, books_.terms.root)) {
       node.shares_with = static_cast<int>(books_.terms.root);

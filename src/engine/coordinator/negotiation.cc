@@ -22,6 +22,7 @@ std::string spell(const msg::Terms& terms) {
   if (terms.root != 0) text += fmt::format(" --root {}", terms.root);
   for (const std::string& pattern : terms.include) text += " --include " + pattern;
   for (const std::string& pattern : terms.exclude) text += " --exclude " + pattern;
+  if (terms.nccl) text += " --transport nccl";
   if (terms.dry_run) text += " --dry-run";
   if (terms.delete_extra) text += " --delete";
   if (terms.on_conflict == OnConflict::first) text += " --on-conflict first";
@@ -282,6 +283,7 @@ void Negotiation::ask_for_fingerprints() {
     shape.rate_limit = tighter(shape.rate_limit, answers.begin->limit_rate);
   }
   granularity_ = choose_granularity(shape);
+  round_bytes_ = choose_round_bytes(shape, granularity_);
   contested_ = union_.contested();
   round_ = Round::compare;
   for (const auto& [rank, files] : contested_) {
@@ -297,7 +299,8 @@ Agreement Negotiation::agree_on(const TreeUnion::Result& merged) {
   books_.context.debug("{} files, {}, in chunks of {} and batches of {}", books_.files,
                        format_size(books_.bytes), format_size(granularity_.chunk_bytes),
                        format_size(granularity_.batch_bytes));
-  Agreement agreement{.witnesses = choose_witnesses(merged), .mark = mark_order()};
+  Agreement agreement{
+      .witnesses = choose_witnesses(merged), .round_bytes = round_bytes_, .mark = mark_order()};
   for (const Standing& member : books_.members) {
     agreement.starts.push_back(
         {.writes = member.writes, .serves_own = member.has_files, .granularity = granularity_});

@@ -19,6 +19,7 @@ struct Agreement {
   std::vector<std::vector<Place>> reached;  // by rank, to send before its Start
   std::vector<Witness> witnesses;
   std::optional<Sourcing::Terms> pull;
+  std::uint32_t round_bytes = 0;  // of NCCL's pass
   // For a member that comes late, or has to take over from its writer.
   msg::Mark mark;
   std::vector<Place> sources;
@@ -86,6 +87,7 @@ class Negotiation {
   TreeUnion union_{0};
   std::optional<Inquiry> inquiry_;  // in a pull
   Granularity granularity_;
+  std::uint32_t round_bytes_ = 0;
   std::map<Rank, std::vector<EntryId>> contested_;
   std::map<Rank, std::vector<Digest>> fingerprints_;
   std::optional<Agreement> agreement_;

@@ -22,9 +22,13 @@ Supervision::Supervision(Books& books, Agreement agreement)
                   agreement_.starts.front().granularity.batch_bytes) {
   if (agreement_.pull && !books_.terms.dry_run)
     sourcing_.emplace(books_, dispatcher_, *agreement_.pull);
-  for (const Rank rank : books_.ranks_where(&Standing::active)) {
-    if (agreement_.starts[rank].writes || agreement_.starts[rank].serves_own) start(rank);
-  }
+  std::vector<Rank> starting = books_.ranks_where(&Standing::active);
+  std::erase_if(starting, [&](Rank rank) {
+    return !agreement_.starts[rank].writes && !agreement_.starts[rank].serves_own;
+  });
+  if (books_.terms.nccl && !books_.terms.dry_run && starting.size() > 1)
+    convener_.emplace(books_, dispatcher_, starting, agreement_.round_bytes);
+  for (const Rank rank : starting) start(rank, convener_.has_value());
   confirm(&Standing::sees_source);
 }
 
@@ -42,7 +46,8 @@ std::vector<Dispatcher::Member> Supervision::all_as_dispatched() const {
   return members;
 }
 
-void Supervision::start(Rank rank) {
+void Supervision::start(Rank rank, bool collective) {
+  agreement_.starts[rank].collective = collective;
   if (!std::exchange(books_.members[rank].has_manifest, true)) {
     for (const Frame& page : agreement_.manifest) books_.send_frame(rank, page);
   }
@@ -65,7 +70,7 @@ void Supervision::appoint(Rank rank, Rank predecessor) {
   orders.sites = agreement_.starts[predecessor].sites;
   orders.sources = agreement_.sources;
   agreement_.reached[rank] = agreement_.reached[predecessor];
-  start(rank);
+  start(rank, false);
 }
 
 void Supervision::admit(Rank rank, const std::vector<Rank>& marks) {
@@ -99,8 +104,14 @@ void Supervision::confirm(const std::function<bool(const Standing&)>& is_ready) 
   if (!ready.empty()) books_.send_to(ready, msg::Confirm{agreement_.witnesses});
 }
 
+void Supervision::on_pulse(Rank rank, const Pulse& pulse) {
+  dispatcher_.on_pulse(rank, pulse);
+  if (convener_) convener_->on_pulse(rank);
+}
+
 void Supervision::on_message(Rank rank, const Message& message) {
   if (std::holds_alternative<msg::Sealed>(message)) books_.members[rank].sealed = true;
+  if (convener_) convener_->on_message(rank, message);
   if (sourcing_) sourcing_->on_message(rank, message);
   if (sourcing_ && !sourcing_->seal()) return;
   release_seal_if_due();
@@ -111,6 +122,7 @@ void Supervision::on_published(Rank rank) {
 }
 
 void Supervision::on_setback() {
+  if (convener_) convener_->on_setback();
   for (const Rank rank : books_.ranks_where(is_waiting)) {
     if (const auto writer = books_.members[rank].follows) see_to_followers_of(*writer);
   }
@@ -160,6 +172,7 @@ void Supervision::fail_for_lost_owner() const {
 
 void Supervision::tick() {
   dispatcher_.tick();
+  if (convener_) convener_->tick();
   if (dispatcher_.starved()) fail_for_lost_owner();
   send_routes();
   bool gave_up = false;

@@ -4,6 +4,7 @@
 
 #include "core/dispatcher.h"
 #include "engine/coordinator/books.h"
+#include "engine/coordinator/convener.h"
 #include "engine/coordinator/negotiation.h"
 
 namespace weightcast {
@@ -16,7 +17,7 @@ class Supervision {
   // Sends every member its Start.
   Supervision(Books& books, Agreement agreement);
 
-  void on_pulse(Rank rank, const Pulse& pulse) { dispatcher_.on_pulse(rank, pulse); }
+  void on_pulse(Rank rank, const Pulse& pulse);
   // Ignores what is left over from the Negotiation.
   void on_message(Rank rank, const Message& message);
   void on_published(Rank rank);
@@ -35,7 +36,7 @@ class Supervision {
  private:
   [[nodiscard]] Dispatcher::Member as_dispatched(Rank rank) const;
   [[nodiscard]] std::vector<Dispatcher::Member> all_as_dispatched() const;
-  void start(Rank rank);
+  void start(Rank rank, bool collective);
   void appoint(Rank rank, Rank predecessor);
   void see_to_followers_of(Rank writer);
   [[noreturn]] void fail_for_lost_owner() const;
@@ -47,6 +48,7 @@ class Supervision {
   Agreement agreement_;
   Dispatcher dispatcher_;
   std::optional<Sourcing> sourcing_;  // in a pull
+  std::optional<Convener> convener_;  // with NCCL
   std::optional<msg::Sealed> seal_;   // once it has been released
 };
 

@@ -8,6 +8,7 @@
 #include "store/digest_table.h"
 #include "store/own_files.h"
 #include "transport/pacer.h"
+#include "transport/transports.h"
 
 namespace weightcast {
 
@@ -16,12 +17,14 @@ namespace weightcast {
 class Depot {
  public:
   Depot(Layout chunks, std::shared_ptr<Source> source, const std::vector<EntryId>& lost,
-        std::uint64_t rate_limit)
-      : layout(std::move(chunks)),
+        TransferOptions given, std::shared_ptr<Transports> ways)
+      : options(std::move(given)),
+        transports(std::move(ways)),
+        layout(std::move(chunks)),
         digests(layout.chunk_count()),
         own(std::move(source), lost, layout, digests),
-        sending(rate_limit),
-        receiving(rate_limit) {}
+        sending(options.limit_rate),
+        receiving(options.limit_rate) {}
 
   // Once, on a member that writes. Blocks for the survey.
   void open_destination(std::shared_ptr<Site> site, Policy policy, Activity& activity);
@@ -42,6 +45,8 @@ class Depot {
   // chunk, its digest must be known.
   Origin take_locally(ChunkId chunk, Cursor& cursor) const;
 
+  const TransferOptions options;
+  const std::shared_ptr<Transports> transports;
   const Layout layout;
   DigestTable digests;
   const OwnFiles own;

@@ -5,23 +5,31 @@
 #include "engine/parallelism.h"
 
 namespace weightcast {
+namespace {
+
+std::size_t count_not_owned(const Depot& depot, const ChunkList& chunks) {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(chunks, [&](ChunkId chunk) { return !depot.owns(chunk); }));
+}
+
+}  // namespace
 
 Exchange::Exchange(const Context& context, Background& background, std::shared_ptr<Depot> depot,
-                   TransferId transfer, const TransferOptions& options, Handlers handlers)
+                   TransferId transfer, Handlers handlers)
     : background_(background),
       depot_(std::move(depot)),
       layout_(depot_->layout),
-      dry_run_(options.dry_run),
+      dry_run_(depot_->options.dry_run),
       handlers_(std::move(handlers)),
       server_(context, background, depot_,
               {.on_digests_wanted = [this](const ChunkList& chunks) { find_digests(chunks); },
                .on_digests_taken = [this] { on_digests_recorded(); },
                .on_error = handlers_.on_error}),
-      fetcher_(context, background, depot_, transfer, suppliers_at_once(options),
+      fetcher_(context, background, depot_, transfer, suppliers_at_once(depot_->options),
                {.on_stored = [this](const ChunkList& chunks) { on_held(chunks); },
                 .on_digests_recorded = [this] { on_digests_recorded(); },
                 .on_error = handlers_.on_error}),
-      chores_(background, depot_, disk_workers(options),
+      chores_(background, depot_, disk_workers(depot_->options),
               {.on_hashed = [this] { on_digests_recorded(); },
                .on_taken = [this](const Chores::Taken& taken) { on_taken(taken); },
                .on_finished = [this](std::size_t entries) { on_finished(entries); }}),
@@ -79,6 +87,7 @@ void Exchange::sort_chunks() {
   const ChunkList expected = seek(wanted);
   on_digests_recorded();
   if (companion_.on_sorted) companion_.on_sorted(expected);
+  tell_if_known();
   chores_.finish(without_chunks);
   on_finished(0);
 }
@@ -103,10 +112,24 @@ ChunkList Exchange::seek(const ChunkList& chunks) {
       missing.push_back(chunk);
     }
   }
+  undecided_ += unverifiable.size() + count_not_owned(*depot_, local);
   fetcher_.need(Part::digest, unverifiable);
   on_missing(missing);
   chores_.take_locally(local);
   return local;
+}
+
+void Exchange::withhold(std::function<void(const ChunkList&)> on_known) {
+  withheld_.emplace();
+  on_known_ = std::move(on_known);
+}
+
+void Exchange::tell_if_known() {
+  if (withheld_ && on_known_ && undecided_ == 0) std::exchange(on_known_, {})(*withheld_);
+}
+
+void Exchange::release() {
+  if (const auto chunks = std::exchange(withheld_, std::nullopt)) on_missing(*chunks);
 }
 
 ChunkList Exchange::divert(const ChunkList& chunks) {
@@ -170,6 +193,8 @@ void Exchange::on_digests_recorded() {
 void Exchange::on_taken(const Chores::Taken& taken) {
   on_fetched(taken.own, taken.found);
   on_missing(taken.missing);
+  undecided_ -= count_not_owned(*depot_, taken.found) + taken.missing.size();
+  tell_if_known();
 }
 
 void Exchange::on_missing(const ChunkList& chunks) {
@@ -185,7 +210,11 @@ void Exchange::on_missing(const ChunkList& chunks) {
     stages_[chunk] = Stage::missing;
     (diverted_.contains(chunk) ? from_outside : from_suppliers).push_back(chunk);
   }
-  fetcher_.need(Part::bytes, from_suppliers);
+  if (withheld_) {
+    withheld_->insert(withheld_->end(), from_suppliers.begin(), from_suppliers.end());
+  } else {
+    fetcher_.need(Part::bytes, from_suppliers);
+  }
   if (!from_outside.empty()) companion_.on_lacking(from_outside);
 }
 
@@ -247,7 +276,7 @@ Pulse Exchange::take_pulse() {
                  .assembled = assembled_,
                  .fetched = depot_->bytes_fetched - fetched_at_last_pulse_};
   fetched_at_last_pulse_ += last_pulse_.fetched;
-  last_pulse_.starving = assembling_ && entries_left_ > 0 && !chores_.busy() &&
+  last_pulse_.starving = assembling_ && entries_left_ > 0 && !withheld_ && !chores_.busy() &&
                          std::ranges::none_of(last_pulse_.in, &Flow::bytes);
   return last_pulse_;
 }

@@ -23,7 +23,7 @@ class Exchange {
 
   // Serves the member's own files from now on. Must live as long as `background`.
   Exchange(const Context& context, Background& background, std::shared_ptr<Depot> depot,
-           TransferId transfer, const TransferOptions& options, Handlers handlers);
+           TransferId transfer, Handlers handlers);
 
   // Seals the member's own files as soon as all of them have been read once.
   void seal_when_read();
@@ -39,6 +39,13 @@ class Exchange {
 
   // Starts to fill the member's destination.
   void assemble(std::shared_ptr<Site> site, Policy policy, Companion companion = {});
+
+  // Before assemble(). No supplier is asked for bytes until release(). `on_known` gets the chunks
+  // that are not on the disk, once all have been looked for.
+  void withhold(std::function<void(const ChunkList&)> on_known);
+  void release();
+  // Something else has added to the depot's digests.
+  void on_digests_recorded();
 
   // Once sorted: these are to come from the companion, and not from a supplier. Returns those that
   // it should start on now.
@@ -75,7 +82,7 @@ class Exchange {
   // Returns those that the disk is expected to have.
   ChunkList seek(const ChunkList& chunks);
   void find_digests(const ChunkList& chunks);
-  void on_digests_recorded();
+  void tell_if_known();
   void on_taken(const Chores::Taken& taken);
   void on_missing(const ChunkList& chunks);
   void on_held(const ChunkList& chunks);
@@ -99,6 +106,9 @@ class Exchange {
   bool assembling_ = false;
   bool assembled_ = false;
   Companion companion_;
+  std::optional<ChunkList> withheld_;
+  std::function<void(const ChunkList&)> on_known_;
+  std::size_t undecided_ = 0;  // others' chunks that may yet be found on the disk
   std::vector<Stage> stages_;  // by chunk
   IndexSet diverted_;
   std::vector<std::uint32_t> chunks_left_;  // by entry

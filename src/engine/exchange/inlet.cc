@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "transport/tcp/tcp_stream.h"
+#include "engine/parallelism.h"
 
 namespace weightcast {
 namespace {
@@ -24,14 +24,16 @@ Delivery store_batch(Assembler& assembler, const Batch& batch, Cursor& cursor, A
   return delivery;
 }
 
-void receive_batches(Depot& depot, StreamGate& gate, BatchReceiver& receiver, Activity& activity,
-                     const std::function<void(Delivery)>& deliver) {
+void receive_batches(Depot& depot, StreamGate& gate, BatchReceiver& receiver,
+                     const Patience& patience, const std::function<void(Delivery)>& deliver) {
   Cursor cursor;
   for (Clock::time_point turn; gate.wait_until(turn);) {
-    const Batch batch = receiver.receive();
+    const auto next = receiver.receive(patience);
+    if (!std::holds_alternative<Batch>(next)) fail_unexpected_message();
+    const auto& batch = std::get<Batch>(next);
     depot.bytes_received += batch.payload.size();
     const Clock::time_point began = Clock::now();
-    deliver(store_batch(depot.assembler(), batch, cursor, activity));
+    deliver(store_batch(depot.assembler(), batch, cursor, patience.activity));
     gate.count(batch.payload.size(), Clock::now() - began);
     turn = depot.receiving.book(batch.payload.size(), Clock::now());
   }
@@ -56,7 +58,7 @@ Inlet::~Inlet() {
 }
 
 void Inlet::dial(std::vector<Endpoint> endpoints, void (Inlet::*then)(Socket, const Endpoint&)) {
-  dialer_ = std::make_unique<Dialer>(
+  dialers_.emplace_back(
       context_.loop, context_.membership.credentials, std::move(endpoints), introduction_,
       std::min(context_.options.peer_timeout, kLongestDial),
       Dialer::Handlers{.on_connected =
@@ -79,18 +81,23 @@ void Inlet::open_control(Socket socket, const Endpoint& endpoint) {
                        },
                    .on_lost = [this](const Error& error) { broken(error); }});
   introduction_.purpose = Purpose::bulk;
-  dial({endpoint}, &Inlet::open_stream);
+  const std::size_t cards = depot_->transports->cards_towards(is_loopback_ip(endpoint.ip));
+  for (std::size_t i = 0; i < streams_at_first(cards, depot_->options); ++i)
+    dial({endpoint}, &Inlet::open_stream);
   handlers_.on_open();
 }
 
 void Inlet::open_stream(Socket socket, const Endpoint& /*endpoint*/) {
-  const std::shared_ptr<BatchReceiver> receiver =
-      make_tcp_receiver(socket.release(), depot_->layout.granularity().batch_bytes);
-  gate_->attach(receiver);
+  const Transports::Opening opening{.peer = describe(context_.roster, introduction_.to),
+                                    .batch_bytes = depot_->layout.granularity().batch_bytes,
+                                    .stream = static_cast<std::uint32_t>(gate_->streams())};
   background_.run_stream(
-      [depot = depot_, gate = gate_, receiver, post = background_.poster(),
-       on_delivery = handlers_.on_delivery](Activity& activity) {
-        receive_batches(*depot, *gate, *receiver, activity, [&](Delivery delivery) {
+      [depot = depot_, gate = gate_, channel = gate_->attach(std::move(socket)), opening,
+       post = background_.poster(), on_delivery = handlers_.on_delivery](Activity& activity) {
+        // A supplier may have nothing to send for long. The control connection watches over it.
+        const Patience patience{Seconds::max(), activity, [] {}};
+        const auto receiver = depot->transports->open_receiver(*channel, opening, patience);
+        receive_batches(*depot, *gate, *receiver, patience, [&](Delivery delivery) {
           post([on_delivery, delivery = std::move(delivery)] { on_delivery(delivery); });
         });
       },

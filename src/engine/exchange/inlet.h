@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <optional>
 
@@ -17,8 +18,8 @@ struct Delivery {
   ChunkList damaged;
 };
 
-// One link to a supplier: a connection for wants and digests, and a stream whose thread verifies
-// and writes what arrives. It lasts until either breaks.
+// One link to a supplier: a connection for wants and digests, and streams whose threads verify
+// and write what arrives. It lasts until any of them breaks.
 class Inlet {
  public:
   struct Handlers {
@@ -52,7 +53,7 @@ class Inlet {
   std::shared_ptr<Depot> depot_;
   Introduction introduction_;
   Handlers handlers_;
-  std::unique_ptr<Dialer> dialer_;
+  std::list<Dialer> dialers_;
   std::unique_ptr<Connection> control_;
   std::shared_ptr<StreamGate> gate_ = std::make_shared<StreamGate>();
   Scope scope_;

@@ -1,19 +1,30 @@
 #include "engine/exchange/server.h"
 
+#include "core/limits.h"
 #include "engine/exchange/stream_gate.h"
 #include "net/connection.h"
-#include "transport/tcp/tcp_stream.h"
 
 namespace weightcast {
 namespace {
 
 constexpr std::size_t kDigestsPerMessage = 16'384;
 
-void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, Activity& activity,
+std::unique_ptr<BatchSender> answer_stream(const Depot& depot, const Channel& channel,
+                                           const Patience& patience) {
+  const Message first = channel.receive(kStreamMessageBytes, patience);
+  const auto* request = std::get_if<msg::OpenStream>(&first);
+  if (request == nullptr || request->batch_bytes != depot.layout.granularity().batch_bytes)
+    fail_unexpected_message();
+  return depot.transports->open_sender(channel, *request, patience);
+}
+
+void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, const Patience& patience,
                   const std::function<void()>& digests_taken) {
+  Activity& activity = patience.activity;
   Cursor cursor;
-  for (ChunkList chunks; !(chunks = gate.pop_batch(depot.layout)).empty();) {
-    const std::span<char> buffer = sender.lend();
+  const std::function<void()> flush = [&] { sender.flush(patience); };
+  for (ChunkList chunks; !(chunks = gate.pop_batch(depot.layout, flush)).empty();) {
+    const std::span<char> buffer = sender.lend(patience);
     std::vector<ChunkHeader> headers;
     std::size_t used = 0;
     const Clock::time_point began = Clock::now();
@@ -30,7 +41,7 @@ void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, Activity&
     if (!gate.wait_until(depot.sending.book(used, Clock::now()))) return;
     // Counted first, because the receiver may finish the job before this thread runs again.
     depot.bytes_sent += used;
-    sender.send(headers);
+    sender.send({std::move(headers), buffer.first(used)}, patience);
   }
 }
 
@@ -48,7 +59,6 @@ struct Server::Outlet {
   std::array<Demand, 2> demands;  // by Part
   std::unique_ptr<Connection> control;
   std::shared_ptr<StreamGate> gate = std::make_shared<StreamGate>();
-  bool streaming = false;
 };
 
 Server::Server(const Context& context, Background& background, std::shared_ptr<Depot> depot,
@@ -81,19 +91,18 @@ void Server::accept(const Introduction& introduction, Socket socket) {
 }
 
 void Server::start_stream(Outlet& outlet, LinkId id, Socket socket) {
-  if (std::exchange(outlet.streaming, true)) return;
-  const std::shared_ptr<BatchSender> sender = make_tcp_sender(
-      socket.release(), depot_->layout.granularity().batch_bytes, context_.options.peer_timeout);
-  outlet.gate->attach(sender);
+  if (outlet.gate->streams() == limits::kStreams) return;
   background_.run_stream(
-      [this, depot = depot_, gate = outlet.gate, sender,
-       post = background_.poster()](Activity& activity) {
-        send_batches(*depot, *gate, *sender, activity,
+      [this, depot = depot_, gate = outlet.gate, channel = outlet.gate->attach(std::move(socket)),
+       silence = context_.options.peer_timeout, post = background_.poster()](Activity& activity) {
+        const Patience patience{silence, activity, [] {}};
+        send_batches(*depot, *gate, *answer_stream(*depot, *channel, patience), patience,
                      [&] { post([this] { handlers_.on_digests_taken(); }); });
       },
       [this, id](const Error& error) {
         outlets_.erase(id);
-        if (error.code != ErrorCode::network) handlers_.on_error(error);
+        if (error.code != ErrorCode::network && error.code != ErrorCode::protocol)
+          handlers_.on_error(error);
       });
 }
 

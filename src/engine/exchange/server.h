@@ -15,7 +15,7 @@
 namespace weightcast {
 
 // The supplying side of a member. It gives any receiver whatever that one wants, as soon as it is
-// held here. A slow receiver takes a thread and one buffer, and reads from the page cache.
+// held here. A slow receiver takes a thread and its buffers, and reads from the page cache.
 class Server {
  public:
   struct Handlers {

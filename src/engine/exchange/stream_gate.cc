@@ -6,9 +6,11 @@
 
 namespace weightcast {
 
-void StreamGate::attach(const std::shared_ptr<StreamHalf>& stream) {
-  const std::scoped_lock lock(mutex_);
-  stream_ = stream;
+std::shared_ptr<const Channel> StreamGate::attach(Socket socket) {
+  constexpr Seconds kIdleWakeUp{0.25};
+  auto channel = std::make_shared<const Channel>(socket.release(), kIdleWakeUp);
+  channels_.push_back(channel);
+  return channel;
 }
 
 void StreamGate::push(const ChunkList& chunks) {
@@ -17,19 +19,23 @@ void StreamGate::push(const ChunkList& chunks) {
     const std::scoped_lock lock(mutex_);
     queue_.insert(queue_.end(), chunks.begin(), chunks.end());
   }
-  changed_.notify_one();
+  changed_.notify_all();
 }
 
 void StreamGate::close() {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
-  if (const auto stream = stream_.lock()) stream->interrupt();
-  changed_.notify_one();
+  for (const auto& weak : channels_) {
+    if (const auto channel = weak.lock()) channel->interrupt();
+  }
+  changed_.notify_all();
 }
 
 Flow StreamGate::take_flow() {
   const std::scoped_lock lock(mutex_);
-  flow_.strained = !queue_.empty();
+  // A link is not slow while it is trying a fabric.
+  flow_.strained = !queue_.empty() && (flowing_ || channels_.empty());
+  flow_.on_disk /= static_cast<double>(std::max<std::size_t>(channels_.size(), 1));
   return std::exchange(flow_, {});
 }
 
@@ -39,8 +45,14 @@ void StreamGate::count(std::uint64_t bytes, Seconds on_disk) {
   flow_.on_disk += on_disk;
 }
 
-ChunkList StreamGate::pop_batch(const Layout& layout) {
+ChunkList StreamGate::pop_batch(const Layout& layout, const std::function<void()>& before_waiting) {
   std::unique_lock lock(mutex_);
+  flowing_ = true;
+  if (queue_.empty()) {
+    lock.unlock();
+    before_waiting();
+    lock.lock();
+  }
   changed_.wait(lock, [&] { return closed_ || !queue_.empty(); });
   ChunkList batch;
   std::uint64_t bytes = 0;

@@ -8,24 +8,28 @@
 #include "base/clock.h"
 #include "core/gauge.h"
 #include "core/layout.h"
-#include "transport/transport.h"
+#include "net/channel.h"
 
 namespace weightcast {
 
-// How the loop steers the thread that drives one half of a stream. Thread-safe.
+// How the loop steers the threads that drive one end of a link, one for each stream. Thread-safe.
 class StreamGate {
  public:
-  // From the loop. Closing also interrupts the stream.
-  void attach(const std::shared_ptr<StreamHalf>& stream);
+  // From the loop.
+
+  // For a new stream, whose thread owns the result. Closing the gate interrupts it.
+  std::shared_ptr<const Channel> attach(Socket socket);
+  [[nodiscard]] std::size_t streams() const { return channels_.size(); }
   void push(const ChunkList& chunks);
   void close();
   // What has passed since the last call. The peer is left for the caller to fill in.
   Flow take_flow();
 
-  // From the stream's thread. The waits end at once when the gate is closed.
+  // From a stream's thread. The waits end at once when the gate is closed.
 
-  // Waits for chunks to send, and takes as many as fit one batch. Empty if closed.
-  ChunkList pop_batch(const Layout& layout);
+  // Takes as many chunks to send as fit one batch. If there are none, it calls `before_waiting`,
+  // and then waits for some. Empty if closed.
+  ChunkList pop_batch(const Layout& layout, const std::function<void()>& before_waiting);
   // False if closed.
   bool wait_until(Clock::time_point time);
   void count(std::uint64_t bytes, Seconds on_disk);
@@ -34,8 +38,9 @@ class StreamGate {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<ChunkId> queue_;
-  std::weak_ptr<StreamHalf> stream_;  // its thread owns it, so the socket closes when that ends
+  std::vector<std::weak_ptr<const Channel>> channels_;  // touched only on the loop
   Flow flow_;
+  bool flowing_ = false;  // some stream has opened
   bool closed_ = false;
 };
 

@@ -17,11 +17,12 @@ std::shared_ptr<const Commission> Commission::of(const Transfer& transfer,
                      limits::kSources),
          "give fewer");
   }
-  const auto token = token_finder(options);
+  const AgentAccess agents(options, transfer.options);
   const auto commission = std::make_shared<Commission>();
-  commission->origins.push_back(make_origin(transfer.source, token));
+  commission->transports = agents.transports;
+  commission->origins.push_back(make_origin(transfer.source, agents));
   for (const std::string& source : transfer.replicas)
-    commission->origins.push_back(make_origin(source, token));
+    commission->origins.push_back(make_origin(source, agents));
   for (const auto& origin : commission->origins)
     commission->terms.push_back(anchored(origin->name()));
   if (transfer.options.hf_cache) commission->cache_of = hub_address_of(transfer.source);

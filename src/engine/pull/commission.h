@@ -19,8 +19,9 @@ struct Commission {
                                               const GroupOptions& options);
 
   Origins origins;
-  std::vector<std::string> terms;      // that all members must agree on
-  std::optional<HubAddress> cache_of;  // the repository, under --hf-cache
+  std::shared_ptr<Transports> transports;  // that they use, and so the whole transfer does
+  std::vector<std::string> terms;          // that all members must agree on
+  std::optional<HubAddress> cache_of;      // the repository, under --hf-cache
 
   // The rest is for a transfer spec, which says by itself what the files are.
   std::shared_ptr<const Catalog> catalog;

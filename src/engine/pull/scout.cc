@@ -127,16 +127,18 @@ void Scout::serve(Socket socket) {
     served_ = std::make_shared<FencedOrigin>(
         commission_->origins.at(catalog_->replicas.front().source), catalog_);
   background_.run_stream(
-      [origin = served_, counts = counts_, channel = std::make_shared<Channel>(socket.release()),
+      [origin = served_, transports = commission_->transports, counts = counts_,
+       channel = std::make_shared<Channel>(socket.release()),
        silence = context_.options.peer_timeout](Activity& activity) {
         serve_origin(
-            *channel, [&](const std::string&) { return origin; }, *counts,
+            *channel, *transports, [&](const std::string&) { return origin; }, *counts,
             Patience::until_stopped(silence, activity));
       },
       [](const Error&) {});
 }
 
-std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank) {
+std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank,
+                                          std::shared_ptr<Transports> transports) {
   const Introduction introduction{.purpose = Purpose::origin,
                                   .from = context.rank(),
                                   .to = rank,
@@ -148,7 +150,7 @@ std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId tra
     return dial_channel(endpoints, credentials, introduction, patience);
   };
   return make_remote_origin("the source by way of " + describe(context.roster, rank), "", dial,
-                            false);
+                            false, std::move(transports));
 }
 
 }  // namespace weightcast

@@ -36,6 +36,7 @@ class Scout {
 };
 
 // The origin that a Scout at `rank` serves.
-std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank);
+std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank,
+                                          std::shared_ptr<Transports> transports);
 
 }  // namespace weightcast

@@ -1,18 +1,19 @@
+// Batches on the channel itself. The kernel's window is the receiver's credit.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 
-#include "base/fd.h"
+#include "transport/ledger.h"
 #include "transport/transport.h"
-#include "weightcast/report.h"
 
 namespace weightcast {
 
-// `socket` is connected and blocking. The kernel's window is the receiver's credit. The sender
-// gives up when the peer takes no byte for `patience`.
-std::unique_ptr<BatchSender> make_tcp_sender(Fd socket, std::uint32_t batch_bytes,
-                                             Seconds patience);
-std::unique_ptr<BatchReceiver> make_tcp_receiver(Fd socket, std::uint32_t batch_bytes);
+// `ledger` must outlive what these return.
+std::unique_ptr<BatchSender> make_tcp_sender(const Channel& channel, std::uint32_t batch_bytes,
+                                             Ledger& ledger);
+// It passes over batches that are offered in a pool, since their sender will send them again.
+std::unique_ptr<BatchReceiver> make_tcp_receiver(const Channel& channel, std::uint32_t batch_bytes,
+                                                 Ledger& ledger);
 
 }  // namespace weightcast

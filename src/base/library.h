@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace weightcast {
+
+// A shared library that is loaded when it is first needed, and stays until the process ends.
+class Library {
+ public:
+  struct Description {
+    std::string title;
+    std::vector<std::string> files;  // tried in order
+    const char* variable;            // names a file to take instead
+    std::string remedy;
+  };
+
+  // Both throw Failure (transport).
+  explicit Library(Description description);
+  template <class Function>
+  void find(Function*& function, const char* name) const {
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): as dlsym requires
+    function = reinterpret_cast<Function*>(symbol(name));
+  }
+
+ private:
+  [[nodiscard]] void* symbol(const char* name) const;
+  [[nodiscard]] std::string remedy() const;
+
+  Description description_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace weightcast

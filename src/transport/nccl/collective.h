@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/patience.h"
+#include "transport/nccl/slots.h"
+
+namespace weightcast {
+
+// A communicator, and a pipeline that broadcasts host memory through it: pinned memory, the GPU,
+// NCCL, and back. It knows no file. One thread at a time may call it, and only that thread is ever
+// inside NCCL. No call waits for the GPU or for a peer other than by polling, under its Patience.
+//
+// Every call throws Failure (transport), after which the Collective can only be destroyed.
+class Collective {
+ public:
+  // All ranks must give the same roots and lengths, in the same order.
+  struct Round {
+    int root = 0;
+    std::size_t bytes = 0;
+    bool wanted = true;  // if not, this rank only passes it on
+  };
+
+  // Starts work on a round's bytes on another thread, and returns. `done` may be called from any
+  // thread, and the bytes stay valid for as long as it exists.
+  using Hand = std::function<void(std::size_t round, std::span<char>, std::function<void()> done)>;
+
+  explicit Collective(int gpu);
+  Collective(const Collective&) = delete;
+  Collective& operator=(const Collective&) = delete;
+  // Aborts the communicator, which breaks it for any rank that is still using it. An abort may
+  // block, so after a few seconds it is left to go on by itself.
+  ~Collective();
+
+  // One rank makes it, and must then live until all have joined.
+  std::string new_id();
+  void join(const std::string& id, int rank, int size, const Patience& patience);
+
+  // With up to `slots` rounds under way at once. Returns when every `fill` and `take` is done.
+  void run(const std::vector<Round>& rounds, std::size_t slots, const Hand& fill, const Hand& take,
+           const Patience& patience);
+
+  [[nodiscard]] NcclApi::Communicator communicator() const { return communicator_; }
+
+ private:
+  void prepare_slots(std::size_t count, std::size_t bytes);
+  void require(NcclApi::Result result) const;
+  // Whether the last call has ended. Throws if anything has gone wrong since.
+  [[nodiscard]] bool is_settled() const;
+  void finish_call(NcclApi::Result result, const Patience& patience) const;
+  void enqueue(const Round& round, const GpuSlot& slot, const Patience& patience) const;
+  [[nodiscard]] bool has_landed(const GpuSlot& slot) const;
+
+  const NcclApi& nccl_ = NcclApi::get();
+  std::shared_ptr<const GpuContext> context_;
+  std::shared_ptr<GpuSlots> slots_;
+  NcclApi::Communicator communicator_ = nullptr;
+  int rank_ = 0;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,188 @@
+#include "transport/rdma/cards.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "net/addresses.h"
+#include "transport/rdma/fabric_link.h"
+#include "transport/rdma/libfabric.h"
+#include "transport/rdma/ports.h"
+
+namespace weightcast {
+namespace {
+
+FabricPtr<fi_info> query_fabrics() {
+  const Libfabric& library = Libfabric::get();
+  const FabricPtr<fi_info> hints(library.dupinfo(nullptr));
+  if (!hints) throw std::bad_alloc();
+  hints->caps = FI_RMA | FI_READ | FI_REMOTE_READ;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->domain_attr->threading = FI_THREAD_DOMAIN;
+  hints->domain_attr->mr_mode =
+      FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+  const std::uint32_t version =
+      std::min<std::uint32_t>(library.version(), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+  fi_info* found = nullptr;
+  library.getinfo(version, nullptr, nullptr, 0, hints.get(), &found);
+  return FabricPtr<fi_info>(found);
+}
+
+bool has_ip_address(const fi_info& info) {
+  return info.src_addr != nullptr &&
+         (info.addr_format == FI_SOCKADDR || info.addr_format == FI_SOCKADDR_IN ||
+          info.addr_format == FI_SOCKADDR_IN6);
+}
+
+std::optional<Card> as_card(const fi_info& info) {
+  static const std::set<std::string_view> kSoftware{"tcp", "net", "sockets", "udp", "shm", "sm2"};
+  const bool connects = info.ep_attr->type == FI_EP_MSG;
+  const std::string provider = info.fabric_attr->prov_name;
+  const std::string ip =
+      has_ip_address(info) ? ip_text(static_cast<const sockaddr*>(info.src_addr)) : "";
+  // A link-local address means nothing to a peer, and ofi_rxd imitates reads with datagrams.
+  if ((!connects && info.ep_attr->type != FI_EP_RDM) || ip.starts_with("fe80:") ||
+      provider.ends_with("ofi_rxd") || info.ep_attr->protocol == FI_PROTO_RDMA_CM_IB_XRC) {
+    return std::nullopt;
+  }
+  return Card{.provider = provider,
+              .name = info.domain_attr->name,
+              .network = info.fabric_attr->name,
+              .connects = connects,
+              .software = kSoftware.contains(split(provider, ';').front()),
+              .loopback = !ip.empty() && is_loopback_ip(ip),
+              .info = {Libfabric::get().dupinfo(&info), FabricCloser()}};
+}
+
+// libfabric adds a suffix to the names of some devices, as in "efa_0-rdm".
+bool is_called(const Card& card, const std::string& name) {
+  return card.name == name || card.name.starts_with(name + "-") ||
+         card.provider + "/" + card.name == name;
+}
+
+msg::Fallback without_cards(const std::vector<RdmaPort>& ports) {
+  if (ports.empty()) {
+    return {make_error(ErrorCode::transport, "there is no RDMA device",
+                       "if there is a card, load its driver; to try RDMA on ordinary sockets, set "
+                       "FI_PROVIDER=tcp and pass --transport rdma"),
+            true};
+  }
+  const auto working = std::ranges::find_if(ports, [](const auto& port) { return !port.problem; });
+  if (working == ports.end()) return {ports.front().problem.value_or(Error{})};
+  const auto filter = environment_variable("FI_PROVIDER");
+  return {make_error(ErrorCode::transport, "libfabric has no provider for " + working->device,
+                     filter
+                         ? fmt::format("unset FI_PROVIDER, which is '{}'", *filter)
+                         : "give its interface an IP address (IPoIB, on InfiniBand), and install "
+                           "ibverbs-providers")};
+}
+
+void keep_named(std::vector<Card>& cards, const std::vector<std::string>& names,
+                const std::vector<RdmaPort>& ports) {
+  for (const std::string& name : names) {
+    if (std::ranges::any_of(cards, [&](const Card& card) { return is_called(card, name); }))
+      continue;
+    const auto port = std::ranges::find(ports, name, &RdmaPort::device);
+    if (port != ports.end()) throw Failure(without_cards({*port}).why);
+    std::set<std::string> known;
+    for (const Card& card : cards) known.insert(card.name);
+    fail(ErrorCode::transport, fmt::format("there is no RDMA device called '{}'", name),
+         known.empty() ? without_cards(ports).why.remedy
+                       : "give --rdma-device one of " + list_some({known.begin(), known.end()}));
+  }
+  std::erase_if(cards, [&](const Card& card) {
+    return std::ranges::none_of(names, [&](const auto& name) { return is_called(card, name); });
+  });
+}
+
+std::vector<Card> usable_cards(const CardWishes& wishes, const std::vector<RdmaPort>& ports) {
+  std::vector<Card> cards = list_cards();
+  const bool asked = wishes.required || !wishes.names.empty();
+  const auto filter = environment_variable("FI_PROVIDER");
+  const bool may_imitate = asked && filter && !filter->starts_with('^');
+  std::erase_if(cards, [&](const Card& card) {
+    const auto is_its = [&](const RdmaPort& port) { return is_called(card, port.device); };
+    if (card.software) return !may_imitate;
+    return std::ranges::any_of(ports, is_its) && std::ranges::none_of(ports, [&](const auto& port) {
+             return is_its(port) && !port.problem;
+           });
+  });
+  if (!wishes.names.empty()) keep_named(cards, wishes.names, ports);
+  if (cards.empty()) return cards;
+  std::erase_if(cards, [best = cards.front()](const Card& card) {
+    return card.provider != best.provider || card.connects != best.connects;
+  });
+  // Only a trial shows whether the limit binds this process and this provider.
+  if (const auto limit = lockable_bytes(); limit && *limit < kLeastLockable)
+    cards.front().try_opening(*limit + 1);
+  return cards;
+}
+
+}  // namespace
+
+void Card::try_opening(std::size_t pool_bytes) const {
+  const PoolMemory memory(pool_bytes);
+  const FabricLink trial(*this, memory.bytes(), FabricLink::End::target);
+}
+
+std::vector<Card> list_cards() {
+  std::vector<Card> cards;
+  const FabricPtr<fi_info> found = query_fabrics();
+  for (const fi_info* info = found.get(); info != nullptr; info = info->next) {
+    if (auto card = as_card(*info)) cards.push_back(std::move(*card));
+  }
+  // A connected endpoint needs no buffers of its own, and so opens in a fraction of the time.
+  std::ranges::stable_sort(cards, {}, [](const Card& card) {
+    return std::tuple(card.software, !card.connects, card.info->addr_format == FI_SOCKADDR_IN6);
+  });
+  std::set<std::tuple<std::string, std::string>> seen;
+  std::vector<Card> distinct;
+  for (Card& card : cards) {
+    if (seen.emplace(card.provider, card.name).second) distinct.push_back(std::move(card));
+  }
+  return distinct;
+}
+
+CardChoice CardChoice::make(const CardWishes& wishes) {
+  const std::vector<RdmaPort> ports = list_rdma_ports();
+  const bool any_works = std::ranges::any_of(ports, [](const auto& port) { return !port.problem; });
+  CardChoice choice;
+  try {
+    if (any_works || wishes.required || !wishes.names.empty())
+      choice.cards = usable_cards(wishes, ports);
+    if (choice.cards.empty()) choice.otherwise = without_cards(ports);
+  } catch (const Failure& failure) {
+    choice.otherwise = {failure.error()};
+  }
+  std::ranges::sort(choice.cards, {}, &Card::name);
+  return choice;
+}
+
+std::vector<const Card*> CardChoice::towards(bool this_machine) const {
+  std::vector<const Card*> fitting;
+  std::vector<const Card*> all;
+  for (const Card& card : cards) {
+    all.push_back(&card);
+    if (card.loopback == this_machine) fitting.push_back(&card);
+  }
+  return fitting.empty() ? all : fitting;
+}
+
+// Machines of one cluster mostly have the same cards, cabled in the same way.
+const Card* CardChoice::answering(const msg::Bid& bid, bool this_machine) const {
+  std::vector<const Card*> able = towards(this_machine);
+  if (able.empty() || able.front()->provider != bid.provider ||
+      able.front()->connects != bid.connects)
+    return nullptr;
+  std::ranges::rotate(able, able.begin() + static_cast<std::ptrdiff_t>(bid.stream % able.size()));
+  return *std::ranges::max_element(able, {}, [&](const Card* card) {
+    return std::pair(card->network == bid.network, card->name == bid.card);
+  });
+}
+
+}  // namespace weightcast

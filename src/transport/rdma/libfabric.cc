@@ -1,0 +1,58 @@
+#include "transport/rdma/libfabric.h"
+
+#include <fmt/core.h>
+
+#include <csignal>
+#include <map>
+
+#include "base/library.h"
+
+namespace weightcast {
+namespace {
+
+// Libraries that some builds of libfabric depend on take over these signals when they are loaded.
+class KeptSignals {
+ public:
+  KeptSignals() {
+    for (const int number : {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT})
+      ::sigaction(number, nullptr, &actions_[number]);
+  }
+  KeptSignals(const KeptSignals&) = delete;
+  KeptSignals& operator=(const KeptSignals&) = delete;
+  ~KeptSignals() {
+    for (const auto& [number, action] : actions_) ::sigaction(number, &action, nullptr);
+  }
+
+ private:
+  std::map<int, struct sigaction> actions_;
+};
+
+Libfabric load_libfabric() {
+  const KeptSignals kept;
+  const Library library({.title = "libfabric",
+                         .files = {"libfabric.so.1", "/opt/amazon/efa/lib/libfabric.so.1",
+                                   "/opt/amazon/efa/lib64/libfabric.so.1"},
+                         .variable = "WEIGHTCAST_LIBFABRIC",
+                         .remedy = "install it (libfabric1 on Debian and Ubuntu)"});
+  Libfabric loaded;
+  library.find(loaded.version, "fi_version");
+  library.find(loaded.getinfo, "fi_getinfo");
+  library.find(loaded.dupinfo, "fi_dupinfo");
+  library.find(loaded.freeinfo, "fi_freeinfo");
+  library.find(loaded.fabric, "fi_fabric");
+  library.find(loaded.strerror, "fi_strerror");
+  return loaded;
+}
+
+}  // namespace
+
+const Libfabric& Libfabric::get() {
+  static const Libfabric kLoaded = load_libfabric();
+  return kLoaded;
+}
+
+std::string Libfabric::version_text() const {
+  return fmt::format("{}.{}", FI_MAJOR(version()), FI_MINOR(version()));
+}
+
+}  // namespace weightcast

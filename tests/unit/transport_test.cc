@@ -1,0 +1,241 @@
+#include <sys/socket.h>
+
+#include <future>
+#include <thread>
+
+#include "base/system.h"
+#include "core/rounds.h"
+#include "support.h"
+#include "transport/rdma/ports.h"
+#include "transport/rdma/rdma_stream.h"
+#include "transport/tcp/tcp_stream.h"
+
+namespace weightcast {
+namespace {
+
+// Both halves of a stream, over plain TCP or over one of libfabric's providers.
+class Stream {
+ public:
+  static constexpr std::uint32_t kSlots = 4;
+
+  Stream(const std::string& provider, std::uint32_t sender_batch, std::uint32_t receiver_batch,
+         Seconds deadline = Seconds(60)) {
+    if (provider.empty()) {
+      sender = make_tcp_sender(from, sender_batch, sent);
+      receiver = make_tcp_receiver(to, receiver_batch, received);
+      return;
+    }
+    for (const Card& card : list_cards()) {
+      if (card.provider == provider && (card.loopback || !card.software)) card_ = card;
+    }
+    if (!card_.info) throw std::runtime_error("libfabric has no provider " + provider);
+    const auto note = [this](const Error&, bool) { ++fallbacks; };
+    auto answering = std::async(std::launch::async, [&] {
+      const auto request = std::get<msg::OpenStream>(from.receive(kStreamMessageBytes, patience));
+      sender = open_rdma_sender(from, {card_, sender_batch, kSlots, sent, note},
+                                request.bid.value_or(msg::Bid{}), patience);
+    });
+    receiver = open_rdma_receiver(to, {card_, receiver_batch, kSlots, received, note},
+                                  {.trial = kLongestTrial, .deadline = deadline}, patience);
+    answering.get();
+  }
+
+  // Its bytes and its length both depend on `n`.
+  void send(ChunkId n, std::uint32_t most) {
+    const std::span<char> buffer = sender->lend(patience).first(length_of(n, most));
+    std::ranges::fill(buffer, static_cast<char>(n));
+    sender->send({headers_of(n, most), buffer}, patience);
+  }
+
+  void expect(ChunkId n, std::uint32_t most) {
+    const Batch batch = std::get<Batch>(receiver->receive(patience));
+    EXPECT_EQ(batch.headers, headers_of(n, most));
+    EXPECT_EQ(std::string_view(batch.payload.data(), batch.payload.size()),
+              std::string(length_of(n, most), static_cast<char>(n)));
+  }
+
+ private:
+  static std::uint32_t length_of(ChunkId n, std::uint32_t most) { return n % 9 * (most / 8); }
+  static std::vector<ChunkHeader> headers_of(ChunkId n, std::uint32_t most) {
+    return {{.chunk = n, .length = length_of(n, most)}, {.encoding = Encoding::zeros}};
+  }
+
+  std::pair<Fd, Fd> sockets_ = make_socket_pair();
+  Activity activity_;
+  Card card_;
+
+ public:
+  const Patience patience{Seconds(60), activity_, [] {}};
+  const Channel from{std::move(sockets_.first)};
+  const Channel to{std::move(sockets_.second)};
+  Ledger sent;
+  Ledger received;
+  std::atomic<int> fallbacks = 0;
+  std::unique_ptr<BatchSender> sender;
+  std::unique_ptr<BatchReceiver> receiver;
+};
+
+// What every transport must do.
+using Conformance = testing::TestWithParam<std::string>;
+
+TEST_P(Conformance, BatchesArriveWholeAndInOrder) {
+  constexpr std::uint32_t kBatch = 256 << 10;
+  constexpr ChunkId kCount = 27;
+  Stream stream(GetParam(), kBatch, kBatch);
+  {
+    const std::jthread sending([&] {
+      for (ChunkId n = 0; n < kCount; ++n) stream.send(n, kBatch);
+      stream.sender->flush(stream.patience);
+    });
+    for (ChunkId n = 0; n < kCount; ++n) stream.expect(n, kBatch);
+  }
+  EXPECT_EQ(to_string(stream.received.carried()), GetParam().empty() ? "tcp" : "rdma");
+  EXPECT_EQ(stream.sent.carried(), stream.received.carried());
+}
+
+TEST_P(Conformance, APayloadMayLieElsewhereAndAMessageMayFollowAFlush) {
+  Stream stream(GetParam(), 4096, 4096);
+  const std::jthread sending([&] {
+    stream.sender->send({{{.length = 3}}, std::string_view("abc")}, stream.patience);
+    stream.from.write(*keep_alive_frame(), stream.patience);
+    stream.sender->flush(stream.patience);
+    stream.from.send(msg::Warning{"hello"}, stream.patience);
+  });
+  EXPECT_THAT(std::get<Batch>(stream.receiver->receive(stream.patience)).payload,
+              ElementsAre('a', 'b', 'c'));
+  EXPECT_EQ(
+      std::get<msg::Warning>(std::get<Message>(stream.receiver->receive(stream.patience))).text,
+      "hello");
+}
+
+TEST_P(Conformance, InterruptingEndsABlockedCallOnEitherHalf) {
+  Stream idle(GetParam(), 4096, 4096);
+  auto receiving = std::async(
+      std::launch::async, [&] { return error_of([&] { idle.receiver->receive(idle.patience); }); });
+  idle.to.interrupt();
+  EXPECT_EQ(receiving.get().code, ErrorCode::network);
+
+  Stream unread(GetParam(), 4096, 4096);
+  auto sending = std::async(std::launch::async, [&] {
+    return error_of([&] {
+      while (true) unread.send(8, 4096);
+    });
+  });
+  unread.from.interrupt();
+  EXPECT_EQ(sending.get().code, ErrorCode::network);
+}
+
+TEST_P(Conformance, ASenderGivesUpOnAReceiverThatTakesNothing) {
+  Stream stream(GetParam(), 4096, 4096);
+  const Patience brief{Seconds(0.1), stream.patience.activity, [] {}};
+  const Error error = error_of([&] {
+    while (true) stream.sender->send({{{.length = 4096}}, stream.sender->lend(brief)}, brief);
+  });
+  EXPECT_THAT(error.cause, HasSubstr("nothing was heard"));
+}
+
+TEST_P(Conformance, AnOversizedBatchIsRefused) {
+  Stream stream(GetParam(), 8192, 4096);
+  stream.send(8, 8192);
+  EXPECT_EQ(error_of([&] { stream.receiver->receive(stream.patience); }).code, ErrorCode::protocol);
+}
+
+TEST_P(Conformance, ASendersDeathIsNoFallback) {
+  Stream stream(GetParam(), 4096, 4096);
+  stream.send(8, 4096);
+  stream.sender.reset();
+  stream.from.interrupt();
+  const Error error = error_of([&] {
+    while (true) stream.receiver->receive(stream.patience);
+  });
+  EXPECT_EQ(error.code, ErrorCode::network);
+  EXPECT_EQ(stream.fallbacks, 0);
+}
+
+// The guest of tests/verbs sets the variable.
+INSTANTIATE_TEST_SUITE_P(Transports, Conformance,
+                         testing::ValuesIn(environment_variable("WEIGHTCAST_TEST_VERBS")
+                                               ? std::vector<std::string>{"verbs", "verbs;ofi_rxm"}
+                                               : std::vector<std::string>{"", "tcp",
+                                                                          "tcp;ofi_rxm"}));
+
+// On the tcp provider, nothing can be read from a sender that makes no call.
+TEST(Rdma, BatchesThatCannotBeReadInTimeComeOverTcp) {
+  Stream stream("tcp", 4096, 4096, Seconds(0.05));
+  for (ChunkId n = 1; n <= Stream::kSlots; ++n) stream.send(n, 4096);
+  {
+    const std::jthread sending([&] {
+      char first = 0;
+      while (::recv(stream.from.fd(), &first, 1, MSG_PEEK) < 0) continue;
+      for (ChunkId n = Stream::kSlots + 1; n < 9; ++n) stream.send(n, 4096);
+    });
+    for (ChunkId n = 1; n < 9; ++n) stream.expect(n, 4096);
+  }
+  EXPECT_EQ(stream.fallbacks, 2);
+  EXPECT_EQ(stream.sent.carried(), (Carried{.tcp = 36 * 512}));
+  EXPECT_EQ(stream.received.carried(), stream.sent.carried());
+}
+
+TEST(Rdma, EachPortThatCannotBeUsedSaysWhyAndWhatToDo) {
+  const Scratch root;
+  int number = 0;
+  for (const auto& [state, physical] : {std::pair{"4: ACTIVE", "5: LinkUp"},
+                                        {"1: DOWN", "2: Polling"},
+                                        {"2: INIT", "5: LinkUp"},
+                                        {"4: ACTIVE", "5: LinkUp"}}) {
+    const std::string n = std::to_string(number++);
+    root.write("sys/class/infiniband/mlx5_" + n + "/ports/1/state", state);
+    root.write("sys/class/infiniband/mlx5_" + n + "/ports/1/phys_state", physical);
+    root.write("sys/class/infiniband_verbs/uverbs" + n + "/ibdev", "mlx5_" + n + "\n");
+  }
+  root.write("dev/infiniband/uverbs0", "");
+  std::vector<std::string> said;
+  for (const RdmaPort& port : list_rdma_ports(root / ""))
+    said.push_back(port.problem ? port.problem->message() : "");
+  EXPECT_THAT(
+      said,
+      ElementsAre(
+          "",
+          HasSubstr("port 1 of mlx5_1 is down (its physical state is Polling); check its cable"),
+          HasSubstr("subnet manager"), HasSubstr("cannot open mlx5_3")));
+}
+
+TEST(Rdma, ASenderAnswersWithTheCardOnTheBiddersNetwork) {
+  const CardChoice choice{{{"verbs", "a", "one"}, {"verbs", "b", "two"}, {"verbs", "c", "two"}}};
+  const auto answer = [&](const msg::Bid& bid) {
+    const Card* card = choice.answering(bid, false);
+    return card == nullptr ? "none" : card->name;
+  };
+  EXPECT_EQ(answer({.provider = "verbs", .card = "c", .network = "two"}), "c");
+  EXPECT_EQ(answer({.provider = "verbs", .card = "c", .network = "one"}), "a");
+  EXPECT_EQ(answer({.provider = "verbs", .card = "x", .network = "other", .stream = 4}), "b");
+  EXPECT_EQ(answer({.provider = "efa"}), "none");
+}
+
+TEST(Rounds, OwnersTakeTurnsAndEachRoundHasItsTrueLength) {
+  const Layout layout(manifest_of({file("a", 3 * 4096 + 1, 0), file("b", 10, 1), file("c", 10, 1),
+                                   file("d", 1, 2)}),
+                      {4096, 4096});
+  const auto rounds = pack_rounds(layout, {0, 2, 3, 4, 5, 6}, {0, 1}, 8192);
+  ASSERT_EQ(rounds.size(), 3);
+  EXPECT_THAT(rounds[0].chunks, ElementsAre(0, 2));
+  EXPECT_THAT(rounds[1].chunks, ElementsAre(4, 5));
+  EXPECT_EQ(rounds[1].owner, 1);
+  EXPECT_EQ(rounds[2].payload_bytes, 1);
+}
+
+TEST(Rounds, AnotherRoundsLabelIsRefused) {
+  const PackedRound ours{.chunks = {7}, .payload_bytes = 5};
+  std::vector<char> memory(ours.bytes());
+  ours.write_label(memory, 0, {1, 2});
+  EXPECT_EQ(ours.read_label(memory, 0), (Digest{1, 2}));
+  EXPECT_FALSE((PackedRound{.chunks = {8}, .payload_bytes = 5}.read_label(memory, 0)));
+}
+
+TEST(Runs, UnitingMergesThoseThatTouch) {
+  EXPECT_EQ(unite({{0, 10}, {12, 1}}, {{2, 3}, {10, 1}, {20, 1}}),
+            (Runs{{0, 11}, {12, 1}, {20, 1}}));
+}
+
+}  // namespace
+}  // namespace weightcast
