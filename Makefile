@@ -73,10 +73,9 @@ test-all: test
 	$(if $(filter verbs,$(WITHOUT)),,$(MAKE) test-verbs)
 
 IN_GUEST = tests/verbs/guest build/guest env WEIGHTCAST_TEST_VERBS=1
-# The default size of ofi_rxm's queues is past what Soft-RoCE allows.
 test-verbs: tests
 	@scripts/install-packages verbs
-	$(IN_GUEST) FI_UNIVERSE_SIZE=16 build/weightcast_tests --gtest_brief=1 --gtest_filter='*Conformance*'
+	$(IN_GUEST) build/weightcast_tests --gtest_brief=1 --gtest_filter='*Conformance*'
 	$(IN_GUEST) $(PYTEST) -k 'verbs or rdma' tests/e2e/test_failures.py tests/e2e/test_recovery.py tests/verbs
 
 tests-asan tests-tsan: tests-%:

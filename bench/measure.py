@@ -23,6 +23,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 PROGRAM = Path(os.environ.get("WEIGHTCAST", Path(__file__).parent.parent / "build/weightcast"))
+YARDSTICKS = PROGRAM.with_name("weightcast_yardsticks")
 _PATIENCE_SECONDS = 600
 
 

@@ -63,7 +63,10 @@ class Participant {
   void on(const msg::Check& check) { puller().on(check); }
   void on(const msg::Pass& order) { pass().on(order); }
   void on(const msg::Rendezvous& rendezvous) { pass().on(rendezvous); }
-  void on(const msg::PassOver& over) { pass().on(over); }
+  // It may be meant for the process that had this rank before a restart.
+  void on(const msg::PassOver& over) {
+    if (pass_) pass_->on(over);
+  }
   void on(const msg::Confirm& confirm);
   void on(const msg::Overall& overall) const { handlers_.on_progress(overall.progress); }
   void on(const msg::Stop& stop);

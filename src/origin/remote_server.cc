@@ -28,6 +28,7 @@ class Conversation {
   void answer_next() {
     const Message request = channel_.receive(kLongestRequest, patience_);
     last_sign_ = Clock::now();
+    if (sender_ && sender_->claim(request, patience_)) return;
     if (const auto* opening = std::get_if<msg::OpenStream>(&request);
         opening != nullptr && !sender_) {
       sender_ = transports_.open_sender(channel_, *opening, patience_);
@@ -58,6 +59,7 @@ class Conversation {
     patience_.check();
     if (Clock::now() - last_sign_ < kSignOfLife) return;
     last_sign_ = Clock::now();
+    if (sender_) sender_->flush(patience_);
     channel_.write(*keep_alive_frame(), patience_);
   }
 

@@ -32,6 +32,8 @@ class BatchSender {
   virtual void send(const Batch& batch, const Patience& patience) = 0;
   // Until this has returned, what was sent may stay where it is. So call it before any other wait.
   virtual void flush(const Patience& patience) = 0;
+  // For an owner that reads from the channel itself: true if the message was meant for the stream.
+  virtual bool claim(const Message& /*message*/, const Patience& /*patience*/) { return false; }
 };
 
 class BatchReceiver {

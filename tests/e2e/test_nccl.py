@@ -153,6 +153,7 @@ def test_a_bad_disk_fails_its_member_alone(wc, tmp, model, double):
     [
         ({"WEIGHTCAST_NCCL": "/nowhere"}, [], ["cannot load NCCL", "install NCCL"]),
         ({"WEIGHTCAST_CUDA": "/nowhere"}, [], ["cannot load NVIDIA's driver"]),
+        ({"GPU_DOUBLE_VERSION": "21805"}, [], ["too old", "2.19 or later"]),
         ({"GPU_DOUBLE_GPUS": "0"}, [], ["there is no GPU", "CUDA_VISIBLE_DEVICES"]),
         ({}, ["--gpu", 1], ["there is no GPU 1", "below 1"]),
     ],

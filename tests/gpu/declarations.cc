@@ -71,7 +71,8 @@ static_assert(CudaApi::kNonBlockingStream == CU_STREAM_NON_BLOCKING);
 static_assert(NcclApi::kSuccess == ncclSuccess);
 static_assert(NcclApi::kInProgress == ncclInProgress);
 static_assert(NcclApi::kUint8 == ncclUint8);
-static_assert(NcclApi::kOldestVersion == NCCL_VERSION(2, 14, 0));
+static_assert(NcclApi::kConfigVersion == NCCL_VERSION(2, 14, 0));
+static_assert(NcclApi::kOldestVersion == NCCL_VERSION(2, 19, 0));
 static_assert(sizeof(NcclApi::UniqueId) == sizeof(ncclUniqueId));
 
 constexpr ncclConfig_t kTheirConfig = NCCL_CONFIG_INITIALIZER;

@@ -5,7 +5,17 @@ import uuid
 
 import pytest
 from cluster import start_ranks, write_model
-from harness import MIB, all_end, contents, noise, snapshot, staging_areas, write_tree
+from harness import (
+    MIB,
+    RDMA,
+    RDMA_ENVIRONMENT,
+    all_end,
+    contents,
+    noise,
+    snapshot,
+    staging_areas,
+    write_tree,
+)
 
 
 def test_docker0_and_a_host_name_that_resolves_to_loopback(wc, make_lab):
@@ -42,6 +52,17 @@ def test_a_network_that_does_not_connect_is_passed_over(wc, make_lab):
     lab.ip(1, "link set eth1 arp off")
     model = write_model(lab)
     all_end(start_ranks(wc, lab, "broadcast", "/mnt/model"))
+    assert snapshot(lab.disk(1) / "model") == snapshot(model)
+
+
+def test_rdma_uses_two_cards_together(wc, make_lab):
+    lab = make_lab(2, mbit=100)
+    lab.add_network(1)
+    model = write_model(lab, 32 * MIB)
+    arguments = ["broadcast", "/mnt/model", *RDMA, "--limit-rate", "32M"]
+    root = all_end(start_ranks(wc, lab, *arguments, env=RDMA_ENVIRONMENT))
+    assert root.column("transport") == ["rdma", "rdma"]
+    assert min(lab.sent(0, 0), lab.sent(0, 1)) > MIB
     assert snapshot(lab.disk(1) / "model") == snapshot(model)
 
 

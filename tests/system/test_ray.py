@@ -213,3 +213,23 @@ def test_beside_a_node_with_a_gpu_the_driver_keeps_no_copy(driver, cluster, lab)
     group = broadcast_files("/mnt/model", "/mnt/for-gpus", worker_options={"num_gpus": 1})
     """)
     assert holders(lab, "for-gpus") == [1]
+
+
+def test_workers_reserve_a_gpu_only_while_they_use_nccl(driver, cluster, lab, double):
+    cluster.add([3], ["--num-gpus=1"])
+    nodes = [write_tree(lab.disk(host) / "mine", {f"{host}": noise(MIB, host)}) for host in (1, 3)]
+    driver.run(f"""
+    import time
+    def await_free_gpus(count):
+        while ray.available_resources().get("GPU", 0) != count:
+            time.sleep(0.01)
+    group = FileTransferGroup.remote()
+    options = {{"runtime_env": {{"env_vars": {double.environment!r}}}}}
+    ray.get(group.setup.remote(worker_options=options, transport="nccl"))
+    await_free_gpus(0)
+    report = ray.get(group.all_gather.remote("/mnt/mine"))
+    assert [node.transport for node in report.nodes[1:]] == ["nccl", "nccl"], report
+    ray.get(group.all_gather.remote("/mnt/mine", transport="auto"))
+    await_free_gpus(2)
+    """)
+    assert contents(nodes[0]) == contents(nodes[1]) == {"1": noise(MIB, 1), "3": noise(MIB, 3)}

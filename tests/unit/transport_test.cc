@@ -155,7 +155,7 @@ TEST_P(Conformance, ASendersDeathIsNoFallback) {
 // The guest of tests/verbs sets the variable.
 INSTANTIATE_TEST_SUITE_P(Transports, Conformance,
                          testing::ValuesIn(environment_variable("WEIGHTCAST_TEST_VERBS")
-                                               ? std::vector<std::string>{"verbs", "verbs;ofi_rxm"}
+                                               ? std::vector<std::string>{"verbs"}
                                                : std::vector<std::string>{"", "tcp",
                                                                           "tcp;ofi_rxm"}));
 
@@ -174,6 +174,14 @@ TEST(Rdma, BatchesThatCannotBeReadInTimeComeOverTcp) {
   EXPECT_EQ(stream.fallbacks, 2);
   EXPECT_EQ(stream.sent.carried(), (Carried{.tcp = 36 * 512}));
   EXPECT_EQ(stream.received.carried(), stream.sent.carried());
+}
+
+TEST(Rdma, AFallbackMayFindTheSenderIdle) {
+  Stream stream("tcp", 4096, 4096);
+  EXPECT_FALSE(stream.sender->claim(msg::Read{}, stream.patience));
+  EXPECT_TRUE(stream.sender->claim(msg::Fallback{}, stream.patience));
+  stream.send(8, 4096);
+  EXPECT_EQ(stream.sent.carried(), (Carried{.tcp = 4096}));
 }
 
 TEST(Rdma, EachPortThatCannotBeUsedSaysWhyAndWhatToDo) {

@@ -56,8 +56,9 @@ class Pass::Driver : public std::enable_shared_from_this<Driver> {
       failure = current_error();
     }
     // After a failure the communicator is aborted here, once the others have been told.
-    post_([&pass = pass_, failure, kept = failure ? KeptCollective{} : std::move(kept)] {
-      *pass.context_.kept_collective = kept;
+    post_([&pass = pass_, failure,
+           kept = std::make_shared<KeptCollective>(failure ? KeptCollective{} : std::move(kept))] {
+      *pass.context_.kept_collective = std::move(*kept);
       pass.on_driver_ended(failure);
     });
   }

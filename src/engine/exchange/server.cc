@@ -24,6 +24,8 @@ void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, const Pat
   Cursor cursor;
   const std::function<void()> flush = [&] { sender.flush(patience); };
   for (ChunkList chunks; !(chunks = gate.pop_batch(depot.layout, flush)).empty();) {
+    // The pacer may keep us waiting before the next send.
+    if (depot.options.limit_rate != 0) flush();
     const std::span<char> buffer = sender.lend(patience);
     std::vector<ChunkHeader> headers;
     std::size_t used = 0;

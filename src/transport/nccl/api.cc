@@ -8,6 +8,8 @@
 namespace weightcast {
 namespace {
 
+constexpr const char* kGetNccl = "install NCCL 2.19 or later";
+
 CudaApi load_cuda() {
   const Library library({.title = "NVIDIA's driver",
                          .files = {"libcuda.so.1"},
@@ -40,9 +42,12 @@ NcclApi load_nccl() {
   const Library library({.title = "NCCL",
                          .files = {"libnccl.so.2"},
                          .variable = "WEIGHTCAST_NCCL",
-                         .remedy = "install NCCL 2.14 or later"});
+                         .remedy = kGetNccl});
   NcclApi api{};
   library.find(api.ncclGetVersion, "ncclGetVersion");
+  if (int version = 0; api.ncclGetVersion(&version) != 0 || version < NcclApi::kOldestVersion)
+    fail(ErrorCode::transport, fmt::format("NCCL is too old: its version code is {}", version),
+         kGetNccl);
   library.find(api.ncclGetErrorString, "ncclGetErrorString");
   library.find(api.ncclGetLastError, "ncclGetLastError");
   library.find(api.ncclGetUniqueId, "ncclGetUniqueId");

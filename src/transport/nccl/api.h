@@ -56,7 +56,9 @@ struct NcclApi {
   static constexpr Result kSuccess = 0;
   static constexpr Result kInProgress = 7;
   static constexpr int kUint8 = 1;
-  static constexpr int kOldestVersion = 21400;  // the first whose calls need not block
+  static constexpr int kConfigVersion = 21400;
+  // Before this, only the thread that had begun to join could abort that.
+  static constexpr int kOldestVersion = 21900;
 
   struct UniqueId {
     std::array<char, 128> bytes;
@@ -67,7 +69,7 @@ struct NcclApi {
   struct Config {
     std::size_t size = sizeof(Config);
     unsigned magic = 0xcafebeef;
-    unsigned version = kOldestVersion;
+    unsigned version = kConfigVersion;
     int blocking = 0;
     int cgaClusterSize = INT_MIN;  // "not set", where there would otherwise be padding
   };

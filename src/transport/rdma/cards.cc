@@ -26,8 +26,9 @@ FabricPtr<fi_info> query_fabrics() {
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-  const std::uint32_t version =
-      std::min<std::uint32_t>(library.version(), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+  // For a program that asks for less than 1.18, efa imitates reads on some cards that could do
+  // them.
+  const std::uint32_t version = std::min<std::uint32_t>(library.version(), FI_VERSION(1, 18));
   fi_info* found = nullptr;
   library.getinfo(version, nullptr, nullptr, 0, hints.get(), &found);
   return FabricPtr<fi_info>(found);
@@ -45,9 +46,11 @@ std::optional<Card> as_card(const fi_info& info) {
   const std::string provider = info.fabric_attr->prov_name;
   const std::string ip =
       has_ip_address(info) ? ip_text(static_cast<const sockaddr*>(info.src_addr)) : "";
-  // A link-local address means nothing to a peer, and ofi_rxd imitates reads with datagrams.
+  // A link-local address means nothing to a peer. ofi_rxd only imitates reads, and ofi_rxm adds
+  // nothing to verbs but a crash on closing, in libfabric 1.17.
   if ((!connects && info.ep_attr->type != FI_EP_RDM) || ip.starts_with("fe80:") ||
-      provider.ends_with("ofi_rxd") || info.ep_attr->protocol == FI_PROTO_RDMA_CM_IB_XRC) {
+      provider.ends_with("ofi_rxd") || provider == "verbs;ofi_rxm" ||
+      info.ep_attr->protocol == FI_PROTO_RDMA_CM_IB_XRC) {
     return std::nullopt;
   }
   return Card{.provider = provider,

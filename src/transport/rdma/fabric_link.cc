@@ -10,6 +10,7 @@
 
 #include <array>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/fail.h"
@@ -207,11 +208,8 @@ FabricLink::FabricLink(const Card& card, std::span<char> memory, End end)
   State& state = *state_;
   if (!state.info) throw std::bad_alloc();
   state.open_queues();
-  if (card.connects && end == End::target) {
-    state.listen();
-  } else {
-    state.open_endpoint(state.info.get());
-  }
+  if (!card.connects) state.open_endpoint(state.info.get());
+  if (card.connects && end == End::target) state.listen();
   state.register_memory(end == End::target ? FI_REMOTE_READ : FI_READ);
 }
 
@@ -249,9 +247,15 @@ void FabricLink::connect(const msg::Pool& target) {
     state.add_peer(target.address);
     return;
   }
-  state.require(fi_connect(state.endpoint.get(), State::padded(target.address).data(),
-                           &target.ticket, sizeof target.ticket),
-                "connect");
+  // verbs wants to know its peer when the endpoint is made. libfabric frees the address.
+  fi_info& info = *state.info;
+  std::free(std::exchange(info.dest_addr, std::calloc(1, kLongestAddress)));
+  if (info.dest_addr == nullptr) throw std::bad_alloc();
+  info.dest_addrlen = target.address.copy(static_cast<char*>(info.dest_addr), kLongestAddress);
+  state.open_endpoint(&info);
+  state.require(
+      fi_connect(state.endpoint.get(), info.dest_addr, &target.ticket, sizeof target.ticket),
+      "connect");
 }
 
 bool FabricLink::read(std::uint32_t tag, std::size_t offset, std::size_t length) {

@@ -55,6 +55,13 @@ class RdmaSender final : public BatchSender {
     listen_until([&] { return offered_.empty(); }, patience);
   }
 
+  bool claim(const Message& message, const Patience& patience) override {
+    const auto* fallback = std::get_if<msg::Fallback>(&message);
+    if (fallback == nullptr || tcp_) return false;
+    fall_back(*fallback, patience);
+    return true;
+  }
+
  private:
   [[nodiscard]] std::span<char> slot(std::uint64_t batch) const {
     return memory_.bytes().subspan(batch % terms_.slots * terms_.batch_bytes, terms_.batch_bytes);
@@ -83,10 +90,7 @@ class RdmaSender final : public BatchSender {
   }
 
   void on_message(const Message& message, const Patience& patience) {
-    if (const auto* fallback = std::get_if<msg::Fallback>(&message)) {
-      fall_back(*fallback, patience);
-      return;
-    }
+    if (claim(message, patience)) return;
     const auto* taken = std::get_if<msg::Taken>(&message);
     if (taken == nullptr || taken->batches > offered_.size()) fail_unexpected_message();
     tried_ = true;

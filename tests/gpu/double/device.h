@@ -4,6 +4,7 @@
 //
 //   GPU_DOUBLE_FOLDER=DIR  where ranks meet, and where each process writes PID.log
 //   GPU_DOUBLE_GPUS=N      1 by default
+//   GPU_DOUBLE_VERSION=N   NCCL's
 //   GPU_DOUBLE_MEMORY=N    the bytes that a GPU has
 //   GPU_DOUBLE_FAIL=N      the Nth broadcast fails; or with -1, joining does
 //   GPU_DOUBLE_HANG=N      the Nth broadcast never ends, and with GPU_DOUBLE_WEDGE=1 nor does the

@@ -147,7 +147,7 @@ std::vector<std::unique_ptr<OpaqueCommunicator>>& communicators() {
 extern "C" {
 
 int ncclGetVersion(int* version) {
-  *version = 22809;
+  *version = static_cast<int>(setting("GPU_DOUBLE_VERSION", 22809));
   return 0;
 }
 

@@ -1,0 +1,24 @@
+// Bare loops, each of which does the least that its job needs. They print their results, and throw
+// Failure.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace weightcast::yardsticks {
+
+// fi_read and nothing else: 1 MiB at a time, 16 in flight, with no offers, files or digests. The
+// two ends meet on a socket that is their standard input. The reader prints its seconds.
+void serve_reads();
+void read_bare(std::uint64_t bytes);
+
+// One thread reads, hashes and sends a file, and one receives, checks and writes it. Their standard
+// input is a TCP connection.
+void send_file(const std::string& path);
+void receive_file(const std::string& path);
+
+// Starts so many ranks on GPU 0, and compares our pipeline, from host memory to host memory, with
+// ncclBroadcast from GPU memory to GPU memory. False if it misses its target.
+bool compare_nccl(int ranks, std::uint64_t bytes);
+
+}  // namespace weightcast::yardsticks
