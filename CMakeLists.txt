@@ -56,7 +56,7 @@ function(weightcast_unify target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
-    string(REGEX REPLACE "/(tcp|rdma|nccl|collective)$" "" folder "${folder}")  # too small for one each
+    string(REGEX REPLACE "/(tcp|rdma|nccl|collective|bench)$" "" folder "${folder}")  # too small for one each
     cmake_path(GET folder FILENAME group)
     if(WEIGHTCAST_ONE_UNIT)
       set(group all)

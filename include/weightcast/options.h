@@ -116,6 +116,7 @@ struct TransferOptions {
   OnConflict on_conflict = OnConflict::error;
   // For a pull from hf://: the destination is a Hugging Face cache, and the member's own if empty.
   bool hf_cache = false;
+  BenchMode bench_mode = BenchMode::none;  // not for a pull
 
   // Each member may choose these for itself.
   std::vector<std::string> reuse;  // other folders that may hold matching bytes
@@ -126,9 +127,12 @@ struct TransferOptions {
   std::optional<int> gpu;        // for NCCL; if unset, the members of one machine take one each
   std::uint64_t chunk_size = 0;  // an upper bound, in bytes; 0 for none
   std::uint32_t buffers = 0;     // an upper bound on disk jobs, suppliers and streams; 0 for none
+  std::uint32_t streams =
+      0;  // from each supplier; 0 for one a card, and more as the CPU needs them
   std::uint64_t limit_rate = 0;  // bytes a second in each direction; 0 for no limit
   bool sync = true;              // wait for the disk before publishing
   std::optional<Seconds> timeout;
+  std::string trace;  // on rank 0: a file to write all members' timeline to, for Perfetto
 
   // Called a few times a second on the calling thread, with the whole group's progress. If it
   // throws, the transfer is cancelled and the exception reaches the caller.

@@ -60,10 +60,26 @@ struct Carried {
   std::uint64_t nccl = 0;
 
   bool operator==(const Carried&) const = default;
+  Carried& operator+=(const Carried& more);
 };
 
 // "rdma" or "nccl" if that carried all, "mixed" if several carried some, and otherwise "tcp".
 std::string_view to_string(const Carried& carried);
+
+// Where a member's time went, summed over the threads that move its bytes.
+struct Waited {
+  Seconds disk{};    // asleep in reading, writing and syncing
+  Seconds parent{};  // for bytes from another member, or from a pull's source
+  Seconds cpu{};     // running, or queueing for a core
+
+  bool operator==(const Waited&) const = default;
+};
+
+// A transfer that only measures, and changes no file. With `sender`, sources send made-up bytes
+// without reading their disks. With `receiver`, nobody writes what it receives. `memory` is both.
+enum class BenchMode : std::uint8_t { none, sender, receiver, memory };
+
+std::string_view to_string(BenchMode mode);
 
 struct NodeReport {
   int rank = 0;
@@ -78,6 +94,8 @@ struct NodeReport {
   std::uint64_t bytes_reused = 0;  // found on its disk, and verified
   std::uint64_t files_written = 0;
   std::uint64_t files_removed = 0;
+  std::uint64_t chunks_damaged = 0;  // on their way here, and fetched again
+  Waited waited;
   Slowness slow = Slowness::none;
   std::optional<int> shares_with;  // the rank that answers for a directory that both see
   std::vector<Change> changes;     // cut short when long; the counts above are not
@@ -90,6 +108,7 @@ struct Report {
   std::uint64_t bytes = 0;
   Seconds seconds{};
   bool dry_run = false;
+  BenchMode bench_mode = BenchMode::none;
   std::string revision;  // the commit that a pull from hf:// took
   // By rank. Empty if the group did not form; only this member's if it lost rank 0.
   std::vector<NodeReport> nodes;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weightcast/agent.h"
+#include "weightcast/bench.h"
 #include "weightcast/doctor.h"
 #include "weightcast/error.h"
 #include "weightcast/first_rank.h"

@@ -122,6 +122,10 @@ void bind_transfer(nb::module_& module) {
       .value("tcp", Transport::tcp)
       .value("rdma", Transport::rdma)
       .value("nccl", Transport::nccl);
+  nb::enum_<BenchMode>(module, "BenchMode")
+      .value("sender", BenchMode::sender)
+      .value("receiver", BenchMode::receiver)
+      .value("memory", BenchMode::memory);
   nb::class_<Cancellation>(module, "Cancellation", "Stops a call from another thread.")
       .def(nb::init<>())
       .def("cancel", &Cancellation::cancel, "Stops the call on every member.")
@@ -143,6 +147,9 @@ void bind_transfer(nb::module_& module) {
       .def_rw("gpu", &TransferOptions::gpu)
       .def_rw("chunk_size", &TransferOptions::chunk_size)
       .def_rw("buffers", &TransferOptions::buffers)
+      .def_rw("streams", &TransferOptions::streams)
+      .def_rw("bench_mode", &TransferOptions::bench_mode)
+      .def_rw("trace", &TransferOptions::trace)
       .def_rw("limit_rate", &TransferOptions::limit_rate)
       .def_rw("sync", &TransferOptions::sync)
       .def_rw("timeout", &TransferOptions::timeout)

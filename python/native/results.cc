@@ -27,6 +27,8 @@ nb::object node_to_python(const NodeReport& node) {
       "bytes_received"_a = node.bytes_received, "bytes_fetched"_a = node.bytes_fetched,
       "bytes_sent"_a = node.bytes_sent, "bytes_reused"_a = node.bytes_reused,
       "files_written"_a = node.files_written, "files_removed"_a = node.files_removed,
+      "chunks_damaged"_a = node.chunks_damaged,
+      "waited"_a = result_class("Waited")(node.waited.disk, node.waited.parent, node.waited.cpu),
       "slow"_a = slow, "shares_with"_a = node.shares_with, "changes"_a = nb::tuple(changes),
       "error"_a = optional_error(node.error));
 }
@@ -52,11 +54,13 @@ nb::object to_python(const Report& report) {
   for (const NodeReport& node : report.nodes) nodes.append(node_to_python(node));
   std::optional<std::string> revision;
   if (!report.revision.empty()) revision = report.revision;
-  return result_class("Report")("rank"_a = report.rank, "ok"_a = report.ok(),
-                                "files"_a = report.files, "bytes"_a = report.bytes,
-                                "seconds"_a = report.seconds, "dry_run"_a = report.dry_run,
-                                "revision"_a = revision, "nodes"_a = nb::tuple(nodes),
-                                "error"_a = optional_error(report.error));
+  std::optional<std::string> bench_mode;
+  if (report.bench_mode != BenchMode::none) bench_mode = to_string(report.bench_mode);
+  return result_class("Report")(
+      "rank"_a = report.rank, "ok"_a = report.ok(), "files"_a = report.files,
+      "bytes"_a = report.bytes, "seconds"_a = report.seconds, "dry_run"_a = report.dry_run,
+      "revision"_a = revision, "nodes"_a = nb::tuple(nodes),
+      "error"_a = optional_error(report.error), "bench_mode"_a = bench_mode);
 }
 
 }  // namespace weightcast::python

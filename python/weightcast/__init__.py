@@ -20,6 +20,7 @@ from weightcast._results import (
     Progress,
     Report,
     UsageError,
+    Waited,
 )
 
 __version__ = VERSION
@@ -36,6 +37,7 @@ __all__ = [
     "Progress",
     "Report",
     "UsageError",
+    "Waited",
     "all_gather",
     "broadcast",
     "first_rank_per_node",
@@ -44,5 +46,15 @@ __all__ = [
 ]
 
 # So that tracebacks and pickles use the names that will last.
-for _public in (Carried, Change, Error, NodeReport, PartialFailure, Progress, Report, UsageError):
+for _public in (
+    Carried,
+    Change,
+    Error,
+    NodeReport,
+    PartialFailure,
+    Progress,
+    Report,
+    UsageError,
+    Waited,
+):
     _public.__module__ = __name__

@@ -29,6 +29,11 @@ class Transport(enum.Enum):
     rdma = 2
     nccl = 3
 
+class BenchMode(enum.Enum):
+    sender = 1
+    receiver = 2
+    memory = 3
+
 class Cancellation:
     def cancel(self) -> None: ...
     def is_requested(self) -> bool: ...

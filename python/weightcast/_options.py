@@ -70,6 +70,9 @@ class TransferKeywords(TypedDict, total=False):
     gpu: int | None
     chunk_size: int | str | None
     buffers: int | None
+    streams: int | None
+    bench_mode: Literal["sender", "receiver", "memory"] | None
+    trace: AnyPath | None
     limit_rate: int | str | None
     no_sync: bool
     timeout: float | None
@@ -149,11 +152,16 @@ _TRANSFER_FIELDS: _Fields = {
     "link": ("link", _not_empty),
     "on_conflict": ("on_conflict", _choice(_native.OnConflict)),
     "transport": ("transport", _choice(_native.Transport)),
+    "bench_mode": ("bench_mode", _choice(_native.BenchMode)),
+    "trace": ("trace", _not_empty),
     "rdma_device": ("rdma_devices", _items),
     "chunk_size": ("chunk_size", _amount(_native.parse_size)),
     "limit_rate": ("limit_rate", _amount(_native.parse_rate)),
     **{name: (name, _texts) for name in ("include", "exclude", "reuse")},
-    **{name: (name, _same) for name in ("root", "gpu", "buffers", "timeout", "cancellation")},
+    **{
+        name: (name, _same)
+        for name in ("root", "gpu", "buffers", "streams", "timeout", "cancellation")
+    },
 }
 
 

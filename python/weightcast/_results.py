@@ -60,6 +60,15 @@ class Carried:
 
 
 @dataclasses.dataclass(frozen=True)
+class Waited:
+    """Where a member's time went, in seconds, summed over the threads that move its bytes."""
+
+    disk: float = 0
+    parent: float = 0
+    cpu: float = 0
+
+
+@dataclasses.dataclass(frozen=True)
 class NodeReport:
     """The fields are the keys of a node in the command line's --json."""
 
@@ -78,6 +87,8 @@ class NodeReport:
     shares_with: int | None = None
     changes: tuple[Change, ...] = ()
     carried: Carried = dataclasses.field(default_factory=Carried)
+    chunks_damaged: int = 0
+    waited: Waited = dataclasses.field(default_factory=Waited)
     fallback: Error | None = None  # why a slower transport carried some, or all
     error: Error | None = None
 
@@ -95,6 +106,7 @@ class Report:
     revision: str | None
     nodes: tuple[NodeReport, ...]
     error: Error | None
+    bench_mode: Literal["sender", "receiver", "memory"] | None = None
 
     @property
     def failed(self) -> tuple[NodeReport, ...]:

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/fail.h"
+#include "base/meter.h"
 
 namespace weightcast {
 
@@ -21,6 +22,7 @@ class Activity {
 
    private:
     std::atomic<int>& count_;
+    Meter::During phase_{Meter::Phase::disk};
   };
 
   [[nodiscard]] Span use_disk() { return Span(using_disk_); }
@@ -41,6 +43,8 @@ class Activity {
   [[nodiscard]] bool using_disk() const { return using_disk_ > 0; }
   [[nodiscard]] bool flushing() const { return flushing_ > 0; }
   [[nodiscard]] std::uint64_t pulses() const { return pulses_.load(std::memory_order_relaxed); }
+
+  TimeAccount time;
 
  private:
   std::atomic<int> using_disk_ = 0;

@@ -17,6 +17,14 @@ std::string_view to_string(Transport transport) {
   return std::array{"auto", "tcp", "rdma", "nccl"}.at(static_cast<std::size_t>(transport));
 }
 
+std::string_view to_string(BenchMode mode) {
+  return std::array{"none", "sender", "receiver", "memory"}.at(static_cast<std::size_t>(mode));
+}
+
+Carried& Carried::operator+=(const Carried& more) {
+  return *this = {tcp + more.tcp, rdma + more.rdma, nccl + more.nccl};
+}
+
 std::string_view to_string(const Carried& carried) {
   const std::uint64_t all = carried.tcp + carried.rdma + carried.nccl;
   if (all == carried.tcp) return "tcp";

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -11,6 +12,7 @@
 #include <array>
 #include <cstdlib>
 #include <filesystem>
+#include <thread>
 
 #include <chrono>
 #include "base/digest.h"
@@ -75,6 +77,13 @@ std::uint32_t process_umask() {
       return static_cast<std::uint32_t>(parse_unsigned(trim(line.substr(6)), 8).value_or(022));
   }
   return 022;
+}
+
+std::size_t usable_cores() {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return std::thread::hardware_concurrency();
+  return static_cast<std::size_t>(CPU_COUNT(&allowed));
 }
 
 std::vector<std::string> list_kernel_folder(const std::string& path) {

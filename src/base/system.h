@@ -25,6 +25,8 @@ std::string read_small_file(const std::string& path, std::size_t most, ErrorCode
 // The trimmed text of a small file in /proc or /sys. Empty if it cannot be read.
 std::string read_kernel_file(const std::string& path);
 std::uint32_t process_umask();
+// Those that this process may run on, which a scheduler often narrows.
+std::size_t usable_cores();
 // Sorted. Empty if the folder cannot be read.
 std::vector<std::string> list_kernel_folder(const std::string& path);
 // The limit on locked memory, in bytes. Empty if there is none.

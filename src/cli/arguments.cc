@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include "bench.h"
 #include "help_text.h"
 #include "shared_options.h"
 
@@ -19,6 +20,7 @@ void add_transfer_options(CLI::App& app, TransferCommand& command, Operation ope
   add_transport_options(app, options.transport, options.rdma_devices,
                         collective ? &options.gpu : nullptr);
   add_speed_options(app, command.transfer.options);
+  add_measuring_options(app, options, operation != Operation::pull);
   add_output_options(app, command.output, "Print a report on rank 0's standard output");
 }
 
@@ -99,6 +101,7 @@ const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
   TransferOptions& options = command.options.transfer;
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   add_speed_options(app, command.options.transfer);
+  add_measuring_options(app, options, false);
   add_output_options(app, command.output, "");
   return &app;
 }
@@ -204,6 +207,8 @@ Command parse_arguments(int argc, const char* const* argv) {
   const CLI::App* once = add_once_command(app, once_command);
   StatusCommand status_command;
   const CLI::App* status = add_status_command(app, status_command);
+  BenchCommand bench_command;
+  const CLI::App* bench = add_bench_command(app, bench_command);
   DoctorCommand doctor_command;
   const CLI::App* doctor = add_doctor_command(app, doctor_command);
   const CLI::App* member = app.add_subcommand("member")->group("");
@@ -222,6 +227,7 @@ Command parse_arguments(int argc, const char* const* argv) {
   if (agent->parsed()) return agent_command;
   if (once->parsed()) return once_command;
   if (status->parsed()) return status_command;
+  if (bench->parsed()) return bench_command;
   if (doctor->parsed()) return doctor_command;
   if (member->parsed()) return MemberCommand{};
   if (app.get_subcommands().empty()) {

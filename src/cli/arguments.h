@@ -32,6 +32,12 @@ struct SpecCommand {
   Output output;
 };
 
+struct BenchCommand {
+  GroupOptions group;
+  BenchOptions options;
+  Output output;
+};
+
 struct AgentCommand {
   AgentOptions options;
   Output output;
@@ -58,7 +64,7 @@ struct MemberCommand {};
 
 // An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
 using Command = std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, OnceCommand,
-                             StatusCommand, DoctorCommand, MemberCommand>;
+                             StatusCommand, BenchCommand, DoctorCommand, MemberCommand>;
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace weightcast::cli

@@ -70,6 +70,14 @@ inline constexpr const char* kStatusExamples = R"(Examples:
   weightcast status --watch
   weightcast status gpu01 --json)";
 
+inline constexpr const char* kBenchExamples =
+    R"(It prints the table of nccl-tests, and touches no file but its own. K, M and G are powers of 1,024.
+
+Examples:
+  weightcast bench --local 4 -e 64M
+  srun weightcast bench /nvme --operation broadcast --operation all_gather -b 1M -e 8G -f 2
+  weightcast bench --bottleneck /nvme --hosts 'gpu[01-16]')";
+
 inline constexpr const char* kDoctorExamples = R"(Examples:
   weightcast doctor /nvme
   srun weightcast doctor --json)";

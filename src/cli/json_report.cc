@@ -40,6 +40,11 @@ Json node_json(const NodeReport& node) {
       {"bytes_reused", node.bytes_reused},
       {"files_written", node.files_written},
       {"files_removed", node.files_removed},
+      {"chunks_damaged", node.chunks_damaged},
+      {"waited",
+       {{"disk", node.waited.disk.count()},
+        {"parent", node.waited.parent.count()},
+        {"cpu", node.waited.cpu.count()}}},
       {"slow", node.slow == Slowness::none ? Json() : Json(to_string(node.slow))},
       {"shares_with", node.shares_with ? Json(*node.shares_with) : Json()},
       {"changes", changes}};
@@ -54,6 +59,7 @@ std::string to_json(const Report& report) {
   Json object = {{"ok", report.ok()},         {"files", report.files},
                  {"bytes", report.bytes},     {"seconds", report.seconds.count()},
                  {"dry_run", report.dry_run}, {"nodes", Json::array()}};
+  if (report.bench_mode != BenchMode::none) object["bench_mode"] = to_string(report.bench_mode);
   if (!report.revision.empty()) object["revision"] = printable(report.revision);
   for (const NodeReport& node : report.nodes) object["nodes"].push_back(node_json(node));
   add_error(object, report.error);

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "arguments.h"
+#include "bench.h"
 #include "console.h"
 #include "once.h"
 #include "summary.h"
@@ -58,6 +59,9 @@ void print_report(const Report& report, const Output& output, Console& console) 
   if (leads && !output.quiet) {
     for (const std::string& line : slowness_lines(report)) console.say("warning: " + line);
   }
+  if (leads && output.verbose) {
+    for (const std::string& line : waiting_lines(report)) console.say(line);
+  }
   for (const std::string& line : error_lines(report, leads)) console.say(line);
   if (leads && !output.quiet && !report.error) console.say(summary_line(report));
   if (leads && output.json) fmt::print("{}\n", to_json(report));
@@ -72,6 +76,9 @@ auto logger(const Output& output, Console& console) {
 
 void connect_console(GroupOptions& group, TransferOptions& options, const Output& output,
                      Console& console) {
+  std::error_code no_proc;
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", no_proc);
+  if (!no_proc) group.program = program;
   group.on_log = logger(output, console);
   options.cancellation = interruption();
   options.on_progress = [quiet = output.quiet, &console](const Progress& progress) {
@@ -79,10 +86,12 @@ void connect_console(GroupOptions& group, TransferOptions& options, const Output
   };
 }
 
+ExitStatus run(BenchCommand command, Console& console) {
+  connect_console(command.group, command.options.transfer, command.output, console);
+  return run_and_print(std::move(command));
+}
+
 ExitStatus run(TransferCommand command, Console& console) {
-  std::error_code no_proc;
-  const auto program = std::filesystem::read_symlink("/proc/self/exe", no_proc);
-  if (!no_proc) command.group.program = program;
   connect_console(command.group, command.transfer.options, command.output, console);
   const Report report = run_once(command.group, command.transfer);
   print_report(report, command.output, console);
@@ -143,6 +152,7 @@ int run(int argc, const char* const* argv) {
     if (auto* transfer = std::get_if<TransferCommand>(&command))
       return run(std::move(*transfer), console);
     if (auto* spec = std::get_if<SpecCommand>(&command)) return run(std::move(*spec), console);
+    if (auto* bench = std::get_if<BenchCommand>(&command)) return run(std::move(*bench), console);
     if (auto* agent = std::get_if<AgentCommand>(&command)) return run(std::move(*agent), console);
     if (auto* once = std::get_if<OnceCommand>(&command)) {
       once->group.on_log = logger(once->output, console);

@@ -110,9 +110,25 @@ void add_speed_options(CLI::App& app, TransferOptions& options) {
               [&](const auto& text) {
                 options.buffers = static_cast<std::uint32_t>(parse_count(text, 1));
               });
+  speed.value("--streams", "N",
+              "Streams from each supplier (one a card, and more as the CPU needs them)",
+              [&](const auto& text) {
+                options.streams = static_cast<std::uint32_t>(parse_count(text, 1));
+              });
   app.add_flag_callback(
          "--no-sync", [&] { options.sync = false; }, "Do not wait for the disk before publishing")
       ->group("Speed and memory");
+}
+
+void add_measuring_options(CLI::App& app, TransferOptions& options, bool with_bench_mode) {
+  const Section section(app, "Measuring");
+  section.value("--trace", "FILE", "Rank 0 writes all members' timeline there, for Perfetto",
+                store_in(options.trace));
+  if (!with_bench_mode) return;
+  section.choice("--bench-mode",
+                 std::vector{BenchMode::sender, BenchMode::receiver, BenchMode::memory},
+                 "Change no file, and leave out the sources' disks, the receivers', or both",
+                 options.bench_mode);
 }
 
 void add_output_options(CLI::App& app, Output& output, const std::string& json_help) {

@@ -56,8 +56,7 @@ std::string summary_line(const Report& report) {
     received += node.bytes_received;
     reused += node.bytes_reused;
     fetched += node.bytes_fetched;
-    carried = {carried.tcp + node.carried.tcp, carried.rdma + node.carried.rdma,
-               carried.nccl + node.carried.nccl};
+    carried += node.carried;
     most_received = std::max(most_received, node.bytes_received);
   }
   const std::string what =
@@ -79,6 +78,9 @@ std::string summary_line(const Report& report) {
     line += fmt::format(" ({} sent, {} reused)", format_size(received), format_size(reused));
   if (fetched > 0 && report.nodes.size() > 1)
     line += fmt::format("; {} came from the source", format_size(fetched));
+  if (report.bench_mode != BenchMode::none)
+    line +=
+        fmt::format("; with --bench-mode {}, no file was changed", to_string(report.bench_mode));
   return line;
 }
 
@@ -107,6 +109,18 @@ std::vector<std::string> slowness_lines(const Report& report) {
     if (node.slow == Slowness::none || node.error) continue;
     lines.push_back(fmt::format("{} has a slow {}, so the others did not depend on it",
                                 name_of(node), to_string(node.slow)));
+  }
+  return lines;
+}
+
+std::vector<std::string> waiting_lines(const Report& report) {
+  std::vector<std::string> lines;
+  lines.reserve(report.nodes.size());
+  for (const NodeReport& node : report.nodes) {
+    lines.push_back(fmt::format("{} waited {} for its disk, {} for its parent and {} for its CPU",
+                                name_of(node), format_duration(node.waited.disk),
+                                format_duration(node.waited.parent),
+                                format_duration(node.waited.cpu)));
   }
   return lines;
 }

@@ -14,6 +14,17 @@ constexpr int kFlushPatience = 10;
 
 }  // namespace
 
+Seconds patience_with_disk(const Activity& activity, Seconds peer_timeout) {
+  const Seconds patience = peer_timeout * (activity.flushing() ? kFlushPatience : 1);
+  return activity.stopped() ? std::min(patience, kPatienceWhenStopping) : patience;
+}
+
+Error stuck_disk_error(Seconds patience) {
+  return make_error(ErrorCode::timeout,
+                    fmt::format("the disk has not answered for {:g} s", patience.count()),
+                    "check the disk or the mount; if it is only slow, raise --peer-timeout");
+}
+
 Background::Background(const Context& context, OnError on_error)
     : context_(context),
       on_error_(std::move(on_error)),
@@ -46,6 +57,7 @@ void Background::launch(Job job, OnError on_error, Then finally) {
                      post = poster()]() mutable {
     Then then;
     try {
+      const Meter meter(activity->time);
       then = job(*activity);
     } catch (const std::exception&) {
       then = [on_error, error = current_error()] { on_error(error); };
@@ -84,13 +96,10 @@ void Background::watch() {
   const bool is_awaited = stopped_ ? running_ > 0 : activity_->using_disk();
   without_pulse_ = moved || !is_awaited ? Seconds(0) : without_pulse_ + kWatchPeriod;
 
-  Seconds patience = context_.options.peer_timeout * (activity_->flushing() ? kFlushPatience : 1);
-  if (stopped_) patience = std::min(patience, kPatienceWhenStopping);
+  const Seconds patience = patience_with_disk(*activity_, context_.options.peer_timeout);
   if (stuck_ || without_pulse_ <= patience) return;
   stuck_ = true;
-  on_error_(make_error(ErrorCode::timeout,
-                       fmt::format("the disk has not answered for {:g} s", patience.count()),
-                       "check the disk or the mount; if it is only slow, raise --peer-timeout"));
+  on_error_(stuck_disk_error(patience));
   notify_if_idle();
 }
 

@@ -8,6 +8,10 @@
 
 namespace weightcast {
 
+// For how long a disk may give no pulse, and what to say then.
+Seconds patience_with_disk(const Activity& activity, Seconds peer_timeout);
+Error stuck_disk_error(Seconds patience);
+
 // Runs one transfer's blocking work on other threads, brings the results back to the loop, and
 // notices when the disk stops answering.
 //
@@ -41,6 +45,7 @@ class Background {
   [[nodiscard]] bool stopped() const { return stopped_; }
   // The disk has not answered for a moment.
   [[nodiscard]] bool stalled() const { return without_pulse_ > Seconds(0); }
+  [[nodiscard]] Waited waited() const { return activity_->time.total(); }
   [[nodiscard]] bool stuck() const { return stuck_; }
 
  private:

@@ -19,6 +19,7 @@
 namespace weightcast {
 
 class Collective;
+class Timeline;
 
 // Starting NCCL takes seconds, so a group keeps its communicator from one transfer to the next.
 struct KeptCollective {
@@ -42,6 +43,7 @@ struct Context {
   std::uint64_t group = 0;
   Roster roster;
   std::optional<Endpoint> way_to_coordinator;
+  std::shared_ptr<Timeline> timeline;  // on rank 0, during a transfer with --trace
   // What transfers leave for later ones.
   std::unique_ptr<KeptCollective> kept_collective = std::make_unique<KeptCollective>();
   std::unique_ptr<std::set<std::string>> advice_given = std::make_unique<std::set<std::string>>();

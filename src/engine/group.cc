@@ -15,10 +15,6 @@ namespace {
 // How long a root that has no source stays to tell the others so.
 constexpr Seconds kTimeToBringBadNews{5};
 
-LocalMember::Limits limits_of(const Cancellation& cancellation, std::optional<Seconds> timeout) {
-  return {.request = [cancellation] { return cancellation.request(); }, .timeout = timeout};
-}
-
 // A mistyped source should not have to wait ten minutes for the group to form.
 std::optional<Error> missing_source(const Transfer& transfer, const Membership& membership) {
   if (transfer.operation != Operation::broadcast ||
@@ -86,7 +82,7 @@ class Group::Impl : public LocalMember {
 
 Group Group::form(const GroupOptions& options, const Cancellation& cancellation) {
   auto impl = std::make_unique<Impl>(resolve_membership(options, environment_variable), options);
-  impl->form(limits_of(cancellation, std::nullopt));
+  impl->form(LocalMember::Limits::of(cancellation, std::nullopt));
   return Group(std::move(impl));
 }
 
@@ -102,7 +98,8 @@ int Group::size() const { return static_cast<int>(impl_->membership().size); }
 bool Group::is_intact() const { return impl_->in_group() && !impl_->has_lost_a_member(); }
 
 Report Group::run(const Transfer& transfer) {
-  return impl_->run(transfer, limits_of(transfer.options.cancellation, transfer.options.timeout));
+  return impl_->run(
+      transfer, LocalMember::Limits::of(transfer.options.cancellation, transfer.options.timeout));
 }
 
 Report Group::broadcast(std::string source, std::string destination, TransferOptions options) {
@@ -129,7 +126,8 @@ Report Group::pull(std::vector<std::string> sources, std::string destination,
 }
 
 Report run_once(const GroupOptions& options, const Transfer& transfer) {
-  const auto limits = limits_of(transfer.options.cancellation, transfer.options.timeout);
+  const auto limits =
+      LocalMember::Limits::of(transfer.options.cancellation, transfer.options.timeout);
   Report report = form_and_run(options, transfer, limits);
   if (!options.or_alone || transfer.operation != Operation::pull || !found_no_group(report) ||
       limits.request() != Cancellation::Request::none ||

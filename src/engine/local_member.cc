@@ -11,6 +11,7 @@
 #include "engine/node.h"
 #include "engine/preparation.h"
 #include "engine/pull/commission.h"
+#include "engine/timeline.h"
 #include "launch/orders.h"
 #include "weightcast/text.h"
 
@@ -36,6 +37,12 @@ Transfer as_told_to_others(Transfer transfer) {
   return transfer;
 }
 
+Error time_limit_error(Seconds timeout) {
+  return make_error(ErrorCode::timeout,
+                    fmt::format("the time limit of {:g} s ran out", timeout.count()),
+                    "raise --timeout, or run again to finish");
+}
+
 // Under --local every path of a member's own gets its rank as a subfolder.
 Transfer placed_for(const Membership& membership, Transfer transfer) {
   if (!membership.local) return transfer;
@@ -57,8 +64,8 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
   };
   require(!transfer.source.empty(), "the source is an empty string", "name a file or a folder");
   for (const auto& texts :
-       {std::vector{transfer.source, transfer.destination, options.link}, transfer.replicas,
-        options.reuse, options.include, options.exclude, options.rdma_devices}) {
+       {std::vector{transfer.source, transfer.destination, options.link, options.trace},
+        transfer.replicas, options.reuse, options.include, options.exclude, options.rdma_devices}) {
     for (const std::string& text : texts) {
       require(text.find('\0') == std::string::npos,
               fmt::format("'{}' holds a NUL byte", without_secrets(text)), "no path can");
@@ -86,8 +93,24 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
           fmt::format("NCCL cannot carry a {}", to_string(transfer.operation)),
           "use it for broadcast or all-gather, or give --transport auto");
   require(options.gpu.value_or(0) >= 0, "--gpu is below 0", "give a GPU's number, from 0");
+  require(options.bench_mode == BenchMode::none || (!pulls && !options.dry_run),
+          "--bench-mode goes with neither a pull nor --dry-run", "leave it out");
+  require(options.streams <= limits::kStreams,
+          fmt::format("--streams is above {}", limits::kStreams), "lower it");
+  if (membership.rank == 0 && !options.trace.empty()) Timeline::check_path(options.trace);
   require(!options.timeout || *options.timeout > Seconds(0), "--timeout is not above 0",
           "give it in seconds, or leave it out");
+}
+
+LocalMember::Limits LocalMember::Limits::of(const Cancellation& cancellation,
+                                            std::optional<Seconds> timeout) {
+  return {.request = [cancellation] { return cancellation.request(); }, .timeout = timeout};
+}
+
+void LocalMember::Limits::check() const {
+  if (request() != Cancellation::Request::none)
+    fail(ErrorCode::cancelled, "interrupted", "run again to finish");
+  if (timeout && Clock::now() - since > *timeout) throw Failure(time_limit_error(*timeout));
 }
 
 LocalMember::LocalMember(Membership membership, GroupOptions options)
@@ -137,12 +160,31 @@ Report LocalMember::run(const Transfer& transfer, const Limits& limits,
   check_transfer(transfer, membership_);
   if (transfer.operation == Operation::pull && !commission)
     commission = Commission::of(transfer, options_);
-  if (crew_) crew_->order(as_told_to_others(transfer));
-  Transfer ours = placed_for(membership_, transfer);
+  if (crew_) order_crew({.transfer = as_told_to_others(transfer)});
+  return take_part(placed_for(membership_, transfer), limits, std::move(commission));
+}
+
+void LocalMember::order_crew(const Order& order) {
+  if (crew_) crew_->order(order);
+}
+
+Report LocalMember::take_part(const Transfer& transfer, const Limits& limits,
+                              std::shared_ptr<const Commission> commission) {
+  Transfer ours = transfer;
   ours.options.on_progress = nullptr;
+  const bool traces = membership_.rank == 0 && !ours.options.trace.empty();
+  const auto timeline = traces ? std::make_shared<Timeline>() : nullptr;
   stop_asked_ = false;
-  tell([ours = std::move(ours), commission](Node& node) { node.begin(ours, commission); });
-  return std::get<Report>(wait(limits, transfer.options.on_progress));
+  tell([ours = std::move(ours), commission = std::move(commission), timeline](Node& node) {
+    node.begin(ours, commission, timeline);
+  });
+  Report report = std::get<Report>(wait(limits, transfer.options.on_progress));
+  try {
+    if (timeline) timeline->write(transfer.options.trace, report);
+  } catch (const Failure& failure) {
+    if (options_.on_log) options_.on_log(LogLevel::warning, failure.what());
+  }
+  return report;
 }
 
 std::vector<std::string> LocalMember::meet(std::string word, const Limits& limits) {
@@ -204,10 +246,7 @@ void LocalMember::pass_on_requests(const Limits& limits) {
                                    fmt::format("interrupted on rank {}", membership_.rank), resume);
     tell([error](Node& node) { node.cancel(error); });
   } else if (limits.timeout && Clock::now() - limits.since > *limits.timeout) {
-    const Error error =
-        make_error(ErrorCode::timeout,
-                   fmt::format("the time limit of {:g} s ran out", limits.timeout->count()),
-                   "raise --timeout, or run again to finish");
+    const Error error = time_limit_error(*limits.timeout);
     tell([error](Node& node) { node.cancel(error); });
   } else {
     return;

@@ -21,6 +21,10 @@ class LocalMember {
  public:
   // When a blocking call should give up. It is asked every few milliseconds.
   struct Limits {
+    static Limits of(const Cancellation& cancellation, std::optional<Seconds> timeout);
+    // For work outside the group's calls. Throws Failure once it is time to give up.
+    void check() const;
+
     std::function<Cancellation::Request()> request;
     std::optional<Seconds> timeout;
     Clock::time_point since = Clock::now();
@@ -32,6 +36,7 @@ class LocalMember {
   ~LocalMember();
 
   [[nodiscard]] const Membership& membership() const { return membership_; }
+  [[nodiscard]] const GroupOptions& options() const { return options_; }
   [[nodiscard]] bool in_group() const { return !inbox_.parted; }
   [[nodiscard]] bool has_lost_a_member() const { return inbox_.lost_a_member; }
 
@@ -40,6 +45,10 @@ class LocalMember {
   // A pull with no `commission` gets that of its sources.
   Report run(const Transfer& transfer, const Limits& limits,
              std::shared_ptr<const Commission> commission = nullptr);
+  // The two halves of that: the members that this one has started do the same, and this one does.
+  void order_crew(const Order& order);
+  Report take_part(const Transfer& transfer, const Limits& limits,
+                   std::shared_ptr<const Commission> commission = nullptr);
   // Every member says a word, and gets everyone's, by rank. Throws Failure if one is lost before it
   // has spoken, or runs a transfer instead. The group has ended then.
   std::vector<std::string> meet(std::string word, const Limits& limits);

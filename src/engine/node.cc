@@ -226,7 +226,8 @@ void Node::stop_forming(const Error& error, bool would_stay) {
   part(placed);
 }
 
-void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission) {
+void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission,
+                 std::shared_ptr<Timeline> timeline) {
   ++operations_.at(static_cast<std::size_t>(transfer.operation));
   if (auto missed = missed_.extract(++transfers_); missed || parted_) {
     Report report = missed ? std::move(missed.mapped()) : Report{.error = parted_};
@@ -234,6 +235,7 @@ void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission
     inbox_.put(std::move(report));
     return;
   }
+  context_.timeline = std::move(timeline);
   participant_ = std::make_unique<Participant>(
       context_, transfers_, std::move(transfer), std::move(commission),
       Participant::Handlers{.send =
@@ -253,6 +255,7 @@ void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission
                             .on_end =
                                 [this](Report report) {
                                   participant_.reset();
+                                  context_.timeline.reset();
                                   inbox_.put(std::move(report));
                                 }});
 }

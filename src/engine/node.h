@@ -30,7 +30,8 @@ class Node {
   ~Node();
 
   void start();
-  void begin(Transfer transfer, std::shared_ptr<const Commission> commission);
+  void begin(Transfer transfer, std::shared_ptr<const Commission> commission,
+             std::shared_ptr<Timeline> timeline);
   void meet(std::string word);
 
   // Stops the transfer, or the forming, on every member.

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <algorithm>
-#include <thread>
 
+#include "base/system.h"
 #include "core/limits.h"
 #include "weightcast/options.h"
 
@@ -16,7 +16,7 @@ inline std::size_t within_buffers(std::size_t count, const TransferOptions& opti
 
 // Few enough not to crowd the training job next door.
 inline std::size_t disk_workers(const TransferOptions& options) {
-  return within_buffers(std::clamp(std::thread::hardware_concurrency(), 2U, 8U), options);
+  return within_buffers(std::clamp<std::size_t>(usable_cores(), 2, 8), options);
 }
 
 // Enough to fill the link of a gather's root when some of its suppliers are slow.
@@ -26,7 +26,17 @@ inline std::size_t suppliers_at_once(const TransferOptions& options) {
 
 // Of one link: one for each card.
 inline std::size_t streams_at_first(std::size_t cards, const TransferOptions& options) {
-  return within_buffers(std::clamp<std::size_t>(cards, 1, limits::kStreams), options);
+  const std::size_t wanted = options.streams == 0 ? cards : options.streams;
+  return within_buffers(std::clamp<std::size_t>(wanted, 1, limits::kStreams), options);
+}
+
+// Once those of a link are bound by the CPU. Streams that share a link's rate would only make each
+// batch slower to pass on, so none is added before. A relay needs half its cores for sending.
+inline std::size_t streams_when_busy(std::size_t streams, std::size_t cores,
+                                     const TransferOptions& options) {
+  constexpr std::size_t kMostAdded = 16;
+  if (options.streams != 0) return streams;
+  return std::max(streams, within_buffers(std::min({2 * streams, cores / 2, kMostAdded}), options));
 }
 
 // Each is pinned memory, as much GPU memory, and a worker.

@@ -95,7 +95,10 @@ void Participant::on(const msg::Entries& entries) {
   if (commission_) {
     catalog_reader_.take(entries);
   } else {
-    unpack_entries(entries.page, [&](Entry entry) { manifest_.append(std::move(entry)); });
+    unpack_entries(entries.page, [&](Entry entry) {
+      if (skips_reading(transfer_.options.bench_mode)) entry.hole_bytes = 0;
+      manifest_.append(std::move(entry));
+    });
   }
 }
 
@@ -187,6 +190,7 @@ Policy Participant::policy_for(const msg::Start& start) const {
   const EntryId entries = depot_->layout.manifest().size();
   Policy policy{.sync = options.sync,
                 .dry_run = options.dry_run,
+                .bench_mode = options.bench_mode,
                 .delete_extra = options.delete_extra && !prepared.in_place,
                 .filter = Filter(options.include, options.exclude),
                 .reuse = options.reuse,
@@ -224,6 +228,13 @@ void Participant::on(const msg::Sealed& sealed) {
 void Participant::publish_if_ready() {
   if (!seal_ || failed_ || background_.stopped() || !std::exchange(assembled_, false)) return;
   publishing_ = true;
+  if (rehearses()) {
+    background_.run([this, depot = depot_](Activity& activity) {
+      depot->assembler().flush(activity);
+      return [this] { on_published({}); };
+    });
+    return;
+  }
   background_.run([this, depot = depot_, link = transfer_.options.link,
                    room = kChangeBytesInAll / context_.roster.size(), content = seal_->content,
                    keep_receipts = puller_ ? puller_->completion() : nullptr](Activity& activity) {
@@ -256,7 +267,8 @@ void Participant::on(const msg::Confirm& confirm) {
   if (failed_) return;
   if (!site) fail_unexpected_message();
   background_.run([this, site, confirm, link = transfer_.options.link,
-                   sync = transfer_.options.sync, dry_run = transfer_.options.dry_run,
+                   sync = transfer_.options.sync,
+                   dry_run = transfer_.options.dry_run || rehearses(),
                    patience = context_.options.peer_timeout](Activity& activity) {
     if (!dry_run) site->confirm(confirm.witnesses, patience, activity);
     if (site->marked()) site->area().discard(activity);
@@ -320,6 +332,7 @@ msg::Counters Participant::counters() const {
   for (std::uint64_t* count : {&counters.received, &counters.sent})
     *count += scout_ ? scout_->bytes_served() : 0;
   counters.carried = transports_->ledger.carried();
+  counters.waited = background_.waited();
   return counters;
 }
 
@@ -355,7 +368,7 @@ void Participant::wind_down(bool keep_staging) {
   background_.when_idle([this, keep_staging] {
     const auto site = preparation_.result().site;
     if (site && site->marked() && !background_.stuck()) {
-      background_.run([site, keep = keep_staging && !published_,
+      background_.run([site, keep = keep_staging && !published_ && !rehearses(),
                        settle_receipts =
                            puller_ ? puller_->closing(keep_staging) : nullptr](Activity& activity) {
         if (settle_receipts) settle_receipts();
@@ -377,7 +390,8 @@ void Participant::on_tidied() {
 void Participant::end_if_ready() {
   if (!tidied_ || (!outcome_ && !abandoned_) || std::exchange(ending_, true)) return;
   // Only now have the other members' staging areas left the folders that we made.
-  if (const auto site = preparation_.result().site; site && !published_ && !background_.stuck()) {
+  if (const auto site = preparation_.result().site;
+      site && (!published_ || rehearses()) && !background_.stuck()) {
     background_.run([site](Activity&) {
       site->remove_empty_parents();
       return Background::Then();
@@ -408,7 +422,9 @@ Report Participant::report_alone(const Error& error) const {
                      .bytes_received = counters.received,
                      .bytes_fetched = counters.fetched,
                      .bytes_sent = counters.sent,
-                     .bytes_reused = counters.reused}},
+                     .bytes_reused = counters.reused,
+                     .chunks_damaged = counters.damaged,
+                     .waited = counters.waited}},
           .error = error};
 }
 

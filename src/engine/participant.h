@@ -76,6 +76,7 @@ class Participant {
   void open_exchange(const msg::Start& start, const std::shared_ptr<Source>& source);
   Puller& puller();
   Pass& pass();
+  [[nodiscard]] bool rehearses() const { return transfer_.options.bench_mode != BenchMode::none; }
   void tell_of_fallback() const;
   void stop_fetching();
   [[nodiscard]] msg::Counters counters() const;

@@ -69,7 +69,8 @@ Preparation::Preparation(const Context& context, Background& background, Transfe
              .on_conflict = transfer.options.on_conflict,
              .sources = commission_ ? commission_->terms : std::vector<std::string>(),
              .hf_cache = transfer.options.hf_cache,
-             .nccl = transfer.options.transport == Transport::nccl},
+             .nccl = transfer.options.transport == Transport::nccl,
+             .bench_mode = transfer.options.bench_mode},
       send_(std::move(send)) {}
 
 void Preparation::begin(const std::shared_ptr<Transports>& transports) {
@@ -182,9 +183,11 @@ void Preparation::mark(const msg::Mark& order) {
 void Preparation::look(const msg::Look& /*order*/) {
   if (!result_.site) fail_unexpected_message();
   background_.run([this, site = result_.site, reuses = !transfer_.options.reuse.empty(),
-                   in_place = result_.in_place](Activity&) {
-    const msg::Looked looked{.marks = site->marked() ? to_runs(site->look()) : Runs(),
-                             .may_reuse = reuses || (!in_place && site->has_content())};
+                   in_place = result_.in_place,
+                   rehearses = terms_.bench_mode != BenchMode::none](Activity&) {
+    const msg::Looked looked{
+        .marks = site->marked() ? to_runs(site->look()) : Runs(),
+        .may_reuse = !rehearses && (reuses || (!in_place && site->has_content()))};
     return [this, looked] { send_(looked); };
   });
 }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/fail.h"
+#include "engine/bench/bench_group.h"
 #include "engine/local_member.h"
 #include "launch/orders.h"
 #include "weightcast/group.h"
@@ -68,7 +69,9 @@ void run_started_member(int input, const Cancellation& cancellation) {
   member.form(limits);
   // An unplugged host sees no end of its input, but it does notice that rank 0 has fallen silent.
   while (const auto line = orders.next_line([&] { return member.in_group(); })) {
-    member.run(read_order(*line), limits);
+    const Order order = read_order(*line);
+    if (order.transfer) member.run(*order.transfer, limits);
+    if (order.bench) bench_as(member, *order.bench, limits);
   }
 }
 

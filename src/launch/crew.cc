@@ -60,8 +60,8 @@ Crew::~Crew() {  // NOLINT(bugprone-exception-escape): only when out of memory
   }
 }
 
-void Crew::order(const Transfer& transfer) {
-  const std::string line = write_order(transfer);
+void Crew::order(const Order& order) {
+  const std::string line = write_order(order);
   for (Hand& hand : hands_) hand.child.write(line);
 }
 

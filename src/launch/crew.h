@@ -20,7 +20,7 @@ class Crew {
   // Dismisses the members, gives them a few seconds to tidy up, and kills what is left.
   ~Crew();
 
-  void order(const Transfer& transfer);
+  void order(const Order& order);
   // The members whose processes have ended since the last call, each with the reason.
   std::vector<std::pair<Rank, Error>> poll();
 

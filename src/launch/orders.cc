@@ -85,10 +85,10 @@ void adopt_settings(const std::vector<std::string>& settings) {
 
 std::string write_invitation(const Invitation& invitation) { return to_line(encode(invitation)); }
 
-std::string write_order(const Transfer& transfer) { return to_line(encode(transfer)); }
+std::string write_order(const Order& order) { return to_line(encode(order)); }
 
 Invitation read_invitation(std::string_view line) { return decode<Invitation>(from_line(line)); }
 
-Transfer read_order(std::string_view line) { return decode<Transfer>(from_line(line)); }
+Order read_order(std::string_view line) { return decode<Order>(from_line(line)); }
 
 }  // namespace weightcast

@@ -1,4 +1,4 @@
-// What rank 0 tells the members that it starts: an invitation, then each transfer, a line each on
+// What rank 0 tells the members that it starts: an invitation, then each order, a line each on
 // their standard input. So neither the token nor any of the user's text is ever on a command line,
 // and when rank 0 dies, however it dies, their input ends.
 #pragma once
@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "launch/membership.h"
-#include "weightcast/options.h"
+#include "weightcast/bench.h"
 
 namespace weightcast {
 
@@ -17,6 +17,14 @@ struct Invitation {
   GroupOptions options;
   // "NAME=VALUE" for NCCL's and libfabric's settings, since a remote shell passes on none.
   std::vector<std::string> settings;
+};
+
+// One of the two.
+struct Order {
+  std::optional<Transfer> transfer;
+  std::optional<BenchOptions> bench;
+
+  static auto fields(auto& self) { return std::tie(self.transfer, self.bench); }
 };
 
 // What all members of rank 0's group have in common.
@@ -30,10 +38,10 @@ void adopt_settings(const std::vector<std::string>& settings);
 
 // Each gives a line of ASCII, with its line feed.
 std::string write_invitation(const Invitation& invitation);
-std::string write_order(const Transfer& transfer);
+std::string write_order(const Order& order);
 
 // Both throw Failure (protocol).
 Invitation read_invitation(std::string_view line);
-Transfer read_order(std::string_view line);
+Order read_order(std::string_view line);
 
 }  // namespace weightcast

@@ -26,10 +26,8 @@ class SpecRun {
       : spec_(std::move(spec)),
         options_(options),
         group_(options.group),
-        limits_{.request = [cancellation =
-                                options.transfer.cancellation] { return cancellation.request(); },
-                .timeout = options.transfer.timeout},
-        patience_{spec_.timeout, activity_, [this] { check_limits(); }} {
+        limits_(LocalMember::Limits::of(options.transfer.cancellation, options.transfer.timeout)),
+        patience_{spec_.timeout, activity_, [this] { limits_.check(); }} {
     group_.hosts.clear();
     group_.local = group_.min_members = 0;
     group_.alone = true;
@@ -60,16 +58,6 @@ class SpecRun {
   }
 
  private:
-  void check_limits() const {
-    if (limits_.request() != Cancellation::Request::none)
-      fail(ErrorCode::cancelled, "interrupted", "run again to finish");
-    if (limits_.timeout && Clock::now() - limits_.since > *limits_.timeout) {
-      fail(ErrorCode::timeout,
-           fmt::format("the time limit of {:g} s ran out", limits_.timeout->count()),
-           "raise --timeout, or run again to finish");
-    }
-  }
-
   void warn(const std::string& text) const {
     if (group_.on_log) group_.on_log(LogLevel::warning, printable(text));
   }
@@ -107,6 +95,7 @@ class SpecRun {
             .rdma_devices = given.rdma_devices,
             .chunk_size = given.chunk_size,
             .buffers = given.buffers,
+            .streams = given.streams,
             .limit_rate = given.limit_rate,
             .sync = given.sync,
             .on_progress = given.on_progress,
@@ -131,6 +120,7 @@ class SpecRun {
         .source = commission.origins.empty() ? "the peers" : commission.origins.front()->name(),
         .destination = spec_.temp_path,
         .options = transfer_options()};
+    transfer.options.trace = options_.transfer.trace;
     transfer.options.delete_extra = !spec_.preserve && !temp_is_final_;
     if (!spec_.final_path.empty() && !temp_is_final_) transfer.options.reuse = {spec_.final_path};
     {

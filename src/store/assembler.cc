@@ -140,7 +140,10 @@ Assembler::Arrival Assembler::accept(const ChunkHeader& header, std::span<const 
     payload = cursor.buffer(extent.length);
     digest = digest_of(payload);
   }
-  if (digest != header.digest || !digests_.record(header.chunk, header.digest)) {
+  // A relay that has written nothing passes on made-up bytes, so one chunk may have two digests.
+  if (digest != header.digest ||
+      (!skips_writing(policy_.bench_mode) && !digests_.record(header.chunk, header.digest))) {
+    ++damaged_;
     return Arrival::damaged;
   }
   return store(header.chunk, payload, cursor) ? Arrival::stored : Arrival::duplicate;
@@ -158,7 +161,7 @@ bool Assembler::claim(ChunkId chunk, Home home) {
 
 bool Assembler::store(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
   if (!claim(chunk, Home::claimed)) return false;
-  if (!policy_.dry_run) write(chunk, bytes, cursor);
+  if (writes()) write(chunk, bytes, cursor);
   return true;
 }
 
@@ -242,7 +245,7 @@ bool Assembler::still_matches(EntryId entry, Activity& activity) const {
 
 void Assembler::finish(EntryId entry, Cursor& cursor, Activity& activity) {
   activity.step();
-  if (policy_.dry_run || policy_.spared.contains(entry) || keeps(entry)) return;
+  if (!writes() || policy_.spared.contains(entry) || keeps(entry)) return;
   const Entry& wanted = manifest()[entry];
   const Directory& tree = site_->area().tree();
   if (wanted.kind == EntryKind::link) {

@@ -62,6 +62,7 @@ class Assembler {
   // After every finish(): waits until all of it is on the disk.
   void flush(Activity& activity) const;
 
+  [[nodiscard]] std::uint64_t chunks_damaged() const { return damaged_; }
   [[noreturn]] void fail_disturbed(EntryId entry) const;
 
  private:
@@ -71,6 +72,9 @@ class Assembler {
   std::optional<Content> matching(const File& file, ChunkId chunk, std::span<char> buffer) const;
   [[nodiscard]] File open_staged(EntryId entry) const;
   const File& open_to_write(EntryId entry, Cursor& cursor);
+  [[nodiscard]] bool writes() const {
+    return !policy_.dry_run && !skips_writing(policy_.bench_mode);
+  }
   bool claim(ChunkId chunk, Home home);
   void write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
 
@@ -82,7 +86,8 @@ class Assembler {
   bool sync_each_file_;
   std::vector<std::atomic<Home>> homes_;    // by chunk
   std::vector<std::atomic<bool>> created_;  // by entry
-  std::array<std::mutex, 16> creating_;     // shared among the entries
+  std::atomic<std::uint64_t> damaged_ = 0;
+  std::array<std::mutex, 16> creating_;  // shared among the entries
 };
 
 }  // namespace weightcast

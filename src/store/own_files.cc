@@ -36,8 +36,11 @@ std::vector<Digest> hash_file(const Source& source, EntryId listed, std::uint32_
 }
 
 OwnFiles::OwnFiles(std::shared_ptr<Source> source, const std::vector<EntryId>& lost,
-                   const Layout& layout, DigestTable& digests)
-    : source_(std::move(source)), layout_(layout), digests_(digests) {
+                   const Layout& layout, DigestTable& digests, BenchMode bench_mode)
+    : source_(std::move(source)),
+      layout_(layout),
+      digests_(digests),
+      makes_up_(skips_reading(bench_mode)) {
   if (!source_) return;
   const Manifest& listing = source_->listing();
   const Manifest& manifest = layout.manifest();
@@ -66,6 +69,7 @@ ChunkList OwnFiles::chunks() const {
 }
 
 void OwnFiles::preload(const std::map<EntryId, std::vector<Digest>>& hashed) const {
+  if (makes_up_) return;
   for (EntryId entry = 0; entry < listed_.size(); ++entry) {
     const auto found = hashed.find(listed_[entry]);
     const Run run = layout_.chunks_of(entry);
@@ -80,7 +84,9 @@ Content OwnFiles::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) co
   Extent extent = layout_.extent(chunk);
   const bool sparse = layout_.manifest()[extent.entry].sparse();
   extent.entry = listed_[extent.entry];
-  const Content content = read_listed(*source_, extent, sparse, buffer, cursor);
+  if (makes_up_) make_up(buffer.first(extent.length), chunk);
+  const Content content = makes_up_ ? Content{buffer.first(extent.length)}
+                                    : read_listed(*source_, extent, sparse, buffer, cursor);
   if (!digests_.record(chunk, content.digest())) source_->fail_changed(extent.entry);
   return content;
 }

@@ -8,6 +8,7 @@
 #include "core/layout.h"
 #include "store/cursor.h"
 #include "store/digest_table.h"
+#include "store/made_up.h"
 #include "store/source.h"
 
 namespace weightcast {
@@ -23,7 +24,7 @@ class OwnFiles {
   // `source` is null for a member that has none. `lost` names the places in its listing that are
   // not part of the manifest. `layout` and `digests` must outlive this.
   OwnFiles(std::shared_ptr<Source> source, const std::vector<EntryId>& lost, const Layout& layout,
-           DigestTable& digests);
+           DigestTable& digests, BenchMode bench_mode = BenchMode::none);
 
   [[nodiscard]] bool has(EntryId entry) const {
     return !listed_.empty() && listed_[entry] != kNone;
@@ -44,6 +45,7 @@ class OwnFiles {
   std::shared_ptr<Source> source_;
   const Layout& layout_;
   DigestTable& digests_;
+  bool makes_up_;
   std::vector<EntryId> listed_;  // by entry, its place in the listing
 };
 

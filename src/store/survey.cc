@@ -42,6 +42,10 @@ class Surveyor {
       fail_at(ErrorCode::usage, site_.path(), "a link in the source leads to the destination",
               "choose another destination");
     }
+    if (policy_.bench_mode != BenchMode::none) {
+      if (!skips_writing(policy_.bench_mode)) check_space();
+      return std::move(survey_);
+    }
     if (const Directory* destination = site_.directory()) {
       match_tree(*destination, manifest_, Links::stop, activity_,
                  [&](EntryId id, const Status& status) { examine(*destination, id, status); });

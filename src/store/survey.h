@@ -10,6 +10,7 @@
 #include "core/filter.h"
 #include "core/index_set.h"
 #include "core/manifest.h"
+#include "store/made_up.h"
 #include "store/site.h"
 
 namespace weightcast {
@@ -18,6 +19,7 @@ namespace weightcast {
 struct Policy {
   bool sync = true;
   bool dry_run = false;
+  BenchMode bench_mode = BenchMode::none;  // with any, nothing is reused and nothing published
   bool delete_extra = false;
   Filter filter;
   std::vector<std::string> reuse;

@@ -94,11 +94,12 @@ struct Terms {
   std::vector<std::string> sources;  // of a pull, without their secrets
   bool hf_cache = false;
   bool nccl = false;
+  BenchMode bench_mode = BenchMode::none;
 
   bool operator==(const Terms&) const = default;
   static auto fields(auto& m) {
     return std::tie(m.operation, m.root, m.include, m.exclude, m.dry_run, m.delete_extra,
-                    m.on_conflict, m.sources, m.hf_cache, m.nccl);
+                    m.on_conflict, m.sources, m.hf_cache, m.nccl, m.bench_mode);
   }
 };
 
@@ -157,10 +158,13 @@ struct Counters {
   std::uint64_t sent = 0;
   std::uint64_t reused = 0;
   std::uint64_t fetched = 0;
+  std::uint64_t damaged = 0;  // chunks
   Carried carried;
+  Waited waited;
   bool operator==(const Counters&) const = default;
   static auto fields(auto& m) {
-    return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched, m.carried);
+    return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched, m.damaged, m.carried,
+                    m.waited);
   }
 };
 
@@ -282,6 +286,9 @@ struct Want {
   static auto fields(auto& m) { return std::tie(m.part, m.chunks, m.withdrawn); }
 };
 
+// From the supplier: its threads for this link are running flat out.
+struct Widen : Empty {};
+
 struct Digests {
   Runs chunks;
   std::vector<Digest> digests;
@@ -330,6 +337,6 @@ using Message =
                  msg::Refusal, msg::Stock, msg::Ask, msg::Share, msg::GiveBack, msg::Release,
                  msg::Dropped, msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served,
                  msg::Word, msg::Words, msg::OpenStream, msg::Pool, msg::Fallback, msg::Chunks,
-                 msg::Taken, msg::Lacking, msg::Pass, msg::Rendezvous, msg::PassOver>;
+                 msg::Taken, msg::Lacking, msg::Pass, msg::Rendezvous, msg::PassOver, msg::Widen>;
 
 }  // namespace weightcast

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/codec.h"
+#include "weightcast/bench.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
 
@@ -23,6 +24,8 @@ template <>
 inline constexpr OnConflict kLastEnumerator<OnConflict> = OnConflict::first;
 template <>
 inline constexpr Transport kLastEnumerator<Transport> = Transport::nccl;
+template <>
+inline constexpr BenchMode kLastEnumerator<BenchMode> = BenchMode::memory;
 
 template <>
 struct Fields<Error> {
@@ -48,18 +51,24 @@ struct Fields<Carried> {
 };
 
 template <>
+struct Fields<Waited> {
+  static auto of(auto& w) { return std::tie(w.disk, w.parent, w.cpu); }
+};
+
+template <>
 struct Fields<NodeReport> {
   static auto of(auto& n) {
     return std::tie(n.rank, n.host, n.state, n.carried, n.fallback, n.seconds, n.bytes_received,
                     n.bytes_fetched, n.bytes_sent, n.bytes_reused, n.files_written, n.files_removed,
-                    n.slow, n.shares_with, n.changes, n.error);
+                    n.chunks_damaged, n.waited, n.slow, n.shares_with, n.changes, n.error);
   }
 };
 
 template <>
 struct Fields<Report> {
   static auto of(auto& r) {
-    return std::tie(r.files, r.bytes, r.seconds, r.dry_run, r.revision, r.nodes, r.error);
+    return std::tie(r.files, r.bytes, r.seconds, r.dry_run, r.bench_mode, r.revision, r.nodes,
+                    r.error);
   }
 };
 
@@ -69,13 +78,26 @@ struct Fields<PortRange> {
 };
 
 template <>
+struct Fields<TransferOptions> {
+  static auto of(auto& o) {
+    return std::tie(o.hf_cache, o.bench_mode, o.root, o.include, o.exclude, o.dry_run,
+                    o.delete_extra, o.on_conflict, o.reuse, o.link, o.transport, o.rdma_devices,
+                    o.gpu, o.chunk_size, o.buffers, o.streams, o.limit_rate, o.sync, o.timeout);
+  }
+};
+
+template <>
 struct Fields<Transfer> {
   static auto of(auto& t) {
-    auto& o = t.options;
-    return std::tie(t.operation, t.source, t.replicas, t.destination, o.hf_cache, o.root, o.include,
-                    o.exclude, o.dry_run, o.delete_extra, o.on_conflict, o.reuse, o.link,
-                    o.transport, o.rdma_devices, o.gpu, o.chunk_size, o.buffers, o.limit_rate,
-                    o.sync, o.timeout);
+    return std::tie(t.operation, t.source, t.replicas, t.destination, t.options);
+  }
+};
+
+template <>
+struct Fields<BenchOptions> {
+  static auto of(auto& b) {
+    return std::tie(b.folder, b.bottleneck, b.operations, b.min_bytes, b.max_bytes, b.step_factor,
+                    b.iterations, b.warmup_iterations, b.check, b.pause, b.transfer);
   }
 };
 

@@ -5,6 +5,9 @@
 //   FAULT_FABRIC_RESET=N  libfabric's sockets fail once they have brought N bytes
 //   FAULT_FABRIC_HANG=N   they fall silent then
 //   FAULT_WRITE_MS=N    every write to a file takes this long
+//   FAULT_READ_MS=N       every read from a file does
+//   FAULT_SCRIBBLE=N      a byte is changed in each of the first N large writes to a file
+//   FAULT_CORES=N         the process seems to have so many
 //   FAULT_WRITE=N       the Nth write to a file, and every later one, fails with EIO
 //   FAULT_HANG=N        the Nth write to a file never returns
 //   FAULT_KILL=N        die just before the Nth change to the file system
@@ -12,6 +15,7 @@
 //   FAULT_TRACE=PATH    append a line there for each write, sync and rename
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -107,7 +111,26 @@ ssize_t pwrite(int fd, const void* bytes, size_t size, off_t offset) {
     return -1;
   }
   before("write");
+  if (static std::atomic<long> scribbled = 0;
+      size >= 4096 && scribbled++ < setting("FAULT_SCRIBBLE")) {
+    std::string copy(static_cast<const char*>(bytes), size);
+    ++copy.front();
+    return real<decltype(pwrite)>("pwrite")(fd, copy.data(), size, offset);
+  }
   return real<decltype(pwrite)>("pwrite")(fd, bytes, size, offset);
+}
+
+ssize_t pread(int fd, void* bytes, size_t size, off_t offset) {
+  if (const long delay = setting("FAULT_READ_MS"); delay > 0)
+    ::usleep(static_cast<useconds_t>(delay * 1000));
+  return real<decltype(pread)>("pread")(fd, bytes, size, offset);
+}
+
+int sched_getaffinity(pid_t pid, size_t size, cpu_set_t* set) noexcept {
+  const int status = real<int(pid_t, size_t, cpu_set_t*)>("sched_getaffinity")(pid, size, set);
+  for (long core = 0; core < setting("FAULT_CORES"); ++core)
+    CPU_SET(static_cast<size_t>(core), set);
+  return status;
 }
 
 int fsync(int fd) {

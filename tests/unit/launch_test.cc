@@ -128,10 +128,10 @@ TEST(Launchers, FlagsAndAloneOverrideThem) {
 TEST(Orders, CarryAnyBytesAndNameAnotherVersion) {
   const Transfer transfer{
       Operation::gather, "a\nb \xff", "$(d)", {.exclude = {"*"}, .sync = false}};
-  const std::string line = write_order(transfer);
+  const std::string line = write_order({.transfer = transfer});
   EXPECT_EQ(line.find('\n'), line.size() - 1);
-  EXPECT_EQ(read_order(line).source, transfer.source);
-  EXPECT_FALSE(read_order(line).options.sync);
+  EXPECT_EQ(read_order(line).transfer.value_or(Transfer{}).source, transfer.source);
+  EXPECT_FALSE(read_order(line).transfer.value_or(Transfer{}).options.sync);
   EXPECT_THAT(error_of([] { read_invitation("weightcast 99 00"); }).cause, HasSubstr("version 99"));
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/system.h"
 #include "core/rounds.h"
+#include "engine/parallelism.h"
 #include "support.h"
 #include "transport/rdma/ports.h"
 #include "transport/rdma/rdma_stream.h"
@@ -238,6 +239,15 @@ TEST(Rounds, AnotherRoundsLabelIsRefused) {
   ours.write_label(memory, 0, {1, 2});
   EXPECT_EQ(ours.read_label(memory, 0), (Digest{1, 2}));
   EXPECT_FALSE((PackedRound{.chunks = {8}, .payload_bytes = 5}.read_label(memory, 0)));
+}
+
+TEST(Streams, DoubleWhileTheCpuIsTheLimitAndCoresAreLeft) {
+  EXPECT_EQ(streams_at_first(0, {}), 1);
+  EXPECT_EQ(streams_at_first(8, {.buffers = 3}), 3);
+  EXPECT_EQ(streams_when_busy(1, 2, {}), 1);
+  EXPECT_EQ(streams_when_busy(4, 96, {}), 8);
+  EXPECT_EQ(streams_when_busy(8, 4, {}), 8);
+  EXPECT_EQ(streams_when_busy(2, 96, {.streams = 2}), 2);
 }
 
 TEST(Runs, UnitingMergesThoseThatTouch) {

@@ -215,9 +215,7 @@ def _merged(
     bench_mode: str | None,
     options: Mapping[str, Any],
 ) -> dict[str, Any]:
-    if bench_mode is not None:
-        raise usage_error(f"this weightcast has no bench_mode {bench_mode!r}", "pass None")
-    return {"chunk_size": chunk_size, "buffers": num_buffers, **options}
+    return {"chunk_size": chunk_size, "buffers": num_buffers, "bench_mode": bench_mode, **options}
 
 
 # On the head node, which is the one that a cluster cannot outlive.

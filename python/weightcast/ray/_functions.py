@@ -66,8 +66,8 @@ def _set_up_and_call(
     for_setup = {name: value for name, value in options.items() if name in _FOR_SETUP}
     for_setup.setdefault("src_node_ip", ray.get_runtime_context().get_node_id())
     others = {name: value for name, value in options.items() if name not in _FOR_SETUP}
-    if others.get("link"):
-        others["link"] = _anchored(others["link"])
+    for name in others.keys() & {"link", "trace"}:
+        others[name] = _anchored(others[name])
     if others.get("reuse"):
         others["reuse"] = [_anchored(folder) for folder in as_list(others["reuse"])]
     try:

@@ -48,6 +48,7 @@ class Pass::Driver : public std::enable_shared_from_this<Driver> {
     const Patience patience{silence_, activity, [&] { signals_->check(); }};
     std::optional<Error> failure;
     try {
+      const Meter::During waiting(lacking_.empty() ? Meter::Phase::idle : Meter::Phase::parent);
       if (!kept.collective) join(kept, patience);
       post_([&pass = pass_, gpu = kept.gpu] { pass.gpu_ = gpu; });
       kept.collective->run(rounds(), nccl_slots(depot_->options), hand(&Driver::load),

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "engine/timeline.h"
 
 namespace weightcast {
 namespace {
@@ -44,7 +45,36 @@ Conductor::Conductor(const Context& context, TransferId id, const Roster& roster
 
 void Conductor::on_message(Rank rank, const Message& message) {
   heard_from_.insert(rank);
-  if (!over()) attempt([&] { dispatch(rank, message); });
+  if (over()) return;
+  attempt([&] { dispatch(rank, message); });
+  if (Timeline* timeline = books_.context.timeline.get()) trace(*timeline, rank, message);
+}
+
+void Conductor::trace(Timeline& timeline, Rank rank, const Message& message) const {
+  const Standing& member = books_.members[rank];
+  if (const auto* update = std::get_if<msg::Update>(&message)) {
+    timeline.on_pulse(rank, update->pulse, update->counters);
+    if (member.is_writing() && !member.published) timeline.set_doing(rank, doing(update->pulse));
+  } else if (std::holds_alternative<msg::Begin>(message)) {
+    timeline.set_doing(rank, "negotiating");
+  } else if (std::holds_alternative<msg::Published>(message)) {
+    timeline.set_doing(rank, "complete, and serving");
+  } else if (const auto* stopped = std::get_if<msg::Stopped>(&message)) {
+    timeline.on_pulse(rank, {.span = Clock::now() - books_.began}, stopped->counters);
+    timeline.set_doing(rank, "");
+  } else if (const auto* fallback = std::get_if<msg::Fallback>(&message);
+             fallback != nullptr && !fallback->expected) {
+    timeline.mark(rank, fallback->why.cause);
+  }
+}
+
+std::string Conductor::doing(const Pulse& pulse) const {
+  if (pulse.assembled) return "publishing";
+  std::vector<std::string> parents;
+  for (const Flow& flow : pulse.in) {
+    if (flow.peer < books_.roster.size()) parents.push_back(books_.describe(flow.peer));
+  }
+  return parents.empty() ? "transferring" : "receiving from " + list_some(parents);
 }
 
 void Conductor::on_lost(Rank rank, const Error& error, bool may_return) {
@@ -99,6 +129,10 @@ void Conductor::attempt(const std::function<void()>& step) {
       if (auto& agreement = negotiation_->agreement()) {
         supervision_.emplace(books_, std::move(*agreement));
         negotiation_.reset();
+        for (const Rank rank :
+             books_.context.timeline ? books_.ranks_where(&Standing::active) : std::vector<Rank>())
+          books_.context.timeline->set_doing(
+              rank, books_.members[rank].writes ? "transferring" : "serving");
         supervision_->on_setback();
         admission_.resume(*supervision_);
       }
@@ -106,6 +140,10 @@ void Conductor::attempt(const std::function<void()>& step) {
     if (supervision_ && supervision_->awaited().empty()) stop(std::nullopt);
   } catch (const Failure& failure) {
     stop(failure.error());
+  }
+  if (const auto& timeline = books_.context.timeline) {
+    const char* round = negotiation_ ? negotiation_->round_name() : "transferring";
+    timeline->set_step(stopping_ ? "stopping" : round);
   }
   if (stopping_ && still_running_.empty()) conclude();
 }
@@ -174,6 +212,8 @@ void Conductor::on_failed(Rank rank, const msg::Failed& failed) {
   if (stopping_) return;
   Standing& member = books_.members[rank];
   Error error = failed.error;
+  if (const auto& timeline = books_.context.timeline)
+    timeline->set_doing(rank, "failed: " + error.cause);
   // The job has got this far without a latecomer, and can do without it. But Ctrl-C is for all.
   const bool is_late = admission_.concerns(rank);
   admission_.close(rank);
@@ -260,6 +300,7 @@ void Conductor::conclude() {
                 .bytes = books_.bytes,
                 .seconds = Clock::now() - books_.began,
                 .dry_run = books_.terms.dry_run,
+                .bench_mode = books_.terms.bench_mode,
                 .revision = books_.revision,
                 .error = error_};
   for (const Standing& member : members) {
@@ -273,6 +314,8 @@ void Conductor::conclude() {
     node.bytes_sent = member.counters.sent;
     node.bytes_reused = member.counters.reused;
     node.carried = member.counters.carried;
+    node.chunks_damaged = member.counters.damaged;
+    node.waited = member.counters.waited;
     if (member.follows) node.shares_with = static_cast<int>(*member.follows);
     if (member.sees_source && std::cmp_not_equal(node.rank, books_.terms.root)) {
       node.shares_with = static_cast<int>(books_.terms.root);

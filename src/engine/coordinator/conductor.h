@@ -36,6 +36,8 @@ class Conductor {
   // Runs a step that may fail the job, then moves on to whatever has become possible.
   void attempt(const std::function<void()>& step);
   void dispatch(Rank rank, const Message& message);
+  void trace(Timeline& timeline, Rank rank, const Message& message) const;
+  [[nodiscard]] std::string doing(const Pulse& pulse) const;
   void on_fallback(Rank rank, const msg::Fallback& fallback);
   void advise_nccl() const;
   void on_published(Rank rank, const msg::Published& published);

@@ -48,11 +48,12 @@ void Coordinator::on_message(Rank rank, const Envelope& envelope) {
   } else if (conductor_ && envelope.transfer == conductor_->id()) {
     conductor_->on_message(rank, envelope.message);
   }
-  if (const auto waiting = meeting_.someone_waiting(); waiting && in_transfer_) {
+  if (const auto waiting = meeting_.someone_waiting();
+      waiting && in_transfer_ && !conductor_->over()) {
     lobby_.disband(
         on_host(make_error(ErrorCode::mismatch,
                            fmt::format("the members disagree on the command: {} runs a transfer, "
-                                       "and {} lets one rank of each node go first",
+                                       "and {} does not",
                                        describe(lobby_.roster(), *in_transfer_),
                                        describe(lobby_.roster(), *waiting)),
                            "make the same calls on every rank, in the same order"),

@@ -23,6 +23,8 @@ std::string spell(const msg::Terms& terms) {
   for (const std::string& pattern : terms.include) text += " --include " + pattern;
   for (const std::string& pattern : terms.exclude) text += " --exclude " + pattern;
   if (terms.nccl) text += " --transport nccl";
+  if (terms.bench_mode != BenchMode::none)
+    text += fmt::format(" --bench-mode {}", to_string(terms.bench_mode));
   if (terms.dry_run) text += " --dry-run";
   if (terms.delete_extra) text += " --delete";
   if (terms.on_conflict == OnConflict::first) text += " --on-conflict first";
@@ -119,6 +121,11 @@ void Negotiation::on_setback(Rank rank) {
     awaited_ = inquiry_->awaited();
   }
   advance();
+}
+
+const char* Negotiation::round_name() const {
+  return std::array{"beginning", "listing", "marking", "looking", "comparing", "agreed"}.at(
+      static_cast<std::size_t>(round_));
 }
 
 bool Negotiation::can_spare(Rank rank) const {

@@ -44,6 +44,7 @@ class Negotiation {
   void on_setback(Rank rank);
 
   [[nodiscard]] bool waiting_to_begin() const { return round_ == Round::begin; }
+  [[nodiscard]] const char* round_name() const;
   [[nodiscard]] const std::set<Rank>& awaited() const { return awaited_; }
   // Whether the others can go on without this member for now, as they can if it only receives.
   [[nodiscard]] bool can_spare(Rank rank) const;

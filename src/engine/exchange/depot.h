@@ -22,7 +22,7 @@ class Depot {
         transports(std::move(ways)),
         layout(std::move(chunks)),
         digests(layout.chunk_count()),
-        own(std::move(source), lost, layout, digests),
+        own(std::move(source), lost, layout, digests, options.bench_mode),
         sending(options.limit_rate),
         receiving(options.limit_rate) {}
 
@@ -31,6 +31,9 @@ class Depot {
   // Throws Failure (protocol) before then.
   [[nodiscard]] Assembler& assembler() const;
 
+  [[nodiscard]] std::uint64_t chunks_damaged() const {
+    return has_assembler_ ? assembler_->chunks_damaged() : 0;
+  }
   [[nodiscard]] bool owns(ChunkId chunk) const { return own.has(layout.extent(chunk).entry); }
 
   // The rest block, and throw Failure.

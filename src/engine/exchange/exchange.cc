@@ -265,6 +265,7 @@ msg::Counters Exchange::counters() const {
   counters.fetched = depot_->bytes_fetched;
   counters.received += depot_->bytes_received + counters.fetched;
   counters.sent = depot_->bytes_sent;
+  counters.damaged = depot_->chunks_damaged();
   return counters;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/system.h"
 #include "engine/parallelism.h"
 
 namespace weightcast {
@@ -26,6 +27,7 @@ Delivery store_batch(Assembler& assembler, const Batch& batch, Cursor& cursor, A
 
 void receive_batches(Depot& depot, StreamGate& gate, BatchReceiver& receiver,
                      const Patience& patience, const std::function<void(Delivery)>& deliver) {
+  const Meter::During waiting(Meter::Phase::parent);
   Cursor cursor;
   for (Clock::time_point turn; gate.wait_until(turn);) {
     const auto next = receiver.receive(patience);
@@ -74,17 +76,35 @@ void Inlet::open_control(Socket socket, const Endpoint& endpoint) {
   control_ =
       std::make_unique<Connection>(context_.loop, std::move(socket), context_.options.peer_timeout);
   control_->start({.on_message =
-                       [on_digests = handlers_.on_digests](const Envelope& envelope) {
+                       [this, on_digests = handlers_.on_digests](const Envelope& envelope) {
+                         if (std::holds_alternative<msg::Widen>(envelope.message)) {
+                           widen();
+                           return;
+                         }
                          const auto* digests = std::get_if<msg::Digests>(&envelope.message);
                          if (digests == nullptr) fail_unexpected_message();
                          on_digests(*digests);
                        },
                    .on_lost = [this](const Error& error) { broken(error); }});
   introduction_.purpose = Purpose::bulk;
-  const std::size_t cards = depot_->transports->cards_towards(is_loopback_ip(endpoint.ip));
-  for (std::size_t i = 0; i < streams_at_first(cards, depot_->options); ++i)
-    dial({endpoint}, &Inlet::open_stream);
+  endpoint_ = endpoint;
+  add_streams(streams_at_first(depot_->transports->cards_towards(is_loopback_ip(endpoint.ip)),
+                               depot_->options));
   handlers_.on_open();
+}
+
+void Inlet::add_streams(std::size_t in_all) {
+  for (; streams_ < in_all; ++streams_) dial({endpoint_}, &Inlet::open_stream);
+}
+
+void Inlet::widen() {
+  if (streams_ > 0 && gate_->streams() == streams_)
+    add_streams(streams_when_busy(streams_, usable_cores(), depot_->options));
+}
+
+Flow Inlet::take_flow() {
+  if (gate_->take_saturation()) widen();
+  return gate_->take_flow();
 }
 
 void Inlet::open_stream(Socket socket, const Endpoint& /*endpoint*/) {

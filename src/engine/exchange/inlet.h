@@ -40,11 +40,14 @@ class Inlet {
 
   // Does nothing before on_open.
   void want(Part part, const ChunkList& chunks, bool withdrawn = false);
-  Flow take_flow() { return gate_->take_flow(); }
+  // Every kPulsePeriod. It also adds streams, if those that there are keep their threads busy.
+  Flow take_flow();
 
  private:
   void dial(std::vector<Endpoint> endpoints, void (Inlet::*then)(Socket, const Endpoint&));
   void open_control(Socket socket, const Endpoint& endpoint);
+  void add_streams(std::size_t in_all);
+  void widen();
   void open_stream(Socket socket, const Endpoint& endpoint);
   void broken(const Error& error) const;
 
@@ -54,6 +57,8 @@ class Inlet {
   Introduction introduction_;
   Handlers handlers_;
   std::list<Dialer> dialers_;
+  Endpoint endpoint_;
+  std::size_t streams_ = 0;  // open, or being opened
   std::unique_ptr<Connection> control_;
   std::shared_ptr<StreamGate> gate_ = std::make_shared<StreamGate>();
   Scope scope_;

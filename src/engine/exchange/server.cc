@@ -146,6 +146,7 @@ void Server::give(Outlet& outlet, Part part, const ChunkList& chunks) {
 std::vector<Flow> Server::take_flows() {
   std::vector<Flow> flows;
   for (const auto& [id, outlet] : outlets_) {
+    if (outlet->gate->take_saturation()) outlet->control->send(0, msg::Widen{});
     flows.push_back(outlet->gate->take_flow());
     flows.back().peer = id.first;
   }

@@ -39,10 +39,19 @@ Flow StreamGate::take_flow() {
   return std::exchange(flow_, {});
 }
 
+bool StreamGate::take_saturation() {
+  constexpr double kBusy = 0.7;
+  const std::scoped_lock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  const Seconds span = now - std::exchange(running_since_, now);
+  return std::exchange(running_, {}) > kBusy * span * static_cast<double>(channels_.size());
+}
+
 void StreamGate::count(std::uint64_t bytes, Seconds on_disk) {
   const std::scoped_lock lock(mutex_);
   flow_.bytes += bytes;
   flow_.on_disk += on_disk;
+  running_ += Meter::take_running_time();
 }
 
 ChunkList StreamGate::pop_batch(const Layout& layout, const std::function<void()>& before_waiting) {

@@ -24,6 +24,8 @@ class StreamGate {
   void close();
   // What has passed since the last call. The peer is left for the caller to fill in.
   Flow take_flow();
+  // Whether the threads have been running for most of the time since the last call.
+  bool take_saturation();
 
   // From a stream's thread. The waits end at once when the gate is closed.
 
@@ -40,6 +42,8 @@ class StreamGate {
   std::deque<ChunkId> queue_;
   std::vector<std::weak_ptr<const Channel>> channels_;  // touched only on the loop
   Flow flow_;
+  Seconds running_{};
+  Clock::time_point running_since_ = Clock::now();
   bool flowing_ = false;  // some stream has opened
   bool closed_ = false;
 };

@@ -67,6 +67,7 @@ class Landing {
 
 void Tap::read(const Layout& layout, const ChunkList& chunks, Part part, const Patience& patience,
                const std::function<void(ChunkId, std::span<const char>, const Digest&)>& take) {
+  const Meter::During waiting(Meter::Phase::parent);
   if (!reader) reader = origin->open();
   auto next = chunks.begin();
   const TakeChunk take_next = [&](std::span<const char> bytes, const Digest& digest) {

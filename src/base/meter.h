@@ -1,0 +1,64 @@
+// Where the time of a transfer's threads goes.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "base/clock.h"
+
+namespace weightcast {
+
+// Summed over threads. Thread-safe.
+class TimeAccount {
+ public:
+  void add(const Waited& more);
+  [[nodiscard]] Waited total() const;
+
+ private:
+  std::atomic<double> disk_ = 0;
+  std::atomic<double> parent_ = 0;
+  std::atomic<double> cpu_ = 0;
+};
+
+// While it lives, the calling thread's time goes to an account. Running, and queueing for a core,
+// count as the CPU's whatever the thread is doing: writing to the page cache is no wait for a disk.
+// The rest counts for the phase that the thread is in.
+class Meter {
+ public:
+  enum class Phase : std::uint8_t { idle, disk, parent };
+
+  // Both do nothing on a thread that has no Meter.
+  class During {
+   public:
+    explicit During(Phase phase);
+    During(const During&) = delete;
+    During& operator=(const During&) = delete;
+    ~During();
+
+   private:
+    Phase before_ = Phase::idle;
+  };
+  // For how long the thread has run since the last call, as of its last change of phase.
+  static Seconds take_running_time();
+
+  explicit Meter(TimeAccount& account);
+  Meter(const Meter&) = delete;
+  Meter& operator=(const Meter&) = delete;
+  ~Meter();
+
+ private:
+  Phase enter(Phase phase);
+  void settle();
+
+  TimeAccount& account_;
+  Phase phase_ = Phase::idle;
+  Clock::time_point since_ = Clock::now();
+  Clock::time_point settled_ = since_;
+  Seconds ran_until_;
+  Seconds running_{};
+  Seconds untaken_{};
+  std::array<Seconds, 3> not_running_{};  // by Phase, since it was settled
+};
+
+}  // namespace weightcast

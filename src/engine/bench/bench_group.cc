@@ -1,0 +1,167 @@
+#include "engine/bench/bench_group.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "base/patience.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "core/limits.h"
+#include "engine/preparation.h"
+#include "transport/nccl/gpu.h"
+#include "weightcast/text.h"
+#include "wire/public_fields.h"
+
+namespace weightcast {
+namespace {
+
+std::string bench_folder(const BenchOptions& options) {
+  return options.folder.empty() ? environment_variable("TMPDIR").value_or("/tmp") : options.folder;
+}
+
+std::string terms_of(BenchOptions options) {
+  options.folder.clear();
+  options.transfer = {.root = options.transfer.root};
+  return encode(options);
+}
+
+// NCCL has no call that tells.
+std::string nccl_plugin() {
+  if (const auto named = environment_variable("NCCL_NET")) return *named;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (name_of(line).starts_with("libnccl-net")) return std::string(name_of(line));
+  }
+  return {};
+}
+
+void check_bench(const BenchOptions& options, const Membership& membership) {
+  const auto require = [](bool holds, const char* cause, const char* remedy) {
+    if (!holds) fail(ErrorCode::usage, cause, remedy);
+  };
+  require(!options.operations.empty() && std::ranges::all_of(options.operations, suits_nccl),
+          "a benchmark measures only broadcast and all_gather", "give one of those");
+  require(options.min_bytes > 0, "--minbytes is 0", "give 1 or more");
+  require(options.max_bytes >= (options.bottleneck ? 1 : options.min_bytes),
+          "--maxbytes is below --minbytes", "raise it, or lower the other");
+  require(options.step_factor >= 2, "--stepfactor is below 2", "give 2 or more");
+  require(options.iterations >= 1, "--iters is 0", "give 1 or more");
+  if (options.max_bytes > limits::kTotalBytes) {
+    fail(ErrorCode::limit,
+         fmt::format("--maxbytes is past the limit of {}", format_size(limits::kTotalBytes)),
+         "lower it");
+  }
+  check_transfer({.source = ".", .destination = bench_folder(options), .options = options.transfer},
+                 membership);
+}
+
+}  // namespace
+
+BenchGroup::BenchGroup(LocalMember& member, const BenchOptions& given,
+                       const LocalMember::Limits& limits)
+    : options(given),
+      workbench(bench_folder(given), limits, member.options().peer_timeout),
+      result{.rank = static_cast<int>(member.membership().rank)},
+      member_(member),
+      limits_(limits) {
+  const bool with_nccl = options.transfer.transport == Transport::nccl;
+  seats_ = share(Seat{.member = {.host = member.membership().host,
+                                 .pid = static_cast<std::uint32_t>(::getpid()),
+                                 .nccl_version = with_nccl ? nccl_version() : ""},
+                      .stores = member.membership().stores,
+                      .disk = workbench.disk(),
+                      .free_bytes = workbench.free_bytes(),
+                      .folder = bench_folder(options),
+                      .terms = terms_of(options)});
+  for (const Seat& seat : seats_) {
+    result.members.push_back(seat.member);
+    if (seat.terms == seats_.front().terms) continue;
+    throw Failure(
+        on_host(make_error(ErrorCode::mismatch, "its benchmark has other options than rank 0's",
+                           "give every member the same ones"),
+                seat.member.host));
+  }
+}
+
+void BenchGroup::require_room(const std::function<std::uint64_t(Rank)>& bytes_of) const {
+  std::map<std::uint64_t, std::uint64_t> needed;  // by disk
+  for (Rank rank = 0; rank < seats_.size(); ++rank) needed[seats_[rank].disk] += bytes_of(rank);
+  for (const Seat& seat : seats_) {
+    if (needed[seat.disk] <= seat.free_bytes) continue;
+    throw Failure(
+        {.code = ErrorCode::limit,
+         .host = seat.member.host,
+         .path = seat.folder,
+         .cause = fmt::format("the ranks that share this disk would need {}, and {} is free",
+                              format_size(needed[seat.disk]), format_size(seat.free_bytes)),
+         .remedy = "lower --maxbytes, or give a folder on another disk"});
+  }
+}
+
+Report BenchGroup::transfer(Operation operation, BenchMode mode) {
+  const TransferOptions& given = options.transfer;
+  const bool in_place = operation == Operation::broadcast && rank() == root();
+  Report report =
+      member_.take_part({.operation = operation,
+                         .source = workbench.path("source"),
+                         .destination = in_place ? "" : workbench.path("copy"),
+                         .options = {.root = operation == Operation::broadcast ? given.root : 0,
+                                     .bench_mode = mode,
+                                     .transport = given.transport,
+                                     .rdma_devices = given.rdma_devices,
+                                     .gpu = given.gpu,
+                                     .chunk_size = given.chunk_size,
+                                     .buffers = given.buffers,
+                                     .streams = given.streams,
+                                     .limit_rate = given.limit_rate,
+                                     .sync = given.sync}},
+                        limits_);
+  if (report.error) throw Failure(*report.error);
+  for (const NodeReport& node : report.nodes) {
+    if (node.error) throw Failure(*node.error);
+  }
+  return report;
+}
+
+void BenchGroup::pause() const {
+  Activity none;
+  Patience{{}, none, [&] { limits_.check(); }}.sleep_until(Clock::now() +
+                                                           to_duration(options.pause));
+}
+
+void BenchGroup::update() {
+  if (options.transfer.transport == Transport::nccl)
+    result.members[rank()].nccl_plugin = nccl_plugin();
+  if (options.on_update) options.on_update(result);
+}
+
+BenchResult bench_as(LocalMember& member, const BenchOptions& options,
+                     const LocalMember::Limits& limits) {
+  try {
+    BenchGroup group(member, options, limits);
+    options.bottleneck ? find_bottleneck(group) : sweep(group);
+    return std::move(group.result);
+  } catch (const Failure& failure) {
+    const Error error = on_host(failure.error(), member.membership().host);
+    member.leave(error);
+    throw Failure(error);
+  }
+}
+
+BenchResult run_bench(const GroupOptions& group, const BenchOptions& options) {
+  const auto limits =
+      LocalMember::Limits::of(options.transfer.cancellation, options.transfer.timeout);
+  const Membership membership = resolve_membership(group, environment_variable, options.bottleneck);
+  check_bench(options, membership);
+  LocalMember member(membership, group);
+  member.form(limits);
+  BenchOptions for_others = options;
+  if (!options.folder.empty()) for_others.folder = std::filesystem::absolute(options.folder);
+  member.order_crew({.bench = for_others});
+  return bench_as(member, options, limits);
+}
+
+}  // namespace weightcast

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "base/codec.h"
+#include "engine/bench/workbench.h"
+#include "weightcast/bench.h"
+
+namespace weightcast {
+
+// The members of a benchmark. All make the same calls, each of which throws Failure on all of them
+// if it fails on one.
+class BenchGroup {
+ public:
+  struct Seat {
+    BenchMember member;
+    bool stores = true;
+    std::uint64_t disk = 0;
+    std::uint64_t free_bytes = 0;
+    std::string folder;
+    std::string terms;  // the options that have to be the same
+
+    static auto fields(auto& s) {
+      return std::tie(s.member.host, s.member.pid, s.member.nccl_version, s.member.nccl_plugin,
+                      s.stores, s.disk, s.free_bytes, s.folder, s.terms);
+    }
+  };
+
+  // All three must outlive this.
+  BenchGroup(LocalMember& member, const BenchOptions& given, const LocalMember::Limits& limits);
+
+  [[nodiscard]] Rank rank() const { return member_.membership().rank; }
+  [[nodiscard]] Rank root() const { return static_cast<Rank>(options.transfer.root); }
+  [[nodiscard]] const std::vector<Seat>& seats() const { return seats_; }
+
+  // Waits for all, and returns what each has given, by rank.
+  template <class T>
+  std::vector<T> share(const T& own) {
+    std::vector<T> all;
+    for (const std::string& word : member_.meet(encode(own), limits_))
+      all.push_back(decode<T>(word));
+    return all;
+  }
+
+  // `bytes_of` says what a rank is going to write.
+  void require_room(const std::function<std::uint64_t(Rank)>& bytes_of) const;
+  // From the workbench's "source" to its "copy", or for a broadcast's root to nowhere.
+  Report transfer(Operation operation, BenchMode mode);
+  void pause() const;
+  // Tells the user's callback.
+  void update();
+
+  const BenchOptions& options;
+  const Workbench workbench;
+  BenchResult result;
+
+ private:
+  LocalMember& member_;
+  const LocalMember::Limits& limits_;
+  std::vector<Seat> seats_;
+};
+
+void sweep(BenchGroup& group);
+void find_bottleneck(BenchGroup& group);
+
+// On a group that has formed. If it throws, the member has left the group.
+BenchResult bench_as(LocalMember& member, const BenchOptions& options,
+                     const LocalMember::Limits& limits);
+
+}  // namespace weightcast

@@ -1,0 +1,192 @@
+#include "engine/bench/workbench.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <future>
+#include <numeric>
+
+#include "base/patience.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "engine/background.h"
+#include "engine/parallelism.h"
+#include "store/made_up.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::uint64_t kBenchBlock = 1 << 20;
+constexpr std::uint64_t kBlocksPerWriteback = 8;
+
+// The process's id follows. Only processes that share this prefix can tell whether it still runs.
+std::string workbench_prefix() {
+  return fmt::format(".weightcast-bench-{:016x}-", namespace_identity("pid"));
+}
+
+void remove_abandoned(const Directory& parent, Activity& activity) {
+  const std::string prefix = workbench_prefix();
+  for (const std::string& name : parent.names()) {
+    if (!name.starts_with(prefix)) continue;
+    const auto pid =
+        parse_unsigned(split(std::string_view(name).substr(prefix.size()), '-').front());
+    const auto status = parent.status(name, Links::stop);
+    if (!pid || !status || !status->ours || ::kill(static_cast<pid_t>(*pid), 0) == 0 ||
+        errno != ESRCH)
+      continue;
+    try {
+      parent.remove_tree(name, activity);
+    } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): the rank next door is at it too
+    }
+  }
+}
+
+// Several threads take the blocks in turn, as a transfer's would.
+void for_each_block(std::uint64_t size, Activity& activity,
+                    const std::function<void(std::uint64_t block, std::span<char>)>& visit) {
+  std::atomic<std::uint64_t> next = 0;
+  std::vector<std::future<void>> workers(disk_workers({}));
+  for (auto& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      std::vector<char> buffer(kBenchBlock);
+      for (std::uint64_t block = next++; block * kBenchBlock < size; block = next++) {
+        activity.step();
+        visit(block, std::span(buffer).first(std::min(kBenchBlock, size - (block * kBenchBlock))));
+      }
+    });
+  }
+  for (auto& worker : workers) worker.get();
+}
+
+std::uint64_t seed_of(Rank rank, std::uint64_t block) { return (block * limits::kMembers) + rank; }
+
+}  // namespace
+
+Workbench::Workbench(const std::string& parent, const LocalMember::Limits& limits, Seconds patience)
+    : limits_(limits),
+      patience_(patience),
+      name_(fmt::format("{}{}-{:x}", workbench_prefix(), ::getpid(), random_number())) {
+  struct Made {
+    std::optional<Directory> parent;
+    std::optional<Directory> own;
+    std::uint64_t free_bytes = 0;
+    Place place;
+  };
+  const auto made = std::make_shared<Made>();
+  wait_for(
+      [made, parent, name = name_](Activity& activity) {
+        const Directory& above = made->parent.emplace(Directory::open(
+            canonical_path(parent, ErrorCode::destination), ErrorCode::destination));
+        remove_abandoned(above, activity);
+        made->free_bytes = above.free_space().bytes;
+        made->place = above.place();
+        above.make_directory(name, 0700);
+        made->own = Directory::open(above.path(name), ErrorCode::destination);
+      },
+      false);
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): set just above
+  parent_ = {made, &*made->parent};
+  own_ = {made, &*made->own};
+  // NOLINTEND(bugprone-unchecked-optional-access)
+  free_bytes_ = made->free_bytes;
+  // Two machines cannot tell whether they see one network file system, so they assume it.
+  disk_ = made->place.networked ? 0 : chain({made->place.kernel}, {made->place.device}).low;
+}
+
+Workbench::~Workbench() {
+  try {
+    wait_for([parent = parent_,
+              name = name_](Activity& activity) { parent->remove_tree(name, activity); },
+             false);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next benchmark removes it
+  }
+}
+
+void Workbench::wait_for(std::function<void(Activity&)> work, bool interruptible) const {
+  const auto activity = std::make_shared<Activity>();
+  std::packaged_task task([activity, work = std::move(work)] { work(*activity); });
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  std::exception_ptr interruption;
+  std::uint64_t pulses = 0;
+  for (Vigil vigil; result.wait_for(Patience::kCheckPeriod) != std::future_status::ready;) {
+    if (std::exchange(pulses, activity->pulses()) != activity->pulses()) vigil = {};
+    if (const Seconds patience = patience_with_disk(*activity, patience_); vigil.lap() > patience) {
+      Error error = stuck_disk_error(patience);
+      error.path = own_ ? own_->path() : "";
+      throw Failure(error);
+    }
+    try {
+      if (interruptible) limits_.check();
+    } catch (const Failure&) {
+      interruption = std::current_exception();
+      activity->stop();
+    }
+  }
+  if (interruption) std::rethrow_exception(interruption);
+  result.get();
+}
+
+Seconds Workbench::on_disk(const Work& work) const {
+  const Clock::time_point began = Clock::now();
+  wait_for([own = own_, work](Activity& activity) { work(*own, activity); }, true);
+  return Clock::now() - began;
+}
+
+Seconds Workbench::write(const std::string& name, std::uint64_t size, Rank seed) const {
+  return on_disk([=](const Directory& own, Activity& activity) {
+    const File file = own.open_to_write(name, true);
+    for_each_block(size, activity, [&](std::uint64_t block, std::span<char> bytes) {
+      make_up(bytes, seed_of(seed, block));
+      file.write_at(block * kBenchBlock, bytes);
+      if ((block + 1) % kBlocksPerWriteback == 0) file.start_writeback();
+    });
+    const auto flushing = activity.flush();
+    file.sync();
+  });
+}
+
+Seconds Workbench::read(const std::string& name) const {
+  return on_disk([=](const Directory& own, Activity& activity) {
+    const File file = own.open_to_read(name);
+    for_each_block(file.status().size, activity, [&](std::uint64_t block, std::span<char> bytes) {
+      if (!file.read_at(block * kBenchBlock, bytes)) own.raise(EIO, "read it", name);
+    });
+  });
+}
+
+void Workbench::make_hollow(const std::string& name, std::uint64_t size) const {
+  on_disk([=](const Directory& own, Activity&) { own.open_to_write(name, true).resize(size); });
+}
+
+void Workbench::forget(const std::string& name) const {
+  on_disk([=](const Directory& own, Activity&) {
+    ::posix_fadvise(own.open_to_read(name).fd(), 0, 0, POSIX_FADV_DONTNEED);
+  });
+}
+
+std::uint64_t Workbench::count_wrong(const std::string& name, std::uint64_t size, Rank seed) const {
+  const auto wrong = std::make_shared<std::atomic<std::uint64_t>>(0);
+  on_disk([=](const Directory& own, Activity& activity) {
+    const auto file = own.open_if_there(name, Links::stop);
+    const std::uint64_t found = file ? file->status().size : 0;
+    *wrong = std::max(size, found) - std::min(size, found);
+    for_each_block(
+        std::min(size, found), activity, [&](std::uint64_t block, std::span<char> bytes) {
+          std::vector<char> expected(bytes.size());
+          make_up(expected, seed_of(seed, block));
+          if (!file->read_at(block * kBenchBlock, bytes)) own.raise(EIO, "read it", name);
+          if (std::ranges::equal(bytes, expected)) return;
+          *wrong += std::inner_product(bytes.begin(), bytes.end(), expected.begin(),
+                                       std::uint64_t{0}, std::plus<>(), std::not_equal_to<>());
+        });
+  });
+  return *wrong;
+}
+
+void Workbench::remove(const std::string& name) const {
+  on_disk([=](const Directory& own, Activity& activity) { own.remove_tree(name, activity); });
+}
+
+}  // namespace weightcast

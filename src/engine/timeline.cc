@@ -1,0 +1,149 @@
+#include "engine/timeline.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "weightcast/text.h"
+
+namespace weightcast {
+namespace {
+
+// About 100 MB of trace. A longer or larger job gets a coarser one.
+constexpr std::size_t kMostSamples = 250'000;
+
+const char* longest_wait(const Waited& before, const Waited& after, bool starving) {
+  const Seconds disk = after.disk - before.disk;
+  const Seconds parent = after.parent - before.parent;
+  const Seconds cpu = after.cpu - before.cpu;
+  // A wait is counted when it ends, so one that is still going on shows only as hunger.
+  if (starving) return "its parent";
+  if (disk + parent + cpu < kPulsePeriod / 4) return "";
+  if (disk >= std::max(parent, cpu)) return "its disk";
+  return parent >= cpu ? "its parent" : "its CPU";
+}
+
+class TraceFile {
+ public:
+  using Json = nlohmann::json;
+
+  explicit TraceFile(const std::string& path) : path_(path), file_(path) {
+    file_ << R"({"traceEvents":[)";
+  }
+
+  void add(const char* kind, std::string_view name, std::uint32_t process, Seconds at, Json more) {
+    more.update(
+        {{"ph", kind}, {"name", printable(name)}, {"pid", process}, {"ts", microseconds(at)}});
+    file_ << std::exchange(separator_, ",\n") << more.dump();
+  }
+
+  void close() {
+    file_ << "\n]}\n";
+    file_.close();
+    if (!file_) fail_system(ErrorCode::destination, errno, "write the trace", path_);
+  }
+
+  static std::int64_t microseconds(Seconds time) {
+    return static_cast<std::int64_t>(time.count() * 1e6);
+  }
+
+ private:
+  std::string path_;
+  std::ofstream file_;
+  const char* separator_ = "\n";
+};
+
+}  // namespace
+
+void Timeline::set(Track track, const std::string& text) {
+  std::vector<Text>& slices = slices_[track];
+  if (slices.empty() || slices.back().text != text) slices.push_back({now(), text});
+}
+
+void Timeline::mark(Rank rank, std::string event) {
+  marks_.emplace(rank, Text{now(), std::move(event)});
+}
+
+void Timeline::on_pulse(Rank rank, const Pulse& pulse, const msg::Counters& counters) {
+  std::vector<Sample>& samples = samples_[rank];
+  if (!samples.empty() && now() - samples.back().at < spacing_) return;
+  if (samples.empty()) samples.push_back({std::max(now() - pulse.span, Seconds(0))});
+  set({rank + 1, kWaiting},
+      longest_wait(samples.back().counters.waited, counters.waited, pulse.starving));
+  samples.push_back({now(), counters});
+  if (++recorded_ == kMostSamples) thin_out();
+}
+
+void Timeline::thin_out() {
+  for (auto& [rank, samples] : samples_)
+    std::erase_if(samples, [drop = true](const Sample&) mutable { return drop = !drop; });
+  recorded_ /= 2;
+  spacing_ = 2 * std::max(spacing_, kPulsePeriod);
+}
+
+void Timeline::write(const std::string& path, const Report& report) const {
+  const Seconds end = now();
+  TraceFile file(path);
+  const auto name = [&](std::uint32_t process, const std::string& text) {
+    file.add("M", "process_name", process, {}, {{"args", {{"name", printable(text)}}}});
+    file.add("M", "process_sort_index", process, {}, {{"args", {{"sort_index", process}}}});
+  };
+  // Perfetto takes process 0 for the kernel's idle task, and a thread's number must be its own.
+  const auto process_of = [](std::uint32_t owner) { return 10 * (owner + 1); };
+  name(process_of(kGroup), "the group");
+  for (const NodeReport& node : report.nodes)
+    name(process_of(static_cast<Rank>(node.rank) + 1),
+         fmt::format("{} (rank {})", node.host, node.rank));
+
+  for (const auto& [track, slices] : slices_) {
+    const std::uint32_t process = process_of(track.first);
+    const std::uint32_t thread = process + track.second;
+    file.add(
+        "M", "thread_name", process, {},
+        {{"tid", thread}, {"args", {{"name", track.second == kDoing ? "doing" : "waiting for"}}}});
+    for (std::size_t i = 0; i < slices.size(); ++i) {
+      const auto until = TraceFile::microseconds(i + 1 < slices.size() ? slices[i + 1].at : end);
+      if (slices[i].text.empty()) continue;
+      file.add("X", slices[i].text, process, slices[i].at,
+               {{"tid", thread}, {"dur", until - TraceFile::microseconds(slices[i].at)}});
+    }
+  }
+  for (const auto& [rank, event] : marks_) {
+    const std::uint32_t process = process_of(rank + 1);
+    file.add("i", event.text, process, event.at, {{"tid", process + kDoing}, {"s", "t"}});
+  }
+  for (const auto& [rank, samples] : samples_) {
+    const std::uint32_t process = process_of(rank + 1);
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      const Sample& from = samples[i];
+      const Sample& to = samples[std::min(i + 1, samples.size() - 1)];
+      // A restarted member counts from 0 again.
+      const auto rate = [&](std::uint64_t msg::Counters::* count) {
+        const std::uint64_t bytes =
+            to.counters.*count - std::min(to.counters.*count, from.counters.*count);
+        return static_cast<double>(bytes) / 1e6 / std::max((to.at - from.at).count(), 1e-3);
+      };
+      file.add(
+          "C", "MB/s", process, from.at,
+          {{"args",
+            {{"received", rate(&msg::Counters::received)}, {"sent", rate(&msg::Counters::sent)}}}});
+    }
+  }
+  file.close();
+}
+
+void Timeline::check_path(const std::string& path) {
+  std::error_code ignored;
+  const bool exists = ::access(path.c_str(), F_OK) == 0;
+  const std::string folder = join_path(parent_of(path), ".");
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  if (is_folder || ::access(exists ? path.c_str() : folder.c_str(), W_OK) != 0)
+    fail_system(ErrorCode::usage, is_folder ? EISDIR : errno, "write the trace", path);
+}
+
+}  // namespace weightcast

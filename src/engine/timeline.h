@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "core/roster.h"
+#include "wire/messages.h"
+
+namespace weightcast {
+
+// One transfer as rank 0 saw it, for --trace. It is made from the pulses that come anyway, so it
+// costs the members nothing, needs no common clock, and shows a dead member up to its death.
+class Timeline {
+ public:
+  // Each lasts until the next on its track.
+  void set_step(const std::string& step) { set({kGroup, kDoing}, step); }
+  void set_doing(Rank rank, const std::string& doing) { set({rank + 1, kDoing}, doing); }
+  void mark(Rank rank, std::string event);
+  void on_pulse(Rank rank, const Pulse& pulse, const msg::Counters& counters);
+
+  // In the Trace Event format, which Perfetto opens. Throws Failure (destination).
+  void write(const std::string& path, const Report& report) const;
+  // Throws Failure (usage) if that is sure to fail.
+  static void check_path(const std::string& path);
+
+ private:
+  static constexpr std::uint32_t kGroup = 0;
+  static constexpr std::uint32_t kDoing = 1;
+  static constexpr std::uint32_t kWaiting = 2;
+  using Track = std::pair<std::uint32_t, std::uint32_t>;  // a process and a thread, to Perfetto
+
+  struct Text {
+    Seconds at{};
+    std::string text;
+  };
+  struct Sample {
+    Seconds at{};
+    msg::Counters counters;
+  };
+
+  [[nodiscard]] Seconds now() const { return Clock::now() - began_; }
+  void set(Track track, const std::string& text);
+  void thin_out();
+
+  Clock::time_point began_ = Clock::now();
+  std::map<Track, std::vector<Text>> slices_;
+  std::multimap<Rank, Text> marks_;
+  std::map<Rank, std::vector<Sample>> samples_;
+  std::size_t recorded_ = 0;  // samples that are kept
+  Seconds spacing_{};         // between them, at the least
+};
+
+}  // namespace weightcast
