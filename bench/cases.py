@@ -10,7 +10,6 @@ from pathlib import Path
 
 from lab import Lab
 from measure import (
-    GIB,
     KIB,
     MIB,
     Job,
@@ -42,7 +41,7 @@ def _models(lab: Lab, first: int = 0) -> list[Path]:
     return [lab.disk(host) / "model" for host in range(first, lab.size)]
 
 
-def _broadcast(lab: Lab, size: int = 0, open_files: int | None = None) -> Outcome:
+def checked_broadcast(lab: Lab, size: int = 0, open_files: int | None = None) -> Outcome:
     warm_memory(lab, size * (lab.size - 1))
     outcome = Job(lab, ["broadcast", "/mnt/model"], open_files).finish()
     require_same(lab.disk(0) / "model", _models(lab, 1))
@@ -66,24 +65,9 @@ def broadcast() -> Figures:
     with Lab(8, mbit=400) as lab:
         yardstick = plain_copy(lab, 512 * MIB)
         write_random(lab.disk(0) / "model/weights.bin", 512 * MIB)
-        outcome = _broadcast(lab, 512 * MIB)
-    yield Figure("8 hosts, 400 Mbit/s, 512 MiB", outcome.seconds / yardstick, 1.05, COPIES)
+        outcome = checked_broadcast(lab, 512 * MIB)
+    yield Figure("8 hosts, 400 Mbit/s, 512 MiB", outcome.seconds / yardstick, 1.02, COPIES)
     yield Figure("memory of a process, 512 MiB", outcome.peak_memory / MIB, 256, "MiB")
-
-
-def unlimited() -> Figures:
-    with Lab(2) as lab:
-        yardstick = plain_copy(lab, 2 * GIB)
-        write_random(lab.disk(0) / "model/weights.bin", 2 * GIB)
-        outcome = _broadcast(lab, 2 * GIB)
-    yield Figure("2 hosts, no rate limit, 2 GiB", outcome.seconds / yardstick, 1.0, COPIES)
-
-
-def memory() -> Figures:
-    with Lab(2) as lab:
-        write_random(lab.disk(0) / "model/weights.bin", 5 * GIB)
-        outcome = _broadcast(lab)
-    yield Figure("memory of a process, 5 GiB", outcome.peak_memory / MIB, 256, "MiB")
 
 
 def _all_gather(what: str, sizes: list[int]) -> Figure:
@@ -113,10 +97,12 @@ def repeat() -> Figures:
     with Lab(8, mbit=400) as lab:
         source = lab.disk(0) / "model"
         write_shards(source, shards, size)
-        first = _broadcast(lab).sent
+        first = checked_broadcast(lab).sent
 
         def again(what: str, target: float) -> Figure:
-            return Figure(what, 100 * _broadcast(lab).sent / first, target, "% of the first run")
+            return Figure(
+                what, 100 * checked_broadcast(lab).sent / first, target, "% of the first run"
+            )
 
         yield again("the same tree again", 0.5)
         spots = 50
@@ -135,7 +121,7 @@ def resume() -> Figures:
         write_shards(lab.disk(0) / "model", 4, size // 4)
         job = Job(lab, ["broadcast", "/mnt/model"])
         wait_until(lambda: lab.sent(0) >= size // 2)
-        sent = job.kill() + _broadcast(lab).sent
+        sent = job.kill() + checked_broadcast(lab).sent
         needed = size * (lab.size - 1)
     yield Figure("every member killed halfway, then run again", sent / needed, 1.15, "x the bytes")
 
@@ -145,7 +131,7 @@ def small_files() -> Figures:
     with Lab(5, mbit=400) as lab:
         yardstick = plain_copy(lab, count * size)
         _write_small_files(lab.disk(0) / "model", count, size)
-        outcome = _broadcast(lab, count * size, open_files=256)
+        outcome = checked_broadcast(lab, count * size, open_files=256)
     what = "20,000 files of 16 KiB to 4 hosts, ulimit -n 256"
     yield Figure(what, outcome.seconds / yardstick, 1.15, COPIES)
 
@@ -155,7 +141,7 @@ def many_files() -> Figures:
     with Lab(2, mbit=400) as lab:
         for count in (100_000, 1_000_000):
             _write_small_files(lab.disk(0) / "model", count, 256)
-            outcomes.append(_broadcast(lab))
+            outcomes.append(checked_broadcast(lab))
             remove(_models(lab))
     fewer, more = outcomes
     yield Figure(
@@ -165,6 +151,5 @@ def many_files() -> Figures:
 
 
 CASES: dict[str, Callable[[], Figures]] = {
-    case.__name__: case
-    for case in (broadcast, unlimited, memory, all_gather, repeat, resume, small_files, many_files)
+    case.__name__: case for case in (broadcast, all_gather, repeat, resume, small_files, many_files)
 }

@@ -7,18 +7,22 @@ memory. It needs root and iproute2. The benchmark and the tests in tests/system 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 Direction = Literal["up", "down", "both"]
 Ration = Literal["host", "connection"]
+
+# All namespaces share one table of about 1,000 neighbours, which fixed entries do not count against.
+_MOST_HOSTS_FOR_ARP = 64
 
 _ENTER = (
     'hostname "$1" && mount --bind "$2/$1" /mnt && mount --bind "$2/hosts" /etc/hosts'
@@ -28,6 +32,10 @@ _ENTER = (
 
 def _run(*command: str) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def _hardware_address(host: int, network: int = 0) -> str:
+    return f"02:00:00:00:{network:02x}:{host:02x}"
 
 
 class Lab(contextlib.AbstractContextManager["Lab"]):
@@ -68,6 +76,21 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
         """A command line that runs `command` on a host, with no process in between."""
         enter = ["unshare", "--uts", "sh", "-c", _ENTER, "lab", self.names[host], str(self.root)]
         return ["ip", "netns", "exec", self._namespace(host), *enter, *map(str, command)]
+
+    @contextlib.contextmanager
+    def inside(self, host: int) -> Iterator[None]:
+        """Sockets that this thread makes meanwhile are the host's."""
+        enter = ctypes.CDLL(None, use_errno=True).setns
+        with (
+            open("/proc/thread-self/ns/net") as own,
+            open(f"/run/netns/{self._namespace(host)}") as theirs,
+        ):
+            if enter(theirs.fileno(), 0) != 0:
+                raise OSError(ctypes.get_errno(), "setns")
+            try:
+                yield
+            finally:
+                enter(own.fileno(), 0)
 
     def remote_shell(self) -> str:
         """A value for --rsh."""
@@ -138,6 +161,7 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
             port, card, namespace = f"port{network}-{host}", f"eth{network}", self._namespace(host)
             self._on_switch(
                 f"link add {port} mtu 9000 type veth peer name {card} mtu 9000 netns {namespace}"
+                f" address {_hardware_address(host, network)}"
             )
             self._on_switch(f"link set {port} master bridge{network} up")
             self.ip(host, f"address add {self.address(host, network)}/24 dev {card}")
@@ -166,3 +190,15 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
             if mbit is not None:
                 self.set_rate(host, mbit)
         (self.root / "hosts").write_text("\n".join(lines) + "\n")
+        if self.size > _MOST_HOSTS_FOR_ARP:
+            self._fix_neighbours()
+
+    def _fix_neighbours(self) -> None:
+        (self.root / "neighbours").write_text(
+            "".join(
+                f"neighbour add {self.address(host)} lladdr {_hardware_address(host)} dev eth0\n"
+                for host in range(self.size)
+            )
+        )
+        for host in range(self.size):
+            self.ip(host, f"-batch {self.root / 'neighbours'}")

@@ -25,6 +25,7 @@ GIB = 1 << 30
 PROGRAM = Path(os.environ.get("WEIGHTCAST", Path(__file__).parent.parent / "build/weightcast"))
 YARDSTICKS = PROGRAM.with_name("weightcast_yardsticks")
 _PATIENCE_SECONDS = 600
+_MEMBERS_TO_WATCH = 8  # reading the memory of many more would take the cores from them
 
 
 def write_random(path: Path, size: int) -> None:
@@ -84,6 +85,12 @@ def peak_memory(process: subprocess.Popen[bytes]) -> int:
     return 0
 
 
+def _cpu_seconds(process: subprocess.Popen[bytes]) -> float:
+    """Of one that has ended and not been waited for."""
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def warm_memory(lab: Lab, size: int) -> None:
     """Touches and frees as much memory as the next run will write to the hosts' disks.
 
@@ -124,6 +131,7 @@ class Outcome:
     report: dict[str, Any]
     peak_memory: int  # of the largest process
     sent: int  # by all hosts together, as their network cards count it
+    cpu_seconds: list[float]  # by rank
 
 
 class Job:
@@ -163,13 +171,14 @@ class Job:
         for member in self.members:
             ended = os.pidfd_open(member.pid)
             while not select.select([ended], [], [], 0.02)[0]:
-                peak = max(peak, *map(peak_memory, self.members))
+                peak = max(peak, *map(peak_memory, self.members[:_MEMBERS_TO_WATCH]))
             os.close(ended)
         seconds = time.monotonic() - self.began
+        cpu = [_cpu_seconds(member) for member in self.members]
         if any(member.wait() != 0 for member in self.members):
             raise RuntimeError(f"weightcast failed: {self._report.read_text()}")
         report = json.loads(self._report.read_text())
-        return Outcome(seconds, report, peak, self._sent() - self._sent_before)
+        return Outcome(seconds, report, peak, self._sent() - self._sent_before, cpu)
 
     def kill(self) -> int:
         """Returns the bytes that had been sent."""

@@ -13,8 +13,9 @@ from fabric_cases import FABRIC_CASES
 from fault_cases import FAULT_CASES
 from pull_cases import PULL_CASES
 from ray_cases import RAY_CASES
+from speed_cases import SPEED_CASES
 
-ALL_CASES = CASES | FAULT_CASES | PULL_CASES | RAY_CASES | FABRIC_CASES
+ALL_CASES = CASES | SPEED_CASES | FAULT_CASES | PULL_CASES | RAY_CASES | FABRIC_CASES
 
 
 def _row(figures: list[Figure]) -> tuple[str, bool]:

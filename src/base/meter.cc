@@ -50,7 +50,10 @@ Meter::During::~During() {  // NOLINT(bugprone-exception-escape): only when out 
 }
 
 Seconds Meter::take_running_time() {
-  return thread_meter == nullptr ? Seconds(0) : std::exchange(thread_meter->untaken_, {});
+  if (thread_meter == nullptr) return {};
+  if (Clock::now() - thread_meter->since_ > kSettlingPeriod / 10)
+    thread_meter->enter(thread_meter->phase_);
+  return std::exchange(thread_meter->untaken_, {});
 }
 
 Meter::Meter(TimeAccount& account) : account_(account), ran_until_(thread_running_time()) {

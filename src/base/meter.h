@@ -39,7 +39,7 @@ class Meter {
    private:
     Phase before_ = Phase::idle;
   };
-  // For how long the thread has run since the last call, as of its last change of phase.
+  // For how long the thread has run since the last call, to within a few milliseconds.
   static Seconds take_running_time();
 
   explicit Meter(TimeAccount& account);

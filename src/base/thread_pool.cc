@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -19,6 +20,11 @@ struct ThreadPool::State {
   bool closing = false;
 
   void work() {
+    // sendfile() has no flag against it, and the signal's handler is the user's.
+    sigset_t blocked;
+    ::sigemptyset(&blocked);
+    ::sigaddset(&blocked, SIGPIPE);
+    ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
     std::unique_lock lock(mutex);
     while (true) {
       job_added.wait(lock, [&] { return closing || !queue.empty(); });

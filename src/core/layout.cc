@@ -12,7 +12,7 @@
 namespace weightcast {
 namespace {
 
-// A batch is passed on only once it is verified, so filling the chain costs one batch a store.
+// A batch is passed on only once it is verified, so filling the plan costs one batch a hop.
 // That is kept to this fraction of the job.
 constexpr std::uint64_t kJobsPerFill = 256;
 // Below this the system calls dominate. Above the next, a batch leaves the core's cache between
@@ -36,7 +36,7 @@ std::uint64_t size_for_count(std::uint64_t bytes, std::uint64_t count) {
 }  // namespace
 
 Granularity choose_granularity(const JobShape& job) {
-  const std::uint64_t per_fill = job.bytes / kJobsPerFill / std::max<std::size_t>(job.stores, 1);
+  const std::uint64_t per_fill = job.bytes / kJobsPerFill / std::max<std::size_t>(job.hops, 1);
   std::uint64_t batch = std::clamp(per_fill, kSmallBatch, kLargeBatch);
   if (job.rate_limit != 0) batch = std::min(batch, job.rate_limit / kBatchesPerSecond);
   batch = std::bit_floor(std::max<std::uint64_t>(batch, limits::kSmallestChunk));

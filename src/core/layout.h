@@ -29,7 +29,7 @@ struct Granularity {
 
 struct JobShape {
   std::uint64_t bytes = 0;
-  std::size_t stores = 0;
+  std::size_t hops = 0;           // see longest_way()
   bool may_reuse = false;         // some destination already has files
   std::uint64_t upper_bound = 0;  // the user's, on a chunk and a batch; 0 for none
   std::uint64_t rate_limit = 0;   // the lowest of any member; 0 for none

@@ -1,6 +1,7 @@
 #include "core/planner.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace weightcast {
@@ -112,6 +113,12 @@ Shape choose_shape(const std::vector<PlanMember>& members) {
     if (is_relay(member) && !member.owns && ++relays_on[member.machine] > 1) return Shape::chain;
   }
   return relays_on.size() > kLongestChain ? Shape::trees : Shape::chain;
+}
+
+std::size_t longest_way(const std::vector<PlanMember>& members) {
+  const auto relays = static_cast<std::size_t>(std::ranges::count_if(members, is_relay));
+  // An inner node of a tree sends each batch twice.
+  return choose_shape(members) == Shape::trees ? 2 * std::bit_width(relays) : relays;
 }
 
 std::vector<PlanMember> arrange(std::vector<PlanMember> members) {

@@ -55,6 +55,9 @@ struct PlanMember {
 
 Shape choose_shape(const std::vector<PlanMember>& members);
 
+// How many members a batch passes through at the most, in that shape.
+std::size_t longest_way(const std::vector<PlanMember>& members);
+
 // The order to begin with. Members of one machine become neighbours, so that bytes cross its link
 // once in each direction. A sole owner comes first.
 std::vector<PlanMember> arrange(std::vector<PlanMember> members);

@@ -1,6 +1,7 @@
 #include "net/channel.h"
 
 #include <fmt/core.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #include <future>
@@ -51,6 +52,17 @@ void Channel::write(std::span<const char> bytes, const Patience& patience, bool 
     bytes = bytes.subspan(patiently(
         patience, [&] { return ::send(socket_.get(), bytes.data(), bytes.size(), flags); }));
     if (!bytes.empty()) patience.check();
+  }
+}
+
+void Channel::write_file(int file, std::uint64_t offset, std::size_t size,
+                         const Patience& patience) const {
+  for (auto from = static_cast<off_t>(offset); size > 0;) {
+    const std::size_t sent =
+        patiently(patience, [&] { return ::sendfile(socket_.get(), file, &from, size); });
+    if (sent == 0) fail(ErrorCode::network, "a file ended while it was being sent", "");
+    size -= sent;
+    if (size > 0) patience.check();
   }
 }
 

@@ -72,9 +72,7 @@ bool Assembler::adopt(ChunkId chunk, Cursor& cursor) {
     if (content && found.match == Finding::Match::candidate) return claim(chunk, Home::existing);
   }
   if (end <= found.staged_bytes && unless_unreadable([&] {
-        const File& file =
-            cursor.staged.get(extent.entry, [&] { return open_staged(extent.entry); });
-        return matching(file, chunk, buffer);
+        return matching(staged_file(extent.entry, cursor), chunk, buffer);
       })) {
     return claim(chunk, Home::staged);
   }
@@ -206,11 +204,15 @@ File Assembler::open_staged(EntryId entry) const {
   return Directory::open(site_->path(), ErrorCode::destination).open_to_read(path);
 }
 
+const File& Assembler::staged_file(EntryId entry, Cursor& cursor) const {
+  return cursor.staged.get(entry, [&] { return open_staged(entry); });
+}
+
 Content Assembler::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
   const Extent extent = layout_.extent(chunk);
   std::optional<Content> content;
   if (is_staged(chunk)) {
-    const File& file = cursor.staged.get(extent.entry, [&] { return open_staged(extent.entry); });
+    const File& file = staged_file(extent.entry, cursor);
     content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
   } else {
     content = read_existing(chunk, buffer, cursor);

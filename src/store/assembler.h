@@ -48,6 +48,8 @@ class Assembler {
 
   // Whether the chunk is in a file of our own making, which needs no second check when it is read.
   [[nodiscard]] bool is_staged(ChunkId chunk) const { return homes_[chunk] == Home::staged; }
+  // The file that has the staged chunks of this entry, for as long as the cursor is not used again.
+  const File& staged_file(EntryId entry, Cursor& cursor) const;
   // The chunk must be held. This works before, during and after publishing.
   Content read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
 

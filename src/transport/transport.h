@@ -30,6 +30,13 @@ class BatchSender {
   virtual std::span<char> lend(const Patience& patience) = 0;
   // A payload that does not lie at the start of the lent buffer may have to be copied there.
   virtual void send(const Batch& batch, const Patience& patience) = 0;
+  // Some can also send a payload that lies in an open file, without a copy in this process. What
+  // leaves is what the file holds then.
+  [[nodiscard]] virtual bool sends_files() const { return false; }
+  virtual void send_file(const std::vector<ChunkHeader>& /*headers*/, int /*file*/,
+                         std::uint64_t /*offset*/, const Patience& /*patience*/) {
+    throw std::logic_error("this transport sends no files");
+  }
   // Until this has returned, what was sent may stay where it is. So call it before any other wait.
   virtual void flush(const Patience& patience) = 0;
   // For an owner that reads from the channel itself: true if the message was meant for the stream.

@@ -16,6 +16,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -98,6 +99,16 @@ ssize_t send(int fd, const void* bytes, size_t size, int flags) {
   std::string copy(static_cast<const char*>(bytes), size);
   copy.front() = static_cast<char>(copy.front() + 1);
   return real<decltype(send)>("send")(fd, copy.data(), size, flags);
+}
+
+ssize_t sendfile(int socket, int file, off_t* offset, size_t size) noexcept {
+  if (setting("FAULT_GARBLE") == 0)
+    return real<ssize_t(int, int, off_t*, size_t)>("sendfile")(socket, file, offset, size);
+  std::string bytes(size, '\0');
+  if (::pread(file, bytes.data(), size, *offset) < 0) return -1;
+  const ssize_t sent = send(socket, bytes.data(), size, MSG_NOSIGNAL);
+  *offset += std::max<ssize_t>(sent, 0);
+  return sent;
 }
 
 ssize_t pwrite(int fd, const void* bytes, size_t size, off_t offset) {

@@ -1,4 +1,4 @@
-// weightcast_sim random|large FIRST_SEED [COUNT]
+// weightcast_sim random|large|short FIRST_SEED [COUNT]
 //
 // Prints a line for each scenario: the healthy hosts' time over one copy's, and what went wrong.
 // Exits with 1 if anything did. A seed always gives the same run.
@@ -51,13 +51,15 @@ int run(std::span<char*> arguments) {
   const std::string_view kind = arguments.size() > 2 ? arguments[1] : "";
   const auto first = parse_unsigned(kind.empty() ? "" : arguments[2]);
   const auto count = parse_unsigned(arguments.size() > 3 ? arguments[3] : "1");
-  if ((kind != "random" && kind != "large") || !first || !count) {
-    fmt::print(stderr, "usage: weightcast_sim random|large FIRST_SEED [COUNT]\n");
+  if ((kind != "random" && kind != "large" && kind != "short") || !first || !count) {
+    fmt::print(stderr, "usage: weightcast_sim random|large|short FIRST_SEED [COUNT]\n");
     return 2;
   }
+  auto* make = kind == "large" ? large_scenario : random_scenario;
+  if (kind == "short") make = short_scenario;
   int status = 0;
   for (std::uint64_t seed = *first; seed < *first + *count; ++seed) {
-    const Scenario scenario = kind == "large" ? large_scenario(seed) : random_scenario(seed);
+    const Scenario scenario = make(seed);
     const Result result = simulate(scenario);
     const std::string wrong = complaint(scenario, result);
     fmt::print("{:.3f} {} {}\n", result.healthy_ratio,

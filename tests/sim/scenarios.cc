@@ -3,6 +3,7 @@
 #include <array>
 #include <random>
 
+#include "core/gauge.h"
 #include "simulator.h"
 
 namespace weightcast::sim {
@@ -54,6 +55,14 @@ std::string Scenario::describe() const {
   return text;
 }
 
+std::uint32_t Scenario::batch_bytes() const {
+  std::vector<PlanMember> members(hosts.size());
+  for (Rank host = 0; host < members.size(); ++host)
+    members[host] = {
+        .rank = host, .machine = host, .duty = Duty::relay, .owns = all_gather || host == 0};
+  return choose_granularity({static_cast<std::uint64_t>(bytes), longest_way(members)}).batch_bytes;
+}
+
 Scenario random_scenario(std::uint64_t seed) {
   Dice dice(seed);
   Scenario scenario{.seed = seed, .all_gather = dice.below(3) == 0};
@@ -77,6 +86,16 @@ Scenario large_scenario(std::uint64_t seed) {
       .seed = seed, .rate = 12.5e9, .bytes = 100.0 * (1 << 30), .hosts = std::vector<Fault>(1024)};
   add_faults(scenario, dice, 10, Kind::slow_down, Kind::slow_disk);
   add_faults(scenario, dice, 10, Kind::killed, Kind::frozen);
+  return scenario;
+}
+
+Scenario short_scenario(std::uint64_t seed) {
+  // A hop is its latency, and the time for which the batch is on the wire.
+  constexpr Seconds kLatency{100e-6};
+  Scenario scenario{
+      .seed = seed, .rate = 25e9 / 8, .bytes = 1 << 30, .hosts = std::vector<Fault>(1024)};
+  scenario.steps_per_pulse =
+      static_cast<int>(kPulsePeriod / (kLatency + Seconds(scenario.batch_bytes() / scenario.rate)));
   return scenario;
 }
 

@@ -13,8 +13,6 @@
 namespace weightcast::sim {
 namespace {
 
-constexpr int kStepsPerPulse = 20;
-constexpr Seconds kStep = kPulsePeriod / kStepsPerPulse;
 // Short, so that the ring beats once a pulse and its verdicts fall within a run.
 constexpr Seconds kPeerTimeout = 60 * kPulsePeriod;
 constexpr double kJitter = 0.04;  // each step, a link loses up to this much
@@ -27,7 +25,7 @@ class Simulation {
         owners_(scenario.all_gather ? hosts_ : 1),
         random_(scenario.seed),
         network_(hosts_, owners_, scenario.bytes, 4 << 20),
-        dispatcher_(members(), static_cast<std::uint64_t>(scenario.bytes), batch_bytes()),
+        dispatcher_(members(), static_cast<std::uint64_t>(scenario.bytes), scenario.batch_bytes()),
         finished_(hosts_) {
     std::vector<std::uint64_t> machines(hosts_);
     std::iota(machines.begin(), machines.end(), 0);
@@ -47,22 +45,18 @@ class Simulation {
           std::max(result.healthy_ratio, finished_[host].value_or(now()) / one_copy);
     }
     // Time for the slowest verdict: on a row of silent hosts, each found after the one before.
-    for (int beats = 0; beats < 150; ++beats, steps_ += kStepsPerPulse) beat();
+    for (int beats = 0; beats < 150; ++beats, steps_ += scenario_.steps_per_pulse) beat();
     result.ring_fault = check_rings();
     return result;
   }
 
  private:
-  [[nodiscard]] double now() const { return steps_ * kStep.count(); }
+  [[nodiscard]] double now() const { return steps_ * step_.count(); }
 
   [[nodiscard]] std::vector<Dispatcher::Member> members() const {
     std::vector<Dispatcher::Member> all(hosts_);
     for (Rank host = 0; host < hosts_; ++host) all[host] = {host, host, true, host < owners_};
     return all;
-  }
-
-  [[nodiscard]] std::uint32_t batch_bytes() const {
-    return choose_granularity({static_cast<std::uint64_t>(scenario_.bytes), hosts_}).batch_bytes;
   }
 
   [[nodiscard]] Fault::Kind trouble(Rank host) const {
@@ -84,7 +78,7 @@ class Simulation {
     using enum Fault::Kind;
     const Fault::Kind kind = trouble(host);
     const double jitter = 1 - (kJitter * static_cast<double>(random_() % 1000) / 1000);
-    const double full = is_up(host) ? scenario_.rate * kStep.count() * jitter : 0;
+    const double full = is_up(host) ? scenario_.rate * step_.count() * jitter : 0;
     const double slow = full * scenario_.hosts[host].share;
     return {.up = kind == slow_up || kind == slow_both ? slow : full,
             .down = kind == slow_down || kind == slow_both || kind == slow_disk ? slow : full,
@@ -99,11 +93,11 @@ class Simulation {
     });
     std::vector<Network::Limits> limits(hosts_);
     for (Rank host = 0; host < hosts_; ++host) limits[host] = limits_of(host);
-    network_.step(limits, kStep);
+    network_.step(limits, step_);
     ++steps_;
 
     for (Rank host = 0; host < hosts_; ++host) report(host);
-    if (steps_ % kStepsPerPulse == 0) {
+    if (steps_ % scenario_.steps_per_pulse == 0) {
       dispatcher_.tick();
       beat();
     }
@@ -119,7 +113,7 @@ class Simulation {
       return;
     }
     if (!finished_[host] && network_.has_everything(host)) finished_[host] = now();
-    if ((static_cast<Rank>(steps_) + (7 * host)) % kStepsPerPulse == 0) {
+    if ((steps_ + (7 * static_cast<int>(host))) % scenario_.steps_per_pulse == 0) {
       dispatcher_.on_pulse(host, network_.take_pulse(host, kPulsePeriod));
     }
   }
@@ -158,6 +152,7 @@ class Simulation {
   }
 
   const Scenario& scenario_;
+  Seconds step_ = kPulsePeriod / scenario_.steps_per_pulse;
   Rank hosts_;
   Rank owners_;
   std::mt19937_64 random_;

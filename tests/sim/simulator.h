@@ -30,9 +30,11 @@ struct Scenario {
   bool all_gather = false;
   double rate = 50e6;  // bytes a second, in each direction
   double bytes = 512 << 20;
+  int steps_per_pulse = 20;
   std::vector<Fault> hosts;  // host 0 is the source of a broadcast, and coordinates
 
   [[nodiscard]] std::string describe() const;
+  [[nodiscard]] std::uint32_t batch_bytes() const;
 };
 
 struct Result {
@@ -48,6 +50,8 @@ struct Result {
 Scenario random_scenario(std::uint64_t seed);
 // 1,024 hosts at 100 Gbit/s and 100 GiB, of which 1% are slow and 1% die.
 Scenario large_scenario(std::uint64_t seed);
+// 1,024 healthy hosts at 25 Gbit/s and 1 GiB, with 100 µs a hop, so that filling the plan counts.
+Scenario short_scenario(std::uint64_t seed);
 
 Result simulate(const Scenario& scenario);
 

@@ -63,7 +63,7 @@ TEST(Granularity, FillingTheChainCostsUnderOnePercent) {
 
 TEST(Granularity, RespectsTheUsersBoundOrSaysWhyNot) {
   const Granularity bounded =
-      choose_granularity({.bytes = 1 << 30, .stores = 2, .upper_bound = 100'000});
+      choose_granularity({.bytes = 1 << 30, .hops = 2, .upper_bound = 100'000});
   EXPECT_EQ(bounded.chunk_bytes, 65536U);
   EXPECT_EQ(bounded.batch_bytes, 65536U);
   EXPECT_THAT(

@@ -21,9 +21,11 @@ def second_card():
 
 
 @pytest.fixture
-def unplug():
+def unplug(wc):
     yield lambda: system("ip link set roce0 down")
     system("ip link set roce0 up")
+    system("ip address replace 198.51.100.1/24 dev roce0")
+    wait_until(lambda: "auto takes it" in wc.run("doctor").out)
 
 
 def packets(card):
@@ -56,7 +58,6 @@ def test_a_card_that_goes_down_midway(wc, tmp, model, unplug):
     unplug()
     system("ip address flush dev roce0")
     root = all_end(members)
-    system("ip address add 198.51.100.1/24 dev roce0")
     assert root.column("transport") == ["mixed"] * 3
     assert contents(tmp / "n2/dst") == contents(model)
 
@@ -82,6 +83,6 @@ def test_a_low_limit_on_locked_memory_binds_only_the_unprivileged(wc, tmp, small
         return ["setpriv", "--bounding-set=-ipc_lock", *command]
 
     phrases = ["only 1.00 MiB may be locked", "ulimit -l unlimited"]
-    assert broadcast("a").ends(0).column("transport") == ["rdma"] * 2
+    assert broadcast("a").ends(0).column("fallback") == [None] * 2
     assert broadcast("b", wrap=unprivileged).ends(0, *phrases).column("transport") == ["tcp"] * 2
     broadcast("c", *RDMA, wrap=unprivileged).ends(1, *phrases)

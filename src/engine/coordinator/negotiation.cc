@@ -280,8 +280,14 @@ void Negotiation::assign_writers() {
 }
 
 void Negotiation::ask_for_fingerprints() {
+  std::vector<PlanMember> planned;
+  for (const Rank rank : books_.ranks_where(&Standing::active)) {
+    planned.push_back({.machine = books_.roster[rank].contact.network,
+                       .duty = books_.members[rank].writes ? Duty::relay : Duty::none,
+                       .owns = books_.members[rank].has_files});
+  }
   JobShape shape{.bytes = inquiry_ ? inquiry_->catalog().manifest.bytes() : union_.bytes(),
-                 .stores = books_.ranks_where(&Standing::writes).size(),
+                 .hops = longest_way(planned),
                  .pulled = inquiry_.has_value()};
   for (const Answers& answers : answers_) {
     if (answers.looked && answers.looked->may_reuse) shape.may_reuse = true;

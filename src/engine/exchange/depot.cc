@@ -37,6 +37,24 @@ ChunkHeader Depot::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) c
   return header;
 }
 
+std::optional<Depot::StagedRun> Depot::find_staged(const ChunkList& chunks, Cursor& cursor) const {
+  const Extent first = layout.extent(chunks.front());
+  if (!has_assembler_ || layout.manifest()[first.entry].sparse()) return std::nullopt;
+  StagedRun run{.offset = first.offset};
+  for (const ChunkId chunk : chunks) {
+    const Extent extent = layout.extent(chunk);
+    if (chunk != chunks.front() + run.headers.size() || extent.entry != first.entry ||
+        !assembler_->is_staged(chunk)) {
+      return std::nullopt;
+    }
+    run.headers.push_back({.chunk = chunk,
+                           .length = extent.length,
+                           .digest = digests.find(chunk).value_or(Digest{})});
+  }
+  run.file = assembler_->staged_file(first.entry, cursor).fd();
+  return run;
+}
+
 void Depot::hash(ChunkId chunk, Cursor& cursor) const {
   if (!digests.find(chunk)) own.read(chunk, cursor.buffer(layout.extent(chunk).length), cursor);
 }

@@ -40,6 +40,14 @@ class Depot {
 
   // Puts a held chunk at the start of `buffer`, encoded for sending.
   ChunkHeader load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+  // Where the chunks lie back to back in one file of our own making, if they do. Those bytes were
+  // verified when they were written, and need not pass through this process again.
+  struct StagedRun {
+    std::vector<ChunkHeader> headers;
+    int file = -1;  // the cursor's
+    std::uint64_t offset = 0;
+  };
+  std::optional<StagedRun> find_staged(const ChunkList& chunks, Cursor& cursor) const;
   // Makes sure that the digest of an own chunk is known.
   void hash(ChunkId chunk, Cursor& cursor) const;
 

@@ -18,34 +18,64 @@ std::unique_ptr<BatchSender> answer_stream(const Depot& depot, const Channel& ch
   return depot.transports->open_sender(channel, *request, patience);
 }
 
-void send_batches(Depot& depot, StreamGate& gate, BatchSender& sender, const Patience& patience,
-                  const std::function<void()>& digests_taken) {
-  Activity& activity = patience.activity;
-  Cursor cursor;
-  const std::function<void()> flush = [&] { sender.flush(patience); };
-  for (ChunkList chunks; !(chunks = gate.pop_batch(depot.layout, flush)).empty();) {
-    // The pacer may keep us waiting before the next send.
-    if (depot.options.limit_rate != 0) flush();
-    const std::span<char> buffer = sender.lend(patience);
+// One stream's thread.
+class Pump {
+ public:
+  Pump(Depot& depot, StreamGate& gate, BatchSender& sender, const Patience& patience)
+      : depot_(depot), gate_(gate), sender_(sender), patience_(patience) {}
+
+  void run(const std::function<void()>& digests_taken) {
+    const std::function<void()> flush = [&] { sender_.flush(patience_); };
+    for (ChunkList chunks; !(chunks = gate_.pop_batch(depot_.layout, flush)).empty();) {
+      // The pacer may keep us waiting before the next send.
+      if (depot_.options.limit_rate != 0) flush();
+      if (!send_in_place(chunks)) load_and_send(chunks, digests_taken);
+    }
+  }
+
+ private:
+  bool send_in_place(const ChunkList& chunks) {
+    if (!sender_.sends_files()) return false;
+    const auto staged = depot_.find_staged(chunks, cursor_);
+    if (!staged) return false;
+    if (await_turn(payload_bytes(staged->headers), {}))
+      sender_.send_file(staged->headers, staged->file, staged->offset, patience_);
+    return true;
+  }
+
+  void load_and_send(const ChunkList& chunks, const std::function<void()>& digests_taken) {
+    const std::span<char> buffer = sender_.lend(patience_);
     std::vector<ChunkHeader> headers;
     std::size_t used = 0;
     const Clock::time_point began = Clock::now();
     {
-      const auto using_disk = activity.use_disk();
+      const auto using_disk = patience_.activity.use_disk();
       for (const ChunkId chunk : chunks) {
-        activity.pulse();
-        headers.push_back(depot.load(chunk, buffer.subspan(used), cursor));
+        patience_.activity.pulse();
+        headers.push_back(depot_.load(chunk, buffer.subspan(used), cursor_));
         used += headers.back().length;
       }
     }
-    gate.count(used, Clock::now() - began);
-    if (depot.digests.claim_notice()) digests_taken();
-    if (!gate.wait_until(depot.sending.book(used, Clock::now()))) return;
-    // Counted first, because the receiver may finish the job before this thread runs again.
-    depot.bytes_sent += used;
-    sender.send({std::move(headers), buffer.first(used)}, patience);
+    if (depot_.digests.claim_notice()) digests_taken();
+    if (await_turn(used, Clock::now() - began))
+      sender_.send({std::move(headers), buffer.first(used)}, patience_);
   }
-}
+
+  // False if the gate has been closed.
+  bool await_turn(std::size_t bytes, Seconds on_disk) {
+    gate_.count(bytes, on_disk);
+    if (!gate_.wait_until(depot_.sending.book(bytes, Clock::now()))) return false;
+    // Counted first, because the receiver may finish the job before this thread runs again.
+    depot_.bytes_sent += bytes;
+    return true;
+  }
+
+  Depot& depot_;
+  StreamGate& gate_;
+  BatchSender& sender_;
+  const Patience& patience_;
+  Cursor cursor_;
+};
 
 }  // namespace
 
@@ -98,8 +128,10 @@ void Server::start_stream(Outlet& outlet, LinkId id, Socket socket) {
       [this, depot = depot_, gate = outlet.gate, channel = outlet.gate->attach(std::move(socket)),
        silence = context_.options.peer_timeout, post = background_.poster()](Activity& activity) {
         const Patience patience{silence, activity, [] {}};
-        send_batches(*depot, *gate, *answer_stream(*depot, *channel, patience), patience,
-                     [&] { post([this] { handlers_.on_digests_taken(); }); });
+        const auto sender = answer_stream(*depot, *channel, patience);
+        Pump(*depot, *gate, *sender, patience).run([&] {
+          post([this] { handlers_.on_digests_taken(); });
+        });
       },
       [this, id](const Error& error) {
         outlets_.erase(id);

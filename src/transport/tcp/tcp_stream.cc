@@ -24,6 +24,16 @@ class TcpSender final : public BatchSender {
     channel_.write(batch.payload, patience);
   }
 
+  [[nodiscard]] bool sends_files() const override { return true; }
+
+  void send_file(const std::vector<ChunkHeader>& headers, int file, std::uint64_t offset,
+                 const Patience& patience) override {
+    const std::size_t bytes = payload_bytes(headers);
+    ledger_.tcp += bytes;
+    channel_.send(msg::Chunks{headers}, patience, true);
+    channel_.write_file(file, offset, bytes, patience);
+  }
+
   void flush(const Patience& /*patience*/) override {}
 
  private:

@@ -1,0 +1,132 @@
+"""The cases in which our own cost decides: long chains, fast links, real disks and tiny payloads."""
+
+from __future__ import annotations
+
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cases import COPIES, Figure, Figures, checked_broadcast
+from lab import Lab
+from measure import (
+    GIB,
+    MIB,
+    PROGRAM,
+    YARDSTICKS,
+    Job,
+    plain_copy,
+    require_same,
+    warm_memory,
+    write_random,
+)
+
+_GIB_PER_SECOND_AT_100_GBIT = 100e9 / 8 / GIB
+
+
+def long_chain() -> Figures:
+    size = 128 * MIB
+    with Lab(32, mbit=100) as lab:
+        yardstick = plain_copy(lab, size)
+        write_random(lab.disk(0) / "model/weights.bin", size)
+        outcome = checked_broadcast(lab, size)
+    yield Figure("32 hosts, 100 Mbit/s, 128 MiB", outcome.seconds / yardstick, 1.06, COPIES)
+
+
+def _bare_copy(lab: Lab, size: int) -> float:
+    """Seconds for a loop that only reads, hashes, sends, checks and writes."""
+    with lab.inside(1):
+        listener = socket.create_server(("", 5001))
+    with lab.inside(0):
+        sending = socket.create_connection((lab.address(1), 5001))
+    warm_memory(lab, size)
+    with listener, sending, listener.accept()[0] as receiving:
+        began = time.monotonic()
+        ends = [
+            subprocess.Popen(lab.on(host, [YARDSTICKS, *words]), stdin=end.fileno())
+            for host, end, words in (
+                (0, sending, ["send", "/mnt/model/weights.bin"]),
+                (1, receiving, ["receive", "/mnt/bare"]),
+            )
+        ]
+        if any(end.wait() != 0 for end in ends):
+            raise RuntimeError("the bare loop failed")
+        seconds = time.monotonic() - began
+    (lab.disk(1) / "bare").unlink()
+    return seconds
+
+
+def unlimited() -> Figures:
+    for size in (GIB, 8 * GIB):
+        with Lab(2) as lab:
+            yardstick = plain_copy(lab, size)
+            write_random(lab.disk(0) / "model/weights.bin", size)
+            bare = _bare_copy(lab, size)
+            outcome = checked_broadcast(lab, size)
+        what = f"2 hosts, no rate limit, {size // GIB} GiB"
+        yield Figure(what, outcome.seconds / yardstick, 0.75, COPIES)
+        yield Figure(what, outcome.seconds / bare, 1.10, "of the bare loop")
+    yield Figure("memory of a process, 8 GiB", outcome.peak_memory / MIB, 256, "MiB")
+
+
+def real_disk() -> Figures:
+    size = 2 * GIB
+    with Lab(2) as lab, tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yardstick = plain_copy(lab, size)
+        source, copy = lab.disk(0) / "model/weights.bin", Path(folder, "copy")
+        write_random(source, size)
+        warm_memory(lab, size)
+        began = time.monotonic()
+        subprocess.run(
+            ["dd", f"if={source}", f"of={copy}", "bs=1M", "conv=fsync", "status=none"], check=True
+        )
+        yardstick = max(yardstick, time.monotonic() - began)
+        copy.unlink()
+        (lab.disk(0) / "copy").symlink_to("model")
+        (lab.disk(1) / "copy").symlink_to(folder)
+        warm_memory(lab, size)
+        outcome = Job(lab, ["broadcast", "/mnt/model", "/mnt/copy"]).finish()
+        require_same(source.parent, [Path(folder)])
+    yield Figure(
+        "2 hosts onto a real disk, synced, 2 GiB",
+        outcome.seconds / yardstick,
+        1.15,
+        "of the slower of the copy and dd",
+    )
+
+
+def cpu() -> Figures:
+    size = 4 * GIB
+    with Lab(3) as lab:
+        write_random(lab.disk(0) / "model/weights.bin", size)
+        outcome = checked_broadcast(lab, size)
+    for role, seconds in zip(
+        ("a source", "a relay", "a last member"), outcome.cpu_seconds, strict=True
+    ):
+        cost = seconds / (size / GIB)
+        yield Figure(f"CPU of {role}", cost, None, "s a GiB")
+        yield Figure(
+            f"CPU of {role}", cost * _GIB_PER_SECOND_AT_100_GBIT, None, "cores at 100 Gbit/s"
+        )
+
+
+def live_group() -> Figures:
+    with Lab(128, mbit=400) as lab:
+        report = Job(lab, ["bench", "/mnt", "-e", "1M", "-n", "5"]).finish().report
+    (sample,) = (sample for sample in report["samples"] if sample["metric"] == "disk_time")
+    yield Figure("128 hosts, 1 MiB, on a live group", sample["value"] / 1e6, 1, "s")
+
+
+def simulated_short() -> Figures:
+    seed = str(time.time_ns() % 1000)
+    line = subprocess.check_output([PROGRAM.with_name("weightcast_sim"), "short", seed], text=True)
+    what = "simulated: 1,024 hosts, 25 Gbit/s, 100 µs a hop, 1 GiB"
+    yield Figure(what, float(line.split()[0]), 1.25, COPIES)
+
+
+SPEED_CASES: dict[str, Callable[[], Figures]] = {
+    case.__name__: case
+    for case in (long_chain, unlimited, real_disk, cpu, live_group, simulated_short)
+}
