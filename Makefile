@@ -9,7 +9,7 @@
 #   make test-tsan  the same under ThreadSanitizer
 #   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
 #   make test-gpu   NCCL with several ranks on one real GPU, and its speed against a bare loop
-#   make bench      the benchmark; needs root. BENCH='broadcast --runs 3' narrows or repeats it
+#   make bench      the benchmark; needs root, and an hour. BENCH='broadcast --runs 1' narrows it
 #   make lint       formatters and linters
 
 # Debian's own, which is the one that sees Debian's pytest.
@@ -89,8 +89,8 @@ test-gpu: tests
 	build/weightcast_yardsticks nccl
 
 bench: tests
-	@scripts/install-packages system
-	$(PYTHON) bench/run.py $(BENCH)
+	@scripts/install-packages system bench
+	$(PYTHON) bench/run.py --chart docs/hosts.svg $(BENCH)
 
 # clang-tidy slows down badly on the library as one unit, so it gets a configuration of its own.
 lint: build/python-tools/ready build/lint-tools/ready

@@ -31,6 +31,7 @@ class Figure:
     unit: str
     judge_worst: bool = False  # and not the median
     at_least: bool = False  # the target is the least that passes, and not the most
+    point: tuple[str, int] | None = None  # in the chart: its line, and the number of hosts
 
 
 Figures = Iterator[Figure]

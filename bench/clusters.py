@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,19 @@ def python_with(name: str, packages: Sequence[str]) -> Path:
         subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
         ready.write_text(" ".join(packages))
     return folder / "bin/python"
+
+
+def pytorch_program(name: str) -> Path:
+    """Of an environment that has PyTorch: conda-forge's, kept beside the build, or one on PATH."""
+    folder = PROGRAM.parent / "conda-tools/pytorch"
+    if not (folder / "bin/torchrun").exists():
+        if found := shutil.which("torchrun"):
+            return Path(found).with_name(name)
+        python = "python={}.{}".format(*sys.version_info)
+        packages = [python, "pytorch-cpu=*=cpu_generic*", "numpy"]
+        create = ["micromamba", "create", "-qy", "-p", str(folder), "-c", "conda-forge"]
+        subprocess.run([*create, *packages], check=True)
+    return folder / "bin" / name
 
 
 class RayCluster:

@@ -21,7 +21,7 @@ from typing import Literal
 Direction = Literal["up", "down", "both"]
 Ration = Literal["host", "connection"]
 
-# All namespaces share one table of about 1,000 neighbours, which fixed entries do not count against.
+# All namespaces share one table of about 1,000 neighbours. Fixed entries do not count.
 _MOST_HOSTS_FOR_ARP = 64
 
 _ENTER = (

@@ -7,15 +7,18 @@ import os
 import signal
 import statistics
 import sys
+from pathlib import Path
 
 from cases import CASES, Figure
+from chart import draw
 from fabric_cases import FABRIC_CASES
 from fault_cases import FAULT_CASES
 from pull_cases import PULL_CASES
 from ray_cases import RAY_CASES
+from rival_cases import RIVAL_CASES
 from speed_cases import SPEED_CASES
 
-ALL_CASES = CASES | SPEED_CASES | FAULT_CASES | PULL_CASES | RAY_CASES | FABRIC_CASES
+ALL_CASES = CASES | SPEED_CASES | FAULT_CASES | PULL_CASES | RAY_CASES | FABRIC_CASES | RIVAL_CASES
 
 
 def _row(figures: list[Figure]) -> tuple[str, bool]:
@@ -32,7 +35,10 @@ def _row(figures: list[Figure]) -> tuple[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of: {', '.join(ALL_CASES)}")
-    parser.add_argument("--runs", type=int, default=1, help="how often to run each case")
+    parser.add_argument("--runs", type=int, default=3, help="how often to run each case (3)")
+    parser.add_argument(
+        "--chart", type=Path, metavar="SVG", help="where to draw the rivals' figures"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(ALL_CASES):
         parser.error(f"there is no case called {', '.join(sorted(unknown))}")
@@ -47,7 +53,10 @@ def main() -> int:
     all_met = True
     for name in arguments.cases or ALL_CASES:
         runs = [list(ALL_CASES[name]()) for _ in range(arguments.runs)]
-        for figures in zip(*runs, strict=True):
+        rows = list(zip(*runs, strict=True))
+        if arguments.chart and name in RIVAL_CASES:
+            draw(rows, arguments.chart)
+        for figures in rows:
             row, met = _row(list(figures))
             all_met &= met
             print(row, flush=True)

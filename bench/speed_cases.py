@@ -1,4 +1,4 @@
-"""The cases in which our own cost decides: long chains, fast links, real disks and tiny payloads."""
+"""Where our own cost decides: long chains, fast links, real disks and tiny payloads."""
 
 from __future__ import annotations
 

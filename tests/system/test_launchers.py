@@ -1,14 +1,12 @@
 """Real torchrun, Slurm and Open MPI, on three hosts with disks of their own."""
 
 import os
-import shutil
-import subprocess
-import sys
+import re
 from pathlib import Path
 
 import pytest
 from cluster import needs, on, write_model
-from clusters import PACKAGE, start_slurm
+from clusters import PACKAGE, pytorch_program, start_slurm
 from harness import BUILD, MIB, all_end, contents, staged_bytes, wait_until, write_tree
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -92,17 +90,7 @@ def check_once(lab, launch):
 
 @pytest.fixture(scope="module")
 def torchrun():
-    folder = BUILD / "conda-tools/pytorch"
-    if not (folder / "bin/torchrun").exists():
-        if found := shutil.which("torchrun"):
-            return found
-        python = "python={}.{}".format(*sys.version_info)
-        packages = [python, "pytorch-cpu=*=cpu_generic*", "numpy"]
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", *packages],
-            check=True,
-        )
-    return folder / "bin/torchrun"
+    return pytorch_program("torchrun")
 
 
 @pytest.fixture
@@ -173,6 +161,24 @@ def test_slurm(wc, lab):
     output = (lab.root / "out").read_text()
     assert "3 members complete" in output
     assert (output.count("/mnt/staged\n"), output.count("wwwwww")) == (3, 1)
+
+    (lab.root / "order").write_text("n2\nn0\nn1\nn0\n")
+    script = [EXAMPLES / "bench.sbatch", "/mnt", "-e", "1M", "-n", 1, "--transport", "rdma"]
+    wc.run(
+        *[
+            "sbatch",
+            "--wait",
+            "--nodes=3",
+            "--ntasks-per-node=2",
+            f"--output={lab.root}/table",
+            *script,
+        ],
+        wrap=on(lab, 0),
+        env={"FI_PROVIDER": "tcp", "SLURM_HOSTFILE": str(lab.root / "order")},
+    )
+    table = (lab.root / "table").read_text()
+    assert re.findall(r"Rank .* on +(n\d)", table) == ["n2", "n0", "n1", "n0"], table
+    assert "0 OK" in table
 
     check_two_jobs_at_once(lab, lambda job, words: srun(job, ["weightcast", *words]))
 
