@@ -96,6 +96,7 @@ struct NodeReport {
   std::uint64_t files_removed = 0;
   std::uint64_t chunks_damaged = 0;  // on their way here, and fetched again
   Waited waited;
+  Seconds cpu_bound{};  // for so long, the threads of one of its links were running flat out
   Slowness slow = Slowness::none;
   std::optional<int> shares_with;  // the rank that answers for a directory that both see
   std::vector<Change> changes;     // cut short when long; the counts above are not

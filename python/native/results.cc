@@ -29,8 +29,8 @@ nb::object node_to_python(const NodeReport& node) {
       "files_written"_a = node.files_written, "files_removed"_a = node.files_removed,
       "chunks_damaged"_a = node.chunks_damaged,
       "waited"_a = result_class("Waited")(node.waited.disk, node.waited.parent, node.waited.cpu),
-      "slow"_a = slow, "shares_with"_a = node.shares_with, "changes"_a = nb::tuple(changes),
-      "error"_a = optional_error(node.error));
+      "cpu_bound"_a = node.cpu_bound, "slow"_a = slow, "shares_with"_a = node.shares_with,
+      "changes"_a = nb::tuple(changes), "error"_a = optional_error(node.error));
 }
 
 }  // namespace

@@ -89,6 +89,7 @@ class NodeReport:
     carried: Carried = dataclasses.field(default_factory=Carried)
     chunks_damaged: int = 0
     waited: Waited = dataclasses.field(default_factory=Waited)
+    cpu_bound: float = 0
     fallback: Error | None = None  # why a slower transport carried some, or all
     error: Error | None = None
 

@@ -15,17 +15,23 @@ class Activity {
   // Counts one job for as long as it lives.
   class Span {
    public:
-    explicit Span(std::atomic<int>& count) : count_(count) { ++count_; }
+    explicit Span(std::atomic<int>& count, Meter::Phase phase = Meter::Phase::disk)
+        : count_(count), phase_(phase) {
+      ++count_;
+    }
     Span(const Span&) = delete;
     Span& operator=(const Span&) = delete;
     ~Span() { --count_; }
 
    private:
     std::atomic<int>& count_;
-    Meter::During phase_{Meter::Phase::disk};
+    Meter::During phase_;
   };
 
   [[nodiscard]] Span use_disk() { return Span(using_disk_); }
+  // For a call that mostly waits for the network, but may be stuck on the disk. It has to give
+  // pulses.
+  [[nodiscard]] Span may_use_disk() { return Span(using_disk_, Meter::Phase::idle); }
   // A flush is one call, with no pulse however well it goes.
   [[nodiscard]] Span flush() { return Span(flushing_); }
 

@@ -42,11 +42,12 @@ void TimeAccount::add(const Waited& more) {
 Waited TimeAccount::total() const { return {Seconds(disk_), Seconds(parent_), Seconds(cpu_)}; }
 
 Meter::During::During(Phase phase) {
-  if (thread_meter != nullptr) before_ = thread_meter->enter(phase);
+  if (thread_meter != nullptr)
+    before_ = thread_meter->phase_ == phase ? phase : thread_meter->enter(phase);
 }
 
 Meter::During::~During() {  // NOLINT(bugprone-exception-escape): only when out of memory
-  if (thread_meter != nullptr) thread_meter->enter(before_);
+  if (thread_meter != nullptr && thread_meter->phase_ != before_) thread_meter->enter(before_);
 }
 
 Seconds Meter::take_running_time() {

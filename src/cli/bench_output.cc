@@ -93,14 +93,19 @@ void print_bottleneck(const BenchResult& result, const Bottleneck& bottleneck) {
 
 class Samples {
  public:
-  explicit Samples(const BenchResult& result) {
+  Samples(const BenchOptions& options, const BenchResult& result) {
     std::map<std::string, int> ranks_on;
     int most = 0;
     for (const BenchMember& member : result.members) most = std::max(most, ++ranks_on[member.host]);
     const auto or_null = [](const std::string& text) {
       return text.empty() ? Sample() : Sample(printable(text));
     };
-    common_ = {{"ranks", result.members.size()},
+    common_ = {{"operation", options.operations.size() == 1
+                                 ? Sample(operation_name(options.operations.front()))
+                                 : Sample()},
+               {"size", options.bottleneck ? Sample(options.max_bytes) : Sample()},
+               {"transport", to_string(options.transfer.transport)},
+               {"ranks", result.members.size()},
                {"ranks_per_node", most},
                {"nccl_version", or_null(result.members.front().nccl_version)},
                {"nccl_plugin", or_null(result.members.front().nccl_plugin)}};
@@ -119,8 +124,8 @@ class Samples {
  private:
   void add(std::string_view metric, const Sample& value, const char* unit, const Sample& about) {
     Sample sample = {{"metric", metric}, {"value", value}, {"unit", unit}};
-    sample.update(about);
     sample.update(common_);
+    sample.update(about);
     object_["samples"].push_back(sample);
   }
 
@@ -170,7 +175,7 @@ ExitStatus run_and_print(BenchCommand command) {
   const BenchResult result = run_bench(command.group, options);
   const std::uint64_t wrong = all_wrong(result);
   if (result.rank == 0 && command.output.json) {
-    fmt::print("{}\n", Samples(result).text());
+    fmt::print("{}\n", Samples(options, result).text());
   } else if (result.rank == 0 && result.bottleneck) {
     print_bottleneck(result, *result.bottleneck);
   } else if (result.rank == 0) {

@@ -41,6 +41,7 @@ Json node_json(const NodeReport& node) {
       {"files_written", node.files_written},
       {"files_removed", node.files_removed},
       {"chunks_damaged", node.chunks_damaged},
+      {"cpu_bound", node.cpu_bound.count()},
       {"waited",
        {{"disk", node.waited.disk.count()},
         {"parent", node.waited.parent.count()},

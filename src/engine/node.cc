@@ -215,7 +215,7 @@ void Node::on_coordinator_lost(const Error& error) {
 void Node::stop_forming(const Error& error, bool would_stay) {
   Error placed = on_host(error, context_.membership.host);
   if (to_coordinator_) {
-    to_coordinator_->send(0, msg::Farewell{placed, would_stay});
+    to_coordinator_->send(0, msg::Farewell{placed, would_stay, true});
     deadline_.after(kTimeToExplain, [this, placed] { part(placed); });
     return;
   }

@@ -33,7 +33,7 @@ std::string remote_command(const std::string& program) {
 }  // namespace
 
 Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact& contact)
-    : remote_(!leader.local) {
+    : remote_(!leader.local), time_to_leave_(kTimeToLeave), peer_timeout_(options.peer_timeout) {
   Invitation invitation = invitation_from(leader, options, contact);
   invitation.settings = fabric_settings();
   for (const std::string& host : leader.crew) {
@@ -52,7 +52,7 @@ Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact&
 
 Crew::~Crew() {  // NOLINT(bugprone-exception-escape): only when out of memory
   for (Hand& hand : hands_) hand.child.close_input();
-  const Clock::time_point deadline = Clock::now() + to_duration(kTimeToLeave);
+  const Clock::time_point deadline = Clock::now() + to_duration(time_to_leave_);
   for (Hand& hand : hands_) {
     while (!hand.child.poll() && Clock::now() < deadline) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -61,6 +61,8 @@ Crew::~Crew() {  // NOLINT(bugprone-exception-escape): only when out of memory
 }
 
 void Crew::order(const Order& order) {
+  // A benchmark that fails leaves each member with large files to remove.
+  if (order.bench) time_to_leave_ = std::max(kTimeToLeave, peer_timeout_);
   const std::string line = write_order(order);
   for (Hand& hand : hands_) hand.child.write(line);
 }

@@ -35,6 +35,8 @@ class Crew {
 
   std::deque<Hand> hands_;  // from rank 1 on
   bool remote_;
+  Seconds time_to_leave_;
+  Seconds peer_timeout_;
 };
 
 }  // namespace weightcast

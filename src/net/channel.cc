@@ -58,9 +58,14 @@ void Channel::write(std::span<const char> bytes, const Patience& patience, bool 
 void Channel::write_file(int file, std::uint64_t offset, std::size_t size,
                          const Patience& patience) const {
   for (auto from = static_cast<off_t>(offset); size > 0;) {
-    const std::size_t sent =
-        patiently(patience, [&] { return ::sendfile(socket_.get(), file, &from, size); });
-    if (sent == 0) fail(ErrorCode::network, "a file ended while it was being sent", "");
+    const std::size_t sent = patiently(patience, [&] {
+      const ssize_t result = ::sendfile(socket_.get(), file, &from, size);
+      const bool of_file = errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP ||
+                           errno == EIO || errno == ESTALE;
+      if (result == 0 || (result < 0 && of_file))
+        fail(ErrorCode::source, "a file cannot be sent as it is", "");
+      return result;
+    });
     size -= sent;
     if (size > 0) patience.check();
   }

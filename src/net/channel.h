@@ -23,8 +23,8 @@ class Channel {
   void read(std::span<char> bytes, const Patience& patience) const;
   // With `more`, the bytes may wait for the next write.
   void write(std::span<const char> bytes, const Patience& patience, bool more = false) const;
-  // The calling thread must have SIGPIPE blocked. A file that cannot be read breaks the channel
-  // too.
+  // The calling thread must have SIGPIPE blocked. If the file is at fault, this throws Failure
+  // (source).
   void write_file(int file, std::uint64_t offset, std::size_t size, const Patience& patience) const;
 
   // Empty for a keep-alive.

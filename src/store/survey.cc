@@ -43,6 +43,7 @@ class Surveyor {
               "choose another destination");
     }
     if (policy_.bench_mode != BenchMode::none) {
+      clear_for_rehearsal();
       if (!skips_writing(policy_.bench_mode)) check_space();
       return std::move(survey_);
     }
@@ -61,6 +62,18 @@ class Surveyor {
   }
 
  private:
+  // Removes what killed runs with a bench mode have left, and labels our own area as such a run's.
+  void clear_for_rehearsal() const {
+    const std::string label = std::string(kStagingPrefix) + "bench";  // which no tree can hold
+    site_.area().tree().make_directory(label, 0700);
+    for (const auto& [anchor, area] : site_.leftovers()) {
+      const std::string name = area.name.text();
+      if (area.owner == Neighbour::Owner::gone &&
+          anchor->status(join_path(name, label), Links::stop))
+        anchor->remove_tree(name, activity_);
+    }
+  }
+
   void examine(const Directory& destination, EntryId id, const Status& status) {
     const Entry& entry = manifest_[id];
     Finding& finding = survey_.findings[id];

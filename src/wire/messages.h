@@ -66,7 +66,8 @@ struct Returned {
 struct Farewell {
   Error error;
   bool would_stay = false;  // if the group went ahead now, with those that have joined
-  static auto fields(auto& m) { return std::tie(m.error, m.would_stay); }
+  bool unwelcomed = false;  // it had not heard that the group has formed
+  static auto fields(auto& m) { return std::tie(m.error, m.would_stay, m.unwelcomed); }
 };
 
 // A member's part in a meeting, which is no transfer. Rank 0 answers with everyone's.
@@ -161,10 +162,11 @@ struct Counters {
   std::uint64_t damaged = 0;  // chunks
   Carried carried;
   Waited waited;
+  Seconds cpu_bound{};
   bool operator==(const Counters&) const = default;
   static auto fields(auto& m) {
     return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched, m.damaged, m.carried,
-                    m.waited);
+                    m.waited, m.cpu_bound);
   }
 };
 

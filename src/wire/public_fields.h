@@ -60,7 +60,8 @@ struct Fields<NodeReport> {
   static auto of(auto& n) {
     return std::tie(n.rank, n.host, n.state, n.carried, n.fallback, n.seconds, n.bytes_received,
                     n.bytes_fetched, n.bytes_sent, n.bytes_reused, n.files_written, n.files_removed,
-                    n.chunks_damaged, n.waited, n.slow, n.shares_with, n.changes, n.error);
+                    n.chunks_damaged, n.waited, n.cpu_bound, n.slow, n.shares_with, n.changes,
+                    n.error);
   }
 };
 

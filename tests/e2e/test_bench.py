@@ -119,6 +119,16 @@ def test_its_files_are_removed_after_an_interruption(wc, disk, fate):
         wc.run("bench", disk, "--alone", "-e", 1, *BRIEFLY)
 
 
+def test_a_group_that_forms_without_a_member_measures_nothing(wc, disk):
+    flags = ["--min-members", 2, "--join-timeout", 1]
+    all_end([wc.rank(rank, 3, "bench", disk, *flags) for rank in (0, 1)], 1, "rank 2 never joined")
+
+
+def test_a_stuck_disk_is_named_to_all(wc, disk):
+    flags = ["--root", 1, "--peer-timeout", 2]
+    all_end(start(wc, [disk] * 2, *flags, envs={1: faults(hang=1)}), 1, "the disk has not answered")
+
+
 def test_members_must_agree(wc, disk):
     all_end(wc.group("bench", [[disk, "-n", 1], [disk, "-n", 2]]), 1, "other options")
 

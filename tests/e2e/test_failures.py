@@ -1,5 +1,6 @@
 """Members, disks and networks that fail while the bytes flow."""
 
+import errno
 import signal
 
 import pytest
@@ -131,3 +132,17 @@ def test_a_root_whose_own_copy_fails_still_serves(wc, tmp, model):
     other.ends(3)
     assert contents(tmp / "n1/dst") == contents(model)
     assert not staging_areas(tmp / "n1")
+
+
+def test_a_relay_whose_file_system_has_no_sendfile_copies(wc, tmp, model):
+    all_end(wc.broadcast(model, copies(tmp, 2), envs={1: faults(sendfile=errno.EINVAL)}))
+    assert contents(tmp / "n2/dst") == contents(model)
+
+
+def test_a_disk_that_hangs_in_sendfile_is_noticed(wc, tmp, model):
+    """The root has soon staged its own copy, and then sends from that."""
+    paths = [[model, tmp / f"n{rank}/dst"] for rank in range(2)]
+    members = wc.group(
+        "broadcast", paths, *SLOWLY, "--peer-timeout", 2, envs={0: faults(sendfile=-1)}
+    )
+    members[1].ends(1, "the disk has not answered")

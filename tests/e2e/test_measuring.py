@@ -50,6 +50,17 @@ def test_a_bench_mode_leaves_an_interrupted_run_its_bytes(wc, tmp, model):
     assert snapshot(area, identity=True) == before
 
 
+def test_a_bench_mode_removes_what_a_killed_one_has_left(wc, tmp, model):
+    members = wc.broadcast(model, copies(tmp, 1), "--bench-mode", "sender", *SLOWLY)
+    wait_until(lambda: staged_bytes(tmp))
+    for member in reversed(members):
+        member.signal(signal.SIGKILL)
+        member.wait()
+    assert staging_areas(tmp)
+    all_end(wc.broadcast(model, copies(tmp, 1), "--bench-mode", "memory"))
+    assert not staging_areas(tmp)
+
+
 def test_an_all_gather_in_place_keeps_to_its_own_files(wc, tmp):
     shards = [{f"shard-{rank}": noise(MIB, rank)} for rank in range(3)]
     nodes = [write_tree(tmp / f"n{rank}", own) for rank, own in enumerate(shards)]
@@ -93,7 +104,7 @@ def test_a_trace_shows_every_member_even_one_that_dies(wc, tmp, small):
 
 
 def test_a_trace_that_cannot_be_written_is_refused_at_the_start(wc, tmp, small):
-    for path in (tmp / "missing/trace.json", tmp):
+    for path in (tmp / "missing/trace.json", tmp, small / "weights"):
         wc.start("broadcast", small, tmp / "dst", "--alone", "--trace", path).ends(2, path)
     assert not (tmp / "dst").exists()
 

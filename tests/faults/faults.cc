@@ -8,6 +8,7 @@
 //   FAULT_READ_MS=N       every read from a file does
 //   FAULT_SCRIBBLE=N      a byte is changed in each of the first N large writes to a file
 //   FAULT_CORES=N         the process seems to have so many
+//   FAULT_SENDFILE=N      sendfile fails with this errno; or with -1, never returns
 //   FAULT_WRITE=N       the Nth write to a file, and every later one, fails with EIO
 //   FAULT_HANG=N        the Nth write to a file never returns
 //   FAULT_KILL=N        die just before the Nth change to the file system
@@ -102,6 +103,11 @@ ssize_t send(int fd, const void* bytes, size_t size, int flags) {
 }
 
 ssize_t sendfile(int socket, int file, off_t* offset, size_t size) noexcept {
+  while (setting("FAULT_SENDFILE") < 0) ::pause();
+  if (setting("FAULT_SENDFILE") > 0) {
+    errno = static_cast<int>(setting("FAULT_SENDFILE"));
+    return -1;
+  }
   if (setting("FAULT_GARBLE") == 0)
     return real<ssize_t(int, int, off_t*, size_t)>("sendfile")(socket, file, offset, size);
   std::string bytes(size, '\0');

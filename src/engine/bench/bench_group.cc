@@ -84,6 +84,11 @@ BenchGroup::BenchGroup(LocalMember& member, const BenchOptions& given,
                            "give every member the same ones"),
                 seat.member.host));
   }
+  const bool root_suffices = seats_.size() == 1 && seats_.front().stores;
+  if (!root_suffices &&
+      std::ranges::count(seats_, true, &Seat::stores) == (seats_[root()].stores ? 1 : 0))
+    fail(ErrorCode::usage, "no member but the root stores files, so there is nothing to measure",
+         "add a host");
 }
 
 void BenchGroup::require_room(const std::function<std::uint64_t(Rank)>& bytes_of) const {
@@ -143,6 +148,8 @@ BenchResult bench_as(LocalMember& member, const BenchOptions& options,
   try {
     BenchGroup group(member, options, limits);
     options.bottleneck ? find_bottleneck(group) : sweep(group);
+    // Rank 0 does not wait long for the members that it has started.
+    group.share(true);
     return std::move(group.result);
   } catch (const Failure& failure) {
     const Error error = on_host(failure.error(), member.membership().host);

@@ -88,9 +88,8 @@ void refine(Suspect& network, const Report& report) {
     network.all_alike = false;
     return;
   }
-  const NodeReport& busiest = *std::ranges::max_element(
-      report.nodes, {}, [](const NodeReport& node) { return node.waited.cpu; });
-  if (busiest.waited.cpu > kAlike * report.seconds && busiest.waited.cpu > busiest.waited.parent)
+  const NodeReport& busiest = *std::ranges::max_element(report.nodes, {}, &NodeReport::cpu_bound);
+  if (busiest.cpu_bound > report.seconds / 2)
     network = {Limit::cpu, static_cast<Rank>(busiest.rank), network.rate};
 }
 

@@ -6,6 +6,13 @@
 namespace weightcast {
 namespace {
 
+std::vector<std::uint64_t> sizes_of(const BenchOptions& options) {
+  std::vector sizes{options.min_bytes};
+  while (sizes.back() <= options.max_bytes / options.step_factor)
+    sizes.push_back(sizes.back() * options.step_factor);
+  return sizes;
+}
+
 class Sweep {
  public:
   Sweep(BenchGroup& group, Operation operation) : group_(group), operation_(operation) {
@@ -16,7 +23,7 @@ class Sweep {
   }
 
   void require_room() const {
-    const std::uint64_t bytes = group_.options.max_bytes;
+    const std::uint64_t bytes = sizes_of(group_.options).back();
     group_.require_room([&](Rank rank) {
       return (is_source(rank) ? bytes / sources_.size() : 0) + (gets_copy(rank) ? bytes : 0);
     });
@@ -93,10 +100,9 @@ void sweep(BenchGroup& group) {
   for (const Operation operation : options.operations) {
     if (!group.result.rows.empty()) group.pause();
     Sweep one(group, operation);
-    for (std::uint64_t bytes = options.min_bytes;; bytes *= options.step_factor) {
+    for (const std::uint64_t bytes : sizes_of(options)) {
       group.result.rows.push_back(one.measure(bytes));
       group.update();
-      if (bytes > options.max_bytes / options.step_factor) break;
     }
   }
 }

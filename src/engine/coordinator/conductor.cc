@@ -316,6 +316,7 @@ void Conductor::conclude() {
     node.carried = member.counters.carried;
     node.chunks_damaged = member.counters.damaged;
     node.waited = member.counters.waited;
+    node.cpu_bound = member.counters.cpu_bound;
     if (member.follows) node.shares_with = static_cast<int>(*member.follows);
     if (member.sees_source && std::cmp_not_equal(node.rank, books_.terms.root)) {
       node.shares_with = static_cast<int>(books_.terms.root);

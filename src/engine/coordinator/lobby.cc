@@ -162,7 +162,7 @@ void Lobby::on_message(Rank rank, const Envelope& envelope) {
 // missing.
 void Lobby::on_farewell(Rank rank, const msg::Farewell& farewell) {
   const Error& error = farewell.error;
-  const bool timed_out = error.code == ErrorCode::timeout;
+  const bool timed_out = farewell.unwelcomed && error.code == ErrorCode::timeout;
   if (timed_out && formed_) return;  // it crossed our Welcome
   const int least = context_.options.min_members;
   if (farewell.would_stay && least > 0 && std::cmp_greater_equal(seated_, least)) {

@@ -5,6 +5,13 @@
 namespace weightcast {
 
 void Meeting::on_word(Rank rank, std::string word) {
+  // The group may have formed without some, who will never speak.
+  if (words_.empty()) {
+    const auto absences = lobby_.absences();
+    for (Rank other = 0; other < absences.size(); ++other) {
+      if (const auto& absence = absences[other]) lost_.emplace(other, *absence);
+    }
+  }
   words_[rank] = std::move(word);
   if (words_.size() < lobby_.roster().size()) {
     end_if_hopeless();

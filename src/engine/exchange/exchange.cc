@@ -276,6 +276,7 @@ Pulse Exchange::take_pulse() {
                  .out = server_.take_flows(),
                  .assembled = assembled_,
                  .fetched = depot_->bytes_fetched - fetched_at_last_pulse_};
+  if (std::exchange(depot_->saturated, false)) counters_.cpu_bound += last_pulse_.span;
   fetched_at_last_pulse_ += last_pulse_.fetched;
   last_pulse_.starving = assembling_ && entries_left_ > 0 && !withheld_ && !chores_.busy() &&
                          std::ranges::none_of(last_pulse_.in, &Flow::bytes);

@@ -103,7 +103,10 @@ void Inlet::widen() {
 }
 
 Flow Inlet::take_flow() {
-  if (gate_->take_saturation()) widen();
+  if (gate_->take_saturation()) {
+    depot_->saturated = true;
+    widen();
+  }
   return gate_->take_flow();
 }
 

@@ -35,11 +35,26 @@ class Pump {
 
  private:
   bool send_in_place(const ChunkList& chunks) {
-    if (!sender_.sends_files()) return false;
-    const auto staged = depot_.find_staged(chunks, cursor_);
+    if (!sender_.sends_files() || depot_.must_copy) return false;
+    const auto staged = [&] {
+      const auto watched = patience_.activity.may_use_disk();
+      return depot_.find_staged(chunks, cursor_);
+    }();
     if (!staged) return false;
-    if (await_turn(payload_bytes(staged->headers), {}))
-      sender_.send_file(staged->headers, staged->file, staged->offset, patience_);
+    if (!await_turn(payload_bytes(staged->headers), {})) return true;
+    try {
+      const auto watched = patience_.activity.may_use_disk();
+      const Patience pulsing{patience_.silence, patience_.activity,
+                             [&] { patience_.activity.pulse(); }};
+      pulsing.check();
+      sender_.send_file(staged->headers, staged->file, staged->offset, pulsing);
+    } catch (const Failure& failure) {
+      if (failure.error().code != ErrorCode::source) throw;
+      // The receiver calls again. Reading the file then either works, or says what is wrong with
+      // it.
+      depot_.must_copy = true;
+      fail(ErrorCode::network, failure.error().cause, "");
+    }
     return true;
   }
 
@@ -178,7 +193,10 @@ void Server::give(Outlet& outlet, Part part, const ChunkList& chunks) {
 std::vector<Flow> Server::take_flows() {
   std::vector<Flow> flows;
   for (const auto& [id, outlet] : outlets_) {
-    if (outlet->gate->take_saturation()) outlet->control->send(0, msg::Widen{});
+    if (outlet->gate->take_saturation()) {
+      depot_->saturated = true;
+      outlet->control->send(0, msg::Widen{});
+    }
     flows.push_back(outlet->gate->take_flow());
     flows.back().peer = id.first;
   }
