@@ -100,7 +100,8 @@ std::unique_ptr<BatchSender> Transports::open_sender(const Channel& channel,
     fail_protocol("an impossible stream was asked for");
   }
   const CardChoice& choice = probe();
-  if (const Card* card = bid ? choice.answering(*bid, channel.is_loopback()) : nullptr) {
+  const Card* card = bid ? choice.answering(*bid, channel.is_loopback()) : nullptr;
+  if (bid && card != nullptr) {
     const auto on_fallback = [this](const Error& why, bool /*midway*/) { ledger.note({why}); };
     return open_rdma_sender(channel, {*card, bytes, bid->slots, ledger, on_fallback}, *bid,
                             patience);

@@ -173,7 +173,7 @@ TEST(Rdma, BatchesThatCannotBeReadInTimeComeOverTcp) {
     for (ChunkId n = 1; n < 9; ++n) stream.expect(n, 4096);
   }
   EXPECT_EQ(stream.fallbacks, 2);
-  EXPECT_EQ(stream.sent.carried(), (Carried{.tcp = 36 * 512}));
+  EXPECT_EQ(stream.sent.carried(), (Carried{.tcp = std::uint64_t{36} * 512}));
   EXPECT_EQ(stream.received.carried(), stream.sent.carried());
 }
 

@@ -52,7 +52,7 @@ class RdmaReceiver final : public BatchReceiver {
       return Batch{std::move(offers_.front().headers),
                    memory_.bytes().subspan(offset_of(first_), bytes)};
     }
-    if (other_) return *std::exchange(other_, std::nullopt);
+    if (auto message = std::exchange(other_, std::nullopt)) return std::move(*message);
     auto next = tcp_->receive(patience);
     if (const auto why = std::exchange(untold_, std::nullopt)) terms_.on_fallback(*why, tried_);
     return next;

@@ -143,7 +143,7 @@ void forbid(bool broken, const std::string& rule) {
 }
 
 void dawdle() {
-  thread_local std::minstd_rand random(std::random_device{}());
+  static thread_local std::minstd_rand random(std::random_device{}());
   std::this_thread::sleep_for(std::chrono::microseconds(random() % 2000));
 }
 
