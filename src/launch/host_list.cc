@@ -133,8 +133,8 @@ class HostSet {
 };
 
 void add_line(HostSet& hosts, std::string_view line) {
-  // Open MPI's "slots=8" and whatever follows it say how many ranks fit, as MPICH's "host:8" does.
-  // We start one member a host.
+  // Open MPI's "slots=8" and whatever follows it say how many ranks fit, as MPICH's "host:8" and
+  // Slurm's "host*8" do. We start one member a host.
   const std::size_t equals = line.find('=');
   auto words = words_of(line.substr(0, equals));
   if (equals != std::string_view::npos) {
@@ -142,7 +142,7 @@ void add_line(HostSet& hosts, std::string_view line) {
     words.pop_back();
   }
   for (const std::string_view word : words) {
-    const auto parts = split(word, ':');
+    const auto parts = split(word, word.find('*') == std::string_view::npos ? ':' : '*');
     const bool has_count = parts.size() == 2 && parse_unsigned(parts[1]);
     if (word.data() != words.front().data() && parse_unsigned(word)) continue;  // "host 8"
     hosts.add(has_count ? parts[0] : word);

@@ -1,5 +1,7 @@
 #include "launch/launchers.h"
 
+#include <unistd.h>
+
 #include <fmt/core.h>
 
 #include <climits>
@@ -53,6 +55,16 @@ std::optional<int> tasks_on_slurm_node(const Environment& environment) {
   return std::nullopt;
 }
 
+// The step's list of nodes is sorted, even where the user has placed each task. Empty if it is
+// unknown.
+std::string host_of_first_slurm_task(const Environment& environment, const std::string& nodes) {
+  if (environment("SLURM_DISTRIBUTION") != "arbitrary") return parse_host_list(nodes).front();
+  if (const auto order = environment("SLURM_ARBITRARY_NODELIST"))
+    return parse_host_list(*order).front();
+  const auto file = environment("SLURM_HOSTFILE");
+  return file && ::access(file->c_str(), R_OK) == 0 ? read_host_file(*file).front() : "";
+}
+
 std::optional<Launch> slurm(const Environment& environment) {
   // A batch script has a rank too, but no step. The ids at the very top are those of pseudo-steps,
   // such as the shell that salloc starts.
@@ -64,7 +76,7 @@ std::optional<Launch> slurm(const Environment& environment) {
   return Launch{.name = "Slurm",
                 .rank = number(environment, "SLURM_PROCID"),
                 .size = size ? size : number(environment, "SLURM_NTASKS"),
-                .coordinator = parse_host_list(*nodes).front(),
+                .coordinator = host_of_first_slurm_task(environment, *nodes),
                 .job = joined(environment, {"SLURM_JOB_ID", "SLURM_STEP_ID"}),
                 .local_rank = number(environment, "SLURM_LOCALID"),
                 .local_size = tasks_on_slurm_node(environment),

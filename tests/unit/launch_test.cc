@@ -89,6 +89,16 @@ TEST(Launchers, ABatchScriptOrAnAllocationsShellIsNoStep) {
   EXPECT_THAT(error_of([&] { resolve(variables); }).cause, HasSubstr("no group"));
 }
 
+TEST(Launchers, WhereTheUserHasPlacedEachTaskRankZeroIsTheFirstOfThose) {
+  const Scratch scratch;
+  scratch.write("order", "g11*2\ng09\ng12\n");
+  Variables variables = slurm_step();
+  variables.insert({{"SLURM_DISTRIBUTION", "arbitrary"}, {"SLURM_HOSTFILE", scratch / "order"}});
+  EXPECT_EQ(place(resolve(variables)), std::tuple(3U, 4U, "g11"));
+  variables["SLURM_HOSTFILE"] = scratch / "missing";
+  EXPECT_THAT(error_of([&] { resolve(variables); }).message(), HasSubstr("--coordinator"));
+}
+
 TEST(Launchers, PmiUnderSrunIsStillSlurm) {
   Variables variables = slurm_step();
   variables.insert({{"PMI_RANK", "3"}, {"PMI_SIZE", "4"}});

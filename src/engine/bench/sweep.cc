@@ -13,9 +13,9 @@ std::vector<std::uint64_t> sizes_of(const BenchOptions& options) {
   return sizes;
 }
 
-class Sweep {
+class SizeSweep {
  public:
-  Sweep(BenchGroup& group, Operation operation) : group_(group), operation_(operation) {
+  SizeSweep(BenchGroup& group, Operation operation) : group_(group), operation_(operation) {
     for (Rank rank = 0; rank < group.seats().size(); ++rank) {
       if (operation == Operation::broadcast ? rank == group.root() : group.seats()[rank].stores)
         sources_.push_back(rank);
@@ -95,11 +95,11 @@ class Sweep {
 
 void sweep(BenchGroup& group) {
   const BenchOptions& options = group.options;
-  for (const Operation operation : options.operations) Sweep(group, operation).require_room();
+  for (const Operation operation : options.operations) SizeSweep(group, operation).require_room();
   group.update();
   for (const Operation operation : options.operations) {
     if (!group.result.rows.empty()) group.pause();
-    Sweep one(group, operation);
+    SizeSweep one(group, operation);
     for (const std::uint64_t bytes : sizes_of(options)) {
       group.result.rows.push_back(one.measure(bytes));
       group.update();
