@@ -236,7 +236,8 @@ void Dispatcher::watch_rates() {
   }
 
   const double best = best_of(std::move(totals), shape_);
-  pardon_the_recovered(readings, best);
+  // Just after a change of plan, a straggler's link may be the only one that is old enough to read.
+  pardon_the_recovered(readings, std::max(best, detective_.usual()));
   const auto finding = detective_.examine(links, best);
   if (!finding) {
     probe_head(links);
