@@ -59,8 +59,6 @@ std::optional<int> tasks_on_slurm_node(const Environment& environment) {
 // unknown.
 std::string host_of_first_slurm_task(const Environment& environment, const std::string& nodes) {
   if (environment("SLURM_DISTRIBUTION") != "arbitrary") return parse_host_list(nodes).front();
-  if (const auto order = environment("SLURM_ARBITRARY_NODELIST"))
-    return parse_host_list(*order).front();
   const auto file = environment("SLURM_HOSTFILE");
   return file && ::access(file->c_str(), R_OK) == 0 ? read_host_file(*file).front() : "";
 }

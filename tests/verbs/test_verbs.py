@@ -21,11 +21,10 @@ def second_card():
 
 
 @pytest.fixture
-def unplug(wc):
+def unplug():
     yield lambda: system("ip link set roce0 down")
     system("ip link set roce0 up")
     system("ip address replace 198.51.100.1/24 dev roce0")
-    wait_until(lambda: "auto takes it" in wc.run("doctor").out)
 
 
 def packets(card):
@@ -52,6 +51,26 @@ def test_two_cards_are_used_together(wc, tmp, model):
     assert min(packets("rxe0") - before, packets("rxe1")) > 50
 
 
+def test_a_low_limit_on_locked_memory_binds_only_the_unprivileged(wc, tmp, small):
+    def broadcast(name, *flags, **options):
+        return wc.start(
+            *["broadcast", small, tmp / name, "--local", 2, "--json", *flags],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (MIB, MIB)),
+            **options,
+        )
+
+    def unprivileged(command):
+        return ["setpriv", "--bounding-set=-ipc_lock", *command]
+
+    phrases = ["only 1.00 MiB may be locked", "ulimit -l unlimited"]
+    assert broadcast("a").ends(0).column("fallback") == [None] * 2
+    assert broadcast("b", wrap=unprivileged).ends(0, *phrases).column("transport") == ["tcp"] * 2
+    broadcast("c", *RDMA, wrap=unprivileged).ends(1, *phrases)
+
+
+# These come last, since a Soft-RoCE device that has lost its address makes no further connection.
+
+
 def test_a_card_that_goes_down_midway(wc, tmp, model, unplug):
     members = wc.broadcast(model, copies(tmp, 2), *RDMA, *SLOWLY)
     wait_until(lambda: staged_bytes(tmp / "n2") > MIB // 8)
@@ -69,20 +88,3 @@ def test_a_port_that_is_down(wc, tmp, small, unplug):
     assert root.column("transport") == ["tcp"] * 2
     wc.start("broadcast", small, tmp / "dst", "--alone", *RDMA).ends(1, *phrases)
     assert phrases[0] in wc.run("doctor").out
-
-
-def test_a_low_limit_on_locked_memory_binds_only_the_unprivileged(wc, tmp, small):
-    def broadcast(name, *flags, **options):
-        return wc.start(
-            *["broadcast", small, tmp / name, "--local", 2, "--json", *flags],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (MIB, MIB)),
-            **options,
-        )
-
-    def unprivileged(command):
-        return ["setpriv", "--bounding-set=-ipc_lock", *command]
-
-    phrases = ["only 1.00 MiB may be locked", "ulimit -l unlimited"]
-    assert broadcast("a").ends(0).column("fallback") == [None] * 2
-    assert broadcast("b", wrap=unprivileged).ends(0, *phrases).column("transport") == ["tcp"] * 2
-    broadcast("c", *RDMA, wrap=unprivileged).ends(1, *phrases)
