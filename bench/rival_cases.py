@@ -87,7 +87,8 @@ def _peers(lab: Lab, python: str | Path, kind: str) -> float:
             stack.callback(orders.close)
 
         def await_all(word: bytes) -> None:
-            if any(answers.readline().strip() != word for _, answers in pipes):
+            # Gloo has things of its own to say.
+            if any(word + b"\n" not in iter(answers.readline, b"") for _, answers in pipes):
                 raise RuntimeError(f"a {kind} peer has failed")
 
         def run() -> None:
