@@ -8,11 +8,16 @@ set_target_properties(weightcast_library PROPERTIES OUTPUT_NAME weightcast)
 target_compile_features(weightcast_library PUBLIC cxx_std_20)
 target_include_directories(weightcast_library PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
 target_link_libraries(weightcast_library
-  PRIVATE Boost::headers CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
+  PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
           PkgConfig::isal PkgConfig::xxhash pugixml::pugixml Threads::Threads)
-# libfabric is loaded at run time, so it is not linked.
-target_include_directories(weightcast_library SYSTEM PRIVATE ${libfabric_INCLUDE_DIRS})
+# libcurl and libfabric are loaded at run time. A wheel carries only what is linked, so it links libcurl.
+target_include_directories(weightcast_library SYSTEM
+  PRIVATE ${CURL_INCLUDE_DIRS} ${libfabric_INCLUDE_DIRS})
 target_link_libraries(weightcast_library PRIVATE ${CMAKE_DL_LIBS})
+if(SKBUILD)
+  target_link_libraries(weightcast_library
+    PRIVATE -Wl,--push-state,--no-as-needed CURL::libcurl -Wl,--pop-state)
+endif()
 target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJECT_VERSION}")
 weightcast_unify(weightcast_library)
 # It needs the kernel's <linux/tcp.h>, which clashes with the C library's.

@@ -9,8 +9,13 @@
 namespace weightcast {
 
 Library::Library(Description description) : description_(std::move(description)) {
-  if (const auto chosen = environment_variable(description_.variable))
+  if (const auto chosen = environment_variable(description_.variable)) {
     description_.files = {*chosen};
+  } else if (description_.landmark != nullptr &&
+             ::dlsym(RTLD_DEFAULT, description_.landmark) != nullptr) {
+    handle_ = RTLD_DEFAULT;
+    return;
+  }
   std::string reason;
   for (const std::string& file : description_.files) {
     handle_ = ::dlopen(file.c_str(), RTLD_LAZY | RTLD_LOCAL);
@@ -19,14 +24,13 @@ Library::Library(Description description) : description_(std::move(description))
         ::dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps one for each thread
     if (reason.empty() && text != nullptr) reason = text;
   }
-  fail(ErrorCode::transport, fmt::format("cannot load {}: {}", description_.title, reason),
-       remedy());
+  fail(description_.code, fmt::format("cannot load {}: {}", description_.title, reason), remedy());
 }
 
 void* Library::symbol(const char* name) const {
   void* found = ::dlsym(handle_, name);
   if (found == nullptr) {
-    fail(ErrorCode::transport, fmt::format("{} is too old: it has no {}", description_.title, name),
+    fail(description_.code, fmt::format("{} is too old: it has no {}", description_.title, name),
          remedy());
   }
   return found;

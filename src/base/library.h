@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "weightcast/error.h"
+
 namespace weightcast {
 
 // A shared library that is loaded when it is first needed, and stays until the process ends.
@@ -13,9 +15,12 @@ class Library {
     std::vector<std::string> files;  // tried in order
     const char* variable;            // names a file to take instead
     std::string remedy;
+    ErrorCode code = ErrorCode::transport;
+    // If the code that calls is linked with this symbol, as a wheel's is, no file is opened.
+    const char* landmark = nullptr;
   };
 
-  // Both throw Failure (transport).
+  // Both throw Failure.
   explicit Library(Description description);
   template <class Function>
   void find(Function*& function, const char* name) const {

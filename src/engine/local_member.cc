@@ -13,7 +13,6 @@
 #include "engine/pull/commission.h"
 #include "engine/timeline.h"
 #include "launch/orders.h"
-#include "store/file.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -36,20 +35,6 @@ Transfer as_told_to_others(Transfer transfer) {
   make_absolute(transfer.options.link);
   std::ranges::for_each(transfer.options.reuse, make_absolute);
   return transfer;
-}
-
-void check_trace_path(const Transfer& transfer) {
-  const std::string& trace = transfer.options.trace;
-  Timeline::check_path(trace);
-  if (::access(trace.c_str(), F_OK) != 0) return;
-  const std::string file = canonical_path(trace, ErrorCode::usage);
-  for (const std::string& path : {transfer.source, transfer.destination}) {
-    std::error_code elsewhere;
-    const std::string folder = std::filesystem::canonical(path, elsewhere);
-    if (!elsewhere && path_below(folder, file))
-      fail_at(ErrorCode::usage, trace, "the trace would replace one of the transfer's files",
-              "write it elsewhere");
-  }
 }
 
 Error time_limit_error(Seconds timeout) {
@@ -112,7 +97,7 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
           "--bench-mode goes with neither a pull nor --dry-run", "leave it out");
   require(options.streams <= limits::kStreams,
           fmt::format("--streams is above {}", limits::kStreams), "lower it");
-  if (membership.rank == 0 && !options.trace.empty()) check_trace_path(transfer);
+  if (membership.rank == 0 && !options.trace.empty()) Timeline::check_path(transfer);
   require(!options.timeout || *options.timeout > Seconds(0), "--timeout is not above 0",
           "give it in seconds, or leave it out");
 }

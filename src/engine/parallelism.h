@@ -10,6 +10,18 @@
 
 namespace weightcast {
 
+// Those of `given` that decide how bytes move, and none that decides which.
+inline TransferOptions only_speed_options(const TransferOptions& given) {
+  return {.transport = given.transport,
+          .rdma_devices = given.rdma_devices,
+          .gpu = given.gpu,
+          .chunk_size = given.chunk_size,
+          .buffers = given.buffers,
+          .streams = given.streams,
+          .limit_rate = given.limit_rate,
+          .sync = given.sync};
+}
+
 inline std::size_t within_buffers(std::size_t count, const TransferOptions& options) {
   return options.buffers == 0 ? count : std::min<std::size_t>(count, options.buffers);
 }

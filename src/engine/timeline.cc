@@ -137,13 +137,22 @@ void Timeline::write(const std::string& path, const Report& report) const {
   file.close();
 }
 
-void Timeline::check_path(const std::string& path) {
+void Timeline::check_path(const Transfer& transfer) {
+  const std::string& path = transfer.options.trace;
   std::error_code ignored;
   const bool exists = ::access(path.c_str(), F_OK) == 0;
   const std::string folder = join_path(parent_of(path), ".");
   const bool is_folder = std::filesystem::is_directory(path, ignored);
   if (is_folder || ::access(exists ? path.c_str() : folder.c_str(), W_OK) != 0)
     fail_system(ErrorCode::usage, is_folder ? EISDIR : errno, "write the trace", path);
+  if (!exists) return;
+  const std::string file = std::filesystem::canonical(path, ignored);
+  for (const std::string& own : {transfer.source, transfer.destination}) {
+    const std::string root = std::filesystem::canonical(own, ignored);
+    if (!root.empty() && path_below(root, file))
+      fail_at(ErrorCode::usage, path, "the trace would replace one of the transfer's files",
+              "write it elsewhere");
+  }
 }
 
 }  // namespace weightcast

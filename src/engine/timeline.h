@@ -22,8 +22,8 @@ class Timeline {
 
   // In the Trace Event format, which Perfetto opens. Throws Failure (destination).
   void write(const std::string& path, const Report& report) const;
-  // Throws Failure (usage) if that is sure to fail.
-  static void check_path(const std::string& path);
+  // Throws Failure (usage) if that is sure to fail, or would replace one of the transfer's files.
+  static void check_path(const Transfer& transfer);
 
  private:
   static constexpr std::uint32_t kGroup = 0;

@@ -90,16 +90,11 @@ class SpecRun {
 
   [[nodiscard]] TransferOptions transfer_options() const {
     const TransferOptions& given = options_.transfer;
-    return {.transport =
-                environment_variable("WD_FORCE_TCP_FALLBACK") ? Transport::tcp : given.transport,
-            .rdma_devices = given.rdma_devices,
-            .chunk_size = given.chunk_size,
-            .buffers = given.buffers,
-            .streams = given.streams,
-            .limit_rate = given.limit_rate,
-            .sync = given.sync,
-            .on_progress = given.on_progress,
-            .cancellation = given.cancellation};
+    TransferOptions options = only_speed_options(given);
+    if (environment_variable("WD_FORCE_TCP_FALLBACK")) options.transport = Transport::tcp;
+    options.on_progress = given.on_progress;
+    options.cancellation = given.cancellation;
+    return options;
   }
 
   // Whether this member is complete.

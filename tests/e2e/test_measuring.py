@@ -114,3 +114,16 @@ def test_several_streams_share_a_link(wc, tmp, model):
     root = all_end(wc.broadcast(model, copies(tmp, 2), "--streams", 4, "--limit-rate", "16M"))
     assert root.column("bytes_received")[1:] == [root.report["bytes"]] * 2
     assert contents(tmp / "n2/dst") == contents(model)
+
+
+@pytest.mark.parametrize("busy", ["supplier", "receiver", "neither"])
+def test_streams_are_added_while_the_cpu_is_the_limit(wc, tmp, model, busy):
+    envs = {
+        rank: faults(cores=8, busy=int(busy == end))
+        for rank, end in enumerate(["supplier", "receiver"])
+    }
+    members = wc.broadcast(model, copies(tmp, 1), "--limit-rate", "4M", "-v", envs=envs)
+    all_end(members)
+    assert ("4 streams from" in members[1].err) == (busy != "neither")
+    assert "8 streams from" not in members[1].err
+    assert contents(tmp / "n1/dst") == contents(model)

@@ -8,6 +8,7 @@
 //   FAULT_READ_MS=N       every read from a file does
 //   FAULT_SCRIBBLE=N      a byte is changed in each of the first N large writes to a file
 //   FAULT_CORES=N         the process seems to have so many
+//   FAULT_BUSY=1          every thread seems to be running all the time
 //   FAULT_SENDFILE=N      sendfile fails with this errno; or with -1, never returns
 //   FAULT_WRITE=N       the Nth write to a file, and every later one, fails with EIO
 //   FAULT_HANG=N        the Nth write to a file never returns
@@ -20,6 +21,7 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -148,6 +150,11 @@ int sched_getaffinity(pid_t pid, size_t size, cpu_set_t* set) noexcept {
   for (long core = 0; core < setting("FAULT_CORES"); ++core)
     CPU_SET(static_cast<size_t>(core), set);
   return status;
+}
+
+int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  if (clock == CLOCK_THREAD_CPUTIME_ID && setting("FAULT_BUSY") > 0) clock = CLOCK_MONOTONIC;
+  return static_cast<int>(::syscall(SYS_clock_gettime, clock, time));
 }
 
 int fsync(int fd) {

@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
+#include "engine/parallelism.h"
 #include "engine/preparation.h"
 #include "transport/nccl/gpu.h"
 #include "weightcast/text.h"
@@ -107,23 +108,15 @@ void BenchGroup::require_room(const std::function<std::uint64_t(Rank)>& bytes_of
 }
 
 Report BenchGroup::transfer(Operation operation, BenchMode mode) {
-  const TransferOptions& given = options.transfer;
+  TransferOptions chosen = only_speed_options(options.transfer);
+  chosen.root = operation == Operation::broadcast ? options.transfer.root : 0;
+  chosen.bench_mode = mode;
   const bool in_place = operation == Operation::broadcast && rank() == root();
-  Report report =
-      member_.take_part({.operation = operation,
-                         .source = workbench.path("source"),
-                         .destination = in_place ? "" : workbench.path("copy"),
-                         .options = {.root = operation == Operation::broadcast ? given.root : 0,
-                                     .bench_mode = mode,
-                                     .transport = given.transport,
-                                     .rdma_devices = given.rdma_devices,
-                                     .gpu = given.gpu,
-                                     .chunk_size = given.chunk_size,
-                                     .buffers = given.buffers,
-                                     .streams = given.streams,
-                                     .limit_rate = given.limit_rate,
-                                     .sync = given.sync}},
-                        limits_);
+  Report report = member_.take_part({.operation = operation,
+                                     .source = workbench.path("source"),
+                                     .destination = in_place ? "" : workbench.path("copy"),
+                                     .options = chosen},
+                                    limits_);
   if (report.error) throw Failure(*report.error);
   for (const NodeReport& node : report.nodes) {
     if (node.error) throw Failure(*node.error);

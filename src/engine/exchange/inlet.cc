@@ -98,8 +98,12 @@ void Inlet::add_streams(std::size_t in_all) {
 }
 
 void Inlet::widen() {
-  if (streams_ > 0 && gate_->streams() == streams_)
-    add_streams(streams_when_busy(streams_, usable_cores(), depot_->options));
+  if (streams_ == 0 || gate_->streams() != streams_) return;
+  const std::size_t wanted = streams_when_busy(streams_, usable_cores(), depot_->options);
+  if (wanted == streams_) return;
+  context_.debug("the CPU is the limit: {} streams from {}", wanted,
+                 describe(context_.roster, introduction_.to));
+  add_streams(wanted);
 }
 
 Flow Inlet::take_flow() {

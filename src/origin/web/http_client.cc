@@ -1,6 +1,5 @@
 #include "origin/web/http_client.h"
 
-#include <curl/curl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "origin/web/libcurl.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -74,7 +74,7 @@ struct HttpCall {
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
 HeaderList header_list(const HttpRequest& request) {
-  HeaderList list(curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
+  HeaderList list(curl().slist_append(nullptr, "Accept-Encoding: identity"), curl().slist_free_all);
   for (const auto& [name, value] : request.headers) {
     if (std::ranges::any_of(value, [](unsigned char c) { return c < ' ' || c == 0x7f; })) {
       fail_at(ErrorCode::source, request.url.site(),
@@ -82,7 +82,7 @@ HeaderList header_list(const HttpRequest& request) {
               "check the credentials for a stray line break");
     }
     if (!list ||
-        curl_slist_append(list.get(), fmt::format("{}: {}", name, value).c_str()) == nullptr)
+        curl().slist_append(list.get(), fmt::format("{}: {}", name, value).c_str()) == nullptr)
       throw std::bad_alloc();
   }
   return list;
@@ -104,30 +104,30 @@ void choose_certificates(CURL* easy, const HttpRequest& request) {
   }
   static const std::string kSystems = this_systems_certificates();
   if (file.empty()) file = kSystems;
-  if (!file.empty()) curl_easy_setopt(easy, CURLOPT_CAINFO, file.c_str());
+  if (!file.empty()) curl().easy_setopt(easy, CURLOPT_CAINFO, file.c_str());
   if (const auto folder = environment_variable("SSL_CERT_DIR"))
-    curl_easy_setopt(easy, CURLOPT_CAPATH, folder->c_str());
+    curl().easy_setopt(easy, CURLOPT_CAPATH, folder->c_str());
 }
 
 void configure(CURL* easy, const HttpRequest& request, const Patience& patience) {
-  curl_easy_reset(easy);
-  curl_easy_setopt(easy, CURLOPT_URL, request.url.text().c_str());
-  curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
-  curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-  curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, kReceiveBuffer);
+  curl().easy_reset(easy);
+  curl().easy_setopt(easy, CURLOPT_URL, request.url.text().c_str());
+  curl().easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+  curl().easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+  curl().easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  curl().easy_setopt(easy, CURLOPT_BUFFERSIZE, kReceiveBuffer);
   // Each stream is to have a connection, and a window, of its own.
-  curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
-  curl_easy_setopt(easy, CURLOPT_USERAGENT, fmt::format("weightcast/{}", version()).c_str());
-  curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS,
-                   static_cast<long>(std::min(patience.silence, kTimeToConnect).count() * 1000));
+  curl().easy_setopt(easy, CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
+  curl().easy_setopt(easy, CURLOPT_USERAGENT, fmt::format("weightcast/{}", version()).c_str());
+  curl().easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS,
+                     static_cast<long>(std::min(patience.silence, kTimeToConnect).count() * 1000));
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-  curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);  // or giving up would wait for the resolver
+  curl().easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);  // or giving up would wait for the resolver
 #endif
-  if (request.direct) curl_easy_setopt(easy, CURLOPT_PROXY, "");
+  if (request.direct) curl().easy_setopt(easy, CURLOPT_PROXY, "");
   if (request.method != "GET") {
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request.body.c_str());
-    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    curl().easy_setopt(easy, CURLOPT_POSTFIELDS, request.body.c_str());
+    curl().easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request.method.c_str());
   }
   choose_certificates(easy, request);
 }
@@ -135,10 +135,10 @@ void configure(CURL* easy, const HttpRequest& request, const Patience& patience)
 // libcurl's own longer message is left out, because it may quote a proxy's password.
 [[noreturn]] void fail_request(CURL* easy, CURLcode code, const HttpCall& call, const Url& url) {
   long number = 0;
-  curl_easy_getinfo(easy, CURLINFO_OS_ERRNO, &number);
+  curl().easy_getinfo(easy, CURLINFO_OS_ERRNO, &number);
   Error error{.code = ErrorCode::network,
               .path = url.site(),
-              .cause = curl_easy_strerror(code),
+              .cause = curl().easy_strerror(code),
               .remedy = "check the address, the route and the proxy variables"};
   if (code == CURLE_COULDNT_CONNECT && number != 0)
     error.cause = "cannot connect: " + system_reason(static_cast<int>(number));
@@ -182,17 +182,13 @@ std::string HttpReply::header(const std::string& name) const {
 
 // The multi interface, because only that one comes back often enough to be stopped at once.
 struct HttpClient::Handles {
-  std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi{curl_multi_init(),
-                                                              curl_multi_cleanup};
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy{curl_easy_init(), curl_easy_cleanup};
+  std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi{curl().multi_init(),
+                                                              curl().multi_cleanup};
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy{curl().easy_init(), curl().easy_cleanup};
 };
 
-HttpClient::HttpClient() {
-  static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
-  handles_ = std::make_unique<Handles>();
-  if (kStarted != CURLE_OK || !handles_->multi || !handles_->easy)
-    fail(ErrorCode::internal, "libcurl does not start",
-         "check the limits on memory and open files");
+HttpClient::HttpClient() : handles_(std::make_unique<Handles>()) {
+  if (!handles_->multi || !handles_->easy) throw std::bad_alloc();
 }
 
 HttpClient::~HttpClient() = default;
@@ -204,20 +200,20 @@ HttpReply HttpClient::send(const HttpRequest& request, const Patience& patience,
   HttpCall call{.sink = sink};
   const HeaderList headers = header_list(request);
   configure(easy, request, patience);
-  curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers.get());
-  curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, HttpCall::callback<&HttpCall::on_header>);
-  curl_easy_setopt(easy, CURLOPT_HEADERDATA, &call);
-  curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, HttpCall::callback<&HttpCall::on_body>);
-  curl_easy_setopt(easy, CURLOPT_WRITEDATA, &call);
+  curl().easy_setopt(easy, CURLOPT_HTTPHEADER, headers.get());
+  curl().easy_setopt(easy, CURLOPT_HEADERFUNCTION, HttpCall::callback<&HttpCall::on_header>);
+  curl().easy_setopt(easy, CURLOPT_HEADERDATA, &call);
+  curl().easy_setopt(easy, CURLOPT_WRITEFUNCTION, HttpCall::callback<&HttpCall::on_body>);
+  curl().easy_setopt(easy, CURLOPT_WRITEDATA, &call);
 
-  curl_multi_add_handle(multi, easy);
-  const auto remove = [multi](CURL* added) { curl_multi_remove_handle(multi, added); };
+  curl().multi_add_handle(multi, easy);
+  const auto remove = [multi](CURL* added) { curl().multi_remove_handle(multi, added); };
   const std::unique_ptr<CURL, decltype(remove)> added(easy, remove);
   Seconds silence{};
-  for (int running = 1; curl_multi_perform(multi, &running) == CURLM_OK && running > 0;) {
+  for (int running = 1; curl().multi_perform(multi, &running) == CURLM_OK && running > 0;) {
     if (std::exchange(call.heard, false)) silence = {};
     curl_off_t connected_us = 0;
-    curl_easy_getinfo(easy, CURLINFO_PRETRANSFER_TIME_T, &connected_us);
+    curl().easy_getinfo(easy, CURLINFO_PRETRANSFER_TIME_T, &connected_us);
     // Until then libcurl keeps the time.
     if (silence > patience.silence + (connected_us > 0 ? Seconds(0) : kTimeToConnect)) {
       throw Setback(Setback::Kind::silent,
@@ -228,12 +224,12 @@ HttpReply HttpClient::send(const HttpRequest& request, const Patience& patience,
     }
     patience.check();
     const Clock::time_point began = Clock::now();
-    curl_multi_poll(multi, nullptr, 0, static_cast<int>(Patience::kCheckPeriod.count()), nullptr);
+    curl().multi_poll(multi, nullptr, 0, static_cast<int>(Patience::kCheckPeriod.count()), nullptr);
     silence += std::min<Seconds>(Clock::now() - began, 2 * Patience::kCheckPeriod);
   }
   if (call.thrown) std::rethrow_exception(call.thrown);
   int left = 0;
-  const CURLMsg* end = curl_multi_info_read(multi, &left);
+  const CURLMsg* end = curl().multi_info_read(multi, &left);
   const CURLcode code = end == nullptr ? CURLE_OUT_OF_MEMORY : end->data.result;
   if (code != CURLE_OK && !call.satisfied) fail_request(easy, code, call, request.url);
   call.begin();
@@ -256,7 +252,7 @@ std::optional<std::int64_t> parse_time(const std::string& text) {
   std::tm parts{};
   const std::int64_t seconds = ::strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &parts) != nullptr
                                    ? ::timegm(&parts)
-                                   : curl_getdate(text.c_str(), nullptr);
+                                   : curl().getdate(text.c_str(), nullptr);
   if (seconds < 0) return std::nullopt;
   return std::min(seconds, kLatest) * 1'000'000'000;
 }

@@ -1,30 +1,30 @@
 #include "origin/web/url.h"
 
-#include <curl/curl.h>
 #include <fmt/core.h>
 
 #include <memory>
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "origin/web/libcurl.h"
 
 namespace weightcast {
 namespace {
 
 // Each text is taken relative to the one before.
 std::optional<Url> parse_in_turn(std::initializer_list<std::string> texts) {
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl().url(), curl().url_cleanup);
   for (const std::string& text : texts) {
     std::string without_spaces;
     for (const char c : text) without_spaces += c == ' ' ? "%20" : std::string(1, c);
     if (text.find('\0') != std::string::npos ||
-        curl_url_set(url.get(), CURLUPART_URL, without_spaces.c_str(), 0) != CURLUE_OK)
+        curl().url_set(url.get(), CURLUPART_URL, without_spaces.c_str(), 0) != CURLUE_OK)
       return std::nullopt;
   }
   const auto part = [&](CURLUPart which, unsigned flags = 0) {
     char* text = nullptr;
-    curl_url_get(url.get(), which, &text, flags);
-    const std::unique_ptr<char, decltype(&curl_free)> owner(text, curl_free);
+    curl().url_get(url.get(), which, &text, flags);
+    const std::unique_ptr<char, decltype(&curl_free)> owner(text, curl().free);
     return std::string(text == nullptr ? "" : text);
   };
   Url parsed{.scheme = part(CURLUPART_SCHEME),
@@ -77,7 +77,8 @@ std::string percent_decode(std::string_view text) {
   if (text.empty()) return {};
   int size = 0;
   const std::unique_ptr<char, decltype(&curl_free)> decoded(
-      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size), curl_free);
+      curl().easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size),
+      curl().free);
   if (!decoded) throw std::bad_alloc();
   return {decoded.get(), static_cast<std::size_t>(size)};
 }
