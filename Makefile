@@ -2,11 +2,15 @@
 #
 #   make            the optimised program, at build/weightcast
 #   make demo       broadcast a generated model to local processes
+#   make install    the program, library, man page and completion, in /usr/local or PREFIX=
+#   make deb        Debian packages of the same, in dist/
 #   make wheel      a wheel for `python3` that carries its libraries, in dist/
 #   make test       unit, end-to-end and Python tests
 #   make test-all   also those that need root, real servers or a download. WITHOUT=ray skips a file
 #   make test-asan  all of `make test` but Python, under the address and undefined-behaviour sanitizers
 #   make test-tsan  the same under ThreadSanitizer
+#   make soak       500 transfers with random faults on one group, plain and with TLS
+#   make fuzz       libFuzzer on each parser, for ten minutes. FUZZ='60 specs' narrows it
 #   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
 #   make test-gpu   NCCL with several ranks on one real GPU, and its speed against a bare loop
 #   make bench      the benchmark; needs root, and an hour. BENCH='broadcast --runs 1' narrows it
@@ -15,18 +19,28 @@
 # Debian's own, which is the one that sees Debian's pytest.
 PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
+FUZZ ?= 600
 WITH_PYTHON = -DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/python-tools/bin/python
 PYTEST = $(PYTHON) -m pytest --quiet
 
-.PHONY: all demo wheel tests tests-asan tests-tsan test test-all test-asan test-tsan test-verbs test-gpu bench lint clean
+.PHONY: all demo install deb wheel soak fuzz tests tests-asan tests-tsan test test-all test-asan test-tsan test-verbs test-gpu bench lint clean
 
 all:
 	@scripts/install-packages build
 	@[ -f build/build.ninja ] || cmake --preset release $(CMAKE_FLAGS)
-	cmake --build build --target weightcast
+	cmake --build build --target weightcast weightcast_shell_support
 
 demo: all
 	@scripts/demo build/weightcast
+
+install: all
+	cmake --install build --prefix $(PREFIX)
+
+deb: all
+	@scripts/install-packages deb
+	cpack --config build/CPackConfig.cmake -B build/deb
+	mkdir -p dist && cp build/deb/*.deb dist
 
 wheel:
 	@scripts/install-packages build python
@@ -71,6 +85,15 @@ test-all: test
 	$(PYTEST) --numprocesses=3 --dist=loadfile tests/system \
 	  $(patsubst %,--ignore=tests/system/test_%.py,health $(WITHOUT))
 	$(if $(filter verbs,$(WITHOUT)),,$(MAKE) test-verbs)
+
+soak: tests
+	WEIGHTCAST_SOAK_ROUNDS=500 $(PYTEST) --numprocesses=2 -rP tests/e2e/test_soak.py
+
+fuzz:
+	@scripts/install-packages build fuzz
+	cmake --preset fuzz --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build build/fuzz --target weightcast_fuzz
+	scripts/fuzz $(FUZZ)
 
 IN_GUEST = tests/verbs/guest build/guest env WEIGHTCAST_TEST_VERBS=1
 test-verbs: tests

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from lab import Lab
@@ -42,9 +42,11 @@ def _models(lab: Lab, first: int = 0) -> list[Path]:
     return [lab.disk(host) / "model" for host in range(first, lab.size)]
 
 
-def checked_broadcast(lab: Lab, size: int = 0, open_files: int | None = None) -> Outcome:
+def checked_broadcast(
+    lab: Lab, size: int = 0, open_files: int | None = None, flags: Sequence[str] = ()
+) -> Outcome:
     warm_memory(lab, size * (lab.size - 1))
-    outcome = Job(lab, ["broadcast", "/mnt/model"], open_files).finish()
+    outcome = Job(lab, ["broadcast", "/mnt/model", *flags], open_files).finish()
     require_same(lab.disk(0) / "model", _models(lab, 1))
     return outcome
 

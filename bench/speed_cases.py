@@ -35,6 +35,16 @@ def long_chain() -> Figures:
     yield Figure("32 hosts, 100 Mbit/s, 128 MiB", outcome.seconds / yardstick, 1.06, COPIES)
 
 
+def tls() -> Figures:
+    size = 512 * MIB
+    with Lab(8, mbit=400) as lab:
+        yardstick = plain_copy(lab, size)
+        write_random(lab.disk(0) / "model/weights.bin", size)
+        outcome = checked_broadcast(lab, size, flags=["--tls"])
+    yield Figure("--tls, 8 hosts, 400 Mbit/s, 512 MiB", outcome.seconds / yardstick, 1.10, COPIES)
+    yield Figure("--tls, CPU of a relay", outcome.cpu_seconds[1] / (size / GIB), None, "s a GiB")
+
+
 def _bare_copy(lab: Lab, size: int) -> float:
     """Seconds for a loop that only reads, hashes, sends, checks and writes."""
     with lab.inside(1):
@@ -128,5 +138,5 @@ def simulated_short() -> Figures:
 
 SPEED_CASES: dict[str, Callable[[], Figures]] = {
     case.__name__: case
-    for case in (long_chain, unlimited, real_disk, cpu, live_group, simulated_short)
+    for case in (long_chain, tls, unlimited, real_disk, cpu, live_group, simulated_short)
 }

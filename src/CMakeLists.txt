@@ -4,12 +4,14 @@ list(REMOVE_ITEM library_sources ${cli_sources})
 
 add_library(weightcast_library STATIC ${library_sources})
 add_library(weightcast::weightcast ALIAS weightcast_library)
-set_target_properties(weightcast_library PROPERTIES OUTPUT_NAME weightcast)
+set_target_properties(weightcast_library PROPERTIES OUTPUT_NAME weightcast EXPORT_NAME weightcast)
 target_compile_features(weightcast_library PUBLIC cxx_std_20)
-target_include_directories(weightcast_library PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_include_directories(weightcast_library
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include> PRIVATE .)
 target_link_libraries(weightcast_library
-  PRIVATE Boost::headers fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
-          PkgConfig::isal PkgConfig::xxhash pugixml::pugixml Threads::Threads)
+  PRIVATE $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+          fmt::fmt OpenSSL::Crypto OpenSSL::SSL PkgConfig::weightcast_isal
+          PkgConfig::weightcast_xxhash pugixml::pugixml Threads::Threads)
 # libcurl and libfabric are loaded at run time. A wheel carries only what is linked, so it links libcurl.
 target_include_directories(weightcast_library SYSTEM
   PRIVATE ${CURL_INCLUDE_DIRS} ${libfabric_INCLUDE_DIRS})
@@ -25,7 +27,7 @@ set_source_files_properties(transport/tcp/congestion.cc PROPERTIES UNITY_GROUP c
 
 # Only some builds of xxHash can choose AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)
-set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::weightcast_xxhash)
 check_cxx_symbol_exists(XXH3_128bits_dispatch xxh_x86dispatch.h WEIGHTCAST_XXHASH_DISPATCH)
 if(WEIGHTCAST_XXHASH_DISPATCH)
   target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_XXHASH_DISPATCH)

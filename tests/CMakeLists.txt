@@ -1,16 +1,34 @@
+add_library(weightcast_fuzz_targets OBJECT fuzz/targets.cc)
+target_include_directories(weightcast_fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(weightcast_fuzz_targets PUBLIC weightcast::weightcast fmt::fmt)
+if(WEIGHTCAST_SANITIZE MATCHES "fuzzer")
+  add_executable(weightcast_fuzz fuzz/main.cc)
+  target_link_options(weightcast_fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(weightcast_fuzz PRIVATE weightcast_fuzz_targets)
+  return()
+endif()
+target_compile_options(weightcast_fuzz_targets PRIVATE -O0)
+# These are built elsewhere, and named here so that the linter sees them.
+add_library(weightcast_linted OBJECT EXCLUDE_FROM_ALL fuzz/main.cc ../examples/cpp/share_checkpoints.cc)
+target_link_libraries(weightcast_linted PRIVATE weightcast_fuzz_targets)
+
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cc)
 add_executable(weightcast_tests ${unit_sources})
-target_include_directories(weightcast_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(weightcast_tests PRIVATE WEIGHTCAST_PROGRAM="$<TARGET_FILE:weightcast>")
+target_compile_definitions(weightcast_tests PRIVATE WEIGHTCAST_PROGRAM="$<TARGET_FILE:weightcast>"
+                                                    WEIGHTCAST_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # Optimising the tests' own code would double the time that they take to build.
 target_compile_options(weightcast_tests PRIVATE -O0)
 target_link_libraries(weightcast_tests
-  PRIVATE weightcast::weightcast fmt::fmt GTest::gmock GTest::gtest_main rapidcheck)
+  PRIVATE weightcast_fuzz_targets GTest::gmock GTest::gtest_main rapidcheck)
 add_dependencies(weightcast_tests weightcast)
 weightcast_unify(weightcast_tests)
+
+add_executable(weightcast_soak_member soak/member.cc)
+target_compile_options(weightcast_soak_member PRIVATE -O0)
+target_link_libraries(weightcast_soak_member PRIVATE weightcast::weightcast nlohmann_json::nlohmann_json)
 
 # Preloaded into the program by tests that need a disk or a network to misbehave.
 add_library(weightcast_faults MODULE faults/faults.cc)

@@ -13,7 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-BUILD = Path(os.environ.get("WEIGHTCAST_BUILD", Path(__file__).parent.parent / "build")).resolve()
+CHECKOUT = Path(__file__).parent.parent
+BUILD = Path(os.environ.get("WEIGHTCAST_BUILD", CHECKOUT / "build")).resolve()
 PROGRAM = BUILD / "weightcast"
 STAGING = ".weightcast-staging-"
 KIB = 1 << 10

@@ -5,9 +5,10 @@ COPY scripts/install-packages /source/scripts/
 RUN /source/scripts/install-packages build
 COPY CMakeLists.txt CMakePresets.json /source/
 COPY include /source/include
+COPY packaging /source/packaging
 COPY src /source/src
 WORKDIR /source
-RUN cmake --preset release && cmake --build build
+RUN cmake --preset release && cmake --build build --target weightcast
 
 FROM debian:12-slim
 RUN apt-get update \

@@ -18,6 +18,7 @@ struct AgentOptions {
   std::string token;
   std::string token_file;
   bool no_auth = false;
+  bool tls = false;  // encrypt for every caller, and not only for those that ask
 
   // As in TransferOptions, for callers that ask for RDMA. Never `nccl`.
   Transport transport = Transport::automatic;

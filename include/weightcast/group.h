@@ -59,7 +59,7 @@ class Group {
 // Forms a group, runs one transfer and leaves. The transfer's timeout and cancellation cover the
 // forming too. Throws Failure only for wrong options: a group that does not form is in the report.
 // A pull for which nothing describes a group works alone.
-Report run_once(const GroupOptions& options, const Transfer& transfer);
+Report run_transfer(const GroupOptions& options, const Transfer& transfer);
 
 // The body of a process that `hosts` or `local` started. Takes its instructions from `input` and
 // returns when that closes. It sets environment variables, so no other thread may be running.

@@ -39,6 +39,10 @@ struct PortRange {
   std::uint16_t last = 0;
 };
 
+// The `join_timeout` to take with `or_alone`, unless the user gives one. A late pod would otherwise
+// wait ten minutes for a group that has long ended.
+inline constexpr Seconds kWaitBeforeGoingAlone{30};
+
 // The first way of forming a group that applies is used: an invitation, ranks given here, `hosts`,
 // `local`, then the launcher's environment (torchrun, Open MPI, MPICH, Slurm, a Kubernetes Indexed
 // Job), whose gaps `rank`, `world_size` and `coordinator` fill.
@@ -54,7 +58,8 @@ struct GroupOptions {
   // block until they have received it. A member of such a group is never restarted.
   std::function<void(const std::string&)> send_invitation;
   std::function<std::string()> receive_invitation;
-  // If false, this member stores files only as the target of a gather.
+  // If false, this member stores files only as the target of a gather. Its own files are still
+  // gathered, except through NCCL.
   bool keeps_copy = true;
 
   // This process is rank 0 and starts one member on each of these hosts. The started members
@@ -67,7 +72,7 @@ struct GroupOptions {
   std::string program = "weightcast";
 
   bool alone = false;  // ignore the launcher, and form a group of one
-  // For a pull through run_once(): if no group has formed by `join_timeout`, or rank 0 is lost,
+  // For a pull through run_transfer(): if no group has formed by `join_timeout`, or rank 0 is lost,
   // fetch alone.
   bool or_alone = false;
 
@@ -75,6 +80,9 @@ struct GroupOptions {
   std::string token;
   std::string token_file;
   bool no_auth = false;
+  // Encrypt what passes between members, and to agents. Every member must agree. Only TCP can be
+  // encrypted, so `automatic` takes that, and `rdma` and `nccl` are refused.
+  bool tls = false;
 
   std::vector<std::string> interfaces;  // names or subnets that may carry data; empty for all
   std::optional<PortRange> port_range;  // where members listen; any free port if unset
@@ -105,6 +113,7 @@ enum class Transport : std::uint8_t { automatic, tcp, rdma, nccl };
 std::string_view to_string(Operation operation);
 // "auto", "tcp", "rdma" or "nccl".
 std::string_view to_string(Transport transport);
+std::string_view to_string(OnConflict choice);
 
 struct TransferOptions {
   // Every member must give the same values for these.

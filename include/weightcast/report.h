@@ -24,7 +24,7 @@ struct Progress {
   std::string slowest_host;
   int members = 0;
   int members_complete = 0;
-  Seconds elapsed{};
+  Seconds seconds{};  // so far
 };
 
 enum class NodeState : std::uint8_t {

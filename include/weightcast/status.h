@@ -15,10 +15,11 @@ struct StatusOptions {
   std::string token;
   std::string token_file;
   bool no_auth = false;
+  bool tls = false;  // encrypt even if the group does not
 
   bool json = false;     // one line a group
   bool verbose = false;  // a line for every member
-  Seconds timeout{10};   // after which members that have not answered are reported as such
+  Seconds timeout{10};   // it can shorten the wait for members that do not answer
 };
 
 // A report for each group, ready to print. Blocks. Throws Failure if no group answers.

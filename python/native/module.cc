@@ -72,9 +72,7 @@ class Held {
 };
 
 void bind_group_options(nb::module_& module) {
-  nb::class_<PortRange>(module, "PortRange")
-      .def_ro("first", &PortRange::first)
-      .def_ro("last", &PortRange::last);
+  const nb::class_<PortRange> opaque(module, "PortRange");
   nb::class_<GroupOptions>(module, "GroupOptions")
       .def("__init__",
            [](GroupOptions* self) { new (self) GroupOptions{.on_wait = raise_pending_signals}; })
@@ -94,6 +92,7 @@ void bind_group_options(nb::module_& module) {
       .def_rw("token", &GroupOptions::token)
       .def_rw("token_file", &GroupOptions::token_file)
       .def_rw("no_auth", &GroupOptions::no_auth)
+      .def_rw("tls", &GroupOptions::tls)
       .def_rw("interfaces", &GroupOptions::interfaces)
       .def_rw("port_range", &GroupOptions::port_range)
       .def_rw("status_address", &GroupOptions::status_address)
@@ -171,8 +170,8 @@ void bind_transfer(nb::module_& module) {
 }
 
 void bind_calls(nb::module_& module) {
-  module.def("run_once", [](const GroupOptions& options, const Transfer& transfer) {
-    return to_python(without_gil([&] { return run_once(options, transfer); }));
+  module.def("run_transfer", [](const GroupOptions& options, const Transfer& transfer) {
+    return to_python(without_gil([&] { return run_transfer(options, transfer); }));
   });
   nb::class_<Held<Group>>(module, "Group")
       .def("__init__",
@@ -204,6 +203,7 @@ void bind_calls(nb::module_& module) {
 void bind_text(nb::module_& module) {
   module.attr("VERSION") = std::string(version());
   module.attr("ALONE_VARIABLE") = kAloneVariable;
+  module.attr("WAIT_BEFORE_GOING_ALONE") = kWaitBeforeGoingAlone.count();
   module.def("parse_size", [](const std::string& text) { return parse_size(text); });
   module.def("parse_rate", [](const std::string& text) { return parse_rate(text); });
   module.def("parse_port_range", [](const std::string& text) { return parse_port_range(text); });

@@ -46,7 +46,7 @@ nb::object to_python(const Progress& progress) {
       "rank"_a = progress.rank, "files"_a = progress.files, "bytes"_a = progress.bytes,
       "bytes_done"_a = progress.bytes_done, "slowest_rank"_a = progress.slowest_rank,
       "slowest_host"_a = progress.slowest_host, "members"_a = progress.members,
-      "members_complete"_a = progress.members_complete, "seconds"_a = progress.elapsed);
+      "members_complete"_a = progress.members_complete, "seconds"_a = progress.seconds);
 }
 
 nb::object to_python(const Report& report) {

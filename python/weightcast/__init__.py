@@ -8,9 +8,10 @@ Every rank of a job makes the same calls, in the same order:
 Under Ray the driver calls instead; see weightcast.ray.
 """
 
+from weightcast import _native
 from weightcast._first_rank import FirstRankPerNode, first_rank_per_node
 from weightcast._group import Group, all_gather, broadcast, gather, pull
-from weightcast._native import VERSION, Cancellation
+from weightcast._native import Cancellation
 from weightcast._results import (
     Carried,
     Change,
@@ -23,7 +24,7 @@ from weightcast._results import (
     Waited,
 )
 
-__version__ = VERSION
+__version__ = _native.VERSION
 
 __all__ = [
     "Cancellation",
@@ -46,15 +47,5 @@ __all__ = [
 ]
 
 # So that tracebacks and pickles use the names that will last.
-for _public in (
-    Carried,
-    Change,
-    Error,
-    NodeReport,
-    PartialFailure,
-    Progress,
-    Report,
-    UsageError,
-    Waited,
-):
-    _public.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -10,10 +10,11 @@ from weightcast._joining import options_for_job
 from weightcast._native import Operation
 from weightcast._options import (
     AnyPath,
-    GroupKeywords,
     Keywords,
+    PullKeywords,
     Sources,
     TransferKeywords,
+    only,
     require_known,
     transfer_of,
 )
@@ -23,13 +24,13 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 
-def _run_once(
+def _run_transfer(
     operation: Operation, sources: Sources, destination: AnyPath | None, keywords: Mapping[str, Any]
 ) -> Report:
-    require_known(keywords, Keywords)
+    require_known(keywords, PullKeywords if operation == Operation.pull else Keywords)
     transfer = transfer_of(operation, sources, destination, keywords)
     with options_for_job(keywords) as options:
-        report = _native.run_once(options, transfer)
+        report = _native.run_transfer(options, transfer)
     return checked(report, keywords.get("allow_partial", False))
 
 
@@ -39,25 +40,25 @@ def broadcast(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywor
     The keywords are the command line's flags. Raises PartialFailure if only another rank failed,
     and otherwise Error.
     """
-    return _run_once(Operation.broadcast, src, dst, options)
+    return _run_transfer(Operation.broadcast, src, dst, options)
 
 
 def all_gather(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
     """Gives every rank the union of all ranks' files."""
-    return _run_once(Operation.all_gather, src, dst, options)
+    return _run_transfer(Operation.all_gather, src, dst, options)
 
 
 def gather(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
     """Gives the root the union of all ranks' files."""
-    return _run_once(Operation.gather, src, dst, options)
+    return _run_transfer(Operation.gather, src, dst, options)
 
 
-def pull(source: Sources, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
+def pull(source: Sources, dst: AnyPath | None = None, **options: Unpack[PullKeywords]) -> Report:
     """Fetches a source, or a list of its replicas, once for all ranks. With no launcher, alone.
 
     `hf_cache=True` takes the place of `dst`, and fills each node's Hugging Face cache.
     """
-    return _run_once(Operation.pull, source, dst, options)
+    return _run_transfer(Operation.pull, source, dst, options)
 
 
 class Group:
@@ -66,16 +67,17 @@ class Group:
     After a transfer has failed, the members that are left can go on using it.
     """
 
-    def __init__(self, **options: Unpack[GroupKeywords]) -> None:
-        """Blocks until every member has joined."""
-        require_known(options, GroupKeywords)
+    def __init__(self, **options: Unpack[Keywords]) -> None:
+        """Blocks until every member has joined. Its calls take their defaults from here."""
+        require_known(options, Keywords)
+        self._defaults = only(TransferKeywords, options)
         with options_for_job(options) as joining:
             self._group = _native.Group(joining)
         self.rank = self._group.rank()
         self.size = self._group.size()
 
     @classmethod
-    def from_env(cls, **options: Unpack[GroupKeywords]) -> Self:
+    def from_env(cls, **options: Unpack[Keywords]) -> Self:
         """The ranks of torch.distributed if that is initialised, or else the launcher's."""
         return cls(**options)
 
@@ -117,5 +119,6 @@ class Group:
         keywords: Mapping[str, Any],
     ) -> Report:
         require_known(keywords, TransferKeywords)
+        keywords = {**self._defaults, **keywords}
         report = self._group.run(transfer_of(operation, sources, destination, keywords))
         return checked(report, keywords.get("allow_partial", False))

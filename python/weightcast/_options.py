@@ -22,9 +22,6 @@ LOG = logging.getLogger("weightcast")
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Sources = AnyPath | Sequence[AnyPath]
 
-# A late pod would otherwise wait ten minutes for a group that has long ended.
-_WAIT_BEFORE_GOING_ALONE = 30
-
 
 class ConnectionKeywords(TypedDict, total=False):
     interface: str | Sequence[str] | None
@@ -33,6 +30,7 @@ class ConnectionKeywords(TypedDict, total=False):
     token: str | None
     token_file: AnyPath | None
     no_auth: bool
+    tls: bool
     peer_timeout: float | None
     join_timeout: float | None
     quiet: bool
@@ -52,7 +50,6 @@ class GroupKeywords(RankKeywords, total=False):
     rsh: str | None
     local: int | None
     min_members: int | None
-    or_alone: bool
 
 
 class TransferKeywords(TypedDict, total=False):
@@ -83,6 +80,10 @@ class TransferKeywords(TypedDict, total=False):
 
 class Keywords(GroupKeywords, TransferKeywords, total=False):
     pass
+
+
+class PullKeywords(Keywords, total=False):
+    or_alone: bool
 
 
 def as_list(value: Any) -> list[Any]:
@@ -143,7 +144,7 @@ _GROUP_FIELDS: _Fields = {
         name: (name, _not_empty)
         for name in ("coordinator", "rsh", "token", "token_file", "status_address")
     },
-    **{name: (name, bool) for name in ("alone", "or_alone", "no_auth")},
+    **{name: (name, bool) for name in ("alone", "or_alone", "no_auth", "tls")},
 }
 _TRANSFER_FIELDS: _Fields = {
     "dry_run": ("dry_run", bool),
@@ -186,7 +187,7 @@ def require_known(keywords: Iterable[str], *kinds: type) -> None:
     for keyword in keywords:
         if keyword in known:
             continue
-        if keyword in Keywords.__annotations__:
+        if keyword in PullKeywords.__annotations__:
             raise TypeError(f"the keyword {keyword!r} does not go with this call")
         guesses = "".join(
             f"; did you mean {guess!r}?" for guess in difflib.get_close_matches(keyword, known, 1)
@@ -194,11 +195,15 @@ def require_known(keywords: Iterable[str], *kinds: type) -> None:
         raise TypeError(f"there is no keyword {keyword!r}{guesses}")
 
 
+def only(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name in kind.__annotations__}
+
+
 def group_options(keywords: Mapping[str, Any]) -> _native.GroupOptions:
     options = _native.GroupOptions()
     options.program = PROGRAM
     if keywords.get("or_alone"):
-        options.join_timeout = _WAIT_BEFORE_GOING_ALONE
+        options.join_timeout = _native.WAIT_BEFORE_GOING_ALONE
     _fill(options, _GROUP_FIELDS, keywords)
     if keywords.get("hostfile") is not None:
         options.hosts += _native.read_host_file(keywords["hostfile"])

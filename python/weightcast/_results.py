@@ -68,7 +68,7 @@ class Waited:
     cpu: float = 0
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class NodeReport:
     """The fields are the keys of a node in the command line's --json."""
 
@@ -94,7 +94,7 @@ class NodeReport:
     error: Error | None = None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
     """The fields are the keys of the command line's --json. `rank` is the member that holds it."""
 
@@ -114,7 +114,7 @@ class Report:
         return tuple(node for node in self.nodes if node.state == "failed")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Progress:
     """The group's progress is that of the member that is furthest behind."""
 

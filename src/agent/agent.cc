@@ -31,7 +31,8 @@ struct AgentService {
   explicit AgentService(const AgentOptions& options)
       : exports(options.exports),
         open(options.no_auth),
-        transports({.transport = options.transport, .rdma_devices = options.rdma_devices}),
+        transports({.transport = options.tls ? Transport::tcp : options.transport,
+                    .rdma_devices = options.rdma_devices}),
         on_log(options.on_log) {}
 
   void log(LogLevel level, const std::string& text) {
@@ -49,6 +50,7 @@ struct AgentService {
   const bool open;
   Transports transports;
   AgentCounts counts;
+  std::atomic<std::uint64_t> strangers = 0;  // the connections that speak HTTP
   Activity activity;
   std::mutex mutex;
   std::function<void(LogLevel, std::string_view)> on_log;
@@ -60,9 +62,10 @@ class Agent::Impl {
       : service_(std::make_shared<AgentService>(options)),
         loop_([this](const Error& error) { service_->log(LogLevel::warning, error.message()); }) {
     const Endpoint address = parse_listen_address(options.listen, {.port = kAgentPort}, "--listen");
-    Credentials credentials{.job = Greeting::kAnyJob};
+    Credentials credentials{.job = Greeting::kAnyJob, .tls = options.tls};
     if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
-    allow_open_files(kFilesPerCaller * limits::kAgentConnections);
+    most_strangers_ = std::min(limits::kAgentConnections / 2,
+                               allow_open_files(kFilesPerCaller * limits::kAgentConnections) / 4);
     if (const auto& fallback = service_->transports.probe().otherwise) {
       service_->log(fallback->expected ? LogLevel::debug : LogLevel::warning,
                     "serving over TCP only: " + fallback->why.message());
@@ -109,25 +112,32 @@ class Agent::Impl {
   }
 
   // `heard` is empty for our own protocol. HTTP needs no token, so it may take only half the
-  // places.
+  // places, and a quarter of the open files.
   void serve(const std::string& heard, Socket socket) {
-    if (service_->counts.connections >= limits::kAgentConnections / (heard.empty() ? 1 : 2)) {
+    const std::uint64_t stranger = heard.empty() ? 0 : 1;
+    if (service_->counts.connections >= limits::kAgentConnections ||
+        service_->strangers + stranger > most_strangers_) {
       ++service_->counts.turned_away;
       return;
     }
     const std::string caller = socket.remote_ip();
-    pool_.run(
-        [service = service_, heard, caller, channel = std::make_shared<Channel>(socket.release())] {
-          ++service->counts.connections;
-          try {
-            converse(service, *channel, heard, caller);
-          } catch (const std::exception&) {
-            const Error error = current_error();
-            if (error.code != ErrorCode::network)
-              service->log(LogLevel::debug, fmt::format("{}: {}", caller, error.cause));
-          }
-          --service->counts.connections;
-        });
+    ++service_->counts.connections;
+    service_->strangers += stranger;
+    // Also if no thread can be started.
+    const std::shared_ptr<void> place(nullptr, [service = service_, stranger](void*) {
+      --service->counts.connections;
+      service->strangers -= stranger;
+    });
+    pool_.run([service = service_, place, heard, caller,
+               channel = std::make_shared<Channel>(std::move(socket))] {
+      try {
+        converse(service, *channel, heard, caller);
+      } catch (const std::exception&) {
+        const Error error = current_error();
+        if (error.code != ErrorCode::network)
+          service->log(LogLevel::debug, fmt::format("{}: {}", caller, error.cause));
+      }
+    });
   }
 
   static void converse(const std::shared_ptr<AgentService>& service, const Channel& channel,
@@ -146,6 +156,7 @@ class Agent::Impl {
     serve_origin(channel, service->transports, locate, service->counts.own, patience);
   }
 
+  std::uint64_t most_strangers_ = 0;
   // Destroyed from the bottom up, so the loop has ended before the pool does.
   std::shared_ptr<AgentService> service_;
   ThreadPool pool_;
@@ -159,6 +170,8 @@ Agent::Agent(const AgentOptions& options) {
   if (options.transport == Transport::nccl)
     fail(ErrorCode::usage, "an agent cannot serve through NCCL",
          "give --transport auto, tcp or rdma");
+  check_access_flags(options.no_auth, options.tls);
+  if (options.tls) require_encryptable(options.transport);
   try {
     impl_ = std::make_unique<Impl>(options);
   } catch (const Failure& failure) {

@@ -49,7 +49,8 @@ class ExportRequest {
   }
 
   [[nodiscard]] std::uint64_t number(const char* key) const {
-    const nlohmann::json value = json_.value(key, nlohmann::json(0U));
+    if (!json_.contains(key)) return 0;
+    const nlohmann::json& value = json_.at(key);
     if (!value.is_number_unsigned())
       throw Declined{400, fmt::format("{} is not a whole number from 0 up", key)};
     return value;
@@ -57,13 +58,14 @@ class ExportRequest {
 
  private:
   [[nodiscard]] std::string text(const char* key) const {
-    const nlohmann::json value = json_.value(key, nlohmann::json());
+    if (!json_.contains(key)) return {};
+    const nlohmann::json& value = json_.at(key);
     if (!value.is_null() && !value.is_string())
       throw Declined{400, fmt::format("{} is not a string", key)};
     return value.is_null() ? "" : value.get<std::string>();
   }
 
-  nlohmann::json json_;
+  nlohmann::json json_;  // no part is copied, because that recurses as deeply as it is nested
 };
 
 struct FileRange {

@@ -1,4 +1,4 @@
-// Raising and catching Errors. Code below the engine leaves the host empty; the engine fills it in.
+// Raising and catching Errors. The engine fills in a host that has been left empty.
 #pragma once
 
 #include <cerrno>

@@ -17,6 +17,10 @@ std::string_view to_string(Transport transport) {
   return std::array{"auto", "tcp", "rdma", "nccl"}.at(static_cast<std::size_t>(transport));
 }
 
+std::string_view to_string(OnConflict choice) {
+  return choice == OnConflict::first ? "first" : "error";
+}
+
 std::string_view to_string(BenchMode mode) {
   return std::array{"none", "sender", "receiver", "memory"}.at(static_cast<std::size_t>(mode));
 }

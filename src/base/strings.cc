@@ -1,10 +1,14 @@
 #include "base/strings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/hex.hpp>
+#include <boost/locale/utf.hpp>
 #include <charconv>
+#include <span>
 
 #include "weightcast/text.h"
 
@@ -19,29 +23,12 @@ bool is_harmful(char32_t point) {
 
 // The length of the well-formed, harmless UTF-8 character that starts `text`, or 0.
 std::size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return is_harmful(lead) ? 0 : 1;
-  std::size_t length = 0;
-  char32_t least = 0;
-  if (lead >= 0xc0 && lead < 0xe0) {
-    length = 2;
-    least = 0x80;
-  } else if (lead >= 0xe0 && lead < 0xf0) {
-    length = 3;
-    least = 0x800;
-  } else if (lead >= 0xf0 && lead < 0xf8) {
-    length = 4;
-    least = 0x10000;
-  }
-  if (length == 0 || length > text.size()) return 0;
-  char32_t point = lead & (0x7fU >> length);
-  for (const char c : text.substr(1, length - 1)) {
-    const auto byte = static_cast<unsigned char>(c);
-    if ((byte & 0xc0) != 0x80) return 0;
-    point = (point << 6) | (byte & 0x3fU);
-  }
-  const bool valid = point >= least && point <= 0x10ffff && (point < 0xd800 || point > 0xdfff);
-  return valid && !is_harmful(point) ? length : 0;
+  namespace utf = boost::locale::utf;
+  const char* next = text.begin();
+  const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
+  return utf::is_valid_codepoint(point) && !is_harmful(point)
+             ? static_cast<std::size_t>(next - text.begin())
+             : 0;
 }
 
 // `text` starts with its byte order mark.
@@ -121,37 +108,33 @@ std::optional<std::uint64_t> parse_unsigned(std::string_view text, int base) {
 }
 
 std::string to_hex(std::string_view bytes) {
-  std::string text;
-  for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return text;
+  return boost::algorithm::hex_lower(std::string(bytes));
 }
 
 std::optional<std::string> from_hex(std::string_view text) {
-  if (text.size() % 2 != 0) return std::nullopt;
-  std::string bytes;
-  for (; !text.empty(); text.remove_prefix(2)) {
-    const auto byte = parse_unsigned(text.substr(0, 2), 16);
-    if (!byte) return std::nullopt;
-    bytes += static_cast<char>(*byte);
+  try {
+    return boost::algorithm::unhex(std::string(text));
+  } catch (const boost::algorithm::hex_decode_error&) {
+    return std::nullopt;
   }
-  return bytes;
 }
 
 std::string list_some(const std::vector<std::string>& items) {
-  constexpr std::size_t kShown = 8;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(items.size(), kShown); ++i) {
-    if (i > 0) text += ", ";
-    text += items[i];
-  }
-  if (items.size() > kShown) text += fmt::format(" and {} more", items.size() - kShown);
-  return text;
+  const auto shown = std::span(items).first(std::min<std::size_t>(items.size(), 8));
+  const std::size_t more = items.size() - shown.size();
+  return fmt::format("{}{}", fmt::join(shown, ", "),
+                     more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
 std::string join_path(std::string_view directory, std::string_view name) {
   std::string path(directory);
   if (!path.empty() && !name.empty() && !path.ends_with('/')) path += '/';
   return path += name;
+}
+
+std::string_view without_trailing_slashes(std::string_view path) {
+  while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  return path;
 }
 
 std::string_view parent_of(std::string_view path) {

@@ -27,6 +27,8 @@ std::string list_some(const std::vector<std::string>& items);
 
 // Joins with one slash. An empty side gives the other.
 std::string join_path(std::string_view directory, std::string_view name);
+// "/" stays.
+std::string_view without_trailing_slashes(std::string_view path);
 // "a/b" of "a/b/c", "" of "a", and "/" of "/a".
 std::string_view parent_of(std::string_view path);
 std::string_view name_of(std::string_view path);

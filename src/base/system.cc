@@ -14,7 +14,10 @@
 #include <filesystem>
 #include <thread>
 
+#include <atomic>
 #include <chrono>
+#include <list>
+#include <mutex>
 #include "base/digest.h"
 #include "base/fail.h"
 #include "base/fd.h"
@@ -24,9 +27,27 @@
 namespace weightcast {
 
 std::optional<std::string> environment_variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never call setenv
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): see set_unless_set()
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
+}
+
+// setenv() may free the array that a reader is walking. This puts a longer one in its place, and
+// frees nothing.
+void set_unless_set(const char* name, std::string_view value) {
+  struct Kept {
+    std::string variable;
+    std::vector<char*> all;
+  };
+  static std::mutex mutex;
+  static auto* const kKept = new std::list<Kept>;
+  const std::scoped_lock lock(mutex);
+  if (std::getenv(name) != nullptr) return;  // NOLINT(concurrency-mt-unsafe): as above
+  Kept& kept = kKept->emplace_back(Kept{.variable = fmt::format("{}={}", name, value)});
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
+    kept.all.push_back(*variable);
+  kept.all.insert(kept.all.end(), {kept.variable.data(), nullptr});
+  std::atomic_ref(environ).store(kept.all.data());
 }
 
 std::string local_host_name() {
@@ -126,6 +147,11 @@ std::string random_bytes(std::size_t count) {
 }
 
 std::uint64_t random_number() { return stable_hash(random_bytes(16)); }
+
+std::uint64_t open_files_limit() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 0;
+}
 
 std::uint64_t allow_open_files(std::uint64_t wanted) {
   rlimit limit{};

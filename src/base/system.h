@@ -13,6 +13,8 @@ namespace weightcast {
 
 // Unset and empty are the same.
 std::optional<std::string> environment_variable(const char* name);
+// Unlike setenv(), this is safe while other threads read the environment.
+void set_unless_set(const char* name, std::string_view value);
 std::string local_host_name();
 // Since the Unix epoch.
 std::int64_t wall_time_ns();
@@ -44,5 +46,6 @@ std::uint64_t random_number();
 // Raises the soft limit on open files to `wanted`, as far as the hard limit allows. Returns how
 // many of those it allows.
 std::uint64_t allow_open_files(std::uint64_t wanted);
+std::uint64_t open_files_limit();
 
 }  // namespace weightcast

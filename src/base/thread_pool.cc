@@ -1,5 +1,6 @@
 #include "base/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -11,6 +12,9 @@
 namespace weightcast {
 
 struct ThreadPool::State {
+  // So that an agent, or a group that stays, does not keep the threads of its busiest moment.
+  static constexpr std::chrono::seconds kLongestIdle{2};
+
   std::mutex mutex;
   std::condition_variable job_added;
   std::condition_variable job_ended;
@@ -27,7 +31,12 @@ struct ThreadPool::State {
     ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
     std::unique_lock lock(mutex);
     while (true) {
-      job_added.wait(lock, [&] { return closing || !queue.empty(); });
+      if (!job_added.wait_for(lock, kLongestIdle, [&] { return closing || !queue.empty(); })) {
+        const auto self =
+            std::ranges::find(threads, std::this_thread::get_id(), &std::thread::get_id);
+        self->detach();
+        threads.erase(self);
+      }
       if (queue.empty()) return;
       std::function<void()> job = std::move(queue.front());
       queue.pop_front();

@@ -49,7 +49,11 @@ std::uint64_t parse_size(std::string_view text) {
 std::uint64_t parse_rate(std::string_view text) {
   std::string_view amount = trim(text);
   if (amount.ends_with("/s")) amount.remove_suffix(2);
-  if (const auto bytes = parse_quantity(amount, true)) return *bytes;
+  // By the book "Mb" is bits, but people mean either. A guess would be off by eight.
+  const bool is_unclear =
+      (amount.size() > 1 && amount.ends_with('b') &&
+       std::string_view("KMGTP").find(amount[amount.size() - 2]) != std::string_view::npos);
+  if (const auto bytes = parse_quantity(amount, true); bytes && !is_unclear) return *bytes;
   fail(ErrorCode::usage, fmt::format("'{}' is not a rate", text),
        "write it like 50M, 1.5GB/s or 400Mbit");
 }

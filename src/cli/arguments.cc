@@ -3,12 +3,10 @@
 #include "bench.h"
 #include "help_text.h"
 #include "shared_options.h"
+#include "shell_support.h"
 
 namespace weightcast::cli {
 namespace {
-
-// A late pod would otherwise wait ten minutes for a group that has long ended.
-constexpr Seconds kWaitBeforeGoingAlone{30};
 
 void add_transfer_options(CLI::App& app, TransferCommand& command, Operation operation) {
   add_forming_options(app, command.group);
@@ -102,7 +100,7 @@ const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   add_speed_options(app, command.options.transfer);
   add_measuring_options(app, options, false);
-  add_output_options(app, command.output, "");
+  add_output_options(app, command.output, "It always prints its result as JSON");
   return &app;
 }
 
@@ -120,6 +118,7 @@ const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
                 store_in(options.listen));
   section.value("--token-file", "FILE", kTokenHelp, store_in(options.token_file));
   section.flag("--no-auth", options.no_auth, "Serve anyone, and answer the HTTP export routes");
+  section.flag("--tls", options.tls, "Encrypt for every caller, and not only for those that ask");
   section.flag("-q,--quiet", command.output.quiet, "Print only errors");
   section.flag("-v,--verbose", command.output.verbose, "Say who asks for what, and who is refused");
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
@@ -132,7 +131,9 @@ const CLI::App* add_once_command(CLI::App& parent, OnceCommand& command) {
   app.footer(kOnceExamples);
   add_rank_options(app, command.group);
   add_connection_options(app, command.group);
-  Section(app, "Output").flag("-v,--verbose", command.output.verbose, "Say who joins");
+  const Section output(app, "Output");
+  output.flag("-q,--quiet", command.output.quiet, "Print only errors");
+  output.flag("-v,--verbose", command.output.verbose, "Say who joins");
   return &app;
 }
 
@@ -160,10 +161,11 @@ const CLI::App* add_status_command(CLI::App& parent, StatusCommand& command) {
   section.flag("-v,--verbose", options.verbose, "A line for every member");
   section.flag("--watch", command.watch,
                "Ask again every two seconds, until the groups have ended");
-  section.value("--timeout", "S", "How long to wait for silent members (10)",
+  section.value("--timeout", "S", "Wait at most so long for silent members (10)",
                 [&](const auto& text) { options.timeout = parse_seconds(text); });
   section.value("--token-file", "FILE", "The group's token", store_in(options.token_file));
   section.flag("--no-auth", options.no_auth, "For a group that has --no-auth");
+  section.flag("--tls", options.tls, "Encrypt even if the group does not");
   return &app;
 }
 
@@ -178,6 +180,23 @@ const CLI::App* add_doctor_command(CLI::App& parent, DoctorCommand& command) {
       ->allow_extra_args();
   section.flag("--json", command.json, "Print one object");
   return &app;
+}
+
+// Both print, and leave nothing to do.
+void add_shell_commands(CLI::App& parent) {
+  CLI::App& app = *parent.add_subcommand("completion", "Print the completion script for a shell");
+  app.footer(kCompletionExamples);
+  const auto print = [&parent](const std::string& shell) {
+    if (shell != "bash" && shell != "zsh")
+      refuse(fmt::format("there is none for '{}'", shell), "give bash or zsh");
+    fmt::print("{}", shell == "bash" ? bash_completion(parent) : zsh_completion(parent));
+    throw CLI::Success();
+  };
+  Section(app, "Options").value("SHELL", "bash|zsh", "The shell", print)->required();
+  parent.add_subcommand("man-page")->group("")->callback([&parent] {
+    fmt::print("{}", man_page(parent));
+    throw CLI::Success();
+  });
 }
 
 }  // namespace
@@ -211,6 +230,7 @@ Command parse_arguments(int argc, const char* const* argv) {
   const CLI::App* bench = add_bench_command(app, bench_command);
   DoctorCommand doctor_command;
   const CLI::App* doctor = add_doctor_command(app, doctor_command);
+  add_shell_commands(app);
   const CLI::App* member = app.add_subcommand("member")->group("");
 
   try {

@@ -75,7 +75,7 @@ const CLI::App* add_bench_command(CLI::App& parent, BenchCommand& command) {
   const Section output(app, "Output");
   output.flag("--json", command.output.json,
               "Print one sample for each figure, in place of the table");
-  output.flag("-q,--quiet", command.output.quiet, "Print no warnings and no progress");
+  output.flag("-q,--quiet", command.output.quiet, "Print no warnings");
   output.flag("-v,--verbose", command.output.verbose, "Say who joins and who takes from whom");
   app.callback([&app, &options] {
     if (options.operations.empty()) options.operations = {Operation::broadcast};

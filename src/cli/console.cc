@@ -23,7 +23,8 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 void put(std::string_view text) { std::ignore = std::fwrite(text.data(), 1, text.size(), stderr); }
 
 bool is_capable_terminal() {
-  const char* kind = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): nothing calls setenv
+  const char* kind =
+      std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): no other thread has started
   return ::isatty(STDERR_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
@@ -72,14 +73,14 @@ void Console::clear() {
 double Console::recent_rate() const {
   const Progress& now = recent_.back();
   const Progress then = recent_.size() > 1 ? recent_.front() : Progress{};
-  if (now.bytes_done <= then.bytes_done || now.elapsed <= then.elapsed) return 0;
+  if (now.bytes_done <= then.bytes_done || now.seconds <= then.seconds) return 0;
   return static_cast<double>(now.bytes_done - then.bytes_done) /
-         (now.elapsed - then.elapsed).count();
+         (now.seconds - then.seconds).count();
 }
 
 void Console::show(const Progress& progress) {
   recent_.push_back(progress);
-  while (progress.elapsed - recent_.front().elapsed > kRateWindow) recent_.pop_front();
+  while (progress.seconds - recent_.front().seconds > kRateWindow) recent_.pop_front();
   const double fraction =
       progress.bytes_done >= progress.bytes
           ? 1
@@ -87,8 +88,8 @@ void Console::show(const Progress& progress) {
   std::string line = describe(progress, fraction, recent_rate());
 
   if (!is_terminal_) {
-    if (progress.elapsed - last_logged_ < kLogPeriod) return;
-    last_logged_ = progress.elapsed;
+    if (progress.seconds - last_logged_ < kLogPeriod) return;
+    last_logged_ = progress.seconds;
     say(line.substr(line.find_first_not_of(' ')));
     return;
   }

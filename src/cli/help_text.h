@@ -82,6 +82,13 @@ inline constexpr const char* kDoctorExamples = R"(Examples:
   weightcast doctor /nvme
   srun weightcast doctor --json)";
 
+inline constexpr const char* kCompletionExamples =
+    R"sh(The Debian package and 'make install' put both in place. Otherwise:
+
+Examples:
+  source <(weightcast completion bash)
+  weightcast completion zsh >"$fpath[1]/_weightcast")sh";
+
 inline constexpr const char* kTransferNotes = R"(
 With no option that forms a group, the launcher's environment is used: torchrun, Open MPI, MPICH,
 Slurm (inside srun) or a Kubernetes Indexed Job.

@@ -93,7 +93,7 @@ ExitStatus run(BenchCommand command, Console& console) {
 
 ExitStatus run(TransferCommand command, Console& console) {
   connect_console(command.group, command.transfer.options, command.output, console);
-  const Report report = run_once(command.group, command.transfer);
+  const Report report = run_transfer(command.group, command.transfer);
   print_report(report, command.output, console);
   return exit_status(report, command.output.allow_partial);
 }
@@ -101,6 +101,7 @@ ExitStatus run(TransferCommand command, Console& console) {
 ExitStatus run(SpecCommand command, Console& console) {
   connect_console(command.options.group, command.options.transfer, command.output, console);
   const SpecResult result = run_spec_file(command.path, command.options);
+  command.output.json = false;
   print_report(result.report, command.output, console);
   fmt::print("{}\n", result.json);
   return exit_status(result.report, command.output.allow_partial);

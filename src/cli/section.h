@@ -64,9 +64,8 @@ class Section {
   template <class Enum>
   void choice(const std::string& name, const std::vector<Enum>& choices, const std::string& help,
               Enum& target) const {
-    std::string all;
-    for (const Enum one : choices)
-      all += fmt::format("{}{}", all.empty() ? "" : "|", to_string(one));
+    const std::string all =
+        CLI::detail::join(choices, [](Enum one) { return to_string(one); }, "|");
     value(name, all, help, [choices, all, &target](const std::string& text) {
       const auto found =
           std::ranges::find_if(choices, [&](Enum one) { return to_string(one) == text; });

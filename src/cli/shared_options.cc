@@ -42,6 +42,7 @@ void add_connection_options(CLI::App& app, GroupOptions& group) {
                 "Where the status server listens (127.0.0.1:28029)",
                 store_in(group.status_address));
   network.flag("--no-auth", group.no_auth, "Accept connections without the token");
+  network.flag("--tls", group.tls, "Encrypt what passes between members, and to agents");
 
   const Section limits(app, "Time limits");
   limits.value("--peer-timeout", "S", "Silence after which a member counts as dead (60)",
@@ -75,14 +76,9 @@ void add_file_options(CLI::App& app, Operation operation, TransferOptions& optio
   files.value("--link", "PATH", "Once DST is complete, point this link at it",
               store_in(options.link));
   if (operation == Operation::all_gather || operation == Operation::gather) {
-    files.value("--on-conflict", "error|first",
-                "Where members differ at one path: fail, or take the lowest rank's",
-                [&](const auto& text) {
-                  if (text != "error" && text != "first") {
-                    refuse(fmt::format("'{}' is not a choice", text), "give error or first");
-                  }
-                  options.on_conflict = text == "first" ? OnConflict::first : OnConflict::error;
-                });
+    files.choice("--on-conflict", std::vector{OnConflict::error, OnConflict::first},
+                 "Where members differ at one path: fail, or take the lowest rank's",
+                 options.on_conflict);
   }
 }
 
@@ -133,7 +129,7 @@ void add_measuring_options(CLI::App& app, TransferOptions& options, bool with_be
 
 void add_output_options(CLI::App& app, Output& output, const std::string& json_help) {
   const Section section(app, "Output");
-  if (!json_help.empty()) section.flag("--json", output.json, json_help);
+  section.flag("--json", output.json, json_help);
   section.flag("-q,--quiet", output.quiet, "Print only errors");
   section.flag("-v,--verbose", output.verbose, "Say who joins and who takes from whom");
   section.flag("--allow-partial", output.allow_partial, "Exit 0 where the status would be 3");

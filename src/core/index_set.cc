@@ -7,6 +7,10 @@
 
 namespace weightcast {
 
+void append_run(std::vector<std::uint32_t>& indexes, Run run) {
+  for (std::uint32_t i = 0; i < run.count; ++i) indexes.push_back(run.first + i);
+}
+
 Runs to_runs(const std::vector<std::uint32_t>& indexes) {
   Runs runs;
   for (const std::uint32_t index : indexes) {
@@ -25,7 +29,7 @@ std::vector<std::uint32_t> from_runs(const Runs& runs, std::size_t bound) {
     if (std::size_t{run.first} + run.count > bound || indexes.size() + run.count > bound) {
       fail_protocol("a peer named a chunk or a file that does not exist");
     }
-    for (std::uint32_t i = 0; i < run.count; ++i) indexes.push_back(run.first + i);
+    append_run(indexes, run);
   }
   return indexes;
 }

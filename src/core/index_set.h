@@ -16,6 +16,7 @@ struct Run {
 };
 using Runs = std::vector<Run>;
 
+void append_run(std::vector<std::uint32_t>& indexes, Run run);
 // Keeps the order of `indexes`.
 Runs to_runs(const std::vector<std::uint32_t>& indexes);
 // Throws Failure (protocol) if an index, or their number, exceeds a universe of `bound`.

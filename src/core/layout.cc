@@ -115,8 +115,4 @@ Lane Layout::lane(ChunkId chunk) const {
   return lane_of(manifest_[entry_of_[chunk]].owner, chunk / chunks_per_batch % 2);
 }
 
-void append_run(ChunkList& chunks, Run run) {
-  for (std::uint32_t i = 0; i < run.count; ++i) chunks.push_back(run.first + i);
-}
-
 }  // namespace weightcast

@@ -79,7 +79,4 @@ class Layout {
   std::vector<std::uint64_t> offsets_;  // by chunk, if there are cuts
 };
 
-// Appends the numbers of `run` to `chunks`.
-void append_run(ChunkList& chunks, Run run);
-
 }  // namespace weightcast

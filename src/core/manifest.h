@@ -41,8 +41,8 @@ struct Entry {
 // Tree order: a directory comes directly before everything inside it.
 bool path_less(std::string_view a, std::string_view b);
 
-// Whether this is the name of a staging area, which no tree may contain.
 inline constexpr std::string_view kStagingPrefix = ".weightcast-staging-";
+// Whether this is the name of a staging area, which no tree may contain.
 inline bool is_reserved_name(std::string_view name) { return name.starts_with(kStagingPrefix); }
 
 // Whether a link that lies `depth` directories below a root cannot lead out of it. ".." may only

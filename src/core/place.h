@@ -58,6 +58,9 @@ class PlaceSet {
     return std::any_of(first, last,
                        [&](const auto& item) { return same_place(item.second, look()); });
   }
+  [[nodiscard]] bool contains(const Place& place) const {
+    return contains(place.inode, [&] { return place; });
+  }
 
  private:
   std::multimap<std::uint64_t, Place> by_inode_;

@@ -30,7 +30,7 @@ struct Rumour {
 // the links to keep come out.
 class Ring {
  public:
-  // `machines` is by rank. All times are fixed shares of the peer timeout.
+  // `machines` is by rank. Its times are shares of the peer timeout, but for a beat's bounds.
   Ring(Rank self, std::vector<std::uint64_t> machines, Seconds peer_timeout);
 
   [[nodiscard]] Seconds beat_period() const;

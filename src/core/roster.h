@@ -33,11 +33,12 @@ struct Contact {
 struct Peer {
   std::string host;
   std::uint32_t pid = 0;
-  bool stores = true;  // false on a login node, which wants no copy for itself
+  bool stores = true;     // false on a login node, which wants no copy for itself
+  bool supplies = false;  // it adds its files to a gather even if it does not store
   Contact contact;
 
   static auto fields(auto& self) {
-    return std::tie(self.host, self.pid, self.stores, self.contact);
+    return std::tie(self.host, self.pid, self.stores, self.supplies, self.contact);
   }
 };
 

@@ -4,12 +4,12 @@
 #include <fmt/ranges.h>
 #include <sys/resource.h>
 
-#include <future>
 #include <map>
 
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "net/addresses.h"
 #include "store/file.h"
 #include "transport/nccl/gpu.h"
@@ -29,9 +29,7 @@ constexpr std::chrono::seconds kTimeToExamine{30};
 
 // If `look` fails, that is the problem of one item with this name.
 Items examine_apart(const std::string& name, std::function<Items()> look) {
-  std::packaged_task<Items()> task(std::move(look));
-  auto answer = task.get_future();
-  std::thread(std::move(task)).detach();
+  auto answer = start_detached(std::move(look));
   try {
     if (answer.wait_for(kTimeToExamine) == std::future_status::ready) return answer.get();
     fail(ErrorCode::timeout, fmt::format("it has not answered for {} s", kTimeToExamine.count()),

@@ -58,8 +58,7 @@ NodeRanks node_of(Rank self, const std::vector<Arrival>& arrivals) {
 class FirstRank::Impl {
  public:
   Impl(GroupOptions options, Scope scope, const Cancellation& cancellation)
-      : options_(std::move(options)),
-        limits_{.request = [cancellation] { return cancellation.request(); }} {
+      : options_(std::move(options)), limits_(LocalMember::Limits::of(cancellation, std::nullopt)) {
     if (!options_.hosts.empty() || options_.local != 0) {
       weightcast::fail(ErrorCode::usage, "ranks that weightcast starts cannot take turns",
                        "run under a launcher, or give --rank, --world-size and --coordinator");

@@ -1,9 +1,8 @@
 #include "weightcast/group.h"
 
-#include <future>
-
 #include "base/fail.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "engine/local_member.h"
 #include "engine/pull/commission.h"
 #include "store/source.h"
@@ -22,17 +21,15 @@ std::optional<Error> missing_source(const Transfer& transfer, const Membership& 
     return std::nullopt;
   }
   // On a thread that can be left behind, because the mount may be dead. The transfer says so then.
-  const auto verdict = std::make_shared<std::promise<std::optional<Error>>>();
-  auto answer = verdict->get_future();
-  ThreadPool pool;
-  pool.run([verdict, path = transfer.source, host = membership.host] {
-    try {
-      Source::open(path);
-      verdict->set_value(std::nullopt);
-    } catch (const std::exception&) {
-      verdict->set_value(on_host(current_error(), host));
-    }
-  });
+  auto answer =
+      start_detached([path = transfer.source, host = membership.host]() -> std::optional<Error> {
+        try {
+          Source::open(path);
+          return std::nullopt;
+        } catch (const std::exception&) {
+          return on_host(current_error(), host);
+        }
+      });
   if (answer.wait_for(std::chrono::seconds(1)) != std::future_status::ready) return std::nullopt;
   return answer.get();
 }
@@ -40,7 +37,13 @@ std::optional<Error> missing_source(const Transfer& transfer, const Membership& 
 Report form_and_run(const GroupOptions& options, const Transfer& transfer,
                     const LocalMember::Limits& limits) {
   const bool pulls = transfer.operation == Operation::pull;
-  const Membership membership = resolve_membership(options, environment_variable, pulls);
+  Membership membership;
+  try {
+    membership = resolve_membership(options, environment_variable, pulls);
+  } catch (const Failure& failure) {
+    if (failure.error().code != ErrorCode::auth) throw;
+    return {.rank = options.rank.value_or(0), .error = on_host(failure.error(), local_host_name())};
+  }
   check_transfer(transfer, membership);
   const auto commission = pulls ? Commission::of(transfer, options) : nullptr;
   Report unformed{.rank = static_cast<int>(membership.rank),
@@ -125,7 +128,11 @@ Report Group::pull(std::vector<std::string> sources, std::string destination,
               {sources.begin() + 1, sources.end()}});
 }
 
-Report run_once(const GroupOptions& options, const Transfer& transfer) {
+Report run_transfer(const GroupOptions& options, const Transfer& transfer) {
+  if (options.or_alone && (!options.hosts.empty() || options.local != 0)) {
+    fail(ErrorCode::usage, "--or-alone is for a member that something else starts",
+         "leave it out, or leave out --hosts and --local");
+  }
   const auto limits =
       LocalMember::Limits::of(transfer.options.cancellation, transfer.options.timeout);
   Report report = form_and_run(options, transfer, limits);

@@ -13,6 +13,7 @@
 #include "engine/pull/commission.h"
 #include "engine/timeline.h"
 #include "launch/orders.h"
+#include "transport/transports.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -92,6 +93,7 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
   require(options.transport != Transport::nccl || suits_nccl(transfer.operation),
           fmt::format("NCCL cannot carry a {}", to_string(transfer.operation)),
           "use it for broadcast or all-gather, or give --transport auto");
+  if (membership.credentials.tls) require_encryptable(options.transport);
   require(options.gpu.value_or(0) >= 0, "--gpu is below 0", "give a GPU's number, from 0");
   require(options.bench_mode == BenchMode::none || (!pulls && !options.dry_run),
           "--bench-mode goes with neither a pull nor --dry-run", "leave it out");
@@ -151,7 +153,7 @@ void LocalMember::form(const Limits& limits) {
     if (!membership_.crew.empty()) crew_.emplace(membership_, options_, listening->contact);
     if (membership_.rank == 0 && membership_.size > 1 && options_.send_invitation)
       options_.send_invitation(
-          write_invitation(invitation_from(membership_, options_, listening->contact)));
+          write_invitation(invitation_from(membership_, {}, listening->contact)));
   }
 }
 

@@ -135,6 +135,7 @@ void Node::listen() {
                 context_.debug("{}", error.message());
               }});
   contact.port = listener_->port();
+  context_.debug("rank {} listens on port {}", context_.rank(), contact.port);
 }
 
 void Node::call_coordinator(Seconds pause) {
@@ -165,6 +166,7 @@ void Node::join(Socket socket) {
                                      .peer = {.host = membership.host,
                                               .pid = static_cast<std::uint32_t>(::getpid()),
                                               .stores = membership.stores,
+                                              .supplies = membership.supplies,
                                               .contact = context_.contact}});
 }
 
@@ -256,6 +258,7 @@ void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission
                                 [this](Report report) {
                                   participant_.reset();
                                   context_.timeline.reset();
+                                  if (leaving_) leave(*leaving_);
                                   inbox_.put(std::move(report));
                                 }});
 }
@@ -285,6 +288,7 @@ void Node::leave(const Error& error) {
     stop_forming(placed);
   } else if (coordinator_ && participant_) {
     // Nobody can go on without rank 0, so it may as well stop them in good order.
+    leaving_ = placed;
     participant_->cancel(placed);
   } else {
     if (coordinator_) coordinator_->lobby().disband(placed);

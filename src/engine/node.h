@@ -67,6 +67,7 @@ class Node {
       std::vector<std::uint64_t>(static_cast<std::size_t>(Operation::pull) + 1);  // by Operation
   bool formed_ = false;
   bool meeting_ = false;
+  std::optional<Error> leaving_;  // rank 0 does, once its transfer has stopped
   std::optional<Error> parted_;
   Timer deadline_;
 };

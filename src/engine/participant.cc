@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "engine/destination.h"
+#include "origin/replicas.h"
+#include "store/link.h"
 #include "store/publish.h"
 #include "wire/entry_pages.h"
 
@@ -29,12 +31,6 @@ Reach reach_of(const Error& error) {
     default:
       return Reach::member;
   }
-}
-
-IndexSet set_of(const Runs& runs, std::size_t bound) {
-  IndexSet set(bound);
-  for (const std::uint32_t index : from_runs(runs, bound)) set.insert(index);
-  return set;
 }
 
 }  // namespace
@@ -82,8 +78,8 @@ void Participant::accept(const Introduction& introduction, Socket socket) {
   }
 }
 
-void Participant::on(const msg::List& order) {
-  scout_ ? scout_->list(transfer_.options) : preparation_.list(order);
+void Participant::on(const msg::List& /*order*/) {
+  scout_ ? scout_->list(transfer_.options) : preparation_.list();
 }
 
 void Participant::on(const msg::Mark& order) {
@@ -105,7 +101,9 @@ void Participant::on(const msg::Entries& entries) {
 void Participant::on(const msg::Pins& pins) {
   auto catalog = catalog_reader_.take(pins);
   if (!catalog) return;
-  if (!commission_) fail_unexpected_message();
+  if (!commission_ || exchange_ ||
+      (commission_->catalog && commission_->catalog->manifest.size() != catalog->manifest.size()))
+    fail_unexpected_message();
   manifest_ = std::exchange(catalog->manifest, {});
   reached_.insert(catalog->reached);
   // Each peer of a transfer spec has sources of its own.
@@ -140,7 +138,7 @@ void Participant::on(const msg::Start& start) {
   if (commission_) {
     if (!catalog_) fail_unexpected_message();
     puller_ = std::make_unique<Puller>(
-        context_, background_, depot_, *exchange_, transfer_.options,
+        context_, background_, depot_, *exchange_,
         Puller::Setup{.commission = commission_,
                       .catalog = catalog_,
                       .proxy = start.proxy
@@ -150,8 +148,10 @@ void Participant::on(const msg::Start& start) {
                       .send = handlers_.send,
                       .on_error = [this](const Error& error) { on_error(error); }});
   }
-  exchange_->assemble(prepared.site, policy_for(start),
-                      puller_ ? puller_->companion() : Exchange::Companion{});
+  exchange_->assemble(
+      prepared.site,
+      policy_for(start, *depot_, prepared, catalog_.get(), reached_, context_.options.peer_timeout),
+      puller_ ? puller_->companion() : Exchange::Companion{});
 }
 
 void Participant::open_exchange(const msg::Start& start, const std::shared_ptr<Source>& source) {
@@ -184,38 +184,6 @@ void Participant::tell_of_fallback() const {
   if (const auto news = transports_->ledger.take_news()) handlers_.send(*news);
 }
 
-Policy Participant::policy_for(const msg::Start& start) const {
-  const TransferOptions& options = transfer_.options;
-  const Preparation::Result& prepared = preparation_.result();
-  const EntryId entries = depot_->layout.manifest().size();
-  Policy policy{.sync = options.sync,
-                .dry_run = options.dry_run,
-                .bench_mode = options.bench_mode,
-                .delete_extra = options.delete_extra && !prepared.in_place,
-                .filter = Filter(options.include, options.exclude),
-                .reuse = options.reuse,
-                .root = prepared.root,
-                .in_place = IndexSet(entries),
-                .spared = set_of(start.spared, entries),
-                .reached = reached_,
-                .patience = context_.options.peer_timeout};
-  policy.sources.insert(start.sources);
-  policy.sources.insert(prepared.origins);
-  if (catalog_ && !catalog_->has_modes) policy.umask = process_umask();
-  if (options.hf_cache) policy.last = depot_->layout.manifest().find("refs");
-  policy.bystanders.insert(start.sites);
-  for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
-    // A member that came late has files in place that are no longer its own to serve.
-    if (depot_->own.has(entry)) {
-      policy.in_place.insert(entry);
-    } else if (!start.serves_own &&
-               prepared.source->listing().find(depot_->layout.manifest()[entry].path)) {
-      policy.spared.insert(entry);
-    }
-  }
-  return policy;
-}
-
 void Participant::on(const msg::Reroute& reroute) {
   if (exchange_) exchange_->set_routes(reroute.routes);
 }
@@ -239,20 +207,9 @@ void Participant::publish_if_ready() {
                    room = kChangeBytesInAll / context_.roster.size(), content = seal_->content,
                    keep_receipts = puller_ ? puller_->completion() : nullptr](Activity& activity) {
     if (content && *content != depot->digests.fingerprint()) throw Failure(divergence_error());
-    const Assembler& assembler = depot->assembler();
-    Publication done = publish(assembler, room, activity);
+    Publication done = publish(depot->assembler(), room, activity);
     if (keep_receipts) keep_receipts();
-    std::optional<Error> untidy;
-    if (!assembler.policy().dry_run) {
-      if (!link.empty()) point_link(link, assembler.site(), assembler.policy().sync);
-      try {
-        assembler.site().remove_leftovers(activity);
-        // Not only at the end, which a slow member may put off. Spared files are still served.
-        if (assembler.policy().spared.empty()) assembler.site().area().discard(activity);
-      } catch (const Failure& failure) {
-        untidy = failure.error();
-      }
-    }
+    const std::optional<Error> untidy = link_and_tidy(depot->assembler(), link, activity);
     return [this, done = std::move(done), untidy] {
       if (untidy && untidy->code != ErrorCode::cancelled) {
         handlers_.send(msg::Warning{"an old staging area is left: " + untidy->message()});
@@ -408,23 +365,17 @@ void Participant::end_if_ready() {
 }
 
 Report Participant::report_alone(const Error& error) const {
-  const msg::Counters counters = this->counters();
-  const Seconds elapsed = Clock::now() - began_;
+  NodeReport self{.rank = static_cast<int>(context_.rank()),
+                  .host = context_.membership.host,
+                  .state = published_ ? NodeState::complete : NodeState::stopped,
+                  .seconds = Clock::now() - began_};
+  counters().copy_to(self);
   return {.files = depot_ ? depot_->layout.manifest().files() : 0,
           .bytes = depot_ ? depot_->layout.manifest().bytes() : 0,
-          .seconds = elapsed,
+          .seconds = self.seconds,
           .dry_run = transfer_.options.dry_run,
-          .nodes = {{.rank = static_cast<int>(context_.rank()),
-                     .host = context_.membership.host,
-                     .state = published_ ? NodeState::complete : NodeState::stopped,
-                     .carried = counters.carried,
-                     .seconds = elapsed,
-                     .bytes_received = counters.received,
-                     .bytes_fetched = counters.fetched,
-                     .bytes_sent = counters.sent,
-                     .bytes_reused = counters.reused,
-                     .chunks_damaged = counters.damaged,
-                     .waited = counters.waited}},
+          .bench_mode = transfer_.options.bench_mode,
+          .nodes = {self},
           .error = error};
 }
 

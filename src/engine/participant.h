@@ -50,7 +50,7 @@ class Participant {
  private:
   void on(const msg::List& order);
   void on(const msg::Mark& order);
-  void on(const msg::Look& order) { preparation_.look(order); }
+  void on(const msg::Look& /*order*/) { preparation_.look(); }
   void on(const msg::Compare& order) { preparation_.compare(order); }
   void on(const msg::Entries& entries);
   void on(const msg::Pins& pins);
@@ -80,7 +80,6 @@ class Participant {
   void tell_of_fallback() const;
   void stop_fetching();
   [[nodiscard]] msg::Counters counters() const;
-  [[nodiscard]] Policy policy_for(const msg::Start& start) const;
   void publish_if_ready();
   void on_published(msg::Published published);
   void on_error(const Error& error);

@@ -6,8 +6,8 @@
 
 #include "base/system.h"
 #include "engine/parallelism.h"
+#include "store/link.h"
 #include "store/own_files.h"
-#include "store/publish.h"
 #include "transport/nccl/gpu.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
@@ -39,9 +39,11 @@ std::vector<std::string> scan(Source& source, const Filter& filter, Activity& ac
 
 }  // namespace
 
-bool offers_files(const msg::Terms& terms, Rank rank, bool stores) {
+bool offers_files(const msg::Terms& terms, Rank rank, const Peer& peer) {
   if (terms.operation == Operation::pull) return false;
-  return terms.operation == Operation::broadcast ? rank == terms.root : stores;
+  if (terms.operation == Operation::broadcast) return rank == terms.root;
+  // One that keeps no copy may have no GPU either.
+  return peer.stores || (peer.supplies && !terms.nccl);
 }
 
 bool wants_copy(const msg::Terms& terms, Rank rank, bool stores) {
@@ -76,10 +78,11 @@ Preparation::Preparation(const Context& context, Background& background, Transfe
 void Preparation::begin(const std::shared_ptr<Transports>& transports) {
   const Rank rank = context_.rank();
   const bool stores = context_.membership.stores;
-  const bool needs_gpu =
-      terms_.nccl && (offers_files(terms_, rank, stores) || wants_copy(terms_, rank, stores));
+  const bool needs_gpu = terms_.nccl && (offers_files(terms_, rank, context_.roster[rank]) ||
+                                         wants_copy(terms_, rank, stores));
   const bool may_advise = transfer_.options.transport == Transport::automatic &&
-                          suits_nccl(terms_.operation) && context_.membership.size > 1;
+                          suits_nccl(terms_.operation) && context_.membership.size > 1 &&
+                          !context_.membership.credentials.tls;
   const bool has_streams =
       context_.membership.size > 1 || transfer_.options.transport == Transport::rdma ||
       (commission_ && std::ranges::any_of(commission_->origins, &Origin::vouches));
@@ -102,7 +105,7 @@ void Preparation::find_source() {
                    .chunk_size = transfer_.options.chunk_size,
                    .limit_rate = transfer_.options.limit_rate};
   if (commission_) begin.cuts = commission_->cuts();
-  const bool offers = offers_files(terms_, context_.rank(), context_.membership.stores);
+  const bool offers = offers_files(terms_, context_.rank(), context_.roster[context_.rank()]);
   background_.run([this, begin, offers, path = transfer_.source,
                    destination = transfer_.destination,
                    commission = commission_](Activity&) mutable {
@@ -129,8 +132,8 @@ void Preparation::find_source() {
   });
 }
 
-void Preparation::list(const msg::List& /*order*/) {
-  if (!result_.source || std::exchange(scanned_, true)) fail_unexpected_message();
+void Preparation::list() {
+  if (!result_.source || std::exchange(scan_begun_, true)) fail_unexpected_message();
   background_.run([this, source = result_.source,
                    filter = Filter(terms_.include, terms_.exclude)](Activity& activity) {
     auto warnings = scan(*source, filter, activity);
@@ -140,6 +143,7 @@ void Preparation::list(const msg::List& /*order*/) {
       for (const std::string& page : pages) send_(msg::Entries{page});
       for (auto& page : in_pages(result_.source->reached(), kItemsPerMessage))
         send_(msg::Reached{std::move(page)});
+      listed_ = true;
       send_(msg::Listed{home});
     };
   });
@@ -180,7 +184,7 @@ void Preparation::mark(const msg::Mark& order) {
   });
 }
 
-void Preparation::look(const msg::Look& /*order*/) {
+void Preparation::look() {
   if (!result_.site) fail_unexpected_message();
   background_.run([this, site = result_.site, reuses = !transfer_.options.reuse.empty(),
                    in_place = result_.in_place,
@@ -193,7 +197,7 @@ void Preparation::look(const msg::Look& /*order*/) {
 }
 
 void Preparation::compare(const msg::Compare& order) {
-  if (!scanned_ || hashers_left_ > 0) fail_unexpected_message();
+  if (!listed_ || hashers_left_ > 0) fail_unexpected_message();
   check_granularity(order.granularity, 0);
   struct Work {
     std::vector<EntryId> files;

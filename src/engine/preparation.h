@@ -14,7 +14,7 @@
 namespace weightcast {
 
 // Whether a member lists files in this transfer, and whether it wants a copy.
-bool offers_files(const msg::Terms& terms, Rank rank, bool stores);
+bool offers_files(const msg::Terms& terms, Rank rank, const Peer& peer);
 bool wants_copy(const msg::Terms& terms, Rank rank, bool stores);
 bool suits_nccl(Operation operation);
 
@@ -39,9 +39,9 @@ class Preparation {
   // Sees to it that the transports that the user has named can start.
   void begin(const std::shared_ptr<Transports>& transports);
   // Each throws Failure (protocol) if it comes out of turn.
-  void list(const msg::List& order);
+  void list();
   void mark(const msg::Mark& order);
-  void look(const msg::Look& order);
+  void look();
   void compare(const msg::Compare& order);
 
   [[nodiscard]] const Result& result() const { return result_; }
@@ -62,7 +62,8 @@ class Preparation {
   msg::Terms terms_;
   std::function<void(const Message&)> send_;
   Result result_;
-  bool scanned_ = false;
+  bool scan_begun_ = false;
+  bool listed_ = false;
   std::map<EntryId, std::vector<Digest>> hashed_;
   std::size_t hashers_left_ = 0;
 };

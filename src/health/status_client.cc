@@ -22,40 +22,37 @@ namespace {
 constexpr Seconds kTimeToGreet{1};
 constexpr std::size_t kLongestReport = 64 << 20;
 
-void set_patience(const Fd& socket, Seconds patience) {
-  const auto micros =
-      std::chrono::duration_cast<std::chrono::microseconds>(to_duration(patience)).count();
-  const timeval limit{.tv_sec = micros / 1'000'000, .tv_usec = micros % 1'000'000};
-  for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    ::setsockopt(socket.get(), SOL_SOCKET, direction, &limit, sizeof limit);
-  }
-}
-
 // Up to the first line feed, or to the end. Empty if the server stops answering.
-std::string send_and_read(const Fd& socket, const std::string& line, bool to_the_end) {
-  if (::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL) != std::ssize(line)) return {};
+std::string send_and_read(const Channel& channel, const std::string& line, Seconds silence,
+                          bool to_the_end) {
+  Activity activity;
+  const Patience patience = Patience::until_stopped(silence, activity);
   std::string answer;
-  std::array<char, 16 << 10> piece{};
-  while (answer.size() < kLongestReport && (to_the_end || !answer.ends_with('\n'))) {
-    const ssize_t got = ::recv(socket.get(), piece.data(), piece.size(), 0);
-    if (got < 0) return {};
-    if (got == 0) break;
-    answer.append(piece.data(), static_cast<std::size_t>(got));
+  try {
+    channel.write(line, patience);
+    std::array<char, 16 << 10> piece{};
+    while (answer.size() < kLongestReport && (to_the_end || !answer.ends_with('\n'))) {
+      const std::size_t got = channel.read_some(piece, patience);
+      if (got == 0) break;
+      answer.append(piece.data(), got);
+    }
+  } catch (const Failure&) {
+    return {};
   }
   return answer;
 }
 
-std::string ask_for_report(const Fd& socket, const StatusOptions& options) {
-  set_patience(socket, kTimeToGreet);
-  if (send_and_read(socket, "CLIENT PROTOCOL 2\n", false) != "SERVER PROTOCOL 2\n") return {};
-  set_patience(socket, options.timeout + (2 * kTimeToGreet));
+std::string ask_for_report(const Channel& channel, const StatusOptions& options) {
+  if (send_and_read(channel, "CLIENT PROTOCOL 2\n", kTimeToGreet, false) != "SERVER PROTOCOL 2\n")
+    return {};
+  const Seconds silence = options.timeout + (2 * kTimeToGreet);
   for (const std::string& setting :
        {fmt::format("TIMEOUT {}\n", options.timeout.count()),
         fmt::format("SET FORMAT {}\n", options.json ? "json" : "text")}) {
-    if (send_and_read(socket, setting, false) != "OK\n") return {};
+    if (send_and_read(channel, setting, silence, false) != "OK\n") return {};
   }
   const std::string report =
-      send_and_read(socket, options.verbose ? "VERBOSE STATUS\n" : "STATUS\n", true);
+      send_and_read(channel, options.verbose ? "VERBOSE STATUS\n" : "STATUS\n", silence, true);
   std::string safe;
   for (const std::string_view line : split(report, '\n')) {
     if (!line.empty()) safe += printable(line) + "\n";
@@ -64,15 +61,14 @@ std::string ask_for_report(const Fd& socket, const StatusOptions& options) {
 }
 
 // Anyone can take any abstract name, so the owner is checked.
-Fd connect_locally(const std::string& name) {
-  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  set_patience(socket, kTimeToGreet);
+std::optional<Channel> connect_locally(const std::string& name) {
+  Channel channel(Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)));
   ucred peer{};
   socklen_t size = sizeof peer;
-  const bool ours = connect_to_local_name(socket, name) &&
-                    ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+  const bool ours = connect_to_local_name(channel.fd(), name) &&
+                    ::getsockopt(channel.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
                     peer.uid == ::geteuid();
-  return ours ? std::move(socket) : Fd();
+  return ours ? std::optional(std::move(channel)) : std::nullopt;
 }
 
 std::vector<std::string> ask_local_groups(const StatusOptions& options) {
@@ -87,8 +83,8 @@ std::vector<std::string> ask_local_groups(const StatusOptions& options) {
   std::vector<std::string> reports;
   for (const auto& [group, members] : members_by_group) {
     for (const std::string& name : members) {
-      const Fd socket = connect_locally(name);
-      std::string report = socket ? ask_for_report(socket, options) : "";
+      const auto channel = connect_locally(name);
+      std::string report = channel ? ask_for_report(*channel, options) : "";
       if (report.empty()) continue;
       reports.push_back(std::move(report));
       break;
@@ -107,7 +103,8 @@ std::vector<std::string> ask_local_groups(const StatusOptions& options) {
 
 std::string ask_from_afar(const StatusOptions& options) {
   const HostPort address = parse_host_port(options.address);
-  Credentials credentials{.job = Greeting::kAnyJob};
+  check_access_flags(options.no_auth, options.tls);
+  Credentials credentials{.job = Greeting::kAnyJob, .tls = options.tls};
   if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
   try {
     Activity activity;
@@ -115,8 +112,7 @@ std::string ask_from_afar(const StatusOptions& options) {
     const auto endpoints =
         find_endpoints(address.host, address.port.value_or(kDefaultPort), patience);
     std::string report = ask_for_report(
-        dial_channel(endpoints, credentials, {.purpose = Purpose::status}, patience).release(),
-        options);
+        dial_channel(endpoints, credentials, {.purpose = Purpose::status}, patience), options);
     if (report.empty()) fail(ErrorCode::timeout, "the member there stopped answering", "");
     return report;
   } catch (const Failure& failure) {

@@ -65,8 +65,8 @@ bool StatusServer::listen_at(const Endpoint& endpoint) {
   return start(on_port_, [&] { return Acceptor::listen(loop_, endpoint); });
 }
 
-bool StatusServer::listen_locally(std::uint64_t group) {
-  return start(local_, [&] {
+void StatusServer::listen_locally(std::uint64_t group) {
+  start(local_, [&] {
     return Acceptor::listen_locally(
         loop_, fmt::format("{}{:x}-{:x}", status_socket_prefix(), group, random_number()));
   });
@@ -74,8 +74,14 @@ bool StatusServer::listen_locally(std::uint64_t group) {
 
 void StatusServer::serve(Socket socket) {
   if (clients_.size() >= kMostClients) {
+    // A monitor that has hung up is noticed only with the next event.
+    const auto is = [](Client::Next next) {
+      return [next](const auto& item) { return item.second->next == next; };
+    };
+    const bool many_monitors = std::cmp_greater(
+        std::ranges::count_if(clients_, is(Client::Next::events)), kMostClients / 2);
     const auto idle = std::ranges::find_if(
-        clients_, [](const auto& item) { return item.second->next == Client::Next::line; });
+        clients_, is(many_monitors ? Client::Next::events : Client::Next::line));
     clients_.erase(idle == clients_.end() ? clients_.begin() : idle);
   }
   const ClientId id = ++clients_seen_;

@@ -25,10 +25,11 @@ class StatusServer {
   StatusServer& operator=(const StatusServer&) = delete;
   ~StatusServer();
 
-  // Both return false if the address cannot be had, which must never fail a transfer.
+  // An address that cannot be had must never fail a transfer, so neither throws. False if it is
+  // taken.
   bool listen_at(const Endpoint& endpoint);
   // Replaces the earlier name. Members of one group give the same `group`.
-  bool listen_locally(std::uint64_t group);
+  void listen_locally(std::uint64_t group);
   void serve(Socket socket);
 
   // To the clients that asked for MONITOR.

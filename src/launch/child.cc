@@ -19,6 +19,7 @@ namespace weightcast {
 namespace {
 
 constexpr std::size_t kOutputKept = 1024;
+constexpr int kMostReadsAtEnd = 64;  // more than a socket holds
 
 pid_t spawn(std::vector<std::string> command, int io) {
   std::vector<char*> arguments;
@@ -81,9 +82,13 @@ std::optional<std::string> Child::poll() {
   const pid_t reaped = ::waitpid(pid_, &status, WNOHANG);
 
   std::array<char, 16 << 10> piece{};
-  const ssize_t got = ::recv(socket_.get(), piece.data(), piece.size(), MSG_DONTWAIT);
-  if (got > 0) output_.append(piece.data(), static_cast<std::size_t>(got));
-  output_.erase(0, output_.size() - std::min(output_.size(), kOutputKept));
+  // Once it has ended there will be no later call, and its last words come last.
+  for (int reads = reaped == 0 ? 1 : kMostReadsAtEnd; reads > 0; --reads) {
+    const ssize_t got = ::recv(socket_.get(), piece.data(), piece.size(), MSG_DONTWAIT);
+    if (got <= 0) break;
+    output_.append(piece.data(), static_cast<std::size_t>(got));
+    output_.erase(0, output_.size() - std::min(output_.size(), kOutputKept));
+  }
 
   if (reaped < 0) {
     ending_ = "it ended";  // and the host program, which ignores SIGCHLD, has lost the status

@@ -36,6 +36,9 @@ Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact&
     : remote_(!leader.local), time_to_leave_(kTimeToLeave), peer_timeout_(options.peer_timeout) {
   Invitation invitation = invitation_from(leader, options, contact);
   invitation.settings = fabric_settings();
+  // For agents. The other hosts may not have the file.
+  if (!options.token_file.empty())
+    invitation.options.token = load_token(options.token, options.token_file);
   for (const std::string& host : leader.crew) {
     std::vector<std::string> command{options.program, "member"};
     if (remote_) {

@@ -12,6 +12,7 @@
 #include "launch/host_list.h"
 #include "launch/launchers.h"
 #include "launch/orders.h"
+#include "launch/this_machine.h"
 #include "net/addresses.h"
 #include "weightcast/first_rank.h"
 
@@ -96,14 +97,15 @@ void lead_crew(Membership& membership, const GroupOptions& options) {
     membership.crew.assign(membership.size - 1, membership.host);
     return;
   }
-  const HostSplit hosts = split_off_this_machine(options.hosts);
+  const HostSplit hosts = split_off_this_machine(distinct_hosts(options.hosts));
   set_rank(membership, 0, std::ssize(hosts.others) + 1);
   membership.stores = membership.stores && hosts.own_name.has_value();
   membership.host = hosts.own_name.value_or(membership.host);
   membership.crew = hosts.others;
 }
 
-void check_timeouts(const GroupOptions& options) {
+void check_group_options(const GroupOptions& options) {
+  check_access_flags(options.no_auth, options.tls);
   for (const Seconds timeout : {options.peer_timeout, options.join_timeout}) {
     if (std::isnan(timeout.count()) || timeout <= Seconds(0))
       fail(ErrorCode::usage, "a timeout is not above 0", "give it in seconds, such as 60");
@@ -117,6 +119,7 @@ Membership completed(Membership membership, const GroupOptions& options,
       parse_listen_address(options.status_address, {"127.0.0.1", kStatusPort}, "--status-address");
   membership.name_may_appear_later =
       environment("KUBERNETES_SERVICE_HOST") || environment("JOB_COMPLETION_INDEX");
+  membership.credentials.tls = options.tls;
   if (!options.no_auth && !membership.coordinator_contact)
     membership.credentials.token = membership.coordinator.empty()
                                        ? fresh_token()
@@ -128,15 +131,16 @@ Membership completed(Membership membership, const GroupOptions& options,
 
 Membership resolve_membership(const GroupOptions& options, const Environment& environment,
                               bool may_be_alone) {
-  check_timeouts(options);
-  Membership membership{.host = local_host_name(), .stores = options.keeps_copy};
+  check_group_options(options);
+  Membership membership{
+      .host = local_host_name(), .stores = options.keeps_copy, .supplies = !options.keeps_copy};
   const bool all_given = options.rank && options.world_size && !options.coordinator.empty();
   const bool any_given = options.rank || options.world_size || !options.coordinator.empty();
   const bool invited = options.send_invitation || options.receive_invitation;
   const bool leads_crew = !options.hosts.empty() || options.local != 0;
   const bool told_of_others = all_given || invited || leads_crew;
   const auto launch = options.alone || told_of_others ? std::nullopt : detect_launcher(environment);
-  if (options.alone || (environment(kAloneVariable) && !invited && !leads_crew) ||
+  if (options.alone || (environment(kAloneVariable) && !told_of_others) ||
       (may_be_alone && !told_of_others && !launch && !any_given)) {
     set_rank(membership, 0, 1);
   } else if (invited) {
@@ -162,7 +166,7 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
 }
 
 Membership membership_in(const Launch& launch, const GroupOptions& options) {
-  check_timeouts(options);
+  check_group_options(options);
   Membership membership{.host = local_host_name()};
   join_by_rank(membership, {}, launch);
   return completed(std::move(membership), options, environment_variable);

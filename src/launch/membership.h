@@ -19,6 +19,7 @@ struct Membership {
   std::uint32_t size = 1;
   std::string host;    // this member's name in messages
   bool stores = true;  // see Peer
+  bool supplies = false;
   Credentials credentials;
   Endpoint status_address;
 

@@ -18,8 +18,8 @@ struct Fields<Invitation> {
     auto& m = invitation.membership;
     auto& o = invitation.options;
     return std::tie(m.rank, m.size, m.host, m.credentials.token, m.status_address.ip,
-                    m.status_address.port, m.coordinator, m.coordinator_contact, m.local,
-                    o.interfaces, o.port_range, o.peer_timeout, o.join_timeout,
+                    m.status_address.port, m.coordinator, m.coordinator_contact, m.local, o.tls,
+                    o.no_auth, o.token, o.interfaces, o.port_range, o.peer_timeout, o.join_timeout,
                     invitation.settings);
   }
 };
@@ -49,8 +49,8 @@ std::string from_line(std::string_view line) {
 bool is_fabric_setting(std::string_view setting) {
   const auto starts = [&](std::string_view start) { return setting.starts_with(start); };
   return (starts("NCCL_") && !starts("NCCL_HOSTID=")) || starts("FI_") ||
-         starts("WEIGHTCAST_LIBFABRIC=") || starts("WEIGHTCAST_NCCL=") ||
-         starts("WEIGHTCAST_CUDA=");
+         starts("WEIGHTCAST_LIBCURL=") || starts("WEIGHTCAST_LIBFABRIC=") ||
+         starts("WEIGHTCAST_NCCL=") || starts("WEIGHTCAST_CUDA=");
 }
 
 }  // namespace
@@ -87,7 +87,11 @@ std::string write_invitation(const Invitation& invitation) { return to_line(enco
 
 std::string write_order(const Order& order) { return to_line(encode(order)); }
 
-Invitation read_invitation(std::string_view line) { return decode<Invitation>(from_line(line)); }
+Invitation read_invitation(std::string_view line) {
+  auto invitation = decode<Invitation>(from_line(line));
+  invitation.membership.credentials.tls = invitation.options.tls;
+  return invitation;
+}
 
 Order read_order(std::string_view line) { return decode<Order>(from_line(line)); }
 

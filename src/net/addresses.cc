@@ -82,14 +82,6 @@ std::string ip_text(const sockaddr* address) {
   return text.data();
 }
 
-std::string remote_ip_of(int socket) {
-  sockaddr_storage storage{};
-  socklen_t size = sizeof storage;
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): as the socket interface requires
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  return ::getpeername(socket, address, &size) == 0 ? ip_text(address) : "";
-}
-
 bool is_loopback_ip(std::string_view ip) {
   return ip.empty() || ip == "::1" || ip.starts_with("127.") || ip.starts_with("::ffff:127.");
 }

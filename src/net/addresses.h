@@ -37,8 +37,6 @@ std::vector<InterfaceAddress> local_addresses(const std::vector<std::string>& se
 
 // Empty unless it is an IPv4 or IPv6 address.
 std::string ip_text(const sockaddr* address);
-// Empty unless the socket is a connected TCP socket.
-std::string remote_ip_of(int socket);
 // An empty `ip` counts too, since only this machine is reached without one.
 bool is_loopback_ip(std::string_view ip);
 

@@ -1,23 +1,37 @@
 #include "net/channel.h"
 
 #include <fmt/core.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
-#include <future>
+#include <algorithm>
 
 #include "base/fail.h"
+#include "base/threads.h"
 #include "net/addresses.h"
 #include "net/dialer.h"
 
 namespace weightcast {
 
-Channel::Channel(Fd socket, Seconds period) : socket_(std::move(socket)), period_(period) {
+namespace {
+
+void wake_up_every(Seconds period, const Fd& socket) {
   const auto microseconds = std::chrono::duration_cast<std::chrono::microseconds>(period).count();
   const timeval limit{.tv_sec = microseconds / 1'000'000, .tv_usec = microseconds % 1'000'000};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-    ::setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit);
+    ::setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit);
 }
+
+}  // namespace
+
+Channel::Channel(Socket socket, Seconds period)
+    : is_loopback_(is_loopback_ip(socket.remote_ip())), socket_(socket.release()), period_(period) {
+  wake_up_every(period_, socket_.fd);
+}
+
+Channel::Channel(Fd socket) : socket_{std::move(socket)} { wake_up_every(period_, socket_.fd); }
 
 // Silence is counted in periods, so time for which this process was itself stopped does not count.
 template <class Call>
@@ -31,15 +45,22 @@ std::size_t Channel::patiently(const Patience& patience, const Call& call) const
   patience.fail_silent();
 }
 
+std::size_t Channel::receive_some(std::span<char> bytes, int flags,
+                                  const Patience& patience) const {
+  return patiently(patience, [&] {
+    return is_encrypted() ? socket_.tls->receive(fd(), bytes, 0)
+                          : ::recv(fd(), bytes.data(), bytes.size(), flags);
+  });
+}
+
 std::size_t Channel::read_some(std::span<char> bytes, const Patience& patience) const {
   patience.check();
-  return patiently(patience, [&] { return ::recv(socket_.get(), bytes.data(), bytes.size(), 0); });
+  return receive_some(bytes, 0, patience);
 }
 
 void Channel::read(std::span<char> bytes, const Patience& patience) const {
   while (!bytes.empty()) {
-    const std::size_t got = patiently(
-        patience, [&] { return ::recv(socket_.get(), bytes.data(), bytes.size(), MSG_WAITALL); });
+    const std::size_t got = receive_some(bytes, MSG_WAITALL, patience);
     if (got == 0) fail(ErrorCode::network, "the connection was closed", "");
     bytes = bytes.subspan(got);
     if (!bytes.empty()) patience.check();
@@ -47,10 +68,16 @@ void Channel::read(std::span<char> bytes, const Patience& patience) const {
 }
 
 void Channel::write(std::span<const char> bytes, const Patience& patience, bool more) const {
-  const int flags = MSG_NOSIGNAL | (more ? MSG_MORE : 0);
+  const auto flags = [](bool more_follows) { return MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0); };
   while (!bytes.empty()) {
-    bytes = bytes.subspan(patiently(
-        patience, [&] { return ::send(socket_.get(), bytes.data(), bytes.size(), flags); }));
+    if (Tls* const tls = socket_.tls.get()) {
+      bytes = bytes.subspan(tls->seal(bytes));
+      while (tls->has_unsent())
+        patiently(patience, [&] { return tls->send_sealed(fd(), flags(more || !bytes.empty())); });
+    } else {
+      bytes = bytes.subspan(patiently(
+          patience, [&] { return ::send(fd(), bytes.data(), bytes.size(), flags(more)); }));
+    }
     if (!bytes.empty()) patience.check();
   }
 }
@@ -59,7 +86,7 @@ void Channel::write_file(int file, std::uint64_t offset, std::size_t size,
                          const Patience& patience) const {
   for (auto from = static_cast<off_t>(offset); size > 0;) {
     const std::size_t sent = patiently(patience, [&] {
-      const ssize_t result = ::sendfile(socket_.get(), file, &from, size);
+      const ssize_t result = ::sendfile(fd(), file, &from, size);
       const bool of_file = errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP ||
                            errno == EIO || errno == ESTALE;
       if (result == 0 || (result < 0 && of_file))
@@ -87,19 +114,24 @@ Message Channel::receive(std::size_t most_bytes, const Patience& patience) const
   }
 }
 
-void Channel::interrupt() const { ::shutdown(socket_.get(), SHUT_RDWR); }
+void Channel::probe_when_idle(Seconds limit) const {
+  const int on = 1;
+  const int probes = 3;
+  const auto seconds = static_cast<int>(std::clamp(limit.count() / (probes + 1), 1.0, 3600.0));
+  ::setsockopt(fd(), IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
+  ::setsockopt(fd(), IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof seconds);
+  ::setsockopt(fd(), IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
+  ::setsockopt(fd(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
 
-bool Channel::is_loopback() const { return is_loopback_ip(remote_ip_of(socket_.get())); }
+void Channel::interrupt() const { ::shutdown(fd(), SHUT_RDWR); }
 
 std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port,
                                      const Patience& patience) {
-  std::packaged_task resolve([host] { return resolve_host(host); });
-  auto answer = resolve.get_future();
-  std::thread(std::move(resolve)).detach();
-  for (Seconds waited{}; answer.wait_for(Patience::kCheckPeriod) != std::future_status::ready;
-       waited += Patience::kCheckPeriod) {
+  auto answer = start_detached([host] { return resolve_host(host); });
+  for (Vigil vigil; answer.wait_for(Patience::kCheckPeriod) != std::future_status::ready;) {
     patience.check();
-    if (waited > patience.silence)
+    if (vigil.lap() > patience.silence)
       fail(ErrorCode::network, fmt::format("the name server did not answer for '{}'", host), "");
   }
   std::vector<Endpoint> endpoints;
@@ -109,7 +141,7 @@ std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port
 
 Channel dial_channel(const std::vector<Endpoint>& endpoints, const Credentials& credentials,
                      const Introduction& introduction, const Patience& patience) {
-  Fd connected;
+  std::optional<Channel> connected;
   std::optional<Error> error;
   std::optional<Dialer> dialer;
   std::optional<Timer> watch;
@@ -124,15 +156,15 @@ Channel dial_channel(const std::vector<Endpoint>& endpoints, const Credentials& 
     loop.post([&] {
       dialer.emplace(loop, credentials, endpoints, introduction, patience.silence,
                      Dialer::Handlers{[&](Socket socket, const Endpoint&) {
-                                        connected = socket.release();
+                                        connected.emplace(std::move(socket));
                                         end(std::nullopt);
                                       },
                                       end});
       watch.emplace(loop).every(Patience::kCheckPeriod, patience.check);
     });
   }
-  if (error) throw Failure(*error);
-  return Channel(std::move(connected));
+  if (!connected) throw Failure(error.value_or(Error{}));
+  return std::move(*connected);
 }
 
 }  // namespace weightcast

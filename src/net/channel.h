@@ -11,20 +11,23 @@
 
 namespace weightcast {
 
-// Each call throws Failure (network or protocol), after which the channel is of no further use.
+// Each call throws Failure (network or protocol), after which the channel is of no further use. One
+// thread at a time may use it.
 class Channel {
  public:
-  // `socket` is in blocking mode. A call checks its Patience every `period`, which can be long for
-  // a channel that is ended by interrupt().
-  explicit Channel(Fd socket, Seconds period = Patience::kCheckPeriod);
+  // On the loop. A call checks its Patience every `period`, which can be long for a channel that is
+  // ended by interrupt().
+  explicit Channel(Socket socket, Seconds period = Patience::kCheckPeriod);
+  // Of a socket in blocking mode, whose other end counts as being on this machine.
+  explicit Channel(Fd socket);
 
   // At least one byte, unless the other side has closed.
   [[nodiscard]] std::size_t read_some(std::span<char> bytes, const Patience& patience) const;
   void read(std::span<char> bytes, const Patience& patience) const;
   // With `more`, the bytes may wait for the next write.
   void write(std::span<const char> bytes, const Patience& patience, bool more = false) const;
-  // The calling thread must have SIGPIPE blocked. If the file is at fault, this throws Failure
-  // (source).
+  // Not if it is encrypted. The calling thread must have SIGPIPE blocked. If the file is at fault,
+  // this throws Failure (source).
   void write_file(int file, std::uint64_t offset, std::size_t size, const Patience& patience) const;
 
   // Empty for a keep-alive.
@@ -36,19 +39,26 @@ class Channel {
     write(*make_frame(0, message), patience, more);
   }
 
+  // Has the kernel end the connection once its path has been dead for about so long. A firewall may
+  // forget an idle one while both ends live.
+  void probe_when_idle(Seconds limit) const;
+
   // From any thread. The call in progress, and every later one, fails soon.
   void interrupt() const;
 
-  [[nodiscard]] bool is_loopback() const;
-  [[nodiscard]] int fd() const { return socket_.get(); }
-  [[nodiscard]] Fd release() && { return std::move(socket_); }
+  [[nodiscard]] bool is_loopback() const { return is_loopback_; }
+  [[nodiscard]] bool is_encrypted() const { return socket_.tls != nullptr; }
+  [[nodiscard]] int fd() const { return socket_.fd.get(); }
 
  private:
   template <class Call>
   std::size_t patiently(const Patience& patience, const Call& call) const;
 
-  Fd socket_;
-  Seconds period_;
+  std::size_t receive_some(std::span<char> bytes, int flags, const Patience& patience) const;
+
+  bool is_loopback_ = true;
+  Socket::Released socket_;
+  Seconds period_ = Patience::kCheckPeriod;
 };
 
 // As resolve_host(), on a thread that can be left behind.

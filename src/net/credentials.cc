@@ -53,6 +53,7 @@ std::string read_token_file(const std::string& path) {
 
 Greeting Credentials::greeting() const {
   return {.authenticates = token.has_value(),
+          .encrypts = tls,
           .job = job,
           .challenge = random_bytes(Greeting::kChallengeBytes)};
 }
@@ -64,13 +65,21 @@ std::optional<Error> Credentials::objection_to(const Greeting& theirs) const {
                                   theirs.version, kProtocolVersion),
                       "run the same release of weightcast on every member");
   }
-  if (theirs.job != job && theirs.job != Greeting::kAnyJob && job != Greeting::kAnyJob) {
+  const bool among_members = theirs.job != Greeting::kAnyJob && job != Greeting::kAnyJob;
+  if (among_members && theirs.job != job) {
     return make_error(ErrorCode::network, "the other side belongs to another job",
                       "start every member in the same way, and give each job a port of its own");
   }
   if (theirs.authenticates != token.has_value()) {
     return make_error(ErrorCode::auth, "one side asks for a token and the other has --no-auth",
-                      "pass --no-auth to every member or to none");
+                      tls ? "--tls needs the token, so start the other side without --no-auth"
+                          : "pass --no-auth to every member or to none");
+  }
+  // Elsewhere it is enough that one side asks. In a group, the links between the others would be
+  // open.
+  if ((among_members && theirs.encrypts != tls) || (theirs.encrypts && !token)) {
+    return make_error(ErrorCode::auth, "one side has --tls and the other has not",
+                      "pass --tls to every member or to none");
   }
   return std::nullopt;
 }
@@ -84,6 +93,16 @@ std::string Credentials::prove(Side side, std::string_view transcript) const {
 bool Credentials::accepts(Side side, std::string_view transcript, std::string_view proof) const {
   return proof.size() == kProofBytes &&
          CRYPTO_memcmp(prove(side, transcript).data(), proof.data(), kProofBytes) == 0;
+}
+
+std::string Credentials::tls_key(std::string_view transcript) const {
+  return hmac_sha256(token.value_or(""), "tls" + std::string(transcript));
+}
+
+void check_access_flags(bool no_auth, bool tls) {
+  if (no_auth && tls)
+    fail(ErrorCode::usage, "--tls is keyed from the token, so it does not go with --no-auth",
+         "leave one of them out");
 }
 
 Error wrong_token_error() {

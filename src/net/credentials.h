@@ -13,6 +13,7 @@ namespace weightcast {
 struct Credentials {
   std::optional<std::string> token;  // empty under --no-auth
   std::uint64_t job = 0;
+  bool tls = false;
 
   // With a fresh challenge.
   [[nodiscard]] Greeting greeting() const;
@@ -23,7 +24,12 @@ struct Credentials {
   enum class Side : std::uint8_t { caller, listener };
   [[nodiscard]] std::string prove(Side side, std::string_view transcript) const;
   [[nodiscard]] bool accepts(Side side, std::string_view transcript, std::string_view proof) const;
+  // For the one connection that has said `transcript`.
+  [[nodiscard]] std::string tls_key(std::string_view transcript) const;
 };
+
+// Throws Failure (usage) if both are set.
+void check_access_flags(bool no_auth, bool tls);
 
 Error wrong_token_error();
 

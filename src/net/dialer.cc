@@ -15,6 +15,7 @@ struct Dialer::Attempt {
   Socket socket;
   Endpoint endpoint;
   std::string transcript;
+  bool encrypts = false;
 };
 
 Dialer::Dialer(EventLoop& loop, Credentials credentials, std::vector<Endpoint> endpoints,
@@ -72,6 +73,7 @@ void Dialer::introduce(Attempts::iterator attempt, const std::string& bytes) {
     abandon(attempt, std::move(*objection), true);
     return;
   }
+  attempt->encrypts = credentials_.tls || theirs->encrypts;
   attempt->transcript += bytes + introduction_;
   ask(attempt, introduction_ + credentials_.prove(Credentials::Side::caller, attempt->transcript),
       1 + kProofBytes, &Dialer::conclude);
@@ -89,6 +91,17 @@ void Dialer::conclude(Attempts::iterator attempt, const std::string& bytes) {
     abandon(attempt, "another member answers there");
     return;
   }
+  if (!attempt->encrypts) {
+    hand_over(attempt);
+    return;
+  }
+  attempt->socket.start_tls(Tls::Role::client, credentials_.tls_key(attempt->transcript),
+                            [this, attempt](const Socket::Trouble& trouble) {
+                              trouble ? abandon(attempt, *trouble) : hand_over(attempt);
+                            });
+}
+
+void Dialer::hand_over(Attempts::iterator attempt) {
   Socket socket = std::move(attempt->socket);
   const Endpoint endpoint = attempt->endpoint;
   attempts_.clear();

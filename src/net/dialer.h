@@ -39,6 +39,7 @@ class Dialer {
   void ask(Attempts::iterator attempt, std::string question, std::size_t answer_bytes, Step then);
   void introduce(Attempts::iterator attempt, const std::string& bytes);
   void conclude(Attempts::iterator attempt, const std::string& bytes);
+  void hand_over(Attempts::iterator attempt);
   void abandon(Attempts::iterator attempt, Error error, bool reached);
   void abandon(Attempts::iterator attempt, std::string reason);
   void give_up();

@@ -1,11 +1,16 @@
 #include "net/listener.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
+#include "base/system.h"
 
 namespace weightcast {
 namespace {
 
 constexpr Seconds kTimeToAuthenticate{10};
+constexpr std::uint64_t kFewestWaiting = 16;
+constexpr std::uint64_t kMostWaiting = 1024;
 
 }  // namespace
 
@@ -15,6 +20,7 @@ struct Listener::Caller {
   Socket socket;
   Timer deadline;
   std::string transcript;
+  bool encrypts = false;
 };
 
 Listener::Listener(EventLoop& loop, std::unique_ptr<Acceptor> acceptor, Credentials credentials,
@@ -33,7 +39,18 @@ Listener::Listener(EventLoop& loop, std::unique_ptr<Acceptor> acceptor, Credenti
 
 Listener::~Listener() = default;
 
+// One that has had its time to greet goes first, so that silent connections displace each other.
+void Listener::make_room() {
+  if (callers_.size() < std::clamp(open_files_limit() / 8, kFewestWaiting, kMostWaiting)) return;
+  const auto newer_half = std::next(callers_.begin(), std::ssize(callers_) / 2);
+  const auto silent = std::find_if(callers_.begin(), newer_half, [](const Caller& caller) {
+    return caller.transcript.size() < Greeting::kBytes;
+  });
+  callers_.erase(silent == newer_half ? callers_.begin() : silent);
+}
+
 void Listener::admit(Socket socket) {
+  make_room();
   const auto caller = callers_.emplace(callers_.end(), loop_, std::move(socket));
   caller->deadline.after(kTimeToAuthenticate, [this, caller] { callers_.erase(caller); });
   hear(caller, 1, &Listener::sort);
@@ -62,6 +79,7 @@ void Listener::answer_greeting(Callers::iterator caller, const std::string& byte
     refuse(caller, std::move(ours), std::move(*objection));
     return;
   }
+  caller->encrypts = credentials_.tls || theirs->encrypts;
   caller->transcript += ours;
   say(caller, std::move(ours),
       [this, caller] { hear(caller, Introduction::kBytes + kProofBytes, &Listener::judge); });
@@ -69,7 +87,7 @@ void Listener::answer_greeting(Callers::iterator caller, const std::string& byte
 
 void Listener::judge(Callers::iterator caller, const std::string& bytes) {
   const std::string_view said = std::string_view(bytes).substr(0, Introduction::kBytes);
-  const std::string transcript = caller->transcript + std::string(said);
+  const std::string& transcript = caller->transcript += said;
   // The caller proves first, so a stranger never gets a proof to guess the token from.
   if (!credentials_.accepts(Credentials::Side::caller, transcript, bytes.substr(said.size()))) {
     refuse(caller, static_cast<char>(Verdict::wrong_token) + std::string(kProofBytes, '\0'),
@@ -81,10 +99,26 @@ void Listener::judge(Callers::iterator caller, const std::string& bytes) {
   const auto verdict = static_cast<char>(accepted ? Verdict::accepted : Verdict::wrong_member);
   say(caller, verdict + credentials_.prove(Credentials::Side::listener, transcript + verdict),
       [this, caller, accepted, introduction] {
-        Socket socket = std::move(caller->socket);
-        callers_.erase(caller);
-        if (accepted) handlers_.on_caller(*introduction, std::move(socket));
+        if (accepted) {
+          welcome(caller, *introduction);
+        } else {
+          callers_.erase(caller);
+        }
       });
+}
+
+void Listener::welcome(Callers::iterator caller, const Introduction& introduction) {
+  const auto hand_over = [this, caller, introduction](const Socket::Trouble& trouble) {
+    Socket socket = std::move(caller->socket);
+    callers_.erase(caller);
+    if (!trouble) handlers_.on_caller(introduction, std::move(socket));
+  };
+  if (caller->encrypts) {
+    caller->socket.start_tls(Tls::Role::server, credentials_.tls_key(caller->transcript),
+                             hand_over);
+  } else {
+    hand_over(std::nullopt);
+  }
 }
 
 void Listener::say(Callers::iterator caller, std::string bytes, std::function<void()> then) {

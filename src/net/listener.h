@@ -12,7 +12,8 @@
 namespace weightcast {
 
 // Accepts connections and hands over those that prove the token. Until then a connection gets a
-// few hundred bytes and a few seconds. The rule in net/event_loop.h holds.
+// few hundred bytes and a few seconds, and all such together an eighth of the open files. OpenSSL
+// sees no byte of theirs. The rule in net/event_loop.h holds.
 class Listener {
  public:
   struct Handlers {
@@ -37,9 +38,11 @@ class Listener {
   using Callers = std::list<Caller>;
 
   void admit(Socket socket);
+  void make_room();
   void sort(Callers::iterator caller, const std::string& bytes);
   void answer_greeting(Callers::iterator caller, const std::string& bytes);
   void judge(Callers::iterator caller, const std::string& bytes);
+  void welcome(Callers::iterator caller, const Introduction& introduction);
   // Drops the caller on trouble, and otherwise goes on.
   void say(Callers::iterator caller, std::string bytes, std::function<void()> then);
   void hear(Callers::iterator caller, std::size_t size,

@@ -35,6 +35,15 @@ Socket::Trouble trouble_of(const error_code& error) {
   return error == asio::error::eof ? "the connection was closed" : error.message();
 }
 
+using Awaited = std::optional<Stream::socket::wait_type>;
+
+// Of what send() or recv() has just returned. Throws Failure if the connection has ended.
+bool would_block(ssize_t result) {
+  if (result == 0) fail(ErrorCode::network, "the connection was closed", "");
+  if (result < 0 && errno != EAGAIN) fail(ErrorCode::network, system_reason(errno), "");
+  return result < 0;
+}
+
 tcp::endpoint as_tcp(const Stream::endpoint& generic) {
   tcp::endpoint endpoint;
   std::memcpy(endpoint.data(), generic.data(), std::min(generic.size(), endpoint.capacity()));
@@ -58,7 +67,7 @@ std::string Endpoint::text() const {
                                            : fmt::format("[{}]:{}", ip, port);
 }
 
-struct Socket::State {
+struct Socket::State : std::enable_shared_from_this<State> {
   explicit State(asio::io_context& context) : socket(context) {}
 
   void adopt(Fd fd) {
@@ -67,8 +76,61 @@ struct Socket::State {
     socket.assign(Stream(AF_UNSPEC, 0), fd.release());
   }
 
+  // Repeats `step` until it has nothing to wait for. It may throw Failure.
+  void drive(std::function<Awaited()> step, std::function<void(const Trouble&)> done) {
+    asio::post(socket.get_executor(), [self = shared_from_this(), step = std::move(step),
+                                       done = std::move(done)] { self->take_step(step, done); });
+  }
+
+  void take_step(const std::function<Awaited()>& step,
+                 const std::function<void(const Trouble&)>& done) {
+    if (abandoned) return;
+    Awaited awaited;
+    Trouble trouble;
+    try {
+      awaited = step();
+    } catch (const Failure& failure) {
+      trouble = failure.error().cause;
+    }
+    if (!awaited) {
+      done(trouble);
+      return;
+    }
+    socket.async_wait(*awaited, [self = shared_from_this(), step, done](const error_code&) {
+      self->take_step(step, done);
+    });
+  }
+
+  Awaited send_sealed() {
+    while (tls->has_unsent()) {
+      if (would_block(tls->send_sealed(socket.native_handle(), MSG_DONTWAIT | MSG_NOSIGNAL)))
+        return Stream::socket::wait_write;
+    }
+    return std::nullopt;
+  }
+
+  void decrypt(std::size_t least, std::function<void(const Trouble&, std::string)> done) {
+    decrypted = 0;
+    drive(
+        [this, least]() -> Awaited {
+          while (decrypted < least) {
+            const ssize_t got = tls->receive(socket.native_handle(),
+                                             std::span(incoming).subspan(decrypted), MSG_DONTWAIT);
+            if (would_block(got)) return Stream::socket::wait_read;
+            decrypted += static_cast<std::size_t>(got);
+          }
+          return std::nullopt;
+        },
+        [this, done = std::move(done)](const Trouble& trouble) {
+          incoming.resize(decrypted);
+          done(trouble, std::exchange(incoming, {}));
+        });
+  }
+
   Stream::socket socket;
+  std::unique_ptr<Tls> tls;
   std::string incoming;
+  std::size_t decrypted = 0;  // of `incoming`
   bool abandoned = false;
 };
 
@@ -103,6 +165,10 @@ void Socket::connect(const Endpoint& endpoint, std::function<void(const Trouble&
 
 void Socket::read(std::size_t size, std::function<void(const Trouble&, std::string)> done) {
   state_->incoming.resize(size);
+  if (state_->tls) {
+    state_->decrypt(size, std::move(done));
+    return;
+  }
   asio::async_read(state_->socket, asio::buffer(state_->incoming),
                    [state = state_, done = std::move(done)](const error_code& error, std::size_t) {
                      if (state->abandoned) return;
@@ -112,6 +178,10 @@ void Socket::read(std::size_t size, std::function<void(const Trouble&, std::stri
 
 void Socket::read_some(std::size_t size, std::function<void(const Trouble&, std::string)> done) {
   state_->incoming.resize(size);
+  if (state_->tls) {
+    state_->decrypt(1, std::move(done));
+    return;
+  }
   state_->socket.async_read_some(
       asio::buffer(state_->incoming),
       [state = state_, done = std::move(done)](const error_code& error, std::size_t got) {
@@ -121,6 +191,17 @@ void Socket::read_some(std::size_t size, std::function<void(const Trouble&, std:
 
 void Socket::write(std::shared_ptr<const std::string> bytes,
                    std::function<void(const Trouble&)> done) {
+  if (state_->tls) {
+    state_->drive(
+        [state = state_.get(), rest = std::make_shared<std::span<const char>>(*bytes), bytes] {
+          Awaited awaited;
+          while (!(awaited = state->send_sealed()) && !rest->empty())
+            *rest = rest->subspan(state->tls->seal(*rest));
+          return awaited;
+        },
+        std::move(done));
+    return;
+  }
   const auto buffer = asio::buffer(*bytes);
   asio::async_write(state_->socket, buffer,
                     [state = state_, bytes = std::move(bytes), done = std::move(done)](
@@ -130,6 +211,20 @@ void Socket::write(std::shared_ptr<const std::string> bytes,
 }
 
 void Socket::shutdown_sending() { ::shutdown(state_->socket.native_handle(), SHUT_WR); }
+
+void Socket::start_tls(Tls::Role role, std::string key, std::function<void(const Trouble&)> done) {
+  state_->drive(
+      [state = state_.get(), role, key = std::move(key)]() -> Awaited {
+        if (!state->tls) state->tls = std::make_unique<Tls>(role, key);
+        while (true) {
+          const bool complete = state->tls->shake_hands();
+          if (const Awaited awaited = state->send_sealed(); awaited || complete) return awaited;
+          if (would_block(state->tls->take_in(state->socket.native_handle(), MSG_DONTWAIT)))
+            return Stream::socket::wait_read;
+        }
+      },
+      std::move(done));
+}
 
 std::string Socket::local_ip() const {
   error_code error;
@@ -141,10 +236,10 @@ std::string Socket::remote_ip() const {
   return ip_of(state_->socket.remote_endpoint(error), error);
 }
 
-Fd Socket::release() {
+Socket::Released Socket::release() {
   Fd fd(state_->socket.release());
   ::fcntl(fd.get(), F_SETFL, ::fcntl(fd.get(), F_GETFL) & ~O_NONBLOCK);
-  return fd;
+  return {std::move(fd), std::move(state_->tls)};
 }
 
 std::pair<Fd, Fd> make_socket_pair() {
@@ -155,10 +250,10 @@ std::pair<Fd, Fd> make_socket_pair() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-bool connect_to_local_name(const Fd& socket, const std::string& name) {
+bool connect_to_local_name(int socket, const std::string& name) {
   if (name.size() + 2 > sizeof(sockaddr_un::sun_path)) return false;
   const asio::local::stream_protocol::endpoint endpoint('\0' + name);
-  return ::connect(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())) == 0;
+  return ::connect(socket, endpoint.data(), static_cast<socklen_t>(endpoint.size())) == 0;
 }
 
 struct Acceptor::State : std::enable_shared_from_this<State> {
@@ -181,8 +276,15 @@ struct Acceptor::State : std::enable_shared_from_this<State> {
     return !error;
   }
 
+  // A few at a time, so that a flood neither holds up the loop nor crowds out a caller before it
+  // has been heard.
   void accept_all() {
-    while (acceptor.is_open()) {
+    constexpr int kAtOnce = 4;
+    for (int tries = 0; acceptor.is_open(); ++tries) {
+      if (tries == kAtOnce) {
+        loop.post([self = shared_from_this()] { self->accept_all(); });
+        return;
+      }
       Fd fd(::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
       if (fd) {
         on_socket(Socket(loop, std::move(fd)));

@@ -9,6 +9,7 @@
 
 #include "base/fd.h"
 #include "net/event_loop.h"
+#include "net/tls.h"
 
 namespace weightcast {
 
@@ -40,13 +41,19 @@ class Socket {
   void read_some(std::size_t size, std::function<void(const Trouble&, std::string)> done);
   void write(std::shared_ptr<const std::string> bytes, std::function<void(const Trouble&)> done);
   void shutdown_sending();
+  // Shakes hands, and encrypts all that follows. Nothing may be unread.
+  void start_tls(Tls::Role role, std::string key, std::function<void(const Trouble&)> done);
 
   // Empty if the socket is not a connected TCP socket.
   [[nodiscard]] std::string local_ip() const;
   [[nodiscard]] std::string remote_ip() const;
 
   // Takes the connection off the loop, in blocking mode. Nothing may be pending.
-  Fd release();
+  struct Released {
+    Fd fd;
+    std::unique_ptr<Tls> tls;  // null on a plain connection
+  };
+  Released release();
 
  private:
   struct State;
@@ -57,7 +64,7 @@ class Socket {
 std::pair<Fd, Fd> make_socket_pair();
 
 // Blocks. `name` is one that Acceptor::listen_locally() was given.
-[[nodiscard]] bool connect_to_local_name(const Fd& socket, const std::string& name);
+[[nodiscard]] bool connect_to_local_name(int socket, const std::string& name);
 
 class Acceptor {
  public:

@@ -14,8 +14,6 @@ class Exports {
  public:
   explicit Exports(const std::vector<std::string>& folders);
 
-  [[nodiscard]] const std::vector<std::string>& folders() const { return folders_; }
-
   // A path inside an export, or else the same path below the first export that has it.
   [[nodiscard]] std::string locate(const std::string& path) const;
   // Judges where the path leads once all its links are followed.

@@ -17,8 +17,8 @@ std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, D
                                            bool vouches, std::shared_ptr<Transports> transports);
 
 // An agent's port. The token is looked for only when it is first needed. An agent that asks for
-// none is taken at its word, as any HTTP server is.
-Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token);
+// none is taken at its word, as any HTTP server is, unless `tls` is set.
+Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token, bool tls);
 
 struct ServingCounts {
   std::atomic<std::uint64_t> listings = 0;

@@ -168,6 +168,7 @@ class RemoteOrigin final : public Origin {
         selection.warn(warning->text);
       } else if (auto catalog = reader.take(reply)) {
         catalog->replicas.resize(1);
+        catalog->replicas.front().source = 0;
         return std::move(*catalog);
       }
     }
@@ -186,21 +187,23 @@ std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, D
   return std::make_shared<RemoteOrigin>(std::move(remote), vouches);
 }
 
-Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token) {
-  return [host = std::move(host), port, token = std::move(token),
+Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token,
+                bool tls) {
+  return [host = std::move(host), port, token = std::move(token), tls,
           is_open = std::make_shared<std::atomic<bool>>(false)](const Patience& patience) {
     const Patience short_patience{std::min(patience.silence, kTimeToConnect), patience.activity,
                                   patience.check};
     const auto endpoints = find_endpoints(host, port, short_patience);
     const auto dial = [&](std::optional<std::string> secret) {
-      return dial_channel(endpoints, {.token = std::move(secret), .job = Greeting::kAnyJob},
+      return dial_channel(endpoints,
+                          {.token = std::move(secret), .job = Greeting::kAnyJob, .tls = tls},
                           {.purpose = Purpose::origin}, short_patience);
     };
     if (*is_open || !token) return dial(std::nullopt);
     try {
       return dial(token());
     } catch (const Failure& refusal) {
-      if (refusal.error().code != ErrorCode::auth) throw;
+      if (tls || refusal.error().code != ErrorCode::auth) throw;
       try {
         Channel channel = dial(std::nullopt);
         *is_open = true;

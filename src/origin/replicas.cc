@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "base/fail.h"
-#include "origin/sources.h"
+#include "origin/replicas.h"
 
 namespace weightcast {
 namespace {

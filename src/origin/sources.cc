@@ -70,7 +70,9 @@ std::string anchored(const std::string& source) {
 }
 
 AgentAccess::AgentAccess(const GroupOptions& group, const TransferOptions& transfer)
-    : transports(Transports::of(transfer, group.peer_timeout)) {
+    : tls(group.tls), transports(Transports::of(transfer, group.peer_timeout)) {
+  check_access_flags(group.no_auth, tls);
+  if (tls) require_encryptable(transfer.transport);
   if (!group.no_auth)
     token = [given = group.token, file = group.token_file] { return load_token(given, file); };
 }
@@ -78,7 +80,7 @@ AgentAccess::AgentAccess(const GroupOptions& group, const TransferOptions& trans
 std::shared_ptr<Origin> AgentAccess::origin(std::string name, std::string host, std::uint16_t port,
                                             std::string path) const {
   return make_remote_origin(std::move(name), std::move(path),
-                            dial_agent(std::move(host), port, token), true, transports);
+                            dial_agent(std::move(host), port, token, tls), true, transports);
 }
 
 HubAddress hub_address_of(const std::string& source) {

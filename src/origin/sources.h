@@ -1,4 +1,4 @@
-// From what the user typed to origins, and from their listings to one catalog.
+// From what the user typed to origins.
 #pragma once
 
 #include "origin/origin.h"
@@ -22,6 +22,7 @@ struct AgentAccess {
                                                std::uint16_t port, std::string path) const;
 
   std::function<std::string()> token;  // looks for it when it is called. Empty under --no-auth
+  bool tls;
   std::shared_ptr<Transports> transports;
 };
 
@@ -30,23 +31,5 @@ std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess
 
 // Throws Failure (usage) unless the source is a repository of the Hub.
 HubAddress hub_address_of(const std::string& source);
-
-using DropOrigin = std::function<void(const Origin&, const Error&)>;
-
-// Lists all origins at once. The first that answers says what the files are, and each other is kept
-// if it has the same names and sizes, and the same bytes at a few places. `drop` hears of the rest.
-// Throws the first origin's failure if none answers.
-Catalog list_replicas(const Origins& origins, const Selection& selection, const Patience& patience,
-                      const DropOrigin& drop);
-// The comparing of bytes alone.
-void drop_differing_replicas(Catalog& catalog, const Origins& origins, const Patience& patience,
-                             const DropOrigin& drop);
-
-// "dropped SOURCE: CAUSE".
-std::string dropped_line(const std::string& source, const Error& error);
-
-// Two members have ended with different digests.
-Error divergence_error();
-[[noreturn]] void fail_other_content(const Origin& origin, const std::string& path);
 
 }  // namespace weightcast

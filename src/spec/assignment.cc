@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "origin/flat_listing.h"
+#include "origin/replicas.h"
 #include "spec/holdings.h"
 
 namespace weightcast {

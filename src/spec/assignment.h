@@ -8,7 +8,10 @@
 
 namespace weightcast {
 
-inline constexpr std::string_view kParkingPrefix = ".weightcast-ranges-";
+// Ranges that do not make a whole file wait in targetTempPath, in a folder of this name and a hash
+// of all the ranges. Format version 1: a file for each range, named by its number. None of it is
+// trusted.
+inline constexpr std::string_view kParkingPrefix = ".weightcast-ranges-v1-";
 
 struct Assignment {
   // Bytes of one of the spec's files, and who gives them.

@@ -55,6 +55,9 @@ SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
     const auto port = static_cast<std::uint16_t>(parse_unsigned(server.port).value_or(80));
     return listed(agents.origin(name, server.bare_host(), port, segment.path));
   }
+  if (agents.tls && server.scheme != "https")
+    fail_at(ErrorCode::source, name, "--tls was given, and this server has only plain HTTP",
+            "serve it with 'weightcast agent' or over https, or leave out --tls");
   if (files.empty()) return listed(routes);
   SourceFiles found{routes};
   for (const std::string& path : files) {

@@ -3,29 +3,33 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <future>
 #include <nlohmann/json.hpp>
 
 #include "base/checksums.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "core/limits.h"
 #include "store/file.h"
 
 namespace weightcast {
 namespace {
 
-// In a ring, the rest of a file came from the peers that own it.
-std::vector<Assignment::Portion> with_peers_portions(const Spec::Ring& ring,
-                                                     const Assignment::Target& target) {
-  std::vector<Spec::Range> theirs;
+// By path. Each has its peer's name for a key.
+std::map<std::string, std::vector<Spec::Range>> ranges_of_peers(const Spec::Ring& ring) {
+  std::map<std::string, std::vector<Spec::Range>> ranges;
   for (const Spec::Peer& peer : ring.peers) {
-    for (const Spec::Range& range : peer.owned) {
-      if (range.path == target.file.path && peer.rank != ring.rank)
-        theirs.push_back({.start = range.start, .end = range.end, .key = peer.name});
-    }
+    if (peer.rank == ring.rank) continue;
+    for (const Spec::Range& range : peer.owned)
+      ranges[range.path].push_back({.start = range.start, .end = range.end, .key = peer.name});
   }
+  return ranges;
+}
+
+// In a ring, the rest of a file came from the peers that own it.
+std::vector<Assignment::Portion> with_peers_portions(std::vector<Spec::Range> theirs,
+                                                     const Assignment::Target& target) {
   std::ranges::sort(theirs, {}, &Spec::Range::start);
   std::vector<Assignment::Portion> portions;
   std::uint64_t at = 0;
@@ -78,10 +82,11 @@ const char* transport_path(const NodeReport* self) {
 std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& assignment,
                                           const Provenance& provenance) {
   std::vector<ReportedChunk> chunks;
+  auto of_peers = ranges_of_peers(spec.ring.value_or(Spec::Ring{}));
   for (const Assignment::Target& target : assignment.targets) {
     const std::string& path = target.file.path;
     for (const Assignment::Portion& portion :
-         spec.ring ? with_peers_portions(*spec.ring, target) : target.portions) {
+         spec.ring ? with_peers_portions(of_peers[path], target) : target.portions) {
       for (std::uint64_t offset = portion.start; offset < portion.end;
            offset += chunks.back().size) {
         if (chunks.size() == limits::kReportedChunks) {
@@ -105,16 +110,9 @@ std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& as
 void take_crcs(const Spec& spec, std::vector<ReportedChunk>& chunks, std::size_t workers,
                const Patience& patience) {
   const Directory root = Directory::open(spec.temp_path, ErrorCode::destination);
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::future<void>> readers(workers);
-  for (auto& reader : readers) {
-    reader = std::async(std::launch::async, [&] {
-      std::vector<char> buffer;
-      for (std::size_t i = next++; i < chunks.size(); i = next++)
-        chunks[i].crc = crc_text(crc_of(root, chunks[i], buffer, patience));
-    });
-  }
-  for (auto& reader : readers) reader.get();
+  in_parallel(workers, chunks.size(), [&](std::size_t i, std::vector<char>& buffer) {
+    chunks[i].crc = crc_text(crc_of(root, chunks[i], buffer, patience));
+  });
 }
 
 std::string result_json(const Spec& spec, const Assignment& assignment,

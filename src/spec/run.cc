@@ -156,7 +156,7 @@ class SpecRun {
     if (rename_to_final(spec_, sync)) return;
     TransferOptions merging = transfer_options();
     merging.on_progress = nullptr;
-    const Report merged = run_once(
+    const Report merged = run_transfer(
         group_, {.source = spec_.temp_path, .destination = spec_.final_path, .options = merging});
     if (!merged.ok()) throw Failure(merged.error.value_or(Error{}));
     remove_temp(spec_, activity_);

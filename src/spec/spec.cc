@@ -16,7 +16,6 @@
 namespace weightcast {
 namespace {
 
-constexpr int kDeepestSpec = 64;
 constexpr std::int64_t kMostSpecStreams = 256;
 
 // A value and the way to it. Go writes null for an empty list, so null counts as absent.
@@ -95,21 +94,17 @@ class Field {
 };
 
 nlohmann::json parse_json(std::string_view saved) {
-  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t, nlohmann::json&) {
-    if (depth > kDeepestSpec) fail_spec("", "is nested too deeply");
-    return true;
-  };
   try {
     // The parser itself skips the mark of UTF-8.
     if (!saved.starts_with("\xff\xfe") && !saved.starts_with("\xfe\xff"))
-      return nlohmann::json::parse(saved, limit_depth);
+      return nlohmann::json::parse(saved);
     const std::size_t high = saved.front() == '\xff' ? 1 : 0;
     std::u16string wide;
     for (std::size_t i = 2; i + 1 < saved.size(); i += 2) {
       wide += static_cast<char16_t>((static_cast<unsigned char>(saved[i + high]) << 8) |
                                     static_cast<unsigned char>(saved[i + 1 - high]));
     }
-    return nlohmann::json::parse(wide, limit_depth);
+    return nlohmann::json::parse(wide);
   } catch (const nlohmann::json::exception& error) {
     // What it read last is left out, since that may be an endpoint's password.
     const std::string_view what = error.what();
@@ -169,11 +164,11 @@ Spec::Ring ring_in(const Field& collective, const std::string& task) {
     Spec::Peer peer{.name = item["nodeName"].text(),
                     .rank = static_cast<int>(item["rank"].whole(0, ring.size - 1)),
                     .owned = ranges_in(item["ownedRanges"])};
-    peer.host =
+    const std::string host =
         item["endpoint"].text().empty() ? peer.name : server_at(item["endpoint"]).bare_host();
     if (std::ranges::count(ring.peers, peer.rank, &Spec::Peer::rank) > 0)
       item["rank"].refuse("is that of an earlier peer");
-    if (peer.rank == 0) ring.first_host = peer.host;
+    if (peer.rank == 0) ring.first_host = host;
     ring.peers.push_back(std::move(peer));
   }
   if (ring.rank == 0 && ring.first_host.empty()) ring.first_host = "localhost";

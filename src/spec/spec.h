@@ -36,7 +36,6 @@ struct Spec {
 
   struct Peer {
     std::string name;
-    std::string host;
     int rank = 0;
     std::vector<Range> owned;
   };

@@ -84,7 +84,7 @@ bool Assembler::adopt(ChunkId chunk, Cursor& cursor) {
       return file ? matching(*file, chunk, buffer) : std::nullopt;
     });
   }
-  return content && store(chunk, *content, cursor);
+  return content && store(chunk, content->to_write(), cursor);
 }
 
 std::vector<File> Assembler::whole_candidates(EntryId entry) const {
@@ -145,10 +145,6 @@ Assembler::Arrival Assembler::accept(const ChunkHeader& header, std::span<const 
     return Arrival::damaged;
   }
   return store(header.chunk, payload, cursor) ? Arrival::stored : Arrival::duplicate;
-}
-
-bool Assembler::store(ChunkId chunk, const Content& content, Cursor& cursor) {
-  return store(chunk, content.hole ? std::span<char>() : content.bytes, cursor);
 }
 
 // The claim keeps a second copy of a chunk from touching a file that is finished or published.
@@ -262,7 +258,7 @@ void Assembler::finish(EntryId entry, Cursor& cursor, Activity& activity) {
     if (is_staged(chunk)) continue;
     activity.step();
     const Content content = read(chunk, cursor.buffer(layout_.extent(chunk).length), cursor);
-    write(chunk, content.hole ? std::span<char>() : content.bytes, cursor);
+    write(chunk, content.to_write(), cursor);
   }
   // Opened before its mode may forbid that. This is also what creates an empty file.
   const bool needs_opening = sync_each_file_ || !created_[entry];

@@ -43,7 +43,6 @@ class Assembler {
   enum class Arrival : std::uint8_t { stored, duplicate, damaged };
   Arrival accept(const ChunkHeader& header, std::span<const char> payload, Cursor& cursor);
   // For bytes that the caller has verified. False if the chunk was held already.
-  bool store(ChunkId chunk, const Content& content, Cursor& cursor);
   bool store(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
 
   // Whether the chunk is in a file of our own making, which needs no second check when it is read.

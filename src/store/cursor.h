@@ -51,6 +51,8 @@ struct Content {
   bool hole = false;  // all zeros, and `bytes` was left as it was
 
   [[nodiscard]] Digest digest() const;
+  // As the Assembler takes it: empty for a hole.
+  [[nodiscard]] std::span<const char> to_write() const { return hole ? std::span<char>() : bytes; }
 };
 
 // Empty if the file ends first. Only a `sparse` file is searched for holes.

@@ -316,9 +316,7 @@ std::string canonical_path(const std::string& path, ErrorCode code) {
   std::filesystem::path absolute = std::filesystem::absolute(path, error);
   if (!error) absolute = std::filesystem::weakly_canonical(absolute, error);
   if (error) fail_system(code, error.value(), "resolve the path", path);
-  std::string text = absolute.string();
-  while (text.size() > 1 && text.ends_with('/')) text.pop_back();
-  return text;
+  return std::string(without_trailing_slashes(absolute.native()));
 }
 
 }  // namespace weightcast

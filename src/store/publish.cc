@@ -3,62 +3,17 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <filesystem>
 #include <ranges>
 #include <set>
-#include <thread>
 
-#include "base/clock.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "store/prune.h"
+#include "store/turn.h"
 
 namespace weightcast {
 namespace {
-
-// Keeps two jobs from interleaving their renames, without a lock that could outlive its holder.
-// Each announces itself and then looks for the other; if both see one, both step back.
-class Turn {
- public:
-  Turn(const std::shared_ptr<const Directory>& destination, AreaName name, Seconds patience,
-       Activity& activity)
-      : activity_(activity) {
-    name.site = 0;
-    const Clock::time_point deadline = Clock::now() + to_duration(patience);
-    while (true) {
-      activity.step();
-      marker_.emplace(destination, name.with(AreaState::turn));
-      const auto others = find_neighbours(*destination, 0, name.job, marker_->now_ns());
-      const auto rival = std::ranges::find_if(others, [](const Neighbour& other) {
-        return other.name.state == AreaState::turn &&
-               (other.owner == Neighbour::Owner::alive || other.owner == Neighbour::Owner::unknown);
-      });
-      if (rival == others.end()) return;
-      marker_->discard(activity);
-      if (Clock::now() > deadline) {
-        fail_at(ErrorCode::timeout, destination->path(),
-                fmt::format("another job (process {}) has been publishing here for {:g} s",
-                            rival->name.pid, patience.count()),
-                "let it finish or end it, then run again");
-      }
-      std::this_thread::sleep_for(std::chrono::milliseconds(5 + (random_number() % 50)));
-    }
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() {
-    try {
-      if (marker_) marker_->discard(activity_);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a later run removes it
-    }
-  }
-
- private:
-  Activity& activity_;
-  std::optional<StagingArea> marker_;
-};
 
 class Publisher {
  public:
@@ -240,8 +195,12 @@ class Publisher {
     const std::string& path = manifest_[id].path;
     if (!policy_.delete_extra) assembler_.fail_disturbed(id);
     destination.unlock(path);
-    if (staging().try_rename(path, destination, path, RENAME_EXCHANGE) != 0) {
-      destination.rename(path, staging(), fmt::format("{}replaced-{}", kStagingPrefix, id));
+    const std::string aside = fmt::format("{}replaced-{}", kStagingPrefix, id);
+    if (staging().try_rename(path, destination, path, RENAME_EXCHANGE) == 0) {
+      // Or it would be served to a slower member, as what was staged there.
+      staging().rename(path, staging(), aside);
+    } else {
+      destination.rename(path, staging(), aside);
       staging().rename(path, destination, path);
     }
   }
@@ -263,48 +222,10 @@ class Publisher {
   Publication result_;
 };
 
-// The link itself must not be resolved: it points at the previous version.
-std::string locate_link(std::string link) {
-  while (link.size() > 1 && link.ends_with('/')) link.pop_back();
-  const std::string parent(parent_of(link));
-  return join_path(canonical_path(parent.empty() ? "." : parent, ErrorCode::destination),
-                   name_of(link));
-}
-
 }  // namespace
 
 Publication publish(const Assembler& assembler, std::size_t most_change_bytes, Activity& activity) {
   return Publisher(assembler, most_change_bytes, activity).run();
-}
-
-void check_link_path(const std::string& link, const Site& site, const std::string& source) {
-  const std::string path = locate_link(link);
-  if (!source.empty() && path_below(source, path)) {
-    fail_at(ErrorCode::destination, path, "--link is inside the source",
-            "put it beside the destination");
-  }
-  struct stat raw{};
-  if (path_below(site.path(), path) || path_below(path, site.path())) {
-    fail_at(ErrorCode::destination, path,
-            "--link must be neither inside the destination nor above it",
-            "put the link beside the destination");
-  }
-  if (::lstat(path.c_str(), &raw) == 0 && !S_ISLNK(raw.st_mode)) {
-    fail_at(ErrorCode::destination, path, "--link would replace something that is not a link",
-            "move it away, or choose another name");
-  }
-}
-
-void point_link(const std::string& link, const Site& site, bool sync) {
-  check_link_path(link, site, "");
-  const std::string path = locate_link(link);
-  std::error_code ignored;
-  std::filesystem::create_directories(parent_of(path), ignored);
-  const Directory parent = Directory::open(std::string(parent_of(path)), ErrorCode::destination);
-  const std::string draft = fmt::format("{}link-{:x}", kStagingPrefix, random_number());
-  parent.make_link(draft, site.path());
-  parent.rename(draft, parent, std::string(name_of(path)));
-  if (sync) parent.open_to_read("").sync();
 }
 
 }  // namespace weightcast

@@ -24,10 +24,4 @@ struct Publication {
 // A dry run only reports. `changes` is cut short at about `most_change_bytes` of paths.
 Publication publish(const Assembler& assembler, std::size_t most_change_bytes, Activity& activity);
 
-// Throws unless point_link() may take this path. `source` is the member's own folder, if it has
-// one.
-void check_link_path(const std::string& link, const Site& site, const std::string& source);
-// Replaces `link` in one step, so that a reader finds either the old target or the new.
-void point_link(const std::string& link, const Site& site, bool sync);
-
 }  // namespace weightcast

@@ -81,8 +81,8 @@ void Receipts::recall(const ChunkList& chunks, Activity& activity,
          !wanted.empty() && file.read(record.data(), kRecordBytes);) {
       activity.step();
       Decoder words(record);
-      const Digest key{words.get_fixed(8), words.get_fixed(8)};
-      const Digest digest{words.get_fixed(8), words.get_fixed(8)};
+      const auto key = words.read<Digest>();
+      const auto digest = words.read<Digest>();
       if (words.get_fixed(8) != stable_hash(std::string_view(record).substr(0, kCheckedBytes)))
         continue;
       const auto [first, last] = wanted.equal_range(key);
@@ -94,6 +94,7 @@ void Receipts::recall(const ChunkList& chunks, Activity& activity,
   read(part_, false);
   // A restarted pod has a new name.
   std::vector<std::string> parts = files_named("part-");
+  std::erase(parts, part_);
   parts.resize(std::min(parts.size(), kMostPartsRead));
   for (const std::string& path : parts) read(path, false);
 }
@@ -104,10 +105,7 @@ std::string Receipts::records_of(const ChunkList& chunks, const DigestTable& dig
     const auto key = key_of(chunk);
     const auto digest = digests.find(chunk);
     if (!key || !digest) continue;
-    Encoder words;
-    for (const std::uint64_t word : {key->low, key->high, digest->low, digest->high})
-      words.put_fixed(word, 8);
-    const std::string checked = words.take();
+    const std::string checked = encode(*key) + encode(*digest);
     records.put_raw(checked);
     records.put_fixed(stable_hash(checked), 8);
   }

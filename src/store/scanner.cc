@@ -21,8 +21,8 @@ Entry entry_for(std::string path, const Status& status) {
 
 class TreeScan {
  public:
-  TreeScan(const Directory& root, const Filter& filter, Activity& activity,
-           const std::function<void(std::string)>& warn, const TakeEntry& take)
+  TreeScan(const Directory& root, const Filter& filter, Activity& activity, const Warn& warn,
+           const TakeEntry& take)
       : root_(root), filter_(filter), activity_(activity), warn_(warn), take_(take) {}
 
   void run() { descend("", root_.status("", Links::follow).value_or(Status{}), 0); }
@@ -141,7 +141,7 @@ class TreeScan {
   const Directory& root_;
   const Filter& filter_;
   Activity& activity_;
-  const std::function<void(std::string)>& warn_;
+  const Warn& warn_;
   const TakeEntry& take_;
   std::vector<Level> levels_;      // the folders that the scan is inside
   std::size_t levels_listed_ = 1;  // the root is no entry
@@ -149,8 +149,8 @@ class TreeScan {
 
 }  // namespace
 
-void scan_tree(const Directory& root, const Filter& filter, Activity& activity,
-               const std::function<void(std::string)>& warn, const TakeEntry& take) {
+void scan_tree(const Directory& root, const Filter& filter, Activity& activity, const Warn& warn,
+               const TakeEntry& take) {
   TreeScan(root, filter, activity, warn, take).run();
 }
 

@@ -12,12 +12,13 @@
 
 namespace weightcast {
 
+using Warn = std::function<void(std::string)>;
 // Gets the entries in tree order, each with the status of what it stands for.
 using TakeEntry = std::function<void(Entry, const Status&, bool through_link)>;
 
 // `root` must have been opened by its canonical path.
-void scan_tree(const Directory& root, const Filter& filter, Activity& activity,
-               const std::function<void(std::string)>& warn, const TakeEntry& take);
+void scan_tree(const Directory& root, const Filter& filter, Activity& activity, const Warn& warn,
+               const TakeEntry& take);
 void scan_file(const Directory& parent, const std::string& name, const Filter& filter,
                const TakeEntry& take);
 

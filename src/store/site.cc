@@ -50,8 +50,7 @@ void Site::refuse_inside(const PlaceSet& sources) const {
   std::string_view above = missing_parents_.empty() ? path_ : missing_parents_.back();
   while (above != "/") {
     above = parent_of(above);
-    const Place place = open_shared(above)->place();
-    if (sources.contains(place.inode, [&] { return place; })) {
+    if (sources.contains(open_shared(above)->place())) {
       fail_at(ErrorCode::usage, path_,
               fmt::format("the destination is inside the source, {}", above),
               "choose a destination outside it");

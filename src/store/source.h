@@ -11,10 +11,9 @@
 #include "core/manifest.h"
 #include "core/place.h"
 #include "store/file.h"
+#include "store/scanner.h"
 
 namespace weightcast {
-
-using Warn = std::function<void(std::string)>;
 
 // A member's own files, which are only ever read. After scan(), any number of threads may use it.
 // Its calls block, and throw Failure.

@@ -37,8 +37,7 @@ class Surveyor {
   Survey run() && {
     site_.refuse_inside(policy_.sources);
     site_.refuse_inside(policy_.reached);
-    if (const auto& place = site_.place();
-        place && policy_.reached.contains(place->inode, [&] { return *place; })) {
+    if (const auto& place = site_.place(); place && policy_.reached.contains(*place)) {
       fail_at(ErrorCode::usage, site_.path(), "a link in the source leads to the destination",
               "choose another destination");
     }

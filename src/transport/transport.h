@@ -7,7 +7,8 @@
 // buffers, because a fabric can only use memory that it has registered.
 //
 // Every call throws Failure (network or protocol) once the stream is broken or its channel has been
-// interrupted.
+// interrupted; (transport) if the user insists on a fabric that fails; and (source) if a file
+// cannot be sent.
 #pragma once
 
 #include <span>

@@ -28,6 +28,12 @@ msg::Fallback placed(msg::Fallback fallback) {
 
 }  // namespace
 
+void require_encryptable(Transport transport) {
+  if (transport == Transport::rdma || transport == Transport::nccl)
+    fail(ErrorCode::usage, fmt::format("--tls cannot encrypt --transport {}", to_string(transport)),
+         "leave out one of them");
+}
+
 std::shared_ptr<Transports> Transports::of(const TransferOptions& options, Seconds peer_timeout) {
   return std::make_shared<Transports>(
       Wishes{options.transport, options.rdma_devices, options.buffers, peer_timeout});
@@ -62,7 +68,13 @@ std::unique_ptr<BatchReceiver> Transports::open_receiver(const Channel& channel,
   const std::vector<const Card*> cards = probe().towards(channel.is_loopback());
   const Card* card = cards.empty() ? nullptr : cards[opening.stream % cards.size()];
   const Path path{opening.peer, card == nullptr ? "" : card->name};
-  if (const auto fallback = card == nullptr ? choice_.otherwise : failure_of(path)) {
+  auto fallback = card == nullptr ? choice_.otherwise : failure_of(path);
+  if (!fallback && channel.is_encrypted()) {
+    fallback = placed({make_error(ErrorCode::transport, "TLS cannot encrypt RDMA",
+                                  "pass --transport tcp, or leave out --tls at both ends")});
+    if (required()) throw Failure(fallback->why);
+  }
+  if (fallback) {
     if (wishes_.transport != Transport::tcp) ledger.note(*fallback);
     channel.send(msg::OpenStream{.batch_bytes = opening.batch_bytes, .otherwise = *fallback},
                  patience);
@@ -73,10 +85,9 @@ std::unique_ptr<BatchReceiver> Transports::open_receiver(const Channel& channel,
   const bool must_start = required() && ledger.rdma == 0;
   const auto on_fallback = [this, path, must_start](const Error& why, bool midway) {
     if (must_start && !midway) throw Failure(why);
-    const msg::Fallback fallback{why};
-    ledger.note(fallback);
+    ledger.note({why});
     const std::scoped_lock lock(mutex_);
-    failed_.emplace(path, fallback);
+    failed_.emplace(path, msg::Fallback{why});
   };
   const std::uint32_t reads =
       wishes_.buffers == 0 ? opening.reads : std::min(opening.reads, wishes_.buffers);
@@ -96,7 +107,7 @@ std::unique_ptr<BatchSender> Transports::open_sender(const Channel& channel,
   const std::uint32_t bytes = request.batch_bytes;
   const auto& bid = request.bid;
   if (bytes == 0 || bytes > limits::kLargestChunk ||
-      (bid && (bid->slots == 0 || bid->slots > most_slots(bytes)))) {
+      (bid && (channel.is_encrypted() || bid->slots == 0 || bid->slots > most_slots(bytes)))) {
     fail_protocol("an impossible stream was asked for");
   }
   const CardChoice& choice = probe();

@@ -11,6 +11,9 @@
 
 namespace weightcast {
 
+// Throws Failure (usage) unless TLS can carry the transport that the user has named.
+void require_encryptable(Transport transport);
+
 // One member's point-to-point transports, for one transfer or for an agent's life. It agrees on the
 // best with the other end of each stream. Thread-safe, and it must outlive its streams.
 class Transports {

@@ -4,11 +4,22 @@
 
 #include "base/codec.h"
 #include "base/fail.h"
+#include "base/strings.h"
 #include "core/limits.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
 
 namespace weightcast {
+namespace {
+
+bool pin_fits(const Pin& pin, const Entry& entry) {
+  const bool stays_below_root =
+      pin.key.find('\0') == std::string::npos && std::ranges::count(split(pin.key, '/'), "..") == 0;
+  return stays_below_root &&
+         (pin.access != Pin::Access::literal || pin.version.size() == entry.size);
+}
+
+}  // namespace
 
 std::vector<Message> pack_catalog(const Catalog& catalog) {
   constexpr std::size_t kPinsPageBytes = 1 << 20;
@@ -35,10 +46,10 @@ std::optional<Catalog> CatalogReader::take(const Message& message) {
 
   auto catalog = decode<Catalog>(std::exchange(rest_, {}));
   catalog.manifest = std::exchange(manifest_, {});
-  const std::size_t entries = catalog.manifest.size();
-  if (catalog.replicas.empty() || catalog.hashes.size() != entries ||
-      std::ranges::any_of(catalog.replicas,
-                          [&](const Replica& r) { return r.pins.size() != entries; })) {
+  if (catalog.replicas.empty() || catalog.hashes.size() != catalog.manifest.size() ||
+      !std::ranges::all_of(catalog.replicas, [&](const Replica& replica) {
+        return std::ranges::equal(replica.pins, catalog.manifest.entries(), pin_fits);
+      })) {
     fail_protocol("the list of an origin's files is damaged");
   }
   return catalog;

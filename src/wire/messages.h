@@ -163,7 +163,17 @@ struct Counters {
   Carried carried;
   Waited waited;
   Seconds cpu_bound{};
-  bool operator==(const Counters&) const = default;
+
+  void copy_to(NodeReport& node) const {
+    node.bytes_received = received;
+    node.bytes_fetched = fetched;
+    node.bytes_sent = sent;
+    node.bytes_reused = reused;
+    node.chunks_damaged = damaged;
+    node.carried = carried;
+    node.waited = waited;
+    node.cpu_bound = cpu_bound;
+  }
   static auto fields(auto& m) {
     return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched, m.damaged, m.carried,
                     m.waited, m.cpu_bound);

@@ -8,6 +8,7 @@ namespace {
 // The first byte is not ASCII, so this starts no HTTP request, and no TLS record either.
 constexpr std::string_view kMagic = "\x89WCAST\r\n";
 constexpr std::uint64_t kAuthenticates = 1;
+constexpr std::uint64_t kEncrypts = 2;
 
 }  // namespace
 
@@ -15,7 +16,7 @@ std::string Greeting::encode() const {
   Encoder encoder;
   encoder.put_raw(kMagic);
   encoder.put_fixed(version, 2);
-  encoder.put_fixed(authenticates ? kAuthenticates : 0, 2);
+  encoder.put_fixed((authenticates ? kAuthenticates : 0) | (encrypts ? kEncrypts : 0), 2);
   encoder.put_fixed(job, 8);
   encoder.put_raw(challenge);
   std::string bytes = encoder.take();
@@ -26,8 +27,11 @@ std::string Greeting::encode() const {
 std::optional<Greeting> Greeting::decode(std::string_view bytes) {
   if (bytes.size() != kBytes || !bytes.starts_with(kMagic)) return std::nullopt;
   Decoder decoder(bytes.substr(kMagic.size()));
-  return Greeting{.version = static_cast<std::uint16_t>(decoder.get_fixed(2)),
-                  .authenticates = (decoder.get_fixed(2) & kAuthenticates) != 0,
+  const auto version = static_cast<std::uint16_t>(decoder.get_fixed(2));
+  const std::uint64_t flags = decoder.get_fixed(2);
+  return Greeting{.version = version,
+                  .authenticates = (flags & kAuthenticates) != 0,
+                  .encrypts = (flags & kEncrypts) != 0,
                   .job = decoder.get_fixed(8),
                   .challenge = std::string(decoder.get_raw(kChallengeBytes))};
 }

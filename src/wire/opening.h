@@ -6,6 +6,7 @@
 //                       <-      Greeting
 //   Introduction, proof ->
 //                       <-      Verdict, proof
+//   if either Greeting asks for it, the handshake of TLS, keyed from the token and the above
 //
 // The Greeting's size, magic and version field stay as they are in every version, so that any two
 // releases can tell each other why they cannot talk.
@@ -33,6 +34,7 @@ struct Greeting {
 
   std::uint16_t version = kProtocolVersion;
   bool authenticates = true;
+  bool encrypts = false;
   std::uint64_t job = 0;  // tells apart two jobs whose ports happen to be the same
   std::string challenge;
 

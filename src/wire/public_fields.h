@@ -36,7 +36,7 @@ template <>
 struct Fields<Progress> {
   static auto of(auto& p) {
     return std::tie(p.files, p.bytes, p.bytes_done, p.slowest_rank, p.slowest_host, p.members,
-                    p.members_complete, p.elapsed);
+                    p.members_complete, p.seconds);
   }
 };
 

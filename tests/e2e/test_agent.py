@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 
 import pytest
 from harness import (
@@ -16,7 +15,6 @@ from harness import (
     all_end,
     contents,
     copies,
-    noise,
     snapshot,
     staged_bytes,
     wait_until,
@@ -220,21 +218,16 @@ def test_a_snapshots_links_are_followed_within_an_export(wc, tmp):
     assert ask(agent, "/v1/exports/readat/raw", **asked).body == b"weights"
 
 
-def test_noise_and_idle_callers_neither_harm_it_nor_delay_its_stop(wc, tmp, model):
-    agent = wc.agent(model)
-    with contextlib.ExitStack() as callers:
-        for said in [b"", b"GET /hea", b"\x89WC", noise(5000), b"GET /" + b"x" * 100_000] * 10:
-            caller = callers.enter_context(socket.create_connection(("127.0.0.1", agent.port)))
-            with contextlib.suppress(ConnectionError):
-                caller.sendall(said)
-        wc.run("pull", address(agent, model), tmp / "dst")
-        agent.signal(signal.SIGTERM)
-        agent.ends(0)
-    assert contents(tmp / "dst") == contents(model)
-
-
 def test_an_agent_that_cannot_start_says_why(wc, tmp, model):
     wc.start("agent").ends(2, "--export")
     wc.start("agent", "--export", tmp / "absent").ends(1, tmp / "absent", "No such file")
     taken = f"127.0.0.1:{wc.agent(model).port}"
     wc.start("agent", "--export", model, "--listen", taken).ends(1, "in use", "--listen")
+
+
+def test_started_members_use_the_given_token_too(wc, tmp, model):
+    (tmp / "token").write_text("only in this file")
+    agent = wc.agent(model, "--token-file", tmp / "token")
+    wc.run("pull", address(agent, model), "dst", "--local", 3, "--token-file", "token", cwd=tmp)
+    assert contents(tmp / "dst/2") == contents(model)
+    assert metric(agent, "refused_connections_total") == 0

@@ -176,3 +176,23 @@ def test_started_members_end_with_the_starter(wc, tmp, model, rsh, fate):
     assert root.wait() == (-fate if fate == signal.SIGKILL else 1)
     wait_until(lambda: not any(map(is_running, started_pids(tmp))))
     assert not (tmp / "out").exists()
+
+
+def test_ranks_that_are_given_count_inside_once(wc, tmp, model):
+    wc.environment["WEIGHTCAST_ALONE"] = "1"
+    assert len(all_end(wc.broadcast(model, [tmp / "out"])).report["nodes"]) == 2
+
+
+def test_a_missing_token_is_in_the_report(wc, tmp, model):
+    root = wc.rank(0, 2, "broadcast", model, "--token-file", tmp / "absent").ends(1, "absent")
+    assert root.report["error_detail"]["code"] == "auth"
+
+
+def test_a_starter_never_goes_alone(wc, tmp, model):
+    wc.start("pull", model, tmp / "out", "--local", 2, "--or-alone").ends(2, "--or-alone")
+
+
+def test_a_missing_libcurl_is_named_and_needed_only_for_the_web(wc, tmp, model):
+    wc.environment["WEIGHTCAST_LIBCURL"] = str(tmp / "absent.so")
+    wc.run("pull", model, tmp / "out")
+    wc.start("pull", "http://127.0.0.1:1/file", tmp / "out").ends(1, "libcurl4")

@@ -3,9 +3,21 @@
 import dataclasses
 import hashlib
 import os
+import signal
+import threading
 
 import pytest
-from harness import MIB, all_end, contents, copies, noise, snapshot, write_tree
+from harness import (
+    MIB,
+    PATIENCE,
+    all_end,
+    contents,
+    copies,
+    noise,
+    snapshot,
+    wait_until,
+    write_tree,
+)
 from origins import COMMIT, Hub, Reply, Web, json_reply
 
 FILES = {
@@ -166,3 +178,30 @@ def test_a_cache_can_be_filtered_and_mirrored(wc, tmp, hub):
     assert "dropped" not in member.err
     files = contents(tmp / "cache/models--org--model/snapshots" / COMMIT)
     assert files == {name: content for name, content in FILES.items() if name.endswith(".bin")}
+
+
+def test_a_member_that_freezes_while_it_lists_gets_its_copy(wc, tmp, serve):
+    """Rank 0 cannot list, so the others are asked. Rank 1 answers only when it is too late."""
+    late, other = (serve(Hub, FILES, serve(Web)) for _ in range(2))
+    envs = {0: {"HF_ENDPOINT": serve(Web).url}, 1: late.environment, 2: other.environment}
+    asked, set_aside = threading.Event(), threading.Event()
+
+    def hold(request, reply):
+        set_aside.wait(PATIENCE)
+
+    late.script = lambda request, reply: asked.set() or hold(request, reply)
+    other.script = hold
+    members = wc.pull([SOURCE], copies(tmp, 3), "-v", envs=envs)
+    assert asked.wait(PATIENCE)
+    members[1].signal(signal.SIGSTOP)
+    wait_until(lambda: "going ahead without" in members[0].err)
+    set_aside.set()
+    members[1].signal(signal.SIGCONT)
+    all_end(members)
+    assert [contents(copy) for copy in copies(tmp, 3)] == [FILES] * 3
+
+
+def test_a_deeply_nested_reply_is_only_a_strange_one(wc, tmp, hub):
+    nested = Reply(body=b"[" * 10**6 + b"]" * 10**6)
+    hub.script = lambda request, reply: "/tree/" in request.path and nested
+    wc.start("pull", SOURCE, tmp / "dst").ends(1, "does not answer as the Hub does")

@@ -355,7 +355,7 @@ def ranged(*spans, **more):
         ),
         ({"transferMode": RING, "collectiveSpec": {"ring": {"worldSize": 1}}}, "byteRanges"),
         ({"save": lambda text: text[:-9].encode()}, "is not JSON"),
-        ({"save": lambda text: b"[" * 100_000}, "nested too deeply"),
+        ({"save": lambda text: b"[" * 100_000 + b"]" * 100_000}, "is not an object"),
         ({"save": lambda text: b""}, "is not JSON"),
     ],
 )

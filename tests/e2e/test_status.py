@@ -69,7 +69,7 @@ def test_the_line_protocol(running):
 
 def test_a_healthy_group_has_no_remarks(running):
     status = wait_until(lambda: (found := report(running[1][2]))["round_trip_ms"] and found)
-    assert (status["complete"], status["errors"], status["warnings"]) == (True, [], [])
+    assert (status["incomplete"], status["errors"], status["warnings"]) == (False, [], [])
     assert [member["pid"] for member in status["members"]] == [m.process.pid for m in running[0]]
 
 

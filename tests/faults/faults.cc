@@ -1,6 +1,7 @@
 // A library to preload, which makes system calls misbehave as environment variables say.
 //
 //   FAULT_DAMAGE=N      flip a bit in each of the first N large reads from a socket
+//   FAULT_FLAKY_ONE_IN=N  one in N such reads is damaged, and one in N ends its connection
 //   FAULT_GARBLE=N      the same for the first N large writes to a socket
 //   FAULT_FABRIC_RESET=N  libfabric's sockets fail once they have brought N bytes
 //   FAULT_FABRIC_HANG=N   they fall silent then
@@ -14,6 +15,7 @@
 //   FAULT_HANG=N        the Nth write to a file never returns
 //   FAULT_KILL=N        die just before the Nth change to the file system
 //   FAULT_FREE_BYTES=N  every file system has this much room
+//   FAULT_RECORD=PATH   append there all that is read from sockets
 //   FAULT_TRACE=PATH    append a line there for each write, sync and rename
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -47,14 +49,18 @@ Function* real(const char* name) {
   return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
 }
 
+void append_to(const char* path_variable, std::string_view bytes) {
+  const char* path = std::getenv(path_variable);
+  if (path == nullptr) return;
+  const int fd = ::open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+  if (::write(fd, bytes.data(), bytes.size()) < 0) std::abort();
+  ::close(fd);
+}
+
 void before(const std::string& change) {
   static std::atomic<long> changes = 0;
   if (++changes == setting("FAULT_KILL")) ::kill(::getpid(), SIGKILL);
-  const char* trace = std::getenv("FAULT_TRACE");
-  if (trace == nullptr) return;
-  const int fd = ::open(trace, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-  if (::write(fd, (change + "\n").c_str(), change.size() + 1) < 0) std::abort();
-  ::close(fd);
+  append_to("FAULT_TRACE", change + "\n");
 }
 
 // Runs a call that reads from a socket, for the code at `caller`.
@@ -85,8 +91,14 @@ ssize_t recv(int fd, void* buffer, size_t size, int flags) {
   const ssize_t got = through_fabric(__builtin_return_address(0), [&] {
     return real<decltype(recv)>("recv")(fd, buffer, size, flags);
   });
+  if (got > 0) append_to("FAULT_RECORD", {static_cast<char*>(buffer), static_cast<size_t>(got)});
   if (got >= 4096 && damaged++ < setting("FAULT_DAMAGE"))
     *static_cast<unsigned char*>(buffer) ^= 1U;
+  if (const long one_in = setting("FAULT_FLAKY_ONE_IN"); one_in > 0 && got >= 4096) {
+    const long lot = ::random() % one_in;
+    if (lot == 0) static_cast<unsigned char*>(buffer)[got / 2] ^= 1U;
+    if (lot == 1) ::shutdown(fd, SHUT_RDWR);
+  }
   return got;
 }
 

@@ -20,9 +20,9 @@ def ranks(wc, tmp):
     """Runs a script in `tmp` on each rank, with the variables that torchrun would set."""
     wc.program = sys.executable
 
-    def start(script, size=3, per_node=None):
+    def start(script, size=3, per_node=None, only=None):
         members = []
-        for rank in range(size):
+        for rank in only or range(size):
             env = {
                 "PYTHONPATH": ":".join(sys.path),
                 "RANK": str(rank),

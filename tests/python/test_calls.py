@@ -185,3 +185,24 @@ def test_importing_it_imports_neither_ray_nor_torch(tmp):
     env = {"PYTHONPATH": f"{tmp}:{BUILD / 'python'}"}
     subprocess.run([sys.executable, "-c", script], env=env, cwd=tmp, check=True)
     assert (tmp / "copy/ray.py").exists()
+
+
+def test_a_groups_keywords_are_defaults_for_its_calls(tmp, model):
+    with weightcast.Group(local=2, tls=True, exclude="*.bin") as group:
+        assert group.broadcast(model, tmp / "some").files == 1
+        assert group.broadcast(model, tmp / "all", exclude=[]).files == 3
+
+
+def test_a_member_that_comes_back_and_never_calls_is_given_up(ranks, tmp, model):
+    script = """
+    group = weightcast.Group(join_timeout=8)
+    if Path("restarted").exists():
+        time.sleep(600)
+    group.broadcast("model", f"n{rank}/copy", limit_rate="64K" if rank else None)
+    """
+    root, first = ranks(script, 2)
+    wait_until(lambda: staged_bytes(tmp / "n1"))
+    first.signal(signal.SIGKILL)
+    (tmp / "restarted").touch()
+    ranks(script, 2, only=[1])
+    root.ends(1, "rank 1 did not take up this transfer within 8 s")

@@ -22,6 +22,6 @@ def test_the_limit_is_named_with_its_node(wc, make_lab, fault, part, rank):
         for host in range(4)
     ]
     found = all_end(members).report["bottleneck"]
-    assert (found["part"], found["rank"]) == (part, rank)
+    assert (found["part"], found["rank"]) == (part.replace(" ", "_"), rank)
     assert found["sentence"].startswith(f"The {part} of n{rank} (rank {rank}) limits the job")
     assert not any(lab.root.glob("n*/.weightcast*"))

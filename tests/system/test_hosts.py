@@ -1,11 +1,14 @@
 """What takes separate hosts to show: their addresses, their mounts and their disks."""
 
 import os
+import re
+import subprocess
 import uuid
 
 import pytest
 from cluster import start_ranks, write_model
 from harness import (
+    KIB,
     MIB,
     RDMA,
     RDMA_ENVIRONMENT,
@@ -13,7 +16,9 @@ from harness import (
     contents,
     noise,
     snapshot,
+    staged_bytes,
     staging_areas,
+    wait_until,
     write_tree,
 )
 
@@ -145,3 +150,19 @@ def test_a_dense_file_past_4_gib(wc, make_lab):
         for offset in range(0, size, MIB):
             same = file.read(MIB) == offset.to_bytes(8, "big") + block[8:]
             assert same, offset
+
+
+def test_a_stream_whose_path_dies_by_itself_is_opened_again(wc, make_lab):
+    """As when a firewall forgets it. The rest fits the sender's buffer, so no write fails."""
+    lab = make_lab(2)
+    model = write_tree(lab.disk(0) / "model", {"weights": noise(32 * KIB)})
+    flags = ["--limit-rate", "8K", "--peer-timeout", 4, "-v"]
+    members = start_ranks(wc, lab, "broadcast", "/mnt/model", *flags)
+    wait_until(lambda: staged_bytes(lab.disk(1)))
+    sockets = subprocess.check_output(lab.on(1, ["ss", "-tniOH"]), text=True)
+    rows = re.findall(r"^ESTAB +\S+ +\S+ +\S+:(\d+) .*bytes_received:(\d+)", sockets, re.M)
+    port = max(rows, key=lambda row: int(row[1]))[0]
+    lab.ip(0, f"rule add ipproto tcp dport {port} blackhole")
+    all_end(members)
+    assert "broke: Connection timed out" in members[1].err
+    assert contents(lab.disk(1) / "model") == contents(model)

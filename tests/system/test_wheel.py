@@ -4,11 +4,9 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-from harness import contents
+from harness import CHECKOUT, contents
 
-CHECKOUT = Path(__file__).parents[2]
 ON_EVERY_LINUX = ("libc.", "libm.", "libz.", "libresolv.", "libstdc++.", "libgcc_s.")
 
 

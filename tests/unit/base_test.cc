@@ -18,6 +18,7 @@ TEST(Units, SizesReadAsPeopleWriteThem) {
   EXPECT_EQ(parse_size("7B"), 7U);
   EXPECT_EQ(parse_rate("400Mbit/s"), 50'000'000U);
   EXPECT_EQ(parse_rate("2MiB/s"), 2U << 20);
+  EXPECT_THROW(parse_rate("400Mb/s"), Failure);
 }
 
 TEST(Units, AnythingElseIsRefused) {

@@ -56,6 +56,37 @@ TEST(Group, CancelsFromItsProgressAndResumes) {
   EXPECT_TRUE(scratch.read("out/2/weights") == content);
 }
 
+TEST(Group, RankZeroIsOutOnceItHasLeftATransfer) {
+  const Scratch scratch;
+  scratch.write("model/weights", std::string(8 << 20, 'w'));
+  Group group = local_group(2);
+  TransferOptions slowly{.limit_rate = 100'000};
+  slowly.on_progress = [&](const Progress&) { slowly.cancellation.leave(); };
+  EXPECT_FALSE(group.broadcast(scratch / "model", scratch / "out", slowly).ok());
+  EXPECT_FALSE(group.is_intact());
+}
+
+TEST(Group, AMemberThatKeepsNoCopyStillAddsItsFiles) {
+  const Scratch scratch;
+  scratch.write("0/a", "first");
+  scratch.write("1/b", "second");
+  std::promise<std::string> invitation;
+  const std::jthread other([&] {
+    Group::form({.rank = 1,
+                 .world_size = 2,
+                 .receive_invitation = [&] { return invitation.get_future().get(); }})
+        .all_gather(scratch / "1");
+  });
+  Group group =
+      Group::form({.rank = 0,
+                   .world_size = 2,
+                   .send_invitation = [&](const std::string& text) { invitation.set_value(text); },
+                   .keeps_copy = false});
+  EXPECT_TRUE(group.all_gather(scratch / "0").ok());
+  EXPECT_EQ(scratch.read("1/a"), "first");
+  EXPECT_FALSE(fs::exists(scratch / "0/b"));
+}
+
 TEST(Group, ACallbacksExceptionStopsTheTransferAndReachesTheCaller) {
   const Scratch scratch;
   scratch.write("model/weights", std::string(8 << 20, 'w'));
@@ -132,8 +163,9 @@ TEST(Group, APeerCannotWriteOutsideTheDestination) {
   fs::create_directory_symlink("../outside", scratch / "dst/door");
   const auto receive = [&](std::vector<Entry> entries) {
     const RogueCoordinator rogue(std::move(entries));
-    return run_once({.rank = 1, .world_size = 2, .coordinator = rogue.address, .token = "secret"},
-                    {.source = "unused", .destination = scratch / "dst"})
+    return run_transfer(
+               {.rank = 1, .world_size = 2, .coordinator = rogue.address, .token = "secret"},
+               {.source = "unused", .destination = scratch / "dst"})
         .error.value_or(Error{})
         .cause;
   };

@@ -86,6 +86,32 @@ TEST(Dispatcher, BlamesNobodyWhenTheWholeClusterSlowsDown) {
   for (Rank rank = 0; rank < 6; ++rank) EXPECT_EQ(dispatcher.slowness(rank), Slowness::none);
 }
 
+// Just after a change of plan, only the straggler's own link can be read.
+TEST(Dispatcher, AStragglerIsNotPardonedForBeingAsFastAsItself) {
+  constexpr Rank kSlow = 3;
+  constexpr std::uint64_t kUsual = 8 << 20;
+  std::vector<Dispatcher::Member> members(6);
+  for (Rank rank = 0; rank < 6; ++rank) members[rank] = {rank, rank, rank != 0, rank == 0};
+  Dispatcher dispatcher(members, 1ULL << 40, 1 << 16);
+  Plan plan;
+  const auto tick = [&](std::uint64_t slow_bytes, bool others_are_read) {
+    for (auto& [rank, routes] : dispatcher.take_changes()) plan[rank] = routes;
+    std::vector<Pulse> pulses(6, {.span = kPulsePeriod});
+    for (const auto& [rank, routes] : plan) {
+      if (routes.empty() || (rank != kSlow && !others_are_read)) continue;
+      pulses[rank].in.push_back(
+          {.peer = routes[0].supplier, .bytes = rank == kSlow ? slow_bytes : kUsual});
+      pulses[routes[0].supplier].out.push_back({.peer = rank, .strained = rank == kSlow});
+    }
+    for (Rank rank = 0; rank < 6; ++rank) dispatcher.on_pulse(rank, pulses[rank]);
+    dispatcher.tick();
+  };
+  for (int ticks = 0; ticks < 100 && dispatcher.slowness(kSlow) == Slowness::none; ++ticks)
+    tick(kUsual / 8, true);
+  for (int ticks = 0; ticks < 8; ++ticks) tick(kUsual / 4, false);
+  EXPECT_EQ(dispatcher.slowness(kSlow), Slowness::downlink);
+}
+
 TEST(StatusReport, GroupsTheAlikeAndNamesTheOdd) {
   GroupStatus status{.formed = true, .roster = Roster(8, {.host = "n\n", .pid = 7}), .dead = {6}};
   for (Rank rank = 0; rank < 6; ++rank) {

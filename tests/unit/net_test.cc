@@ -1,3 +1,5 @@
+#include <sys/socket.h>
+
 #include <future>
 #include <thread>
 
@@ -80,12 +82,60 @@ TEST(Opening, EveryKindOfConnectionNeedsTheToken) {
     EXPECT_FALSE(dial({"secret", 1}, {purpose}).has_value());
     EXPECT_EQ(dial({"guess", 1}, {purpose}).value_or(Error{}).code, ErrorCode::auth);
     EXPECT_EQ(dial({std::nullopt, 1}, {purpose}).value_or(Error{}).code, ErrorCode::auth);
+    EXPECT_EQ(dial({"guess", Greeting::kAnyJob, true}, {purpose}).value_or(Error{}).code,
+              ErrorCode::auth);
   }
 }
 
 TEST(Opening, TheWrongJobOrMemberIsOnlyAWrongAddress) {
   EXPECT_EQ(dial({"guess", 2}, {}).value_or(Error{}).code, ErrorCode::network);
   EXPECT_THAT(dial({"secret", 1}, {.to = 4}).value_or(Error{}).cause, HasSubstr("another member"));
+}
+
+// Both ends of a connection, driven in turns by one thread.
+struct TlsPair {
+  TlsPair(const std::string& servers_key, std::uint64_t records_per_key)
+      : client(Tls::Role::client, std::string(32, 'k'), records_per_key),
+        server(Tls::Role::server, servers_key) {}
+
+  void shake_hands() {
+    for (int turn = 0; turn < 2; ++turn) {
+      client.shake_hands();
+      client.send_sealed(ends.first.get(), 0);
+      server.take_in(ends.second.get(), MSG_DONTWAIT);
+      server.shake_hands();
+      server.send_sealed(ends.second.get(), 0);
+      client.take_in(ends.first.get(), MSG_DONTWAIT);
+    }
+  }
+
+  // Returns the bytes on the wire.
+  ssize_t pass(const std::string& text) {
+    EXPECT_EQ(client.seal(text), text.size());
+    const ssize_t sent = client.send_sealed(ends.first.get(), 0);
+    std::string heard(text.size(), '\0');
+    server.receive(ends.second.get(), heard, MSG_DONTWAIT);
+    EXPECT_EQ(heard, text);
+    return sent;
+  }
+
+  std::pair<Fd, Fd> ends = make_socket_pair();
+  Tls client;
+  Tls server;
+};
+
+TEST(Tls, AnotherKeyIsRefused) {
+  TlsPair pair(std::string(32, 'x'), Tls::kRecordsPerKey);
+  EXPECT_THAT(error_of([&] { pair.shake_hands(); }).cause, HasSubstr("TLS failed"));
+}
+
+TEST(Tls, AKeyIsReplacedBeforeItWearsOut) {
+  TlsPair pair(std::string(32, 'k'), 2);
+  pair.shake_hands();
+  const ssize_t usual = pair.pass("one");
+  EXPECT_EQ(pair.pass("two"), usual);
+  EXPECT_GT(pair.pass("six"), usual);
+  EXPECT_EQ(pair.pass("ten"), usual);
 }
 
 TEST(Pacer, SpacesBatchesByTheirSize) {

@@ -7,6 +7,7 @@
 #include "origin/sources.h"
 #include "origin/web/aws.h"
 #include "support.h"
+#include "wire/catalog_pages.h"
 
 namespace weightcast {
 namespace {
@@ -183,6 +184,24 @@ TEST(Aws, SignsAsAmazonDoes) {
   EXPECT_THAT(
       request.headers["authorization"],
       testing::EndsWith("f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41"));
+}
+
+TEST(Url, NoRedirectGivesUpTls) {
+  const Url plain{.scheme = "http", .host = "a"};
+  const Url safe{.scheme = "https", .host = "b"};
+  EXPECT_NO_THROW(plain.require_as_safe(safe));
+  EXPECT_THAT(error_of([&] { safe.require_as_safe(plain); }).cause, HasSubstr("without TLS"));
+}
+
+TEST(Catalog, APinMustFitItsFileAndStayBelowTheRoot) {
+  for (const Pin& pin :
+       {Pin{.version = "short", .access = Pin::Access::literal}, Pin{.key = "a/../../secret"}}) {
+    Catalog catalog;
+    catalog.replicas.resize(1);
+    catalog.append(file("ref", 40), pin);
+    CatalogReader reader;
+    EXPECT_THROW(for (const Message& page : pack_catalog(catalog)) reader.take(page), Failure);
+  }
 }
 
 }  // namespace

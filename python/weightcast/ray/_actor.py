@@ -15,6 +15,7 @@ from weightcast._options import (
     Sources,
     TransferKeywords,
     group_options,
+    only,
     require_known,
     transfer_of,
 )
@@ -38,7 +39,7 @@ class FileTransferGroup:
         self._keywords: Mapping[str, Any] = {}
         self._master_port: int | None = None
         self._worker_options: Mapping[str, Any] = {}
-        self._transport: str | None = None
+        self._defaults: Mapping[str, Any] = {}
         self._crew: Crew | None = None
         self._counted_on: set[Node] = set()  # the caller has not been told that they failed
 
@@ -57,15 +58,17 @@ class FileTransferGroup:
 
         A node goes by its address, its host name or its id. The one at `src_node_ip`, by default
         the head, is rank 0. This waits for `nodes` and for `min_nodes` until `join_timeout`.
-        `transport` is for the calls that name none. Workers reserve a GPU only while it is "nccl".
+        A transfer's keywords, such as `transport`, are defaults for the calls. Workers reserve a
+        GPU only while that is "nccl".
         """
-        require_known(options, ConnectionKeywords)
+        require_known(options, ConnectionKeywords, TransferKeywords)
         self.teardown()
+        self._defaults = {**only(TransferKeywords, options), "transport": transport}
+        options = only(ConnectionKeywords, options)
         selection = Selection(src_node_ip or ray.get_runtime_context().get_node_id(), nodes)
         selection.wait(min_nodes or 0, group_options(options).join_timeout)
         self._keywords, self._master_port = options, master_port
         self._worker_options = worker_options or {}
-        self._transport = transport
         crew = self._ready_crew(selection, options, transport)
         for error in crew.absent.values():
             LOG.warning("%s", error)
@@ -120,13 +123,10 @@ class FileTransferGroup:
         dst_dir: AnyPath | None = None,
         chunk_size: int | str | None = None,
         num_buffers: int | None = None,
-        bench_mode: str | None = None,
         **options: Any,
     ) -> Report:
         """Fetches a source, or a list of its replicas, once for all nodes."""
-        return self._run(
-            "pull", source, dst_dir, _merged(chunk_size, num_buffers, bench_mode, options)
-        )
+        return self._run("pull", source, dst_dir, _merged(chunk_size, num_buffers, None, options))
 
     def teardown(self) -> None:
         """Ends the workers. It is safe to call twice, and `setup` may follow."""
@@ -147,13 +147,10 @@ class FileTransferGroup:
                 f"{operation} was called before setup, or after teardown",
                 "first call ray.get(group.setup.remote())",
             )
-        transport = keywords.get("transport") or self._transport
-        keywords = {**keywords, "transport": transport}
+        keywords = {**self._defaults, **{k: v for k, v in keywords.items() if v is not None}}
         transfer_of(Operation[operation], sources, destination, keywords)  # refuses wrong values
-        connection = {
-            name: keywords[name] for name in ConnectionKeywords.__annotations__ if name in keywords
-        }
-        crew = self._ready_crew(self._selection, {**self._keywords, **connection}, transport)
+        connection = {**self._keywords, **only(ConnectionKeywords, keywords)}
+        crew = self._ready_crew(self._selection, connection, keywords.get("transport"))
         self._account_for_losses(crew, gathers=operation in ("all_gather", "gather"))
         report = crew.run(operation, sources, destination, keywords)
         self._counted_on = {

@@ -107,7 +107,7 @@ class Crew:
         report = self._await_report(calls[0])
         self._whole = not report.failed
         absent = tuple(
-            NodeReport(rank, node.host, "failed", error=error)
+            NodeReport(rank=rank, host=node.host, state="failed", error=error)
             for rank, (node, error) in enumerate(self.absent.items(), len(report.nodes))
         )
         return dataclasses.replace(report, ok=report.ok and not absent, nodes=report.nodes + absent)

@@ -14,6 +14,7 @@
 #include "engine/preparation.h"
 #include "transport/nccl/gpu.h"
 #include "weightcast/text.h"
+#include "wire/frame.h"
 #include "wire/public_fields.h"
 
 namespace weightcast {
@@ -118,8 +119,10 @@ Report BenchGroup::transfer(Operation operation, BenchMode mode) {
                                      .options = chosen},
                                     limits_);
   if (report.error) throw Failure(*report.error);
+  if (report.nodes.size() != seats_.size()) fail_unexpected_message();
   for (const NodeReport& node : report.nodes) {
     if (node.error) throw Failure(*node.error);
+    if (node.rank != &node - report.nodes.data()) fail_unexpected_message();
   }
   return report;
 }

@@ -6,6 +6,11 @@
 namespace weightcast {
 namespace {
 
+const char* in_words(Bottleneck::Part part) {
+  return std::array{"source disk", "network", "CPU", "destination disk"}.at(
+      static_cast<std::size_t>(part));
+}
+
 using Limit = Bottleneck::Part;
 
 // Long enough for the dispatcher to find a slow member, and to free the others from it.
@@ -104,15 +109,15 @@ std::string sentence_for(const BenchGroup& group, const std::vector<Suspect>& su
   std::string where = "of " + name(first.rank);
   if (first.all_alike && first.part == Limit::network) where = "from " + name(group.root());
   return fmt::format("The {} {} limits the job, to {}/s{}; next comes the {}, at {}/s.",
-                     to_string(first.part), where, rate(first),
+                     in_words(first.part), where, rate(first),
                      first.all_alike ? ", and all members are about as slow" : "",
-                     to_string(suspects[1].part), rate(suspects[1]));
+                     in_words(suspects[1].part), rate(suspects[1]));
 }
 
 }  // namespace
 
 std::string_view to_string(Bottleneck::Part part) {
-  return std::array{"source disk", "network", "CPU", "destination disk"}.at(
+  return std::array{"source_disk", "network", "cpu", "destination_disk"}.at(
       static_cast<std::size_t>(part));
 }
 

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <future>
 #include <numeric>
 
 #include "base/patience.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "base/threads.h"
 #include "engine/background.h"
 #include "engine/parallelism.h"
 #include "store/made_up.h"
@@ -45,18 +45,12 @@ void remove_abandoned(const Directory& parent, Activity& activity) {
 // Several threads take the blocks in turn, as a transfer's would.
 void for_each_block(std::uint64_t size, Activity& activity,
                     const std::function<void(std::uint64_t block, std::span<char>)>& visit) {
-  std::atomic<std::uint64_t> next = 0;
-  std::vector<std::future<void>> workers(disk_workers({}));
-  for (auto& worker : workers) {
-    worker = std::async(std::launch::async, [&] {
-      std::vector<char> buffer(kBenchBlock);
-      for (std::uint64_t block = next++; block * kBenchBlock < size; block = next++) {
-        activity.step();
-        visit(block, std::span(buffer).first(std::min(kBenchBlock, size - (block * kBenchBlock))));
-      }
-    });
-  }
-  for (auto& worker : workers) worker.get();
+  in_parallel(disk_workers({}), (size + kBenchBlock - 1) / kBenchBlock,
+              [&](std::uint64_t block, std::vector<char>& buffer) {
+                activity.step();
+                buffer.resize(std::min(kBenchBlock, size - (block * kBenchBlock)));
+                visit(block, buffer);
+              });
 }
 
 std::uint64_t seed_of(Rank rank, std::uint64_t block) { return (block * limits::kMembers) + rank; }
@@ -105,9 +99,7 @@ Workbench::~Workbench() {
 
 void Workbench::wait_for(std::function<void(Activity&)> work, bool interruptible) const {
   const auto activity = std::make_shared<Activity>();
-  std::packaged_task task([activity, work = std::move(work)] { work(*activity); });
-  auto result = task.get_future();
-  std::thread(std::move(task)).detach();
+  auto result = start_detached([activity, work = std::move(work)] { work(*activity); });
   std::exception_ptr interruption;
   std::uint64_t pulses = 0;
   for (Vigil vigil; result.wait_for(Patience::kCheckPeriod) != std::future_status::ready;) {

@@ -1,12 +1,13 @@
 #include "engine/coordinator/admission.h"
 
 #include "base/fail.h"
+#include "engine/coordinator/inquiry.h"
 #include "engine/preparation.h"
 
 namespace weightcast {
 
-void Admission::open(Rank rank) {
-  waiting_[rank].reset();
+void Admission::open(Rank rank, bool lists) {
+  waiting_[rank] = {.lists = lists};
   Standing& member = books_.members[rank];
   member.connected = true;
   member.active = member.wants_copy = member.sees_source = member.has_manifest = false;
@@ -15,12 +16,27 @@ void Admission::open(Rank rank) {
   member.may_return = books_.context.options.peer_timeout;
 }
 
+std::vector<Rank> Admission::idle_for(Seconds limit) const {
+  std::vector<Rank> ranks;
+  for (const auto& [rank, latecomer] : waiting_) {
+    if (Clock::now() - latecomer.last_heard > limit) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 void Admission::on_message(Rank rank, const Message& message, Supervision* supervision) {
+  Latecomer& latecomer = waiting_.at(rank);
+  latecomer.last_heard = Clock::now();
+  // Of a listing that nobody needs any more, only its end counts.
+  const bool ends_inquiry = Inquiry::ends_with(message);
+  if (Inquiry::concerns(message) && !(ends_inquiry && latecomer.lists)) return;
   if (supervision == nullptr) {
-    waiting_[rank] = message;
+    latecomer.said = message;
   } else if (const auto* begin = std::get_if<msg::Begin>(&message)) {
     on_begin(rank, *begin, *supervision);
-  } else if (std::holds_alternative<msg::Listed>(message)) {
+  } else if (ends_inquiry && !wants_copy(books_.terms, rank, books_.roster[rank].stores)) {
+    let_in(rank);
+  } else if (ends_inquiry || std::holds_alternative<msg::Listed>(message)) {
     books_.send(rank, supervision->agreement().mark);
   } else if (const auto* marked = std::get_if<msg::Marked>(&message)) {
     books_.members[rank].sees_source = marked->sees_source;
@@ -32,8 +48,8 @@ void Admission::on_message(Rank rank, const Message& message, Supervision* super
 }
 
 void Admission::resume(Supervision& supervision) {
-  for (const auto& [rank, message] : std::map(waiting_)) {
-    if (message) on_message(rank, *message, &supervision);
+  for (const auto& [rank, latecomer] : std::map(waiting_)) {
+    if (latecomer.said) on_message(rank, *latecomer.said, &supervision);
   }
 }
 

@@ -13,20 +13,29 @@ class Admission {
  public:
   explicit Admission(Books& books) : books_(books) {}
 
-  void open(Rank rank);
+  // `lists` if it has been asked to list a pull's origins, and may yet answer that.
+  void open(Rank rank, bool lists = false);
   void close(Rank rank) { waiting_.erase(rank); }
   [[nodiscard]] bool concerns(Rank rank) const { return waiting_.contains(rank); }
+  // Those that are connected, and have said nothing for so long.
+  [[nodiscard]] std::vector<Rank> idle_for(Seconds limit) const;
 
   // `supervision` is null while the others are still negotiating. Call resume() once it is not.
   void on_message(Rank rank, const Message& message, Supervision* supervision);
   void resume(Supervision& supervision);
 
  private:
+  struct Latecomer {
+    bool lists = false;
+    std::optional<Message> said;  // before resume()
+    Clock::time_point last_heard = Clock::now();
+  };
+
   void on_begin(Rank rank, const msg::Begin& begin, Supervision& supervision);
   void let_in(Rank rank);
 
   Books& books_;
-  std::map<Rank, std::optional<Message>> waiting_;  // with what each has said before resume()
+  std::map<Rank, Latecomer> waiting_;
 };
 
 }  // namespace weightcast

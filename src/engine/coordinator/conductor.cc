@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "engine/coordinator/tracing.h"
 #include "engine/timeline.h"
 
 namespace weightcast {
@@ -47,34 +48,7 @@ void Conductor::on_message(Rank rank, const Message& message) {
   heard_from_.insert(rank);
   if (over()) return;
   attempt([&] { dispatch(rank, message); });
-  if (Timeline* timeline = books_.context.timeline.get()) trace(*timeline, rank, message);
-}
-
-void Conductor::trace(Timeline& timeline, Rank rank, const Message& message) const {
-  const Standing& member = books_.members[rank];
-  if (const auto* update = std::get_if<msg::Update>(&message)) {
-    timeline.on_pulse(rank, update->pulse, update->counters);
-    if (member.is_writing() && !member.published) timeline.set_doing(rank, doing(update->pulse));
-  } else if (std::holds_alternative<msg::Begin>(message)) {
-    timeline.set_doing(rank, "negotiating");
-  } else if (std::holds_alternative<msg::Published>(message)) {
-    timeline.set_doing(rank, "complete, and serving");
-  } else if (const auto* stopped = std::get_if<msg::Stopped>(&message)) {
-    timeline.on_pulse(rank, {.span = Clock::now() - books_.began}, stopped->counters);
-    timeline.set_doing(rank, "");
-  } else if (const auto* fallback = std::get_if<msg::Fallback>(&message);
-             fallback != nullptr && !fallback->expected) {
-    timeline.mark(rank, fallback->why.cause);
-  }
-}
-
-std::string Conductor::doing(const Pulse& pulse) const {
-  if (pulse.assembled) return "publishing";
-  std::vector<std::string> parents;
-  for (const Flow& flow : pulse.in) {
-    if (flow.peer < books_.roster.size()) parents.push_back(books_.describe(flow.peer));
-  }
-  return parents.empty() ? "transferring" : "receiving from " + list_some(parents);
+  trace_message(books_, rank, message);
 }
 
 void Conductor::on_lost(Rank rank, const Error& error, bool may_return) {
@@ -109,7 +83,7 @@ void Conductor::set_aside_the_silent(Negotiation& negotiation) {
     if (ticks < 3 || !negotiation.awaited().contains(rank) || !negotiation.can_spare(rank))
       continue;
     books_.context.debug("going ahead without {} for now", books_.describe(rank));
-    admission_.open(rank);
+    admission_.open(rank, negotiation.listing());
     negotiation.on_setback(rank);
   }
 }
@@ -117,6 +91,7 @@ void Conductor::set_aside_the_silent(Negotiation& negotiation) {
 void Conductor::tick() {
   attempt([&] {
     if (supervision_) supervision_->tick();
+    if (supervision_) give_up_on_the_idle();
     if (negotiation_) set_aside_the_silent(*negotiation_);
   });
   if (supervision_ && !stopping_ && ++ticks_ % kTicksPerProgress == 0) send_progress();
@@ -129,10 +104,7 @@ void Conductor::attempt(const std::function<void()>& step) {
       if (auto& agreement = negotiation_->agreement()) {
         supervision_.emplace(books_, std::move(*agreement));
         negotiation_.reset();
-        for (const Rank rank :
-             books_.context.timeline ? books_.ranks_where(&Standing::active) : std::vector<Rank>())
-          books_.context.timeline->set_doing(
-              rank, books_.members[rank].writes ? "transferring" : "serving");
+        trace_start(books_);
         supervision_->on_setback();
         admission_.resume(*supervision_);
       }
@@ -145,7 +117,7 @@ void Conductor::attempt(const std::function<void()>& step) {
     const char* round = negotiation_ ? negotiation_->round_name() : "transferring";
     timeline->set_step(stopping_ ? "stopping" : round);
   }
-  if (stopping_ && still_running_.empty()) conclude();
+  if (stopping_ && still_running_.empty() && !over_) conclude();
 }
 
 void Conductor::dispatch(Rank rank, const Message& message) {
@@ -245,6 +217,18 @@ void Conductor::give_up_on_latecomers() {
   });
 }
 
+void Conductor::give_up_on_the_idle() {
+  const Seconds limit = books_.context.options.join_timeout;
+  for (const Rank rank : admission_.idle_for(limit)) {
+    const Error error = make_error(
+        ErrorCode::timeout,
+        fmt::format("rank {} did not take up this transfer within {:g} s", rank, limit.count()),
+        "make the same calls on every member, or raise --join-timeout");
+    on_failed(rank, {.reach = Reach::member, .error = on_host(error, books_.roster[rank].host)});
+    books_.send(rank, msg::Outcome{{.error = books_.members[rank].report.error}});
+  }
+}
+
 std::string Conductor::awaited() const {
   std::vector<Rank> ranks;
   if (negotiation_) ranks.assign(negotiation_->awaited().begin(), negotiation_->awaited().end());
@@ -259,7 +243,7 @@ void Conductor::send_progress() const {
   Progress progress{.files = books_.files,
                     .bytes = books_.bytes,
                     .bytes_done = books_.bytes,
-                    .elapsed = Clock::now() - books_.began};
+                    .seconds = Clock::now() - books_.began};
   for (const Standing& member : books_.members) {
     if (!member.wants_copy) continue;
     ++progress.members;
@@ -309,20 +293,16 @@ void Conductor::conclude() {
     node.state = member.published || !error_ ? NodeState::complete : NodeState::stopped;
     if (node.error) node.state = NodeState::failed;
     if (!member.published) node.seconds = report.seconds;
-    node.bytes_received = member.counters.received;
-    node.bytes_fetched = member.counters.fetched;
-    node.bytes_sent = member.counters.sent;
-    node.bytes_reused = member.counters.reused;
-    node.carried = member.counters.carried;
-    node.chunks_damaged = member.counters.damaged;
-    node.waited = member.counters.waited;
-    node.cpu_bound = member.counters.cpu_bound;
+    member.counters.copy_to(node);
     if (member.follows) node.shares_with = static_cast<int>(*member.follows);
     if (member.sees_source && std::cmp_not_equal(node.rank, books_.terms.root)) {
       node.shares_with = static_cast<int>(books_.terms.root);
     }
   }
   over_ = true;
+  // They hold the manifest, and the group may be idle for long.
+  negotiation_.reset();
+  supervision_.reset();
   // Also to a member that has not begun yet. It finds the Outcome waiting.
   books_.send_to(books_.ranks_where(&Standing::connected), msg::Outcome{std::move(report)});
 }

@@ -36,13 +36,12 @@ class Conductor {
   // Runs a step that may fail the job, then moves on to whatever has become possible.
   void attempt(const std::function<void()>& step);
   void dispatch(Rank rank, const Message& message);
-  void trace(Timeline& timeline, Rank rank, const Message& message) const;
-  [[nodiscard]] std::string doing(const Pulse& pulse) const;
   void on_fallback(Rank rank, const msg::Fallback& fallback);
   void advise_nccl() const;
   void on_published(Rank rank, const msg::Published& published);
   void on_failed(Rank rank, const msg::Failed& failed);
   void give_up_on_latecomers();
+  void give_up_on_the_idle();
   void set_aside_the_silent(Negotiation& negotiation);
   void tick();
   void send_progress() const;

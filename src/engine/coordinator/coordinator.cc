@@ -36,7 +36,8 @@ std::string Coordinator::awaited() const {
 void Coordinator::on_message(Rank rank, const Envelope& envelope) {
   const TransferId current = conductor_ ? conductor_->id() : 0;
   if (envelope.transfer > current) {
-    if (conductor_ && !conductor_->over()) fail_unexpected_message();
+    if (envelope.transfer != current + 1 || (conductor_ && !conductor_->over()))
+      fail_unexpected_message();
     in_transfer_ = rank;
     conductor_ = std::make_unique<Conductor>(
         context_, envelope.transfer, lobby_.roster(),

@@ -8,6 +8,11 @@ bool Inquiry::concerns(const Message& message) {
          std::holds_alternative<msg::Refusal>(message);
 }
 
+bool Inquiry::ends_with(const Message& message) {
+  const auto* pins = std::get_if<msg::Pins>(&message);
+  return pins == nullptr ? std::holds_alternative<msg::Refusal>(message) : pins->last;
+}
+
 void Inquiry::on_message(Rank rank, const Message& message) {
   const auto asked = asked_.find(rank);
   if (asked == asked_.end()) return;

@@ -17,6 +17,8 @@ class Inquiry {
 
   // Answers may still come after another has won.
   static bool concerns(const Message& message);
+  // Whether this is the last that a member says when it has been asked.
+  static bool ends_with(const Message& message);
   void on_message(Rank rank, const Message& message);
   void on_lost(Rank rank);
 

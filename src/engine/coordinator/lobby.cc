@@ -165,7 +165,7 @@ void Lobby::on_farewell(Rank rank, const msg::Farewell& farewell) {
   const bool timed_out = farewell.unwelcomed && error.code == ErrorCode::timeout;
   if (timed_out && formed_) return;  // it crossed our Welcome
   const int least = context_.options.min_members;
-  if (farewell.would_stay && least > 0 && std::cmp_greater_equal(seated_, least)) {
+  if (!formed_ && farewell.would_stay && least > 0 && std::cmp_greater_equal(seated_, least)) {
     form(make_error(ErrorCode::timeout, "", error.remedy));
     return;
   }

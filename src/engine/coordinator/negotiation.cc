@@ -5,14 +5,10 @@
 #include "base/fail.h"
 #include "core/stores.h"
 #include "engine/preparation.h"
-#include "weightcast/text.h"
 #include "wire/entry_pages.h"
 
 namespace weightcast {
 namespace {
-
-constexpr std::size_t kWitnesses = 8;
-constexpr std::size_t kMostKeptNamed = 32;
 
 // As the user would have typed them.
 std::string spell(const msg::Terms& terms) {
@@ -41,20 +37,6 @@ void refuse_delete(const msg::Terms& terms, const std::string& single_file) {
 // The lower of two bounds, where 0 is none.
 std::uint64_t tighter(std::uint64_t a, std::uint64_t b) {
   return a == 0 || b == 0 ? a + b : std::min(a, b);
-}
-
-// The last files, since they are the last to be renamed.
-std::vector<Witness> choose_witnesses(const TreeUnion::Result& merged) {
-  IndexSet disputed(merged.manifest.size());
-  for (const TreeUnion::Loss& loss : merged.losses) disputed.insert(loss.entry);
-  std::vector<Witness> witnesses;
-  for (EntryId id = merged.manifest.size(); id-- > 0 && witnesses.size() < kWitnesses;) {
-    const Entry& entry = merged.manifest[id];
-    if (entry.kind == EntryKind::file && !disputed.contains(id)) {
-      witnesses.push_back({.path = entry.path, .size = entry.size});
-    }
-  }
-  return witnesses;
 }
 
 }  // namespace
@@ -86,6 +68,7 @@ bool Negotiation::record(Rank rank, const Message& message) {
     return round == round_ ? answer : nullptr;
   };
   if (const auto* begin = in(Round::begin, std::get_if<msg::Begin>(&message))) {
+    if (begin->terms.operation == Operation::pull && begin->terms.sources.empty()) return false;
     answers.begin = *begin;
   } else if (const auto* entries = in(Round::list, std::get_if<msg::Entries>(&message))) {
     answers.listing = chain(answers.listing, digest_of(entries->page));
@@ -131,7 +114,7 @@ const char* Negotiation::round_name() const {
 bool Negotiation::can_spare(Rank rank) const {
   if (round_ != Round::begin) return !books_.members[rank].has_files;
   const auto& ours = answers_.front().begin;
-  return ours && !offers_files(ours->terms, rank, books_.roster[rank].stores);
+  return ours && !offers_files(ours->terms, rank, books_.roster[rank]);
 }
 
 void Negotiation::advance() {
@@ -148,8 +131,6 @@ void Negotiation::advance() {
     } else if (round_ == Round::look) {
       assign_writers();
       ask_for_fingerprints();
-    } else if (inquiry_) {
-      conclude_pull(*inquiry_);
     } else {
       conclude();
     }
@@ -160,11 +141,6 @@ void Negotiation::ask(Round round, const std::vector<Rank>& ranks, const Message
   round_ = round;
   awaited_.insert(ranks.begin(), ranks.end());
   books_.send_to(ranks, question);
-}
-
-const SourceFacts* Negotiation::source_of(Rank rank) const {
-  const auto& begin = answers_[rank].begin;
-  return begin && begin->source ? &*begin->source : nullptr;
 }
 
 void Negotiation::check_terms() {
@@ -193,15 +169,15 @@ void Negotiation::ask_for_listings() {
   std::vector<Rank> listers;
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
     Standing& member = books_.members[rank];
-    const bool stores = books_.roster[rank].stores;
+    const bool offers = offers_files(books_.terms, rank, books_.roster[rank]);
     // Half a checkpoint looks like a whole one, so only the user can do without a listing.
-    if (!member.active && !may_do_without && offers_files(books_.terms, rank, stores)) {
+    if (!member.active && !may_do_without && offers) {
       throw Failure(member.report.error.value_or(Error{}));
     }
-    member.left_out = !member.active && offers_files(books_.terms, rank, stores);
+    member.left_out = !member.active && offers;
     const auto& begin = answers_[rank].begin;
     if (!member.active || !begin) continue;
-    member.wants_copy = wants_copy(books_.terms, rank, stores);
+    member.wants_copy = wants_copy(books_.terms, rank, books_.roster[rank].stores);
     member.in_place = begin->in_place;
     const SourceFacts* source = source_of(rank);
     if (source == nullptr) continue;
@@ -305,78 +281,23 @@ void Negotiation::ask_for_fingerprints() {
   }
 }
 
-Agreement Negotiation::agree_on(const TreeUnion::Result& merged) {
-  round_ = Round::over;
-  books_.files = merged.manifest.files();
-  books_.bytes = merged.manifest.bytes();
-  books_.context.debug("{} files, {}, in chunks of {} and batches of {}", books_.files,
-                       format_size(books_.bytes), format_size(granularity_.chunk_bytes),
-                       format_size(granularity_.batch_bytes));
-  Agreement agreement{
-      .witnesses = choose_witnesses(merged), .round_bytes = round_bytes_, .mark = mark_order()};
-  for (const Standing& member : books_.members) {
-    agreement.starts.push_back(
-        {.writes = member.writes, .serves_own = member.has_files, .granularity = granularity_});
-  }
-  agreement.reached.resize(answers_.size());
-  for (const Rank rank : books_.ranks_where(&Standing::has_files))
-    agreement.sources.push_back(source_of(rank)->place);
-  for (const Rank writer : books_.ranks_where(&Standing::writes))
-    protect_sources(writer, merged, agreement);
-  return agreement;
-}
-
-void Negotiation::conclude_pull(Inquiry& inquiry) {
-  Catalog& catalog = inquiry.catalog();
-  const std::vector<Message> pages = pack_catalog(catalog);
-  TreeUnion::Result listed{.manifest = std::move(catalog.manifest)};
-  Agreement agreement = agree_on(listed);
-  books_.revision = catalog.revision;
-  for (const Message& page : pages) agreement.manifest.push_back(make_frame(books_.id, page));
-
-  std::vector<Cut> cuts;
-  for (const Answers& answers : answers_) {
-    if (answers.begin)
-      cuts.insert(cuts.end(), answers.begin->cuts.begin(), answers.begin->cuts.end());
-  }
-  for (msg::Start& start : agreement.starts) {
-    start.cuts = cuts;
-    if (!books_.members[inquiry.lister()].writes) start.proxy = inquiry.lister();
-  }
-  Sourcing::Terms terms{
-      .layout = std::make_shared<const Layout>(std::move(listed.manifest), granularity_, cuts),
-      .indivisible = catalog.indivisible(),
-      .replicated = catalog.replicas.size() > 1};
-  for (EntryId entry = 0; entry < catalog.hashes.size(); ++entry) {
-    if (catalog.hashes[entry].kind != StatedHash::Kind::none) terms.hashed.push_back(entry);
-  }
-  agreement.pull = std::move(terms);
-  agreement_ = std::move(agreement);
-}
-
 void Negotiation::conclude() {
-  const std::vector<Rank> writers = books_.ranks_where(&Standing::writes);
-  for (const Rank writer : writers) {
-    for (const Rank source : sources_at(writer)) {
+  round_ = Round::over;
+  const Drafting drafting{books_, answers_, granularity_, round_bytes_, mark_order()};
+  if (inquiry_) {
+    agreement_ = drafting.agree_on_pull(inquiry_->catalog(), inquiry_->lister());
+    return;
+  }
+  for (const Rank writer : books_.ranks_where(&Standing::writes)) {
+    for (const Rank source : drafting.sources_at(writer)) {
       if (source != writer) union_.track(source);
     }
   }
   const TreeUnion::Result merged =
       std::move(union_).settle(fingerprints_, books_.terms.on_conflict == OnConflict::first,
                                [&](Rank rank) { return books_.describe(rank); });
-  const Manifest& manifest = merged.manifest;
-  check_not_empty(manifest, mark_order().source.path);
-  for (const Entry& entry : manifest.entries()) books_.members[entry.owner].owns = true;
-
-  Agreement agreement = agree_on(merged);
-  for (std::string& page : pack_entries(manifest.entries())) {
-    agreement.manifest.push_back(make_frame(books_.id, msg::Entries{std::move(page)}));
-  }
-  std::map<Rank, std::vector<EntryId>> lost;
-  for (const TreeUnion::Loss& loss : merged.losses) lost[loss.rank].push_back(loss.listed);
-  for (const auto& [loser, listed] : lost) agreement.starts[loser].lost = to_runs(listed);
-
-  agreement_ = std::move(agreement);
+  check_not_empty(merged.manifest, drafting.mark.source.path);
+  agreement_ = drafting.agree_on_union(merged);
 }
 
 void Negotiation::check_not_empty(const Manifest& manifest, const std::string& path) const {
@@ -396,53 +317,6 @@ void Negotiation::check_not_empty(const Manifest& manifest, const std::string& p
   if (terms.operation != Operation::broadcast) {
     fail_at(ErrorCode::source, path,
             "every member's source is empty, so there is nothing to gather", "check the path");
-  }
-}
-
-// The members whose own files lie in this writer's destination.
-std::vector<Rank> Negotiation::sources_at(Rank writer) const {
-  const auto& place = answers_[writer].marked.place;
-  std::vector<Rank> sources = books_.ranks_where(&Standing::has_files);
-  std::erase_if(sources, [&](Rank rank) {
-    const Standing& member = books_.members[rank];
-    const bool shares_site = member.in_place && member.follows.value_or(rank) == writer;
-    return !shares_site && !(place && same_place(*place, source_of(rank)->home));
-  });
-  return sources;
-}
-
-// Sources are only read, even a file that lost a conflict, and even by another member.
-void Negotiation::protect_sources(Rank writer, const TreeUnion::Result& merged,
-                                  Agreement& agreement) const {
-  msg::Start& start = agreement.starts[writer];
-  const std::vector<Rank> here = sources_at(writer);
-  std::set<EntryId> spared;
-  for (const Rank source : here) {
-    const auto listed = merged.listed_by.find(source);
-    if (source == writer || listed == merged.listed_by.end()) continue;
-    spared.insert(listed->second.begin(), listed->second.end());
-  }
-  std::vector<Change>& kept = books_.members[writer].report.changes;
-  for (const TreeUnion::Loss& loss : merged.losses) {
-    if (std::ranges::count(here, loss.rank) == 0) continue;
-    spared.insert(loss.entry);
-    if (kept.size() < kMostKeptNamed)
-      kept.push_back({Change::Kind::kept, merged.manifest[loss.entry].path});
-  }
-  start.sources = agreement.sources;
-  start.spared = to_runs({spared.begin(), spared.end()});
-
-  // Only what may be on this writer's disks is worth sending.
-  const auto nearby = [&, kernel = answers_[writer].marked.kernel](const Place& place) {
-    return place.kernel == kernel || place.networked ||
-           answers_[writer].marked.place.value_or(Place{}).networked;
-  };
-  for (Rank rank = 0; rank < answers_.size(); ++rank) {
-    const Answers& other = answers_[rank];
-    if (books_.members[rank].writes && other.marked.place && nearby(*other.marked.place)) {
-      start.sites.push_back(*other.marked.place);
-    }
-    std::ranges::copy_if(other.reached, std::back_inserter(agreement.reached[writer]), nearby);
   }
 }
 

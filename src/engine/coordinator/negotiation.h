@@ -6,24 +6,10 @@
 #include <vector>
 
 #include "core/tree_union.h"
-#include "engine/coordinator/books.h"
+#include "engine/coordinator/agreement.h"
 #include "engine/coordinator/inquiry.h"
-#include "engine/coordinator/sourcing.h"
 
 namespace weightcast {
-
-// Everything that a transfer starts from.
-struct Agreement {
-  std::vector<Frame> manifest;              // its pages, ready to send
-  std::vector<msg::Start> starts;           // by rank
-  std::vector<std::vector<Place>> reached;  // by rank, to send before its Start
-  std::vector<Witness> witnesses;
-  std::optional<Sourcing::Terms> pull;
-  std::uint32_t round_bytes = 0;  // of NCCL's pass
-  // For a member that comes late, or has to take over from its writer.
-  msg::Mark mark;
-  std::vector<Place> sources;
-};
 
 // Rank 0's side of a transfer until the bytes flow. It is a series of rounds, each of which waits
 // for all who were asked:
@@ -44,6 +30,7 @@ class Negotiation {
   void on_setback(Rank rank);
 
   [[nodiscard]] bool waiting_to_begin() const { return round_ == Round::begin; }
+  [[nodiscard]] bool listing() const { return round_ == Round::list; }
   [[nodiscard]] const char* round_name() const;
   [[nodiscard]] const std::set<Rank>& awaited() const { return awaited_; }
   // Whether the others can go on without this member for now, as they can if it only receives.
@@ -53,14 +40,6 @@ class Negotiation {
 
  private:
   enum class Round : std::uint8_t { begin, list, mark, look, compare, over };
-  struct Answers {
-    std::optional<msg::Begin> begin;
-    Digest listing;
-    std::vector<Place> reached;
-    msg::Marked marked;
-    std::optional<msg::Looked> looked;
-  };
-
   // False if the message answers nothing that is being asked.
   bool record(Rank rank, const Message& message);
   void advance();
@@ -72,13 +51,9 @@ class Negotiation {
   void assign_writers();
   void ask_for_fingerprints();
   void conclude();
-  void conclude_pull(Inquiry& inquiry);
-  Agreement agree_on(const TreeUnion::Result& merged);
   [[nodiscard]] msg::Mark mark_order();
   void check_not_empty(const Manifest& manifest, const std::string& path) const;
-  [[nodiscard]] std::vector<Rank> sources_at(Rank writer) const;
-  void protect_sources(Rank writer, const TreeUnion::Result& merged, Agreement& agreement) const;
-  [[nodiscard]] const SourceFacts* source_of(Rank rank) const;
+  [[nodiscard]] const SourceFacts* source_of(Rank rank) const { return answers_[rank].source(); }
   [[nodiscard]] Rank store_of(Rank rank) const;
 
   Books& books_;

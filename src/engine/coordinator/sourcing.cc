@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "origin/replicas.h"
 #include "origin/sources.h"
 
 namespace weightcast {

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "core/dispatcher.h"
+#include "engine/coordinator/agreement.h"
 #include "engine/coordinator/books.h"
 #include "engine/coordinator/convener.h"
-#include "engine/coordinator/negotiation.h"
 
 namespace weightcast {
 

@@ -33,7 +33,7 @@ class Chores {
   void take_locally(const ChunkList& chunks);
   void finish(const std::vector<EntryId>& entries);
 
-  // Drops all that is waiting, except hashing if the member still serves its own files.
+  // Drops all that is waiting, except hashing.
   void give_up_destination();
   [[nodiscard]] bool busy() const { return idle_workers_ < workers_; }
 

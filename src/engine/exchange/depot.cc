@@ -69,7 +69,7 @@ Depot::Origin Depot::take_locally(ChunkId chunk, Cursor& cursor) const {
   if (!is_own) return Origin::nowhere;
   if (!destination.policy().dry_run) {
     const auto buffer = cursor.buffer(layout.extent(chunk).length);
-    destination.store(chunk, own.read(chunk, buffer, cursor), cursor);
+    destination.store(chunk, own.read(chunk, buffer, cursor).to_write(), cursor);
   }
   return Origin::own;
 }

@@ -66,6 +66,7 @@ class Depot {
   std::atomic<std::uint64_t> bytes_sent = 0;
   std::atomic<std::uint64_t> bytes_received = 0;
   std::atomic<std::uint64_t> bytes_fetched = 0;  // from outside the group
+  std::atomic<bool> takes_batches = false;       // the Exchange knows what it lacks
   std::atomic<bool> must_copy = false;           // sendfile() has failed on our files
   bool saturated = false;  // some link's threads, in this pulse. Touched only on the loop
 

@@ -84,6 +84,7 @@ void Exchange::sort_chunks() {
     if (run.count == 0) without_chunks.push_back(entry);
     append_run(wanted, run);
   }
+  depot_->takes_batches = true;
   const ChunkList expected = seek(wanted);
   on_digests_recorded();
   if (companion_.on_sorted) companion_.on_sorted(expected);

@@ -28,6 +28,7 @@ struct Fetcher::Supplier {
   std::unique_ptr<Inlet> inlet;  // null between tries
   Timer retry;
   std::optional<Clock::time_point> failing_since;
+  std::optional<Clock::time_point> open_since;
 };
 
 Fetcher::Fetcher(const Context& context, Background& background, std::shared_ptr<Depot> depot,
@@ -135,6 +136,7 @@ void Fetcher::open_link(Rank rank) {
       Inlet::Handlers{
           .on_open =
               [this, rank, &supplier] {
+                supplier.open_since = Clock::now();
                 for (const Part part : {Part::digest, Part::bytes}) {
                   supplier.inlet->want(part, needs_.all_from(rank, part));
                 }
@@ -202,6 +204,10 @@ void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
     suppliers_.erase(rank);
     return;
   }
+  // A link that has outlasted the patience with a silent one was only idle.
+  if (const auto open_since = std::exchange(supplier.open_since, std::nullopt);
+      open_since && Clock::now() - *open_since > 2 * context_.options.peer_timeout)
+    supplier.failing_since.reset();
   const Clock::time_point since = supplier.failing_since.value_or(Clock::now());
   supplier.failing_since = since;
   const Seconds failing = Clock::now() - since;

@@ -33,6 +33,10 @@ void receive_batches(Depot& depot, StreamGate& gate, BatchReceiver& receiver,
     const auto next = receiver.receive(patience);
     if (!std::holds_alternative<Batch>(next)) fail_unexpected_message();
     const auto& batch = std::get<Batch>(next);
+    if (!depot.takes_batches || std::ranges::any_of(batch.headers, [&](const ChunkHeader& header) {
+          return header.chunk >= depot.layout.chunk_count() || depot.owns(header.chunk);
+        }))
+      fail_unexpected_message();
     depot.bytes_received += batch.payload.size();
     const Clock::time_point began = Clock::now();
     deliver(store_batch(depot.assembler(), batch, cursor, patience.activity));
@@ -119,9 +123,11 @@ void Inlet::open_stream(Socket socket, const Endpoint& /*endpoint*/) {
                                     .batch_bytes = depot_->layout.granularity().batch_bytes,
                                     .stream = static_cast<std::uint32_t>(gate_->streams())};
   background_.run_stream(
-      [depot = depot_, gate = gate_, channel = gate_->attach(std::move(socket)), opening,
+      [depot = depot_, gate = gate_,
+       channel = gate_->attach(std::move(socket), context_.options.peer_timeout), opening,
        post = background_.poster(), on_delivery = handlers_.on_delivery](Activity& activity) {
-        // A supplier may have nothing to send for long. The control connection watches over it.
+        // A supplier may have nothing to send for long. The control connection watches over it, and
+        // the kernel over this stream's path.
         const Patience patience{Seconds::max(), activity, [] {}};
         const auto receiver = depot->transports->open_receiver(*channel, opening, patience);
         receive_batches(*depot, *gate, *receiver, patience, [&](Delivery delivery) {

@@ -140,7 +140,8 @@ void Server::accept(const Introduction& introduction, Socket socket) {
 void Server::start_stream(Outlet& outlet, LinkId id, Socket socket) {
   if (outlet.gate->streams() == limits::kStreams) return;
   background_.run_stream(
-      [this, depot = depot_, gate = outlet.gate, channel = outlet.gate->attach(std::move(socket)),
+      [this, depot = depot_, gate = outlet.gate,
+       channel = outlet.gate->attach(std::move(socket), context_.options.peer_timeout),
        silence = context_.options.peer_timeout, post = background_.poster()](Activity& activity) {
         const Patience patience{silence, activity, [] {}};
         const auto sender = answer_stream(*depot, *channel, patience);

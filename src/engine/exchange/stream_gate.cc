@@ -6,9 +6,10 @@
 
 namespace weightcast {
 
-std::shared_ptr<const Channel> StreamGate::attach(Socket socket) {
+std::shared_ptr<const Channel> StreamGate::attach(Socket socket, Seconds peer_timeout) {
   constexpr Seconds kIdleWakeUp{0.25};
-  auto channel = std::make_shared<const Channel>(socket.release(), kIdleWakeUp);
+  auto channel = std::make_shared<const Channel>(std::move(socket), kIdleWakeUp);
+  channel->probe_when_idle(peer_timeout);
   channels_.push_back(channel);
   return channel;
 }

@@ -18,7 +18,7 @@ class StreamGate {
   // From the loop.
 
   // For a new stream, whose thread owns the result. Closing the gate interrupts it.
-  std::shared_ptr<const Channel> attach(Socket socket);
+  std::shared_ptr<const Channel> attach(Socket socket, Seconds peer_timeout);
   [[nodiscard]] std::size_t streams() const { return channels_.size(); }
   void push(const ChunkList& chunks);
   void close();

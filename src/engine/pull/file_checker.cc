@@ -1,6 +1,7 @@
 #include "engine/pull/file_checker.h"
 
 #include "base/fail.h"
+#include "origin/setback.h"
 
 namespace weightcast {
 namespace {
@@ -23,11 +24,12 @@ Sha start_hash(const StatedHash& stated, std::uint64_t size) {
 
 FileChecker::FileChecker(Background& background, std::shared_ptr<Depot> depot,
                          std::shared_ptr<const Catalog> catalog, std::size_t workers,
-                         Handlers handlers)
+                         Seconds patience, Handlers handlers)
     : background_(background),
       depot_(std::move(depot)),
       catalog_(std::move(catalog)),
       idle_workers_(workers),
+      patience_(patience),
       handlers_(std::move(handlers)) {}
 
 void FileChecker::check(EntryId entry) {
@@ -97,18 +99,21 @@ void FileChecker::hash(EntryId entry, const ChunkList& chunks, bool last) {
 
 void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last) {
   background_.run_stream(
-      [this, depot = depot_, entry, chunks, last, voucher = handlers_.voucher(),
+      [this, depot = depot_, entry, chunks, last,
+       voucher = voucher_lost_ ? std::nullopt : handlers_.voucher(), backoff = Backoff(patience_),
        post = background_.poster()](Activity& activity) mutable {
         const Patience patience = Patience::until_stopped(kTimeToConnect, activity);
         bool differs = false;
         try {
-          if (voucher) {
+          persist(backoff, patience, [&] {
+            if (!voucher) return;
             voucher->read(depot->layout, chunks, Part::digest, patience,
                           [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
                             differs = differs || depot->digests.find(chunk) != digest;
                           });
-          }
-        } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): there is nobody left to ask
+          });
+        } catch (const Setback&) {
+          post([this] { voucher_lost_ = true; });
         }
         if (differs)
           fail_check(

@@ -26,7 +26,8 @@ class FileChecker {
 
   // Must live as long as `background`.
   FileChecker(Background& background, std::shared_ptr<Depot> depot,
-              std::shared_ptr<const Catalog> catalog, std::size_t workers, Handlers handlers);
+              std::shared_ptr<const Catalog> catalog, std::size_t workers, Seconds patience,
+              Handlers handlers);
 
   void check(EntryId entry);
   void on_held(const ChunkList& chunks);
@@ -50,6 +51,8 @@ class FileChecker {
   std::shared_ptr<Depot> depot_;
   std::shared_ptr<const Catalog> catalog_;
   std::size_t idle_workers_;
+  Seconds patience_;           // with a source that does not answer
+  bool voucher_lost_ = false;  // it too, so nobody is left to ask
   Handlers handlers_;
   std::map<EntryId, Progress> files_;
   std::deque<EntryId> ready_;

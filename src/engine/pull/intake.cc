@@ -48,14 +48,13 @@ IndexSet chunks_within(const Layout& layout, std::vector<ByteRange> ranges) {
 
 Intake::Intake(const Context& context, Background& background, std::shared_ptr<Depot> depot,
                std::shared_ptr<const Commission> commission, std::shared_ptr<const Catalog> catalog,
-               std::shared_ptr<Origin> proxy, std::uint32_t buffers, Handlers handlers)
+               std::shared_ptr<Origin> proxy, Handlers handlers)
     : context_(context),
       background_(background),
       depot_(std::move(depot)),
       commission_(std::move(commission)),
       catalog_(std::move(catalog)),
       proxy_(std::move(proxy)),
-      buffers_(buffers),
       handlers_(std::move(handlers)),
       indivisible_(catalog_->indivisible()),
       share_(depot_->layout.chunk_count()),
@@ -67,8 +66,9 @@ Intake::Intake(const Context& context, Background& background, std::shared_ptr<D
     Feed& feed = add_feed(commission_->origins[replica.source], replica);
     if (ranges) feed.covered = chunks_within(depot_->layout, ranges->at(feeds_.size() - 1));
     if (const auto& weights = commission_->weights; !weights.empty()) {
-      feed.largest = static_cast<std::size_t>(
-          std::ceil(kFirstPiece * weights.at(replica.source) / std::ranges::max(weights)));
+      feed.largest = std::max<std::size_t>(
+          1, static_cast<std::size_t>(std::ceil(
+                 kFirstPiece * (weights.at(replica.source) / std::ranges::max(weights)))));
     }
   }
 }
@@ -89,7 +89,7 @@ StreamCount Intake::stream_count_for(const Origin& origin) const {
   std::size_t most =
       origin.may_ration() ? std::min(kMostStreamsOfMember, kMostStreamsInAll / fetchers) : first;
   if (commission_->streams > 0) first = most = commission_->streams;
-  if (buffers_ > 0) most = std::min<std::size_t>(most, buffers_);
+  if (depot_->options.buffers > 0) most = std::min<std::size_t>(most, depot_->options.buffers);
 
   const std::size_t files_each = kFilesPerStream * catalog_->replicas.size();
   const std::size_t others =

@@ -24,7 +24,7 @@ class Intake {
   // Must live as long as `background`. `proxy`, if any, is the last resort.
   Intake(const Context& context, Background& background, std::shared_ptr<Depot> depot,
          std::shared_ptr<const Commission> commission, std::shared_ptr<const Catalog> catalog,
-         std::shared_ptr<Origin> proxy, std::uint32_t buffers, Handlers handlers);
+         std::shared_ptr<Origin> proxy, Handlers handlers);
 
   // Whether it asks rank 0 for shares. If not, it fetches only those of its ranges.
   [[nodiscard]] bool takes_shares() const { return !commission_->ranges; }
@@ -96,7 +96,6 @@ class Intake {
   std::shared_ptr<const Commission> commission_;
   std::shared_ptr<const Catalog> catalog_;
   std::shared_ptr<Origin> proxy_;
-  std::uint32_t buffers_;
   Handlers handlers_;
   bool indivisible_;
   std::deque<Feed> feeds_;  // a deque, because jobs refer to them

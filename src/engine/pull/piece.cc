@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "origin/replicas.h"
 #include "origin/sources.h"
 
 namespace weightcast {

@@ -34,21 +34,20 @@ struct KeptReceipts {
 }  // namespace
 
 Puller::Puller(const Context& context, Background& background, std::shared_ptr<Depot> depot,
-               Exchange& exchange, const TransferOptions& options, Setup setup)
+               Exchange& exchange, Setup setup)
     : background_(background),
       depot_(std::move(depot)),
       exchange_(exchange),
       setup_(std::move(setup)),
-      dry_run_(options.dry_run),
-      workers_(disk_workers(options)),
+      dry_run_(depot_->options.dry_run),
+      workers_(disk_workers(depot_->options)),
       intake_(
           context, background, depot_, setup_.commission, setup_.catalog, setup_.proxy,
-          options.buffers,
           {.send = setup_.send,
            .on_haul = [this](const Haul& haul) { exchange_.on_fetched(haul.stored, haul.found); },
            .on_given_back = [this](const ChunkList& chunks) { exchange_.undivert(chunks); },
            .on_error = setup_.on_error}),
-      checker_(background, depot_, setup_.catalog, workers_,
+      checker_(background, depot_, setup_.catalog, workers_, context.options.peer_timeout,
                {.holds = [this](ChunkId chunk) { return exchange_.holds(chunk); },
                 .voucher = [this] { return intake_.voucher(); },
                 .on_idle = [this] { report_if_verified(); },

@@ -22,7 +22,7 @@ class Puller {
 
   // Must live as long as `background`.
   Puller(const Context& context, Background& background, std::shared_ptr<Depot> depot,
-         Exchange& exchange, const TransferOptions& options, Setup setup);
+         Exchange& exchange, Setup setup);
 
   // For Exchange::assemble().
   Exchange::Companion companion();

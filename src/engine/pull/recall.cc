@@ -1,7 +1,6 @@
 #include "engine/pull/recall.h"
 
-#include <future>
-
+#include "base/threads.h"
 #include "engine/pull/file_checker.h"
 
 namespace weightcast {
@@ -63,18 +62,13 @@ Recalled recall_digests(Depot& depot, const Catalog& catalog, Receipts* receipts
     });
   }
 
-  std::atomic<EntryId> next = 0;
-  const auto prove_some = [&] {
-    for (EntryId entry = next++; entry < known.size(); entry = next++) {
-      const std::uint32_t count = layout.chunks_of(entry).count;
-      if (known[entry] < count && catalog.hashes[entry].kind != StatedHash::Kind::none &&
-          prove(depot, entry, catalog.hashes[entry], activity))
-        passed[entry] = count;
-    }
-  };
-  std::vector<std::future<void>> provers(workers);
-  for (auto& prover : provers) prover = std::async(std::launch::async, prove_some);
-  for (auto& prover : provers) prover.get();
+  in_parallel(workers, known.size(), [&](std::uint64_t index, std::vector<char>& /*buffer*/) {
+    const auto entry = static_cast<EntryId>(index);
+    const std::uint32_t count = layout.chunks_of(entry).count;
+    if (known[entry] < count && catalog.hashes[entry].kind != StatedHash::Kind::none &&
+        prove(depot, entry, catalog.hashes[entry], activity))
+      passed[entry] = count;
+  });
   for (EntryId entry = 0; entry < passed.size(); ++entry) {
     if (passed[entry] > 0 && passed[entry] == layout.chunks_of(entry).count)
       recalled.proven.insert(entry);

@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "base/fail.h"
+#include "origin/replicas.h"
+#include "origin/web/hub_cache.h"
 #include "wire/catalog_pages.h"
 
 namespace weightcast {
@@ -128,7 +130,7 @@ void Scout::serve(Socket socket) {
         commission_->origins.at(catalog_->replicas.front().source), catalog_);
   background_.run_stream(
       [origin = served_, transports = commission_->transports, counts = counts_,
-       channel = std::make_shared<Channel>(socket.release()),
+       channel = std::make_shared<Channel>(std::move(socket)),
        silence = context_.options.peer_timeout](Activity& activity) {
         serve_origin(
             *channel, *transports, [&](const std::string&) { return origin; }, *counts,

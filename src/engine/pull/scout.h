@@ -6,7 +6,7 @@
 
 namespace weightcast {
 
-// A member that rank 0 asks to list a pull's origins. If it succeeds and stores no copy, as on a
+// A member that rank 0 asks to list a pull's origins. If it succeeds and writes no copy, as on a
 // login node, it then reads them for the members that cannot.
 class Scout {
  public:

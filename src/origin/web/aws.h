@@ -14,6 +14,10 @@ struct AwsKeys {
   std::optional<std::int64_t> expires_ns;
 };
 
+// The settings under [name] in the text of a config or credentials file.
+std::optional<std::map<std::string, std::string>> aws_section(std::string_view file,
+                                                              std::string_view name);
+
 // From the variables, else from the profile's files. Throws Failure (auth).
 struct AwsSettings {
   static AwsSettings load();

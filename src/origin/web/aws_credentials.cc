@@ -28,32 +28,17 @@ std::string secret_in(const std::string& path) {
       trim(read_small_file(path, kLongestSettingsFile, ErrorCode::auth, "the AWS token")));
 }
 
-// False if the file has no such section. Indented lines belong to a setting that we do not use.
+// False if the file has no such section.
 bool read_section(const char* path_variable, const char* usual_name, const std::string& section,
                   std::map<std::string, std::string>& values) {
   const std::string path =
       environment_variable(path_variable).value_or(variable("HOME") + "/.aws/" + usual_name);
   if (::access(path.c_str(), F_OK) != 0) return false;
-  const std::string text = to_plain_text(
-      read_small_file(path, kLongestSettingsFile, ErrorCode::auth, "the AWS settings"));
-  bool found = false;
-  bool inside = false;
-  bool nested = false;
-  for (const std::string_view raw : split(text, '\n')) {
-    const std::string_view line = trim(raw);
-    const std::size_t equals = line.find('=');
-    if (line.starts_with('[')) {
-      inside = trim(line.substr(1, line.find(']') - 1)) == section;
-      found = found || inside;
-      nested = false;
-    } else if (inside && equals != std::string_view::npos &&
-               (!nested || raw.front() == line.front())) {
-      const std::string_view value = trim(line.substr(equals + 1));
-      values[lower_case(trim(line.substr(0, equals)))] = value;
-      nested = value.empty();
-    }
-  }
-  return found;
+  const auto found = aws_section(
+      read_small_file(path, kLongestSettingsFile, ErrorCode::auth, "the AWS settings"), section);
+  if (!found) return false;
+  for (const auto& [name, value] : *found) values[name] = value;
+  return true;
 }
 
 HttpReply ask_provider(const HttpRequest& request, std::string_view provider,
@@ -186,6 +171,31 @@ AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& pa
 }
 
 }  // namespace
+
+// Indented lines belong to a setting that we do not use.
+std::optional<std::map<std::string, std::string>> aws_section(std::string_view file,
+                                                              std::string_view name) {
+  const std::string text = to_plain_text(file);
+  std::map<std::string, std::string> values;
+  bool found = false;
+  bool inside = false;
+  bool nested = false;
+  for (const std::string_view raw : split(text, '\n')) {
+    const std::string_view line = trim(raw);
+    const std::size_t equals = line.find('=');
+    if (line.starts_with('[')) {
+      inside = trim(line.substr(1, line.find(']') - 1)) == name;
+      found = found || inside;
+      nested = false;
+    } else if (inside && equals != std::string_view::npos &&
+               (!nested || raw.front() == line.front())) {
+      const std::string_view value = trim(line.substr(equals + 1));
+      values[lower_case(trim(line.substr(0, equals)))] = value;
+      nested = value.empty();
+    }
+  }
+  return found ? std::optional(values) : std::nullopt;
+}
 
 AwsSettings AwsSettings::load() {
   AwsSettings settings;

@@ -109,14 +109,18 @@ class HubOrigin final : public WebOrigin {
     for (std::optional<Url> page = api("tree", commit, "recursive=true"); page;) {
       if (!seen.insert(page->text()).second) fail_strange();
       const HttpReply reply = get_document(client, [&] { return *page; }, patience);
-      for (const auto& item :
-           nlohmann::json::parse(reply.body).get<std::vector<nlohmann::json>>()) {
+      // Never copied, because that recurses as deeply as the reply is nested.
+      const auto items = nlohmann::json::parse(reply.body);
+      if (!items.is_array()) fail_strange();
+      for (const auto& item : items) {
         if (item.at("type") == "file") files.push_back(listed(item, commit));
       }
       require_listable(files.size(), name());
       const auto next = next_page(reply.header("link"));
-      page = next ? page->resolve(*next) : std::nullopt;
-      if (next && !page) fail_strange();
+      const auto following = next ? page->resolve(*next) : std::nullopt;
+      if (next && !following) fail_strange();
+      if (following) page->require_as_safe(*following);
+      page = following;
     }
     return files;
   }
@@ -208,8 +212,8 @@ HubAddress HubAddress::parse(std::string_view text) {
     return !name.empty() && name != "." && name != "..";
   };
   const auto names = split(rest, '/');
-  if (names.size() > 2 || !std::ranges::all_of(names, is_name) ||
-      percent_encode(rest, true) != rest ||
+  if (names.size() > 2 || address.revision.find('\0') != std::string::npos ||
+      !std::ranges::all_of(names, is_name) || percent_encode(rest, true) != rest ||
       !std::ranges::all_of(split(address.revision, '/'), is_name)) {
     fail_at(ErrorCode::usage, fmt::format("hf://{}", text), "this does not name a repository",
             "write it like hf://[datasets/]ORG/REPO[@REVISION], and choose files with --include");
@@ -231,39 +235,6 @@ std::string HubAddress::folder_in(const std::string& cache) const {
 
 std::shared_ptr<Origin> make_hub_origin(std::string name, HubAddress address) {
   return std::make_shared<HubOrigin>(std::move(name), std::move(address));
-}
-
-Catalog as_hub_cache(const Catalog& catalog, const HubAddress& address, const std::string& origin) {
-  std::vector<ListedFile> files;
-  std::map<std::string, EntryId> blobs;
-  for (EntryId id = 0; id < catalog.manifest.size(); ++id) {
-    const Entry& entry = catalog.manifest[id];
-    if (entry.kind != EntryKind::file) continue;
-    const std::string blob = "blobs/" + catalog.hashes[id].hex;
-    if (blobs.emplace(blob, id).second)
-      files.push_back(
-          {blob, catalog.replicas.front().pins[id], entry.attributes.mtime_ns, catalog.hashes[id]});
-    std::string up = "../";
-    for (std::size_t depth = split(entry.path, '/').size(); depth > 0; --depth) up += "../";
-    files.push_back({.path = fmt::format("snapshots/{}/{}", catalog.revision, entry.path),
-                     .mtime_ns = entry.attributes.mtime_ns,
-                     .target = up + blob});
-  }
-  if (address.revision != catalog.revision && !files.empty()) {
-    files.push_back({.path = "refs/" + address.revision,
-                     .pin = {.version = catalog.revision,
-                             .size = catalog.revision.size(),
-                             .access = Pin::Access::literal}});
-  }
-  Catalog cache = catalog_of(std::move(files), {}, origin);
-  cache.revision = catalog.revision;
-  cache.replicas.resize(catalog.replicas.size(), cache.replicas.front());
-  for (std::size_t i = 0; i < catalog.replicas.size(); ++i) {
-    cache.replicas[i].source = catalog.replicas[i].source;
-    for (const auto& [blob, id] : blobs)
-      cache.replicas[i].pins[cache.manifest.find(blob).value_or(0)] = catalog.replicas[i].pins[id];
-  }
-  return cache;
 }
 
 }  // namespace weightcast

@@ -1,4 +1,4 @@
-// The Hugging Face Hub, and the layout of its clients' cache.
+// The Hugging Face Hub.
 #pragma once
 
 #include "origin/origin.h"
@@ -19,9 +19,5 @@ struct HubAddress {
 };
 
 std::shared_ptr<Origin> make_hub_origin(std::string name, HubAddress address);
-
-// The same files as that folder holds them: blobs, a snapshot of links, and a ref. The catalog's
-// first replica must be the Hub's.
-Catalog as_hub_cache(const Catalog& catalog, const HubAddress& address, const std::string& origin);
 
 }  // namespace weightcast

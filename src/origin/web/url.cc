@@ -46,6 +46,12 @@ std::optional<Url> Url::resolve(const std::string& reference) const {
   return parse_in_turn({text(), reference});
 }
 
+void Url::require_as_safe(const Url& next) const {
+  if (scheme == "https" && next.scheme != "https")
+    fail_at(ErrorCode::source, site(), fmt::format("it leads on to {}, without TLS", next.site()),
+            "give that address yourself if you trust the way there");
+}
+
 Url Url::with(std::string_view more, std::string new_query) const {
   Url url = *this;
   while (url.path.ends_with('/')) url.path.pop_back();

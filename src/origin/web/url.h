@@ -18,6 +18,8 @@ struct Url {
   static std::optional<Url> parse(const std::string& text);
   // Where a Location or Link header leads from here. The login stays behind.
   [[nodiscard]] std::optional<Url> resolve(const std::string& reference) const;
+  // Throws Failure (source) if going from here to there would give up TLS.
+  void require_as_safe(const Url& next) const;
 
   // Without the brackets of an IPv6 address.
   [[nodiscard]] std::string bare_host() const {

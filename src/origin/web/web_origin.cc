@@ -154,6 +154,7 @@ HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
       url = locate();
     } else if (const auto next =
                    is_redirect(reply) ? url.resolve(reply.header("location")) : std::nullopt) {
+      url.require_as_safe(*next);
       url = *next;
     } else if (reply.status == 412) {
       fail_replaced(join_path(name(), key));

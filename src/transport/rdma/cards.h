@@ -42,7 +42,7 @@ struct CardWishes {
   bool required = false;           // the user asked for RDMA
 };
 
-// Cards of one provider, each of which has been tried; or else why there is none. It loads
+// Cards of one provider, or else why there is none. It loads
 // libfabric only where a device works, or the user asks.
 struct CardChoice {
   std::vector<Card> cards;

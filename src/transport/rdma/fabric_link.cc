@@ -304,10 +304,11 @@ bool FabricLink::wait(int socket, Seconds most) {
   const timespec limit{.tv_sec = nanoseconds / 1'000'000'000,
                        .tv_nsec = nanoseconds % 1'000'000'000};
   state.descriptors.front() = {.fd = socket, .events = POLLIN};
-  if (::ppoll(state.descriptors.data(), state.descriptors.size(), &limit, nullptr) <= 0)
-    return false;
-  if (state.events && state.descriptors.at(1).revents != 0) state.take_events();
-  return state.descriptors.front().revents != 0;
+  const bool woken =
+      ::ppoll(state.descriptors.data(), state.descriptors.size(), &limit, nullptr) > 0;
+  if (state.events && (state.blind || (woken && state.descriptors.at(1).revents != 0)))
+    state.take_events();
+  return woken && state.descriptors.front().revents != 0;
 }
 
 }  // namespace weightcast

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <map>
 
 #include "base/library.h"
+#include "base/system.h"
 
 namespace weightcast {
 namespace {
@@ -29,13 +29,11 @@ class KeptSignals {
 };
 
 Libfabric load_libfabric() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): libfabric has no other way to be told
   // Its cache of registrations rewrites the C library's mmap() under running threads, and opens
   // every region for writing. We register each pool once, and have no use for it.
-  ::setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
+  set_unless_set("FI_MR_CACHE_MAX_COUNT", "0");
   // On older kernels, the efa provider would otherwise abort a process that forks.
-  ::setenv("FI_EFA_FORK_SAFE", "1", 0);
-  // NOLINTEND(concurrency-mt-unsafe)
+  set_unless_set("FI_EFA_FORK_SAFE", "1");
   const KeptSignals kept;
   const Library library({.title = "libfabric",
                          .files = {"libfabric.so.1", "/opt/amazon/efa/lib/libfabric.so.1",

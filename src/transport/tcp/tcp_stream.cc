@@ -24,7 +24,7 @@ class TcpSender final : public BatchSender {
     channel_.write(batch.payload, patience);
   }
 
-  [[nodiscard]] bool sends_files() const override { return true; }
+  [[nodiscard]] bool sends_files() const override { return !channel_.is_encrypted(); }
 
   void send_file(const std::vector<ChunkHeader>& headers, int file, std::uint64_t offset,
                  const Patience& patience) override {

@@ -1,0 +1,58 @@
+// From what the members have answered in the Negotiation to what each is told to start with.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/tree_union.h"
+#include "engine/coordinator/books.h"
+#include "engine/coordinator/sourcing.h"
+
+namespace weightcast {
+
+// One member's.
+struct Answers {
+  std::optional<msg::Begin> begin;
+  Digest listing;
+  std::vector<Place> reached;
+  msg::Marked marked;
+  std::optional<msg::Looked> looked;
+
+  [[nodiscard]] const SourceFacts* source() const {
+    return begin && begin->source ? &*begin->source : nullptr;
+  }
+};
+
+// Everything that a transfer starts from.
+struct Agreement {
+  std::vector<Frame> manifest;              // its pages, ready to send
+  std::vector<msg::Start> starts;           // by rank
+  std::vector<std::vector<Place>> reached;  // by rank, to send before its Start
+  std::vector<Witness> witnesses;
+  std::optional<Sourcing::Terms> pull;
+  std::uint32_t round_bytes = 0;  // of NCCL's pass
+  // For a member that comes late, or has to take over from its writer.
+  msg::Mark mark;
+  std::vector<Place> sources;
+};
+
+// Both ways of agreeing also enter the transfer's size in the books.
+struct Drafting {
+  Books& books;
+  const std::vector<Answers>& answers;  // by rank
+  Granularity granularity;
+  std::uint32_t round_bytes = 0;
+  msg::Mark mark;
+
+  // The members whose own files lie in this writer's destination.
+  [[nodiscard]] std::vector<Rank> sources_at(Rank writer) const;
+  [[nodiscard]] Agreement agree_on_union(const TreeUnion::Result& merged) const;
+  // Takes the catalog's manifest.
+  [[nodiscard]] Agreement agree_on_pull(Catalog& catalog, Rank lister) const;
+
+ private:
+  [[nodiscard]] Agreement agree_on(const TreeUnion::Result& merged) const;
+  void protect_sources(Rank writer, const TreeUnion::Result& merged, Agreement& agreement) const;
+};
+
+}  // namespace weightcast

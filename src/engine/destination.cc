@@ -1,0 +1,63 @@
+#include "engine/destination.h"
+
+#include "base/system.h"
+#include "store/link.h"
+
+namespace weightcast {
+namespace {
+
+IndexSet set_of(const Runs& runs, std::size_t bound) {
+  IndexSet set(bound);
+  for (const std::uint32_t index : from_runs(runs, bound)) set.insert(index);
+  return set;
+}
+
+}  // namespace
+
+Policy policy_for(const msg::Start& start, const Depot& depot, const Preparation::Result& prepared,
+                  const Catalog* catalog, PlaceSet reached, Seconds patience) {
+  const TransferOptions& options = depot.options;
+  const EntryId entries = depot.layout.manifest().size();
+  Policy policy{.sync = options.sync,
+                .dry_run = options.dry_run,
+                .bench_mode = options.bench_mode,
+                .delete_extra = options.delete_extra && !prepared.in_place,
+                .filter = Filter(options.include, options.exclude),
+                .reuse = options.reuse,
+                .root = prepared.root,
+                .in_place = IndexSet(entries),
+                .spared = set_of(start.spared, entries),
+                .reached = std::move(reached),
+                .patience = patience};
+  policy.sources.insert(start.sources);
+  policy.sources.insert(prepared.origins);
+  if (catalog != nullptr && !catalog->has_modes) policy.umask = process_umask();
+  if (options.hf_cache) policy.last = depot.layout.manifest().find("refs");
+  policy.bystanders.insert(start.sites);
+  for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
+    // A member that came late has files in place that are no longer its own to serve.
+    if (depot.own.has(entry)) {
+      policy.in_place.insert(entry);
+    } else if (!start.serves_own &&
+               prepared.source->listing().find(depot.layout.manifest()[entry].path)) {
+      policy.spared.insert(entry);
+    }
+  }
+  return policy;
+}
+
+std::optional<Error> link_and_tidy(const Assembler& assembler, const std::string& link,
+                                   Activity& activity) {
+  if (assembler.policy().dry_run) return std::nullopt;
+  if (!link.empty()) point_link(link, assembler.site(), assembler.policy().sync);
+  try {
+    assembler.site().remove_leftovers(activity);
+    // Not only at the end, which a slow member may put off. Spared files are still served.
+    if (assembler.policy().spared.empty()) assembler.site().area().discard(activity);
+  } catch (const Failure& failure) {
+    return failure.error();
+  }
+  return std::nullopt;
+}
+
+}  // namespace weightcast

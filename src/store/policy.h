@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/filter.h"
+#include "core/index_set.h"
+#include "core/manifest.h"
+#include "core/place.h"
+#include "weightcast/report.h"
+
+namespace weightcast {
+
+// What the user asked of one destination, and what it must leave alone.
+struct Policy {
+  bool sync = true;
+  bool dry_run = false;
+  BenchMode bench_mode = BenchMode::none;  // with any, nothing is reused and nothing published
+  bool delete_extra = false;
+  Filter filter;
+  std::vector<std::string> reuse;
+  std::optional<Attributes> root;  // for a destination that is new; empty for the umask's
+  IndexSet in_place;               // entries that are the member's own source
+  IndexSet spared;   // entries that are fetched for others, because a source has their paths here
+  PlaceSet sources;  // the roots of the sources
+  PlaceSet reached;  // what they take from elsewhere, through links
+  PlaceSet bystanders;  // other folders that --delete must spare
+  Seconds patience{};   // for another job that is publishing
+
+  // Set if the source has no modes. What the destination has already then keeps its mode and time.
+  std::optional<std::uint32_t> umask;
+  // A folder whose files point at the others, so it is published after them.
+  std::optional<EntryId> last;
+
+  [[nodiscard]] std::uint32_t mode_of(const Entry& entry) const {
+    return entry.attributes.mode & ~umask.value_or(0);
+  }
+  [[nodiscard]] bool leaves_alone(EntryId entry) const {
+    return in_place.contains(entry) || spared.contains(entry);
+  }
+};
+
+}  // namespace weightcast

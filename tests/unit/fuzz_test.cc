@@ -1,0 +1,25 @@
+// The inputs that the fuzzers start from, and those with which they have found a fault.
+#include "../fuzz/targets.h"
+#include "support.h"
+
+namespace weightcast {
+namespace {
+
+const std::filesystem::path kTestsFolder = WEIGHTCAST_TESTS_FOLDER;
+
+TEST(Fuzzing, EveryKeptInputKeepsTheParsersPromises) {
+  for (const auto& [name, target] : fuzz_targets()) {
+    int inputs = 0;
+    for (const auto& item :
+         std::filesystem::directory_iterator(kTestsFolder / "fuzz/inputs" / name)) {
+      std::ostringstream input;
+      input << std::ifstream(item.path(), std::ios::binary).rdbuf();
+      EXPECT_NO_THROW(target(input.str())) << item.path();
+      ++inputs;
+    }
+    EXPECT_GT(inputs, 0) << name;
+  }
+}
+
+}  // namespace
+}  // namespace weightcast
