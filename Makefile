@@ -13,7 +13,7 @@
 #   make fuzz       libFuzzer on each parser, for ten minutes. FUZZ='60 specs' narrows it
 #   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
 #   make test-gpu   NCCL with several ranks on one real GPU, and its speed against a bare loop
-#   make bench      the benchmark; needs root, and an hour. BENCH='broadcast --runs 1' narrows it
+#   make bench      the benchmark; needs root, and 75 minutes. BENCH='broadcast --runs 1' narrows it
 #   make lint       formatters and linters
 
 # Debian's own, which is the one that sees Debian's pytest.
