@@ -229,7 +229,7 @@ def test_a_tree_past_the_depth_limit(wc, tmp, dst):
         ("gather a b --alone --transport nccl", "give auto|tcp|rdma"),
         ("broadcast . b --alone --interface none0", "choose from lo"),
         ("broadcast a --hostfile none", "cannot read the host file"),
-        ("gather a b --alone --on-conflict last", "error or first"),
+        ("gather a b --alone --on-conflict last", "error|first"),
     ],
 )
 def test_wrong_usage(wc, tmp, arguments, phrase):

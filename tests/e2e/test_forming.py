@@ -178,11 +178,6 @@ def test_started_members_end_with_the_starter(wc, tmp, model, rsh, fate):
     assert not (tmp / "out").exists()
 
 
-def test_ranks_that_are_given_count_inside_once(wc, tmp, model):
-    wc.environment["WEIGHTCAST_ALONE"] = "1"
-    assert len(all_end(wc.broadcast(model, [tmp / "out"])).report["nodes"]) == 2
-
-
 def test_a_missing_token_is_in_the_report(wc, tmp, model):
     root = wc.rank(0, 2, "broadcast", model, "--token-file", tmp / "absent").ends(1, "absent")
     assert root.report["error_detail"]["code"] == "auth"

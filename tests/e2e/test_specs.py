@@ -170,7 +170,7 @@ def test_a_tree_with_gaps_is_not_made_final(run, tmp, source, preserve):
 
 
 def test_what_an_interrupted_run_parked_is_not_made_final(run, tmp, source):
-    write_tree(tmp / "temp", {".weightcast-ranges-0123/0": b"x"})
+    write_tree(tmp / "temp", {".weightcast-ranges-v1-0123/0": b"x"})
     run([segment("a", source)], targetFinalPath=str(tmp / "final"), preserveExisting=True).ends(0)
     assert contents(tmp / "final") == FILES
 
@@ -355,7 +355,7 @@ def ranged(*spans, **more):
         ),
         ({"transferMode": RING, "collectiveSpec": {"ring": {"worldSize": 1}}}, "byteRanges"),
         ({"save": lambda text: text[:-9].encode()}, "is not JSON"),
-        ({"save": lambda text: b"[" * 100_000 + b"]" * 100_000}, "is not an object"),
+        ({"save": lambda text: b"[" * 100_000 + b"]" * 100_000}, "is not a JSON object"),
         ({"save": lambda text: b""}, "is not JSON"),
     ],
 )

@@ -15,7 +15,7 @@
 //   FAULT_HANG=N        the Nth write to a file never returns
 //   FAULT_KILL=N        die just before the Nth change to the file system
 //   FAULT_FREE_BYTES=N  every file system has this much room
-//   FAULT_RECORD=PATH   append there all that is read from sockets
+//   FAULT_RECORD=PATH   append there all that is read from the network
 //   FAULT_TRACE=PATH    append a line there for each write, sync and rename
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -63,6 +63,12 @@ void before(const std::string& change) {
   append_to("FAULT_TRACE", change + "\n");
 }
 
+bool is_local(int socket) {
+  int domain = 0;
+  socklen_t size = sizeof domain;
+  return ::getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &size) == 0 && domain == AF_UNIX;
+}
+
 // Runs a call that reads from a socket, for the code at `caller`.
 template <class Read>
 ssize_t through_fabric(void* caller, const Read& read) {
@@ -91,7 +97,8 @@ ssize_t recv(int fd, void* buffer, size_t size, int flags) {
   const ssize_t got = through_fabric(__builtin_return_address(0), [&] {
     return real<decltype(recv)>("recv")(fd, buffer, size, flags);
   });
-  if (got > 0) append_to("FAULT_RECORD", {static_cast<char*>(buffer), static_cast<size_t>(got)});
+  if (got > 0 && !is_local(fd))
+    append_to("FAULT_RECORD", {static_cast<char*>(buffer), static_cast<size_t>(got)});
   if (got >= 4096 && damaged++ < setting("FAULT_DAMAGE"))
     *static_cast<unsigned char*>(buffer) ^= 1U;
   if (const long one_in = setting("FAULT_FLAKY_ONE_IN"); one_in > 0 && got >= 4096) {
