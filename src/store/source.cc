@@ -10,12 +10,12 @@ namespace weightcast {
 
 std::string default_destination(const std::string& source, bool source_is_file) {
   if (!source_is_file) return source;
-  const std::string parent(parent_of(std::string(without_trailing_slashes(source))));
+  const std::string parent(parent_of(without_trailing_slashes(source)));
   return parent.empty() ? "." : parent;
 }
 
 std::shared_ptr<Source> Source::find(const std::string& path) {
-  const std::string name = std::string(without_trailing_slashes(path));
+  const std::string name(without_trailing_slashes(path));
   struct stat raw{};
   if (::stat(name.c_str(), &raw) != 0) {
     if (errno != ENOENT) fail_system(ErrorCode::source, errno, "read the source", path);

@@ -41,7 +41,7 @@ void take_orders(const std::vector<std::string>& words) {
                                         }});
   std::cout << "{}\n" << std::flush;
   for (std::string line; std::getline(std::cin, line);) {
-    weightcast::Transfer transfer = transfer_of(json::parse(line));
+    const weightcast::Transfer transfer = transfer_of(json::parse(line));
     cancellation = transfer.options.cancellation;
     const weightcast::Report report = group.run(transfer);
     const weightcast::NodeReport own =
