@@ -5,6 +5,7 @@
 
 import collections
 import contextlib
+import functools
 import json
 import os
 import random
@@ -33,8 +34,6 @@ NEVER_KILLED = [0, 1]
 FLAKY = faults(flaky_one_in=150)
 CRAWL = 64 * KIB  # at this rate, a member that lacks `large` takes many seconds
 
-SLACK = {"descriptors": 2, "KiB": 4096}
-
 HARMLESS = ["none", "noise", "freeze", "kill", "freeze the agent"]
 HARMFUL = ["cancel", "no source", "blocked", "source changes"]
 
@@ -47,6 +46,13 @@ def resources(member):
         "descriptors": len(os.listdir(root / "fd")),
         "KiB": int(status["RssAnon"].split()[0]),
     }
+
+
+def is_back_to(at_first, member):
+    """At first, a member's links in the health ring may not have been open yet."""
+    now = resources(member)
+    spare = {"threads": 0, "descriptors": 2 * SIZE}
+    return all(now[kind] <= at_first[kind] + more for kind, more in spare.items())
 
 
 class Soak:
@@ -188,8 +194,8 @@ def test_no_wrong_byte_no_hang_and_no_growth(wc, tmp, mode):
     seed = int(os.environ.get("WEIGHTCAST_SOAK_SEED", random.randrange(10**9)))
     soak = Soak(wc, tmp, mode, seed)
     watched = {"agent": soak.agent, **{f"rank {r}": soak.members[r] for r in NEVER_KILLED}}
-    threads = {name: resources(member)["threads"] for name, member in watched.items()}
-    history = collections.defaultdict(list)
+    at_first = {name: resources(member) for name, member in watched.items()}
+    memory = collections.defaultdict(list)
     for number in range(ROUNDS):
         fault = soak.random.choice(["none"] * 5 + HARMLESS + HARMFUL)
         try:
@@ -198,21 +204,18 @@ def test_no_wrong_byte_no_hang_and_no_growth(wc, tmp, mode):
             print(f"seed {seed}, round {number}: {fault}")
             raise
         for name, member in watched.items():
-            for kind in SLACK:
-                history[name, kind].append(resources(member)[kind])
+            memory[name].append(resources(member)["KiB"])
 
     print(f"seed {seed}: {ROUNDS} transfers, in which {soak.damaged} chunks came damaged")
-    # The least of a stretch, since what is being wound up after a round is no leak.
-    fifth = ROUNDS // 5
-    for (name, kind), amounts in history.items():
-        early, late = min(amounts[fifth : 2 * fifth]), min(amounts[-fifth:])
-        print(f"{name}: {early} {kind} early, and {late} late")
-        # A sanitizer holds freed memory back, and finds leaks by itself.
-        if kind != "KiB" or BUILD.name not in ("asan", "tsan"):
-            assert late <= early + SLACK[kind], (name, kind, amounts)
-    wait_until(
-        lambda: all(resources(watched[name])["threads"] <= threads[name] for name in watched)
-    )
+    for name, member in watched.items():
+        wait_until(functools.partial(is_back_to, at_first[name], member))
+        # The least of a stretch, since what is being wound up after a round is no leak.
+        fifth = ROUNDS // 5
+        early, late = min(memory[name][fifth : 2 * fifth]), min(memory[name][-fifth:])
+        print(f"{name}: {early} KiB early, and {late} late")
+        # In a short run the allocator is still filling. A sanitizer finds leaks by itself.
+        if ROUNDS >= 500 and BUILD.name not in ("asan", "tsan"):
+            assert late <= early + 4096, (name, memory[name])
     for member in reversed(soak.members):
         member.process.stdin.close()
         member.ends(0)
