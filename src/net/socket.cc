@@ -127,8 +127,16 @@ struct Socket::State : std::enable_shared_from_this<State> {
         });
   }
 
+  // Asio reports the end of a stream once. A further read would wait for an event that never comes.
+  bool repeats_end(const std::function<void(const Trouble&, std::string)>& done) {
+    if (!end) return false;
+    drive([] { return Awaited(); }, [trouble = end, done](const Trouble&) { done(trouble, {}); });
+    return true;
+  }
+
   Stream::socket socket;
   std::unique_ptr<Tls> tls;
+  Trouble end;  // of reading
   std::string incoming;
   std::size_t decrypted = 0;  // of `incoming`
   bool abandoned = false;
@@ -164,6 +172,7 @@ void Socket::connect(const Endpoint& endpoint, std::function<void(const Trouble&
 }
 
 void Socket::read(std::size_t size, std::function<void(const Trouble&, std::string)> done) {
+  if (state_->repeats_end(done)) return;
   state_->incoming.resize(size);
   if (state_->tls) {
     state_->decrypt(size, std::move(done));
@@ -172,11 +181,13 @@ void Socket::read(std::size_t size, std::function<void(const Trouble&, std::stri
   asio::async_read(state_->socket, asio::buffer(state_->incoming),
                    [state = state_, done = std::move(done)](const error_code& error, std::size_t) {
                      if (state->abandoned) return;
-                     done(trouble_of(error), std::exchange(state->incoming, {}));
+                     state->end = trouble_of(error);
+                     done(state->end, std::exchange(state->incoming, {}));
                    });
 }
 
 void Socket::read_some(std::size_t size, std::function<void(const Trouble&, std::string)> done) {
+  if (state_->repeats_end(done)) return;
   state_->incoming.resize(size);
   if (state_->tls) {
     state_->decrypt(1, std::move(done));
@@ -185,7 +196,9 @@ void Socket::read_some(std::size_t size, std::function<void(const Trouble&, std:
   state_->socket.async_read_some(
       asio::buffer(state_->incoming),
       [state = state_, done = std::move(done)](const error_code& error, std::size_t got) {
-        if (!state->abandoned) done(trouble_of(error), state->incoming.substr(0, got));
+        if (state->abandoned) return;
+        state->end = trouble_of(error);
+        done(state->end, state->incoming.substr(0, got));
       });
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 
 import pytest
 from harness import (
@@ -65,6 +66,15 @@ def test_the_line_protocol(running):
     assert "5 processes on 1 hosts: running" in lines[5]
     assert f"pid {running[0][2].process.pid}): transferring" in lines[8]
     assert "over tcp from" in lines[8]
+
+
+def test_it_hangs_up_after_a_last_line_that_has_no_line_feed(running):
+    for _ in range(20):
+        with connect(running[1][0]) as client:
+            client.settimeout(20)  # the server gives up on any client after 60 s
+            client.sendall(b"timeout 1\nset format json")
+            client.shutdown(socket.SHUT_WR)
+            assert client.makefile("rb").read() == b"OK\nOK\n"
 
 
 def test_a_healthy_group_has_no_remarks(running):

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -206,8 +207,9 @@ void fuzz_status(std::string_view input) {
           "the lines are sent");
   ::shutdown(ends.first.get(), SHUT_WR);
 
-  if (const timeval brief{.tv_usec = 2000}; lower_case(input).find("monitor") != std::string::npos)
-    ::setsockopt(ends.first.get(), SOL_SOCKET, SO_RCVTIMEO, &brief, sizeof brief);
+  const bool stays_open = lower_case(input).find("monitor") != std::string::npos;
+  const timeval patience = stays_open ? timeval{.tv_usec = 2000} : timeval{.tv_sec = 30};
+  ::setsockopt(ends.first.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
 
   static EventLoop loop([](const Error&) { std::abort(); });
   std::optional<StatusServer> server;
@@ -220,14 +222,20 @@ void fuzz_status(std::string_view input) {
   });
   std::string answer;
   std::array<char, 4096> piece{};
-  for (ssize_t got = 0; (got = ::recv(ends.first.get(), piece.data(), piece.size(), 0)) > 0;)
-    answer.append(piece.data(), static_cast<std::size_t>(got));
+  // libFuzzer's alarm interrupts the call, and must not end the wait for a server that is stuck.
+  const auto receive = [&] {
+    return TEMP_FAILURE_RETRY(::recv(ends.first.get(), piece.data(), piece.size(), 0));
+  };
+  ssize_t got = 0;
+  while ((got = receive()) > 0) answer.append(piece.data(), static_cast<std::size_t>(got));
+  const bool hung_up = got == 0 || errno == ECONNRESET;
   const auto ended = std::make_shared<std::promise<void>>();
   loop.post([&, ended] {
     server.reset();
     ended->set_value();
   });
   ended->get_future().wait();
+  promise(hung_up || stays_open, "the server hangs up");
   for (const std::string_view line : split(answer, '\n'))
     promise(printable(line) == line, "an answer is safe to print");
 }
