@@ -21,6 +21,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these in the standard library's own string and optional code.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  if(WEIGHTCAST_SANITIZE STREQUAL "thread")
+    add_compile_options(-Wno-tsan)  # it is about fences in Asio, on which nothing of ours relies
+  endif()
 endif()
 if(WEIGHTCAST_WERROR)
   add_compile_options(-Werror)

@@ -180,6 +180,13 @@ def test_the_rate_limit_paces_what_is_sent(wc, tmp, model):
     assert root.column("bytes_sent")[0] <= 256 * KIB * seconds + 2 * CHUNK
 
 
+def test_the_rate_limit_paces_what_is_received(wc, tmp, model):
+    root = wc.rank(0, 2, "broadcast", model, "--chunk-size", CHUNK, "--timeout", 1)
+    wc.rank(1, 2, "broadcast", model, tmp / "out", *SLOWLY)
+    seconds = root.ends(1).report["seconds"]
+    assert root.column("bytes_received")[1] <= 256 * KIB * seconds + 2 * CHUNK
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WEIGHTCAST_KILL_SEEDS", "24"))))
 def test_a_kill_at_any_point_leaves_whole_files_and_one_more_run_finishes(wc, tmp, seed):
     """The fault library kills at the Nth write, sync, rename or removal."""

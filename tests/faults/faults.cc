@@ -5,6 +5,7 @@
 //   FAULT_GARBLE=N      the same for the first N large writes to a socket
 //   FAULT_FABRIC_RESET=N  libfabric's sockets fail once they have brought N bytes
 //   FAULT_FABRIC_HANG=N   they fall silent then
+//   FAULT_NO_ROUTE=P,Q  connecting to these ports fails
 //   FAULT_WRITE_MS=N    every write to a file takes this long
 //   FAULT_READ_MS=N       every read from a file does
 //   FAULT_SCRIBBLE=N      a byte is changed in each of the first N large writes to a file
@@ -19,6 +20,7 @@
 //   FAULT_TRACE=PATH    append a line there for each write, sync and rename
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -91,6 +93,18 @@ ssize_t through_fabric(void* caller, const Read& read) {
 }  // namespace
 
 extern "C" {
+
+int connect(int fd, const sockaddr* address, socklen_t size) {
+  const char* ports = std::getenv("FAULT_NO_ROUTE");
+  sockaddr_in target{};
+  if (address->sa_family == AF_INET) std::memcpy(&target, address, sizeof target);
+  const std::string port = "," + std::to_string(ntohs(target.sin_port)) + ",";
+  if (ports != nullptr && ("," + std::string(ports) + ",").find(port) != std::string::npos) {
+    errno = EHOSTUNREACH;
+    return -1;
+  }
+  return real<decltype(connect)>("connect")(fd, address, size);
+}
 
 ssize_t recv(int fd, void* buffer, size_t size, int flags) {
   static std::atomic<long> damaged = 0;

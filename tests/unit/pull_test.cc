@@ -1,6 +1,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/piece_size.h"
 #include "core/shares.h"
 #include "core/stream_count.h"
 #include "origin/origin.h"
@@ -96,6 +97,19 @@ std::size_t settle(StreamCount& streams, double link) {
     streams.on_piece(streams.epoch(), std::min(1.0, link / static_cast<double>(busy)), busy);
   }
   return streams.allowed();
+}
+
+TEST(PieceSize, GrowsToASecondsWorthAndShrinksTowardsTheEnd) {
+  PieceSize pieces;
+  std::vector<std::size_t> sizes;
+  for (int round = 0; round < 5; ++round) {
+    sizes.push_back(pieces.next(100));
+    pieces.on_piece(sizes.back(), 200, 1);
+  }
+  EXPECT_EQ(sizes, (std::vector<std::size_t>{4, 16, 64, 200, 200}));
+  EXPECT_EQ(pieces.next(1), 100);
+  EXPECT_EQ(pieces.next(0), 10);
+  EXPECT_EQ(PieceSize(0).next(100), 1);
 }
 
 TEST(StreamCount, DoublesOnlyWhileThatPays) {

@@ -21,6 +21,7 @@ void Sourcing::on_message(Rank rank, const Message& message) {
   const ChunkId chunks = terms_.layout->chunk_count();
   if (const auto* stock = std::get_if<msg::Stock>(&message)) {
     stocked_.insert(rank);
+    cut_off_.erase(rank);
     if (stock->fetches || !stock->chunks.empty()) able_.insert(rank);
     shares_.on_stock(rank, stock->chunks, stock->fetches);
   } else if (const auto* ask = std::get_if<msg::Ask>(&message)) {
@@ -40,6 +41,7 @@ void Sourcing::on_dropped(Rank rank, const msg::Dropped& dropped) {
   if (!error_ || error_->code != ErrorCode::source_changed) error_ = dropped.error;
   if (dropped.last) {
     able_.erase(rank);
+    cut_off_.insert(rank);
     shares_.on_unable(rank);
   }
   // Chunks that matched the old voucher and chunks that match the new one may not belong together.
@@ -47,8 +49,8 @@ void Sourcing::on_dropped(Rank rank, const msg::Dropped& dropped) {
     for (EntryId entry = 0; entry < terms_.layout->manifest().size(); ++entry) {
       if (terms_.layout->chunks_of(entry).count > 1) checkers_.try_emplace(entry, kUnassigned);
     }
-    assign_checks();
   }
+  assign_checks();
   send_shares();
   if (!reported_.emplace(dropped.source, dropped.error.code).second) return;
   books_.context.log(LogLevel::warning,
@@ -59,8 +61,12 @@ void Sourcing::on_verified(Rank rank, const msg::Verified& verified) {
   if (!content_) content_ = verified.content;
   if (verified.content != content_)
     throw Failure(on_host(divergence_error(), books_.roster[rank].host));
-  for (const EntryId entry : from_runs(verified.entries, terms_.layout->manifest().size()))
-    checkers_.erase(entry);
+  for (const EntryId entry : from_runs(verified.entries, terms_.layout->manifest().size())) {
+    // One that is cut off passes what it cannot compare, so its word counts only as a last resort.
+    const auto check = checkers_.find(entry);
+    if (check != checkers_.end() && (check->second == rank || !cut_off_.contains(rank)))
+      checkers_.erase(check);
+  }
 }
 
 void Sourcing::follow_plan() {
@@ -78,12 +84,18 @@ void Sourcing::follow_plan() {
 
 void Sourcing::assign_checks() {
   if (relays_.empty()) return;
-  const std::set<Rank> relays(relays_.begin(), relays_.end());
+  // Any relay can take a hash, but a comparison needs a source.
+  std::vector<Rank> hashers = relays_;
+  std::ranges::sort(hashers);
+  std::vector<Rank> comparers;
+  std::ranges::set_difference(hashers, cut_off_, std::back_inserter(comparers));
+  if (comparers.empty()) comparers = hashers;
   std::map<Rank, std::vector<EntryId>> assigned;
   std::size_t turn = 0;
   for (auto& [entry, checker] : checkers_) {
-    if (relays.contains(checker)) continue;
-    checker = relays_[turn++ % relays_.size()];
+    const auto& fit = std::ranges::binary_search(terms_.hashed, entry) ? hashers : comparers;
+    if (std::ranges::binary_search(fit, checker)) continue;
+    checker = fit[turn++ % fit.size()];
     assigned[checker].push_back(entry);
   }
   for (const auto& [rank, entries] : assigned) books_.send(rank, msg::Check{to_runs(entries)});

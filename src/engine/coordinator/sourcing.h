@@ -15,7 +15,7 @@ class Sourcing {
  public:
   struct Terms {
     std::shared_ptr<const Layout> layout;
-    std::vector<EntryId> hashed;  // the files for which the origin states a hash
+    std::vector<EntryId> hashed;  // the files for which the origin states a hash, in order
     bool indivisible = false;
     bool replicated = false;
   };
@@ -48,6 +48,7 @@ class Sourcing {
   std::vector<Rank> relays_;
   std::set<Rank> stocked_;
   std::set<Rank> able_;         // to fetch, when last heard of
+  std::set<Rank> cut_off_;      // from every source
   std::optional<Error> error_;  // the most telling reason for dropping a source
   std::set<std::pair<std::string, ErrorCode>> reported_;
   std::map<EntryId, Rank> checkers_;  // of the files that are still to pass

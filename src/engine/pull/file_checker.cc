@@ -23,13 +23,13 @@ Sha start_hash(const StatedHash& stated, std::uint64_t size) {
 }
 
 FileChecker::FileChecker(Background& background, std::shared_ptr<Depot> depot,
-                         std::shared_ptr<const Catalog> catalog, std::size_t workers,
-                         Seconds patience, Handlers handlers)
+                         std::shared_ptr<const Catalog> catalog, Intake& intake,
+                         std::size_t workers, Handlers handlers)
     : background_(background),
       depot_(std::move(depot)),
       catalog_(std::move(catalog)),
+      intake_(intake),
       idle_workers_(workers),
-      patience_(patience),
       handlers_(std::move(handlers)) {}
 
 void FileChecker::check(EntryId entry) {
@@ -50,7 +50,8 @@ void FileChecker::on_held(const ChunkList& chunks) {
 }
 
 void FileChecker::start_jobs() {
-  while (idle_workers_ > 0 && !ready_.empty() && !background_.stopped()) {
+  while (idle_workers_ > 0 && !ready_.empty() && !background_.stopped() &&
+         !intake_.voucher_rests()) {
     const EntryId entry = ready_.front();
     ready_.pop_front();
     advance(entry);
@@ -60,6 +61,10 @@ void FileChecker::start_jobs() {
 void FileChecker::advance(EntryId entry) {
   Progress& file = files_.at(entry);
   const Run run = depot_->layout.chunks_of(entry);
+  const bool has_hash = catalog_->hashes[entry].kind != StatedHash::Kind::none;
+  const std::optional<Tap> voucher = has_hash ? std::nullopt : intake_.voucher();
+  if (voucher && std::exchange(file.voucher, voucher->origin) != voucher->origin)
+    file.next = run.first;
   ChunkList chunks;
   while (file.next < run.first + run.count && chunks.size() < kChunksPerCheck &&
          handlers_.holds(file.next))
@@ -68,10 +73,10 @@ void FileChecker::advance(EntryId entry) {
   file.waiting = chunks.empty() && !last;
   if (file.waiting) return;
   --idle_workers_;
-  if (catalog_->hashes[entry].kind == StatedHash::Kind::none) {
-    compare(entry, chunks, last);
-  } else {
+  if (has_hash) {
     hash(entry, chunks, last);
+  } else {
+    compare(entry, chunks, last, voucher);
   }
 }
 
@@ -97,23 +102,29 @@ void FileChecker::hash(EntryId entry, const ChunkList& chunks, bool last) {
   });
 }
 
-void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last) {
+void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last,
+                          std::optional<Tap> voucher) {
   background_.run_stream(
-      [this, depot = depot_, entry, chunks, last,
-       voucher = voucher_lost_ ? std::nullopt : handlers_.voucher(), backoff = Backoff(patience_),
+      [this, depot = depot_, entry, chunks, last, voucher = std::move(voucher),
        post = background_.poster()](Activity& activity) mutable {
-        const Patience patience = Patience::until_stopped(kTimeToConnect, activity);
+        const Clock::time_point began = Clock::now();
         bool differs = false;
         try {
-          persist(backoff, patience, [&] {
-            if (!voucher) return;
-            voucher->read(depot->layout, chunks, Part::digest, patience,
+          if (voucher) {
+            voucher->read(depot->layout, chunks, Part::digest,
+                          Patience::until_stopped(kTimeToConnect, activity),
                           [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
                             differs = differs || depot->digests.find(chunk) != digest;
                           });
+          }
+        } catch (const Failure&) {
+          post([this, entry, count = static_cast<ChunkId>(chunks.size()), origin = voucher->origin,
+                failure = std::current_exception(), began] {
+            files_.at(entry).next -= count;
+            intake_.on_voucher_failed(*origin, failure, Clock::now() - began);
+            on_job_done(entry, false);
           });
-        } catch (const Setback&) {
-          post([this] { voucher_lost_ = true; });
+          return;
         }
         if (differs)
           fail_check(

@@ -5,7 +5,7 @@
 
 #include "base/checksums.h"
 #include "engine/background.h"
-#include "engine/pull/piece.h"
+#include "engine/pull/intake.h"
 
 namespace weightcast {
 
@@ -14,23 +14,25 @@ Sha start_hash(const StatedHash& stated, std::uint64_t size);
 
 // Checks whole files against what their origin says of them. A hash follows each file as it
 // arrives, so that little is left to do at the end. A file that has none is compared with the
-// digests of the voucher. A mismatch goes to `on_error`, as source_changed.
+// digests of one voucher, from its first chunk to its last. A mismatch goes to `on_error`, as
+// source_changed.
 class FileChecker {
  public:
   struct Handlers {
     std::function<bool(ChunkId)> holds;
-    std::function<std::optional<Tap>()> voucher;
     std::function<void()> on_idle;
     std::function<void(const Error&)> on_error;
   };
 
-  // Must live as long as `background`.
+  // Must live as long as `background`. `intake` names the voucher, and judges its failures.
   FileChecker(Background& background, std::shared_ptr<Depot> depot,
-              std::shared_ptr<const Catalog> catalog, std::size_t workers, Seconds patience,
+              std::shared_ptr<const Catalog> catalog, Intake& intake, std::size_t workers,
               Handlers handlers);
 
   void check(EntryId entry);
   void on_held(const ChunkList& chunks);
+  // To be called too when the intake's sources have changed.
+  void start_jobs();
 
   [[nodiscard]] bool idle() const { return files_.empty(); }
 
@@ -39,20 +41,19 @@ class FileChecker {
     ChunkId next = 0;
     bool waiting = false;  // for that chunk
     std::optional<Sha> sha;
+    std::shared_ptr<Origin> voucher;  // of the chunks before `next`
   };
 
-  void start_jobs();
   void advance(EntryId entry);
   void hash(EntryId entry, const ChunkList& chunks, bool last);
-  void compare(EntryId entry, const ChunkList& chunks, bool last);
+  void compare(EntryId entry, const ChunkList& chunks, bool last, std::optional<Tap> voucher);
   void on_job_done(EntryId entry, bool last);
 
   Background& background_;
   std::shared_ptr<Depot> depot_;
   std::shared_ptr<const Catalog> catalog_;
+  Intake& intake_;
   std::size_t idle_workers_;
-  Seconds patience_;           // with a source that does not answer
-  bool voucher_lost_ = false;  // it too, so nobody is left to ask
   Handlers handlers_;
   std::map<EntryId, Progress> files_;
   std::deque<EntryId> ready_;

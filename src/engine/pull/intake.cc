@@ -20,14 +20,6 @@ constexpr double kSecondsWorthMoreStreams = 2;
 // A socket, libcurl's pair for waking up, and the file that is being written.
 constexpr std::size_t kFilesPerStream = 4;
 constexpr std::size_t kFilesForTheRest = 128;
-// A piece should take long enough to hide its request. Towards the end pieces shrink, so that all
-// streams finish together.
-constexpr double kLongestPieceSeconds = 1;
-constexpr double kShortestPieceSeconds = 0.05;
-constexpr std::size_t kFirstPiece = 4;
-constexpr std::size_t kLargestPiece = 1024;
-// A short piece may have come out of a buffer, so its rate is trusted only so far.
-constexpr std::size_t kPieceGrowth = 4;
 
 IndexSet chunks_within(const Layout& layout, std::vector<ByteRange> ranges) {
   IndexSet chunks(layout.chunk_count());
@@ -65,11 +57,8 @@ Intake::Intake(const Context& context, Background& background, std::shared_ptr<D
     if (replica.source >= commission_->origins.size()) fail_unexpected_message();
     Feed& feed = add_feed(commission_->origins[replica.source], replica);
     if (ranges) feed.covered = chunks_within(depot_->layout, ranges->at(feeds_.size() - 1));
-    if (const auto& weights = commission_->weights; !weights.empty()) {
-      feed.largest = std::max<std::size_t>(
-          1, static_cast<std::size_t>(std::ceil(
-                 kFirstPiece * (weights.at(replica.source) / std::ranges::max(weights)))));
-    }
+    if (const auto& weights = commission_->weights; !weights.empty())
+      feed.pieces = PieceSize(weights.at(replica.source) / std::ranges::max(weights));
   }
 }
 
@@ -78,7 +67,6 @@ Intake::Feed& Intake::add_feed(std::shared_ptr<Origin> origin, const Replica& re
                                    Backoff(context_.options.peer_timeout, commission_->most_tries));
   feed.source = replica.source;
   feed.streams = stream_count_for(*feed.tap.origin);
-  feed.largest = kFirstPiece;
   return feed;
 }
 
@@ -102,7 +90,7 @@ StreamCount Intake::stream_count_for(const Origin& origin) const {
 double Intake::seconds_left() const {
   double rate = 0;
   for (const Feed& feed : feeds_)
-    rate += feed.lives() ? feed.rate * static_cast<double>(feed.streams.allowed()) : 0;
+    rate += feed.lives() ? feed.pieces.rate() * static_cast<double>(feed.streams.allowed()) : 0;
   return static_cast<double>(left_ + queued_.size()) / rate;
 }
 
@@ -125,9 +113,13 @@ std::optional<Tap> Intake::voucher() const {
   return feed == nullptr ? std::nullopt : std::optional(feed->tap);
 }
 
+bool Intake::voucher_rests() const {
+  const Feed* feed = voucher_feed();
+  return feed != nullptr && feed->resting;
+}
+
 bool Intake::is_ready(const Feed& feed) const {
-  const Feed* voucher = voucher_feed();
-  return feed.lives() && !feed.resting && (voucher == nullptr || !voucher->resting);
+  return feed.lives() && !feed.resting && !voucher_rests();
 }
 
 bool Intake::has_alternative(const Feed& feed) const {
@@ -179,11 +171,7 @@ void Intake::stop() {
 }
 
 std::size_t Intake::piece_size(const Feed& feed) const {
-  if (indivisible_) return depot_->layout.chunk_count();
-  if (feed.rate == 0) return feed.largest;
-  const double chunks =
-      feed.rate * std::clamp(seconds_left() / 2, kShortestPieceSeconds, kLongestPieceSeconds);
-  return static_cast<std::size_t>(std::clamp(chunks, 1.0, static_cast<double>(feed.largest)));
+  return indivisible_ ? depot_->layout.chunk_count() : feed.pieces.next(seconds_left());
 }
 
 void Intake::pump() {
@@ -290,20 +278,40 @@ void Intake::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& pi
         return share_.contains(chunk);
       }));
   if (piece.fetched > 0 && undone < piece.owed) feed.backoff.on_progress();
-  try {
-    if (piece.failure) std::rethrow_exception(piece.failure);
+  if (piece.failure) {
+    on_failure(suspect, round, piece.failure, Clock::now() - piece.last_progress);
+  } else {
     note_rate(feed, epoch, piece);
+  }
+  carry_on(feed);
+}
+
+void Intake::on_voucher_failed(const Origin& origin, const std::exception_ptr& failure,
+                               Seconds idle) {
+  const auto feed = std::ranges::find_if(
+      feeds_, [&](const Feed& each) { return each.lives() && each.tap.origin.get() == &origin; });
+  if (feed == feeds_.end() || feed->resting) return;
+  Feed& voucher = *feed;  // dropping it may add a feed, which ends the iterator
+  on_failure(voucher, voucher.round, failure, idle);
+  carry_on(voucher);
+}
+
+void Intake::on_failure(Feed& feed, int round, const std::exception_ptr& failure, Seconds idle) {
+  try {
+    std::rethrow_exception(failure);
   } catch (const Setback& setback) {
-    if (suspect.lives() && round == suspect.round)
-      on_setback(suspect, setback, Clock::now() - piece.last_progress);
+    if (feed.lives() && round == feed.round) on_setback(feed, setback, idle);
   } catch (const std::exception&) {
     const Error error = current_error();
     if (error.code == ErrorCode::destination || error.code == ErrorCode::internal) {
       handlers_.on_error(error);
-    } else if (error.code != ErrorCode::cancelled && suspect.lives()) {
-      drop(suspect, error);
+    } else if (error.code != ErrorCode::cancelled && feed.lives()) {
+      drop(feed, error);
     }
   }
+}
+
+void Intake::carry_on(const Feed& feed) {
   if (stopped_) return;
   if (takes_shares() &&
       std::ranges::none_of(feeds_, [&](const Feed& each) { return is_ready(each); })) {
@@ -317,17 +325,15 @@ void Intake::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& pi
 void Intake::note_rate(Feed& feed, int epoch, const Piece& piece) {
   const double rate = static_cast<double>(piece.chunks.size()) /
                       std::max(Seconds(Clock::now() - piece.began).count(), 1e-6);
-  const double weight = feed.rate == 0 ? 1 : 1 / static_cast<double>(feed.streams.allowed());
-  feed.rate += weight * (rate - feed.rate);
-  feed.largest = std::clamp(kPieceGrowth * piece.chunks.size(), feed.largest, kLargestPiece);
+  feed.pieces.on_piece(piece.chunks.size(), rate, feed.streams.allowed());
   if (!feed.lives() || seconds_left() < kSecondsWorthMoreStreams) return;
   const int epoch_before = feed.streams.epoch();
   feed.streams.on_piece(epoch, rate, feed.busy + 1);
   if (feed.streams.epoch() != epoch_before) {
-    context_.debug(
-        "{}: {} streams, after {}/s on each", feed.tap.origin->name(), feed.streams.allowed(),
-        format_size(
-            static_cast<std::uint64_t>(feed.rate * depot_->layout.granularity().chunk_bytes)));
+    context_.debug("{}: {} streams, after {}/s on each", feed.tap.origin->name(),
+                   feed.streams.allowed(),
+                   format_size(static_cast<std::uint64_t>(
+                       feed.pieces.rate() * depot_->layout.granularity().chunk_bytes)));
   }
 }
 
@@ -349,6 +355,7 @@ void Intake::on_setback(Feed& feed, const Setback& setback, Seconds idle) {
   feed.rest.after(*pause, [this, &feed] {
     feed.resting = false;
     pump();
+    handlers_.on_sources_changed();
   });
 }
 
@@ -362,6 +369,7 @@ void Intake::drop(Feed& feed, const Error& error) {
   give_back([&](ChunkId chunk) { return !covers(chunk); });
   handlers_.send(msg::Dropped{feed.tap.origin->name(), on_host(error, context_.membership.host),
                               std::ranges::none_of(feeds_, lives), was_voucher});
+  handlers_.on_sources_changed();
 }
 
 void Intake::give_back(const std::function<bool(ChunkId)>& which) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "core/piece_size.h"
 #include "core/stream_count.h"
 #include "engine/background.h"
 #include "engine/pull/commission.h"
@@ -18,6 +19,7 @@ class Intake {
     std::function<void(const Message&)> send;  // to rank 0
     std::function<void(const Haul&)> on_haul;
     std::function<void(const ChunkList&)> on_given_back;
+    std::function<void()> on_sources_changed;    // one was dropped, or has ended its rest
     std::function<void(const Error&)> on_error;  // the destination's
   };
 
@@ -31,6 +33,8 @@ class Intake {
   [[nodiscard]] bool covers(ChunkId chunk) const;
   // The first origin in use that gives digests.
   [[nodiscard]] std::optional<Tap> voucher() const;
+  // While it does, nothing should be asked of it.
+  [[nodiscard]] bool voucher_rests() const;
   // In words. Empty if it is not fetching.
   [[nodiscard]] std::string waits_for() const;
 
@@ -39,6 +43,8 @@ class Intake {
   void remove(const ChunkList& chunks);
   // Rank 0 has answered, and about so many more chunks will come.
   void on_share(std::uint32_t left);
+  // Somebody else's read from a voucher has failed, after getting nowhere for `idle`.
+  void on_voucher_failed(const Origin& origin, const std::exception_ptr& failure, Seconds idle);
   void stop();
 
  private:
@@ -58,9 +64,8 @@ class Intake {
     StreamCount streams;
     std::size_t busy = 0;
     std::vector<Stream> idle;
-    double rate = 0;          // of one stream, in chunks a second
-    std::size_t largest = 0;  // the most chunks in its next piece
-    ChunkId cursor = 0;       // no queued chunk that it covers is before this
+    PieceSize pieces;
+    ChunkId cursor = 0;  // no queued chunk that it covers is before this
     Backoff backoff;
     Timer rest;
     bool resting = false;
@@ -86,6 +91,9 @@ class Intake {
   void launch(Feed& feed, ChunkList chunks);
   void on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& piece);
   void note_rate(Feed& feed, int epoch, const Piece& piece);
+  // A setback counts only once for all that began in the same `round`.
+  void on_failure(Feed& feed, int round, const std::exception_ptr& failure, Seconds idle);
+  void carry_on(const Feed& feed);
   void on_setback(Feed& feed, const Setback& setback, Seconds idle);
   void drop(Feed& feed, const Error& error);
   void give_back(const std::function<bool(ChunkId)>& which);

@@ -46,10 +46,10 @@ Puller::Puller(const Context& context, Background& background, std::shared_ptr<D
           {.send = setup_.send,
            .on_haul = [this](const Haul& haul) { exchange_.on_fetched(haul.stored, haul.found); },
            .on_given_back = [this](const ChunkList& chunks) { exchange_.undivert(chunks); },
+           .on_sources_changed = [this] { checker_.start_jobs(); },
            .on_error = setup_.on_error}),
-      checker_(background, depot_, setup_.catalog, workers_, context.options.peer_timeout,
+      checker_(background, depot_, setup_.catalog, intake_, workers_,
                {.holds = [this](ChunkId chunk) { return exchange_.holds(chunk); },
-                .voucher = [this] { return intake_.voucher(); },
                 .on_idle = [this] { report_if_verified(); },
                 .on_error = setup_.on_error}),
       ticker_(context.loop) {
