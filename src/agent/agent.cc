@@ -21,6 +21,9 @@ namespace {
 
 // A caller with --limit-rate, or a stalled disk, may take nothing for a long while.
 constexpr Seconds kPatienceWithCallers{60};
+// A caller that has only finished sending looks like one that is gone. It still gets an answer that
+// is ready within this time.
+constexpr Seconds kGraceForHalfClosed{2};
 constexpr std::uint64_t kFilesPerCaller = 16;  // most of them are a fabric's
 
 }  // namespace
@@ -145,7 +148,12 @@ class Agent::Impl {
     const Patience patience = Patience::until_stopped(kPatienceWithCallers, service->activity);
     if (!heard.empty()) {
       serve_http(channel, heard, patience, [&](const WebRequest& request) {
-        return answer_route(request, service->exports, service->open, service->counts);
+        const Clock::time_point asked = Clock::now();
+        return answer_route(request, service->exports, service->open, service->counts, [&] {
+          patience.check();
+          if (Clock::now() - asked > kGraceForHalfClosed && channel.is_closed_by_peer())
+            fail(ErrorCode::network, "the caller has stopped waiting", "ask for a shorter range");
+        });
       });
       return;
     }

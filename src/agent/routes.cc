@@ -87,14 +87,17 @@ struct FileRange {
 };
 
 WebResponse read_range(const ExportRequest& request, const Exports& exports, bool raw,
-                       AgentCounts& counts) {
+                       AgentCounts& counts, const std::function<void()>& check) {
   const auto file = std::make_shared<const File>(request.open(exports));
   const FileRange range{file, file->status(), request.number("offset"), request.number("length")};
   if (range.offset > range.version.size || range.length > range.version.size - range.offset) {
     throw Declined{416, fmt::format("the range ends past the file's {} bytes", range.version.size)};
   }
   std::uint32_t crc = 0;
-  range.for_each_slice([&](std::span<const char> bytes) { crc = crc32c(bytes, crc); });
+  range.for_each_slice([&](std::span<const char> bytes) {
+    check();
+    crc = crc32c(bytes, crc);
+  });
   const std::string before = raw ? "" : fmt::format(R"({{"crc32c":"{}","data":")", crc_text(crc));
   const std::string after = raw ? "" : "\"}\n";
   return {
@@ -136,7 +139,7 @@ std::string metrics(const AgentCounts& counts) {
 }
 
 WebResponse answer_export(const WebRequest& request, const Exports& exports, bool open,
-                          AgentCounts& counts) {
+                          AgentCounts& counts, const std::function<void()>& check) {
   if (!open)
     throw Declined{401,
                    "this agent needs its token, which the export routes cannot carry; use "
@@ -144,14 +147,14 @@ WebResponse answer_export(const WebRequest& request, const Exports& exports, boo
   if (request.method != "POST") throw Declined{405, "this route takes POST"};
   const ExportRequest asked(request.body);
   if (request.path != kStatRoute)
-    return read_range(asked, exports, request.path == kRawRoute, counts);
+    return read_range(asked, exports, request.path == kRawRoute, counts, check);
   return {.body = nlohmann::json{{"sizeBytes", asked.open(exports).status().size}}.dump() + "\n"};
 }
 
 }  // namespace
 
 WebResponse answer_route(const WebRequest& request, const Exports& exports, bool open,
-                         AgentCounts& counts) {
+                         AgentCounts& counts, const std::function<void()>& check) {
   const std::string& path = request.path;
   if (path == kHealthRoute)
     return {.type = "text/plain",
@@ -165,7 +168,7 @@ WebResponse answer_route(const WebRequest& request, const Exports& exports, bool
     return refusal(404, "there is no such route");
   ++counts.http_requests;
   try {
-    return answer_export(request, exports, open, counts);
+    return answer_export(request, exports, open, counts, check);
   } catch (const Declined& declined) {
     ++counts.http_refusals;
     return refusal(declined.status, declined.why);

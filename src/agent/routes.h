@@ -18,8 +18,8 @@ struct AgentCounts {
 };
 
 // The export routes have no way to prove a token, so they answer only if `open`. The response
-// borrows `counts`. Blocks.
+// borrows `counts`. Blocks, and calls `check` all the while, which throws to end the call.
 WebResponse answer_route(const WebRequest& request, const Exports& exports, bool open,
-                         AgentCounts& counts);
+                         AgentCounts& counts, const std::function<void()>& check);
 
 }  // namespace weightcast

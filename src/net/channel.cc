@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
@@ -122,6 +123,11 @@ void Channel::probe_when_idle(Seconds limit) const {
   ::setsockopt(fd(), IPPROTO_TCP, TCP_KEEPINTVL, &seconds, sizeof seconds);
   ::setsockopt(fd(), IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof probes);
   ::setsockopt(fd(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+}
+
+bool Channel::is_closed_by_peer() const {
+  pollfd watched{.fd = fd(), .events = POLLRDHUP};
+  return ::poll(&watched, 1, 0) > 0;
 }
 
 void Channel::interrupt() const { ::shutdown(fd(), SHUT_RDWR); }

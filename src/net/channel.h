@@ -46,6 +46,8 @@ class Channel {
   // From any thread. The call in progress, and every later one, fails soon.
   void interrupt() const;
 
+  // Whether the other side will send no more. It reads nothing, and does not wait.
+  [[nodiscard]] bool is_closed_by_peer() const;
   [[nodiscard]] bool is_loopback() const { return is_loopback_; }
   [[nodiscard]] bool is_encrypted() const { return socket_.tls != nullptr; }
   [[nodiscard]] int fd() const { return socket_.fd.get(); }

@@ -15,6 +15,7 @@ from harness import (
     all_end,
     contents,
     copies,
+    faults,
     snapshot,
     staged_bytes,
     wait_until,
@@ -123,6 +124,27 @@ def test_a_differing_agent_cannot_finish_what_another_began(wc, tmp, model, pair
     assert not (tmp / "dst").exists()
 
 
+@pytest.mark.parametrize("cut_off", [None, 0, 1])
+def test_a_mixed_file_is_found_whichever_member_is_to_check_it(wc, tmp, model, pair, cut_off):
+    rewrite(tmp / "twin/weights/a.bin", 64 * KIB)
+    agents, sources = pair
+    envs = {cut_off: faults(no_route=",".join(str(agent.port) for agent in agents))}
+    members = wc.pull(sources, copies(tmp, 2), "--limit-rate", "512K", "--buffers", 1, envs=envs)
+    wait_until(lambda: staged_bytes(copies(tmp, 2)[0].parent) > 1.5 * MIB)
+    agents[0].signal(signal.SIGKILL)
+    all_end(members, 1, "weights/a.bin", "other content")
+    assert not any(copy.exists() for copy in copies(tmp, 2))
+
+
+def test_a_file_that_leaves_one_agent_fails_nobody(wc, tmp, model, pair):
+    _, sources = pair
+    members = wc.pull(sources, copies(tmp, 3), "--limit-rate", "2M", "--buffers", 1)
+    wait_until(lambda: staged_bytes(tmp))
+    (model / "weights/a.bin").unlink()
+    all_end(members)
+    assert [contents(copy) for copy in copies(tmp, 3)] == [contents(tmp / "twin")] * 3
+
+
 def test_a_pull_outlasts_a_restart_of_its_agent(wc, tmp, model):
     agent = wc.agent(model)
     member = wc.start(
@@ -175,6 +197,18 @@ def test_the_export_routes(wc, model):
         )
     for route, status in [("exports/rdma/open", 501), ("collectives/step", 501), ("other", 404)]:
         assert ask(agent, f"/v1/{route}", **file).status == status
+
+
+def test_a_long_range_is_given_up_when_its_caller_leaves(wc, tmp):
+    size = 2**42
+    with (tmp / "holes").open("wb") as file:
+        file.truncate(size)
+    agent = wc.agent(tmp, "--no-auth")
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", agent.port)) as connection:
+        body = json.dumps({"rootPath": str(tmp / "holes"), "length": size})
+        connection.request("POST", "/v1/exports/readat/raw", body)
+        wait_until(lambda: metric(agent, "requests_total") == 1)
+    wait_until(lambda: metric(agent, "connections") == 1)  # the one that asks
 
 
 def test_nothing_outside_the_exports_is_served(wc, tmp, model):
