@@ -21,7 +21,8 @@ struct Diagnosis {
   };
 
   struct Section {
-    // "transports", "interfaces", "rdma_devices", "libfabric", "gpus", "nccl", "limits" or "disks".
+    // "transports", "interfaces", "rdma_devices", "libfabric", "gpus", "nccl", "libcurl", "limits"
+    // or "disks".
     std::string key;
     std::string title;
     std::vector<Item> items;

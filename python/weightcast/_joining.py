@@ -24,7 +24,8 @@ def options_for_job(keywords: Mapping[str, Any]) -> Iterator[_native.GroupOption
     """They are good inside the block."""
     options = group_options(keywords)
     all_given = options.rank is not None and options.world_size is not None and options.coordinator
-    alone = options.alone or os.environ.get(_native.ALONE_VARIABLE)
+    switch = os.environ.get(_native.ALONE_VARIABLE, "")
+    alone = options.alone or switch.lower() not in ("", "0", "false")
     if alone or all_given or options.hosts or options.local:
         yield options
         return

@@ -32,6 +32,10 @@ std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
+bool is_switched_on(const std::optional<std::string>& value) {
+  return value && value != "0" && lower_case(*value) != "false";
+}
+
 // setenv() may free the array that a reader is walking. This puts a longer one in its place, and
 // frees nothing.
 void set_unless_set(const char* name, std::string_view value) {

@@ -13,6 +13,8 @@ namespace weightcast {
 
 // Unset and empty are the same.
 std::optional<std::string> environment_variable(const char* name);
+// For a variable that is a switch: whether it is set, and not to 0 or false.
+bool is_switched_on(const std::optional<std::string>& value);
 // Unlike setenv(), this is safe while other threads read the environment.
 void set_unless_set(const char* name, std::string_view value);
 std::string local_host_name();

@@ -11,7 +11,7 @@ namespace {
 void add_transfer_options(CLI::App& app, TransferCommand& command, Operation operation) {
   add_forming_options(app, command.group);
   add_connection_options(app, command.group);
-  add_timeout_option(app, command.transfer.options);
+  add_timeout_option(app, command.transfer.options.timeout);
   add_file_options(app, operation, command.transfer.options);
   TransferOptions& options = command.transfer.options;
   const bool collective = operation == Operation::broadcast || operation == Operation::all_gather;
@@ -72,7 +72,7 @@ void add_pull_command(CLI::App& parent, TransferCommand& command) {
   add_transfer_options(app, command, Operation::pull);
   Section(app, "Forming a group")
       .flag("--or-alone", command.group.or_alone,
-            "With no group by --join-timeout (then 30), fetch alone");
+            "Fetch alone if no group forms in 30 s, or rank 0 is lost");
   app.callback([&app, &command, cache] {
     command.transfer.operation = Operation::pull;
     if (command.group.or_alone && app.count("--join-timeout") == 0)
@@ -95,7 +95,7 @@ const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
          "Leave the files in targetTempPath")
       ->group("Files");
   add_connection_options(app, command.options.group);
-  add_timeout_option(app, command.options.transfer);
+  add_timeout_option(app, command.options.transfer.timeout);
   TransferOptions& options = command.options.transfer;
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   add_speed_options(app, command.options.transfer);
@@ -131,6 +131,7 @@ const CLI::App* add_once_command(CLI::App& parent, OnceCommand& command) {
   app.footer(kOnceExamples);
   add_rank_options(app, command.group);
   add_connection_options(app, command.group);
+  add_timeout_option(app, command.timeout);
   const Section output(app, "Output");
   output.flag("-q,--quiet", command.output.quiet, "Print only errors");
   output.flag("-v,--verbose", command.output.verbose, "Say who joins");

@@ -46,6 +46,7 @@ struct AgentCommand {
 struct OnceCommand {
   GroupOptions group;
   std::vector<std::string> words;
+  std::optional<Seconds> timeout;
   Output output;
 };
 

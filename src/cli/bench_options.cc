@@ -44,7 +44,7 @@ void add_sweep_options(CLI::App& app, BenchOptions& options) {
   sweep.value("-c,--check", "0|1", "Compare every copy with its source (1)",
               [&](const auto& text) { options.check = parse_count(text, 0) > 0; });
   sweep.value("-t,--nthreads", "1", "Only for scripts that pass it", one_at_most);
-  sweep.value("-g,--ngpus", "0|1", "The same", one_at_most);
+  sweep.value("-g,--ngpus", "0|1", "Only for scripts that pass it", one_at_most);
   sweep.value("--pause", "S", "Between operations (0)", [&](const auto& text) {
     options.pause = text == "0" ? Seconds(0) : parse_seconds(text);
   });
@@ -68,7 +68,7 @@ const CLI::App* add_bench_command(CLI::App& parent, BenchCommand& command) {
   add_sweep_options(app, options);
   add_forming_options(app, command.group);
   add_connection_options(app, command.group);
-  add_timeout_option(app, options.transfer);
+  add_timeout_option(app, options.transfer.timeout);
   add_transport_options(app, options.transfer.transport, options.transfer.rdma_devices,
                         &options.transfer.gpu);
   add_speed_options(app, options.transfer);

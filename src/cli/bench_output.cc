@@ -1,12 +1,10 @@
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "bench.h"
+#include "json.h"
 
 namespace weightcast::cli {
 namespace {
-
-using Sample = nlohmann::ordered_json;
 
 std::string_view operation_name(Operation operation) {
   return operation == Operation::broadcast ? "broadcast" : "all_gather";
@@ -93,17 +91,18 @@ void print_bottleneck(const BenchResult& result, const Bottleneck& bottleneck) {
 
 class Samples {
  public:
-  Samples(const BenchOptions& options, const BenchResult& result) {
+  Samples(const BenchOptions& options, const BenchResult& result,
+          const std::optional<Error>& error) {
     std::map<std::string, int> ranks_on;
     int most = 0;
     for (const BenchMember& member : result.members) most = std::max(most, ++ranks_on[member.host]);
     const auto or_null = [](const std::string& text) {
-      return text.empty() ? Sample() : Sample(printable(text));
+      return text.empty() ? Json() : Json(printable(text));
     };
     common_ = {{"operation", options.operations.size() == 1
-                                 ? Sample(operation_name(options.operations.front()))
-                                 : Sample()},
-               {"size", options.bottleneck ? Sample(options.max_bytes) : Sample()},
+                                 ? Json(operation_name(options.operations.front()))
+                                 : Json()},
+               {"size", options.bottleneck ? Json(options.max_bytes) : Json()},
                {"transport", to_string(options.transfer.transport)},
                {"ranks", result.members.size()},
                {"ranks_per_node", most},
@@ -113,26 +112,26 @@ class Samples {
       add(row, row.disk, "disk");
       add(row, row.memory, "memory");
     }
-    if (!result.rows.empty())
-      add("avg_busbw", mean_bus_bandwidth(result), "GB/s", Sample::object());
+    if (!result.rows.empty()) add("avg_busbw", mean_bus_bandwidth(result), "GB/s", Json::object());
     if (result.bottleneck) add(result, *result.bottleneck);
-    object_["ok"] = all_wrong(result) == 0;
+    object_["ok"] = !error && all_wrong(result) == 0;
+    add_error(object_, error);
   }
 
   [[nodiscard]] std::string text() const { return object_.dump(); }
 
  private:
-  void add(std::string_view metric, const Sample& value, const char* unit, const Sample& about) {
-    Sample sample = {{"metric", metric}, {"value", value}, {"unit", unit}};
+  void add(std::string_view metric, const Json& value, const char* unit, const Json& about) {
+    Json sample = {{"metric", metric}, {"value", value}, {"unit", unit}};
     sample.update(common_);
     sample.update(about);
     object_["samples"].push_back(sample);
   }
 
   void add(const BenchRow& row, const Measurement& measurement, const std::string& kind) {
-    const Sample about = {{"operation", operation_name(row.operation)},
-                          {"size", row.bytes},
-                          {"transport", to_string(measurement.carried)}};
+    const Json about = {{"operation", operation_name(row.operation)},
+                        {"size", row.bytes},
+                        {"transport", to_string(measurement.carried)}};
     const Bandwidths figures(row, measurement);
     add(kind + "_time", figures.microseconds, "us", about);
     add(kind + "_algbw", figures.algorithm, "GB/s", about);
@@ -159,23 +158,32 @@ class Samples {
         {"sentence", bottleneck.sentence}};
   }
 
-  Sample common_;
-  Sample object_ = {{"ok", true}, {"samples", Sample::array()}};
+  Json common_;
+  Json object_ = {{"ok", true}, {"samples", Json::array()}};
 };
 
 }  // namespace
 
 ExitStatus run_and_print(BenchCommand command) {
   BenchOptions& options = command.options;
-  options.on_update = [&](const BenchResult& result) {
-    if (result.rank != 0 || command.output.json || options.bottleneck) return;
+  BenchResult result;
+  options.on_update = [&](const BenchResult& so_far) {
+    if (so_far.rank != 0) return;
+    result = so_far;
+    if (command.output.json || options.bottleneck) return;
     result.rows.empty() ? print_head(options, result) : print_last_row(options, result);
     std::ignore = std::fflush(stdout);
   };
-  const BenchResult result = run_bench(command.group, options);
+  try {
+    result = run_bench(command.group, options);
+  } catch (const Failure& failure) {
+    if (command.output.json && !result.members.empty())
+      fmt::print("{}\n", Samples(options, result, failure.error()).text());
+    throw;
+  }
   const std::uint64_t wrong = all_wrong(result);
   if (result.rank == 0 && command.output.json) {
-    fmt::print("{}\n", Samples(options, result).text());
+    fmt::print("{}\n", Samples(options, result, std::nullopt).text());
   } else if (result.rank == 0 && result.bottleneck) {
     print_bottleneck(result, *result.bottleneck);
   } else if (result.rank == 0) {

@@ -68,7 +68,7 @@ inline constexpr const char* kTokenHelp =
 
 inline constexpr const char* kStatusExamples = R"(Examples:
   weightcast status --watch
-  weightcast status gpu01 --json)";
+  weightcast status gpu01:29700 --json)";
 
 inline constexpr const char* kBenchExamples =
     R"(It prints the table of nccl-tests, and touches no file but its own. K, M and G are powers of 1,024.

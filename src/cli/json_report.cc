@@ -1,25 +1,8 @@
-#include <nlohmann/json.hpp>
-
+#include "json.h"
 #include "summary.h"
 
 namespace weightcast::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json detail_of(const Error& error) {
-  return {{"code", to_string(error.code)},
-          {"host", printable(error.host)},
-          {"path", printable(error.path)},
-          {"cause", printable(error.cause)},
-          {"remedy", printable(error.remedy)}};
-}
-
-// `key` is for people. "KEY_detail" has the same in parts, for programs.
-void add_error(Json& object, const std::optional<Error>& error, const std::string& key = "error") {
-  object[key] = error ? Json(error->message()) : Json();
-  if (error) object[key + "_detail"] = detail_of(*error);
-}
 
 Json node_json(const NodeReport& node) {
   Json changes = Json::array();

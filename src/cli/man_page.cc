@@ -59,8 +59,14 @@ and running a command again moves only what is missing.
 .B WEIGHTCAST_TOKEN
 The secret that all members share.
 Without it, \fI\(ti/.config/weightcast/token\fR is used, and created if it is missing.
+.TP
+.B WEIGHTCAST_ALONE
+At 1, a process ignores its launcher and its rank, and is a group of one.
+.TP
+.B WEIGHTCAST_LIBCURL, WEIGHTCAST_LIBFABRIC, WEIGHTCAST_CUDA, WEIGHTCAST_NCCL
+The file from which to load that library.
 .SH SEE ALSO
-The manual, in \fI/usr/share/doc/weightcast\fR or in the source's \fIdocs\fR folder.
+The manual, in \fIshare/doc/weightcast\fR below the installation's prefix, or in the source's \fIdocs\fR.
 )",
                      version(), verbatim(program.get_footer()), verbatim(kTransferNotes), commands);
 }

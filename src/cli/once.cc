@@ -16,6 +16,9 @@ namespace {
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 constexpr int kKilledBy = 128;
+constexpr int kTimedOut = 124;  // as with timeout(1)
+
+constexpr Seconds kTimeToTerminate{5};
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
   std::vector<char*> pointers;
@@ -27,9 +30,11 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 
 // It shares our terminal and process group, and does not outlive us.
 pid_t start_command(std::vector<std::string> words) {
-  std::vector<std::string> variables{fmt::format("{}=1", kAloneVariable)};
-  for (char** variable = environ; *variable != nullptr; ++variable)
-    variables.emplace_back(*variable);
+  const std::string alone = fmt::format("{}=", kAloneVariable);
+  std::vector<std::string> variables{alone + "1"};
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with(alone)) variables.emplace_back(*variable);
+  }
   const std::vector<char*> arguments = pointers_to(words);
   const std::vector<char*> environment = pointers_to(variables);
   const std::string complaint = fmt::format(
@@ -52,10 +57,14 @@ pid_t start_command(std::vector<std::string> words) {
   ::_exit(status);
 }
 
-int wait_for_command(pid_t child, const Cancellation& interruption) {
+// Empty if it still runs after `limit`.
+std::optional<int> wait_for_command(pid_t child, const Cancellation& interruption,
+                                    std::optional<Seconds> limit) {
   constexpr useconds_t kPollMicroseconds = 10'000;
+  const auto since = std::chrono::steady_clock::now();
   int status = 0;
   for (bool passed_on = false; ::waitpid(child, &status, WNOHANG) != child;) {
+    if (limit && std::chrono::steady_clock::now() - since >= *limit) return std::nullopt;
     const Cancellation::Request request = interruption.request();
     // A terminal sends its Ctrl-C to the command itself.
     const bool has_heard =
@@ -67,14 +76,32 @@ int wait_for_command(pid_t child, const Cancellation& interruption) {
   return WIFSIGNALED(status) ? kKilledBy + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+int run_command(const std::vector<std::string>& words, std::optional<Seconds> limit,
+                const Cancellation& interruption, Console& console) {
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, the status would be lost
+  const pid_t child = start_command(words);
+  if (const auto status = wait_for_command(child, interruption, limit)) return *status;
+  console.say(fmt::format("error: {} has not finished in time, and is ended; raise --timeout",
+                          printable(words.front())));
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    ::kill(child, signal);
+    if (wait_for_command(child, interruption, kTimeToTerminate)) break;
+  }
+  return kTimedOut;
+}
+
 }  // namespace
 
 int run_once_per_node(const OnceCommand& command, const Cancellation& interruption,
                       Console& console) {
-  FirstRank turn = FirstRank::enter(command.group, FirstRank::Scope::node, interruption);
+  const auto since = std::chrono::steady_clock::now();
+  GroupOptions group = command.group;
+  std::optional<Seconds> left = command.timeout;
+  if (left) group.join_timeout = std::min(group.join_timeout, *left);
+  FirstRank turn = FirstRank::enter(group, FirstRank::Scope::node, interruption);
   if (turn.is_first()) {
-    std::ignore = std::signal(SIGCHLD, SIG_DFL);  // if it were ignored, the status would be lost
-    const int status = wait_for_command(start_command(command.words), interruption);
+    if (left) *left -= std::chrono::steady_clock::now() - since;
+    const int status = run_command(command.words, left, interruption, console);
     try {
       turn.leave(status);
     } catch (const Failure& failure) {

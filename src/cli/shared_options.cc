@@ -9,7 +9,8 @@ void add_rank_options(CLI::App& app, GroupOptions& group) {
                 [&](const auto& text) { group.rank = parse_count(text, 0); });
   forming.value("--world-size", "N", "The number of members",
                 [&](const auto& text) { group.world_size = parse_count(text, 1); });
-  forming.value("--coordinator", "HOST[:PORT]", "Where rank 0 is; the port is 29700 by default",
+  forming.value("--coordinator", "HOST[:PORT]",
+                "Where rank 0 is; the port is 29700, or derived from the job",
                 store_in(group.coordinator));
   forming.flag("--alone", group.alone, "Ignore the launcher, and be a group of one");
 }
@@ -51,10 +52,10 @@ void add_connection_options(CLI::App& app, GroupOptions& group) {
                [&](const auto& text) { group.join_timeout = parse_seconds(text); });
 }
 
-void add_timeout_option(CLI::App& app, TransferOptions& options) {
+void add_timeout_option(CLI::App& app, std::optional<Seconds>& timeout) {
   Section(app, "Time limits")
       .value("--timeout", "S", "Limit on the whole job (none)",
-             [&](const auto& text) { options.timeout = parse_seconds(text); });
+             [&](const auto& text) { timeout = parse_seconds(text); });
 }
 
 void add_file_options(CLI::App& app, Operation operation, TransferOptions& options) {

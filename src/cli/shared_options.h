@@ -11,7 +11,7 @@ void add_rank_options(CLI::App& app, GroupOptions& group);
 void add_forming_options(CLI::App& app, GroupOptions& group);
 // The network, access and time limits.
 void add_connection_options(CLI::App& app, GroupOptions& group);
-void add_timeout_option(CLI::App& app, TransferOptions& options);
+void add_timeout_option(CLI::App& app, std::optional<Seconds>& timeout);
 void add_file_options(CLI::App& app, Operation operation, TransferOptions& options);
 // `gpu` is null for a command that cannot use NCCL.
 void add_transport_options(CLI::App& app, Transport& transport, std::vector<std::string>& cards,

@@ -11,6 +11,7 @@
 #include "base/system.h"
 #include "base/threads.h"
 #include "net/addresses.h"
+#include "origin/web/libcurl.h"
 #include "store/file.h"
 #include "transport/nccl/gpu.h"
 #include "transport/rdma/cards.h"
@@ -120,6 +121,11 @@ Items nccl_items() {
   return {{.name = "NCCL", .summary = "version " + version, .facts = {{"version", version}}}};
 }
 
+Items libcurl_items() {
+  const std::string version = curl().version_info(CURLVERSION_NOW)->version;
+  return {{.name = "libcurl", .summary = "version " + version, .facts = {{"version", version}}}};
+}
+
 Items limit_items() {
   // Rank 0 of a large group, or a busy agent. weightcast raises the soft limit by itself.
   constexpr std::uint64_t kEnoughFiles = 4'096;
@@ -195,16 +201,18 @@ Diagnosis diagnose(const std::vector<std::string>& folders) {
   Items disks;
   for (const std::string& folder : folders.empty() ? std::vector<std::string>{"."} : folders)
     disks.push_back(examine_apart(folder, [folder] { return disk_items(folder); }).front());
-  return {.host = local_host_name(),
-          .sections = {{"transports", "Transports", transports},
-                       {"interfaces", "Interfaces", interface_items()},
-                       {"rdma_devices", "RDMA devices", port_items()},
-                       {"libfabric", "libfabric and its providers",
-                        examine_apart("libfabric", libfabric_items)},
-                       {"gpus", "GPUs", examine_apart("CUDA", gpu_items)},
-                       {"nccl", "NCCL", examine_apart("NCCL", nccl_items)},
-                       {"limits", "Limits", limit_items()},
-                       {"disks", "Free space", disks}}};
+  return {
+      .host = local_host_name(),
+      .sections = {
+          {"transports", "Transports", transports},
+          {"interfaces", "Interfaces", interface_items()},
+          {"rdma_devices", "RDMA devices", port_items()},
+          {"libfabric", "libfabric and its providers", examine_apart("libfabric", libfabric_items)},
+          {"gpus", "GPUs", examine_apart("CUDA", gpu_items)},
+          {"nccl", "NCCL", examine_apart("NCCL", nccl_items)},
+          {"libcurl", "Hugging Face, S3 and HTTP", examine_apart("libcurl", libcurl_items)},
+          {"limits", "Limits", limit_items()},
+          {"disks", "Free space", disks}}};
 }
 
 }  // namespace weightcast

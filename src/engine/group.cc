@@ -5,6 +5,7 @@
 #include "base/threads.h"
 #include "engine/local_member.h"
 #include "engine/pull/commission.h"
+#include "launch/launchers.h"
 #include "store/source.h"
 #include "weightcast/text.h"
 
@@ -42,7 +43,12 @@ Report form_and_run(const GroupOptions& options, const Transfer& transfer,
     membership = resolve_membership(options, environment_variable, pulls);
   } catch (const Failure& failure) {
     if (failure.error().code != ErrorCode::auth) throw;
-    return {.rank = options.rank.value_or(0), .error = on_host(failure.error(), local_host_name())};
+    const int rank =
+        options.rank
+            ? *options.rank
+            : static_cast<int>(
+                  detect_launcher(environment_variable).value_or(Launch{}).rank.value_or(0));
+    return {.rank = rank, .error = on_host(failure.error(), local_host_name())};
   }
   check_transfer(transfer, membership);
   const auto commission = pulls ? Commission::of(transfer, options) : nullptr;

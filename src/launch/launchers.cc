@@ -10,6 +10,7 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "base/system.h"
 #include "weightcast/first_rank.h"
 #include "weightcast/text.h"
 
@@ -130,7 +131,7 @@ std::optional<Launch> kubernetes(const Environment& environment) {
 }  // namespace
 
 std::optional<Launch> detect_launcher(const Environment& environment) {
-  if (environment(kAloneVariable)) return std::nullopt;
+  if (is_switched_on(environment(kAloneVariable))) return std::nullopt;
   for (const auto detect : {torchrun, open_mpi, mpich, slurm, kubernetes}) {
     if (auto launch = detect(environment)) return launch;
   }

@@ -140,7 +140,7 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
   const bool leads_crew = !options.hosts.empty() || options.local != 0;
   const bool told_of_others = all_given || invited || leads_crew;
   const auto launch = options.alone || told_of_others ? std::nullopt : detect_launcher(environment);
-  if (options.alone || (environment(kAloneVariable) && !invited && !leads_crew) ||
+  if (options.alone || (is_switched_on(environment(kAloneVariable)) && !invited && !leads_crew) ||
       (may_be_alone && !told_of_others && !launch && !any_given)) {
     set_rank(membership, 0, 1);
   } else if (invited) {

@@ -91,7 +91,8 @@ class SpecRun {
   [[nodiscard]] TransferOptions transfer_options() const {
     const TransferOptions& given = options_.transfer;
     TransferOptions options = only_speed_options(given);
-    if (environment_variable("WD_FORCE_TCP_FALLBACK")) options.transport = Transport::tcp;
+    if (is_switched_on(environment_variable("WD_FORCE_TCP_FALLBACK")))
+      options.transport = Transport::tcp;
     options.on_progress = given.on_progress;
     options.cancellation = given.cancellation;
     return options;

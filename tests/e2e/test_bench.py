@@ -105,7 +105,9 @@ def test_a_size_that_cannot_fit_is_refused_before_it_starts(wc, disk):
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_disk_that_fails_ends_it_for_all(wc, disk, rank):
-    all_end(start(wc, [disk] * 2, envs={rank: faults(write=1)}), 1, "Input/output error")
+    root = all_end(start(wc, [disk] * 2, envs={rank: faults(write=1)}), 1, "Input/output error")
+    assert root.report["ok"] is False
+    assert "Input/output error" in root.report["error"]
 
 
 @pytest.mark.parametrize("fate", [signal.SIGINT, signal.SIGKILL])

@@ -5,7 +5,7 @@ import resource
 
 from harness import RDMA_ENVIRONMENT
 
-NOTHING = {f"WEIGHTCAST_{name}": "/nowhere" for name in ("LIBFABRIC", "CUDA", "NCCL")}
+NOTHING = {f"WEIGHTCAST_{name}": "/nowhere" for name in ("LIBFABRIC", "CUDA", "NCCL", "LIBCURL")}
 
 
 def named(items):
@@ -20,7 +20,7 @@ def test_each_thing_that_is_missing_has_a_cause_and_a_remedy(wc):
     report = wc.run("doctor", "--json", env=NOTHING, preexec_fn=limit).report
     assert [item["usable"] for item in report["transports"]] == [True, False, False]
     text = wc.run("doctor", env=NOTHING, preexec_fn=limit).out
-    for section in ("libfabric", "gpus", "nccl", "limits"):
+    for section in ("libfabric", "gpus", "nccl", "libcurl", "limits"):
         assert report[section]
         for item in report[section]:
             assert item["problem_detail"]["cause"] in text
@@ -35,6 +35,7 @@ def test_what_works(wc, double):
     assert named(report["libfabric"])["tcp"]["kind"] == "software"
     assert [item["model"] for item in report["gpus"]] == ["Double", "Double"]
     assert report["nccl"][0]["version"] == "2.28.9"
+    assert report["libcurl"][0]["usable"]
     interfaces = {name for name in os.listdir("/sys/class/net") if name != "lo"}
     assert set(named(report["interfaces"])) == interfaces - {"bonding_masters"}
 

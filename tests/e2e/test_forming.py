@@ -1,7 +1,9 @@
 """The ways of forming a group, and the token."""
 
 import os
+import re
 import shlex
+import shutil
 import signal
 import socket
 
@@ -73,7 +75,7 @@ def test_two_jobs_of_a_launcher_form_two_groups(wc, tmp, model, launcher):
 
 
 def test_a_kubernetes_indexed_job(wc, tmp, model):
-    flags = ["--world-size", 2, "--coordinator", f"localhost:{wc.port}"]
+    flags = ["--world-size", 2, "--coordinator", f"127.1.{wc.port >> 8}.{wc.port & 255}"]
     pods = [{"JOB_COMPLETION_INDEX": str(index)} for index in range(2)]
     all_end([wc.start("broadcast", model, tmp / f"{i}", *flags, env=e) for i, e in enumerate(pods)])
     assert contents(tmp / "1") == contents(model)
@@ -148,6 +150,7 @@ def test_hosts_starts_each_other_host_once(wc, tmp, model, rsh):
         "me@127.0.0.3",
     ]
     assert "$(out)" not in calls
+    assert not re.search("[0-9a-f]{32}", calls), "a token is on a command line"
     assert not any(map(is_running, started_pids(tmp)))
 
 
@@ -181,6 +184,21 @@ def test_started_members_end_with_the_starter(wc, tmp, model, rsh, fate):
 def test_a_missing_token_is_in_the_report(wc, tmp, model):
     root = wc.rank(0, 2, "broadcast", model, "--token-file", tmp / "absent").ends(1, "absent")
     assert root.report["error_detail"]["code"] == "auth"
+
+
+def test_only_a_launchers_rank_0_reports_a_missing_token(wc, tmp, model):
+    env = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "localhost"}
+    member = wc.start("broadcast", model, "--json", "--token-file", tmp / "absent", env=env)
+    assert member.ends(1, "absent").out == ""
+
+
+def test_started_members_look_for_the_program_on_the_path(wc, tmp, model):
+    (tmp / "bin").mkdir()
+    (tmp / "bin/weightcast").symlink_to(PROGRAM)
+    wc.program = shutil.copy(PROGRAM, tmp / "only-here")
+    rsh = f"""sh -c 'rm -f {wc.program}; PATH={tmp}/bin:$PATH exec sh -c "$1"'"""
+    wc.run("broadcast", model, tmp / "out", "--hosts", "127.0.0.2", "--rsh", rsh)
+    assert contents(tmp / "out") == contents(model)
 
 
 def test_a_starter_never_goes_alone(wc, tmp, model):

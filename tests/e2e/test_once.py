@@ -102,6 +102,14 @@ def test_a_signal_reaches_the_command_and_its_status_the_others(once, tmp):
     all_end(members, 128 + signal.SIGTERM)
 
 
+@pytest.mark.parametrize("trap", ["", "trap '' TERM;"])
+def test_a_timeout_ends_the_command_and_the_wait(once, tmp, trap):
+    members = once(f"{trap} echo $$ >pid; exec sleep 600", flags=["--timeout", 5])
+    members[0].ends(124, "sh has not finished in time")
+    all_end(members, 124)
+    assert not is_running(int((tmp / "pid").read_text()))
+
+
 def test_a_waiting_rank_that_is_killed_harms_nobody(once, tmp):
     os.mkfifo(tmp / "gate")
     members = once("touch began; read -r _ <gate")
@@ -114,6 +122,14 @@ def test_a_waiting_rank_that_is_killed_harms_nobody(once, tmp):
 def test_weightcast_works_alone_inside(wc, once, tmp, model):
     all_end(once(f"{wc.program} pull {model} copy"))
     assert contents(tmp / "copy") == contents(model)
+
+
+def test_even_explicit_ranks_work_alone_inside(wc, tmp, model):
+    ranks = ["--rank", 1, "--world-size", 2, "--coordinator", f"127.0.0.1:{wc.port}"]
+    inner = [wc.program, "pull", model, tmp / "copy", *ranks, "--join-timeout", 1]
+    wc.run("once", "--", "sh", "-c", '"$@"', "sh", *inner, env={"WEIGHTCAST_ALONE": "0"})
+    assert contents(tmp / "copy") == contents(model)
+    wc.start(*inner[1:], env={"WEIGHTCAST_ALONE": "0"}).ends(1, "rank 0")
 
 
 def test_with_no_launcher_it_runs_the_words_as_they_are(wc):

@@ -7,17 +7,26 @@ import re
 import socket
 
 import pytest
-from harness import all_end
+from harness import all_end, wait_until
 
 
 def test_version(wc):
     assert re.fullmatch(r"weightcast \d+\.\d+\.\d+ \(protocol \d+\)\n", wc.run("--version").out)
 
 
-@pytest.mark.parametrize("command", [[], ["broadcast"], ["all-gather"], ["gather"], ["status"]])
+@pytest.mark.parametrize(
+    "command",
+    ["", "broadcast", "all-gather", "gather", "pull", "agent", "run", "once", "status", "bench"],
+)
 def test_help_has_examples(wc, command):
-    examples = wc.run(*command, "--help").out.partition("Examples:")[2]
-    assert " ".join(["weightcast", *command]) in examples
+    examples = wc.run(*command.split(), "--help").out.partition("Examples:")[2]
+    assert f"weightcast {command}" in examples
+
+
+def test_a_log_gets_an_occasional_plain_line(wc, tmp, model):
+    root, _ = wc.broadcast(model, [tmp / "out"], "--limit-rate", "32K")
+    wait_until(lambda: "%" in root.err)
+    assert re.fullmatch(r"weightcast: [ -~]*\d+%[ -~]*\n", root.err)
 
 
 def test_no_command_is_wrong_usage(wc):

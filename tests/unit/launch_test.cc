@@ -105,6 +105,13 @@ TEST(Launchers, PmiUnderSrunIsStillSlurm) {
   EXPECT_EQ(place(resolve(variables)), std::tuple(3U, 4U, "g09"));
 }
 
+TEST(Launchers, OpenMpiComesBeforeSlurm) {
+  Variables variables = slurm_step();
+  variables.insert(
+      {{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"MASTER_ADDR", "m"}});
+  EXPECT_EQ(place(resolve(variables)), std::tuple(1U, 2U, "m"));
+}
+
 TEST(Launchers, TwoJobsDoNotMeet) {
   Variables other = slurm_step();
   other["SLURM_STEP_ID"] = "1";

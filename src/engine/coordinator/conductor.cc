@@ -218,7 +218,9 @@ void Conductor::give_up_on_latecomers() {
 }
 
 void Conductor::give_up_on_the_idle() {
-  const Seconds limit = books_.context.options.join_timeout;
+  // One that is only paused may come back until the peer timeout.
+  const Seconds limit =
+      std::max(books_.context.options.join_timeout, books_.context.options.peer_timeout);
   for (const Rank rank : admission_.idle_for(limit)) {
     const Error error = make_error(
         ErrorCode::timeout,

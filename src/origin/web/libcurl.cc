@@ -36,6 +36,7 @@ Libcurl load_libcurl() {
   library.find(loaded.url_cleanup, "curl_url_cleanup");
   library.find(loaded.url_get, "curl_url_get");
   library.find(loaded.url_set, "curl_url_set");
+  library.find(loaded.version_info, "curl_version_info");
   decltype(&::curl_global_init) global_init = nullptr;
   library.find(global_init, "curl_global_init");
   if (global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
