@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -130,7 +131,9 @@ def test_a_mixed_file_is_found_whichever_member_is_to_check_it(wc, tmp, model, p
     agents, sources = pair
     envs = {cut_off: faults(no_route=",".join(str(agent.port) for agent in agents))}
     members = wc.pull(sources, copies(tmp, 2), "--limit-rate", "512K", "--buffers", 1, envs=envs)
-    wait_until(lambda: staged_bytes(copies(tmp, 2)[0].parent) > 1.5 * MIB)
+    start = (model / "weights/a.bin").read_bytes()[: 128 * KIB]
+    staged = functools.partial(copies(tmp, 2)[0].parent.rglob, "a.bin")
+    wait_until(lambda: any(file.read_bytes().startswith(start) for file in staged()))
     agents[0].signal(signal.SIGKILL)
     all_end(members, 1, "weights/a.bin", "other content")
     assert not any(copy.exists() for copy in copies(tmp, 2))

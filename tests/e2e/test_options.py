@@ -89,6 +89,17 @@ def test_a_file_and_a_folder_replace_each_other_only_with_delete(wc, tmp, model,
     assert not staging_areas(tmp)
 
 
+def test_a_file_that_replaced_a_folder_is_served_to_a_slower_member(wc, tmp):
+    source = write_tree(tmp / "src", {"a": os.urandom(3 * MIB), "z": os.urandom(MIB)})
+    quick, slow = write_tree(tmp / "n1/dst", {"z/old": b"x"}), tmp / "n2/dst"
+    limit = ["--limit-rate", "2M", "--buffers", 1]
+    root = all_end(
+        wc.group("broadcast", [[source], [source, quick], [source, slow, *limit]], "--delete")
+    )
+    assert contents(quick) == contents(slow) == contents(source)
+    assert root.column("bytes_sent") == [4 * MIB, 4 * MIB, 0]
+
+
 def test_a_folder_with_excluded_files_is_not_replaced(wc, tmp, model):
     dst = write_tree(tmp / "dst", {"config.json/run.log": b"x"})
     wc.start("broadcast", model, dst, "--alone", "--delete", "--exclude", "*.log").ends(1, "spare")

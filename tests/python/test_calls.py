@@ -195,7 +195,7 @@ def test_a_groups_keywords_are_defaults_for_its_calls(tmp, model):
 
 def test_a_member_that_comes_back_and_never_calls_is_given_up(ranks, tmp, model):
     script = """
-    group = weightcast.Group(join_timeout=8, peer_timeout=8)
+    group = weightcast.Group(join_timeout=8, peer_timeout=9)  # the longer one counts
     if Path("restarted").exists():
         time.sleep(600)
     group.broadcast("model", f"n{rank}/copy", limit_rate="64K" if rank else None)
@@ -205,4 +205,4 @@ def test_a_member_that_comes_back_and_never_calls_is_given_up(ranks, tmp, model)
     first.signal(signal.SIGKILL)
     (tmp / "restarted").touch()
     ranks(script, 2, only=[1])
-    root.ends(1, "rank 1 did not take up this transfer within 8 s")
+    root.ends(1, "rank 1 did not take up this transfer within 9 s")
