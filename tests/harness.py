@@ -16,6 +16,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parent.parent
 BUILD = Path(os.environ.get("WEIGHTCAST_BUILD", CHECKOUT / "build")).resolve()
 PROGRAM = BUILD / "weightcast"
+SUPPRESSIONS = Path(__file__).with_name("tsan.supp")
 STAGING = ".weightcast-staging-"
 KIB = 1 << 10
 MIB = 1 << 20
@@ -187,7 +188,8 @@ class Runner:
             "AWS_EC2_METADATA_DISABLED": "true",  # tests talk only to their own servers
             "ASAN_OPTIONS": f"{log}:verify_asan_link_order=0",
             "UBSAN_OPTIONS": log,
-            "TSAN_OPTIONS": log,
+            # Threads beside one that is stuck on a disk are never joined. The soak counts threads.
+            "TSAN_OPTIONS": f"{log}:report_thread_leaks=0:suppressions={SUPPRESSIONS}",
         }
 
     def start(self, *arguments, env=None, wrap=lambda command: command, **options):
@@ -239,7 +241,9 @@ class Runner:
         for member in self._members:
             member.close()
         reports = [path.read_text() for path in self.scratch.glob("sanitizer.*")]
-        assert not any("Sanitizer:" in text or "runtime error" in text for text in reports), reports
+        assert not any("Sanitizer:" in text or "runtime error" in text for text in reports), (
+            "".join(reports)
+        )
 
 
 class GpuDouble:

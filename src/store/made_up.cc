@@ -9,10 +9,10 @@ namespace weightcast {
 
 void make_up(std::span<char> bytes, std::uint64_t seed) {
   constexpr std::size_t kPage = 4096;
-  static const std::vector<char> kNoise = [] {
-    std::vector<char> noise(256 << 10);
+  static const auto& kNoise = *[] {
+    auto* const noise = new std::vector<char>(256 << 10);
     std::ranges::generate(
-        noise, [random = std::mt19937()]() mutable { return static_cast<char>(random()); });
+        *noise, [random = std::mt19937()]() mutable { return static_cast<char>(random()); });
     return noise;
   }();
   for (std::size_t offset = 0; offset < bytes.size(); offset += kNoise.size())

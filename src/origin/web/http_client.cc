@@ -102,7 +102,7 @@ void choose_certificates(CURL* easy, const HttpRequest& request) {
   for (const char* name : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
     if (file.empty()) file = environment_variable(name).value_or("");
   }
-  static const std::string kSystems = this_systems_certificates();
+  static const auto& kSystems = *new std::string(this_systems_certificates());
   if (file.empty()) file = kSystems;
   if (!file.empty()) curl().easy_setopt(easy, CURLOPT_CAINFO, file.c_str());
   if (const auto folder = environment_variable("SSL_CERT_DIR"))

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
 
@@ -41,7 +42,7 @@ bool has_ip_address(const fi_info& info) {
 }
 
 std::optional<Card> as_card(const fi_info& info) {
-  static const std::set<std::string_view> kSoftware{"tcp", "net", "sockets", "udp", "shm", "sm2"};
+  constexpr std::array kSoftware{"tcp", "net", "sockets", "udp", "shm", "sm2"};
   const bool connects = info.ep_attr->type == FI_EP_MSG;
   const std::string provider = info.fabric_attr->prov_name;
   const std::string ip =
@@ -57,7 +58,7 @@ std::optional<Card> as_card(const fi_info& info) {
               .name = info.domain_attr->name,
               .network = info.fabric_attr->name,
               .connects = connects,
-              .software = kSoftware.contains(split(provider, ';').front()),
+              .software = std::ranges::count(kSoftware, split(provider, ';').front()) > 0,
               .loopback = !ip.empty() && is_loopback_ip(ip),
               .info = {Libfabric::get().dupinfo(&info), FabricCloser()}};
 }
