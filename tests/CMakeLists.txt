@@ -46,6 +46,8 @@ weightcast_unify(weightcast_sim)
 
 add_library(weightcast_gpu_double MODULE gpu/double/device.cc gpu/double/nccl.cc)
 target_include_directories(weightcast_gpu_double PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(weightcast_gpu_double PRIVATE -fno-sanitize=all)
+target_link_options(weightcast_gpu_double PRIVATE -fno-sanitize=all)
 set_target_properties(weightcast_gpu_double PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 weightcast_unify(weightcast_gpu_double)
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <future>
 
 #include "base/strings.h"
+#include "base/threads.h"
 
 namespace weightcast {
 namespace {
@@ -27,10 +27,8 @@ void pause_polling(Vigil& vigil, const Patience& patience) {
 Collective::Collective(int gpu) : context_(std::make_shared<GpuContext>(gpu)) {}
 
 Collective::~Collective() {  // NOLINT(bugprone-exception-escape): only when out of threads
-  std::promise<void> ended;
-  const std::future<void> end = ended.get_future();
-  std::thread([&nccl = nccl_, communicator = communicator_, context = std::move(context_),
-               slots = std::move(slots_), ended = std::move(ended)]() mutable {
+  std::thread closing([&nccl = nccl_, communicator = communicator_, context = std::move(context_),
+                       slots = std::move(slots_)]() mutable {
     std::ignore = context->enter();
     if (communicator != nullptr) nccl.ncclCommAbort(communicator);
     // The copies that were queued behind the aborted broadcasts still run.
@@ -38,9 +36,11 @@ Collective::~Collective() {  // NOLINT(bugprone-exception-escape): only when out
       std::this_thread::sleep_for(kPollPause);
     slots.reset();
     context.reset();
-    ended.set_value_at_thread_exit();
-  }).detach();
-  end.wait_for(kTimeToAbort);
+  });
+  // Joined, so that the driver's own clean-up of that thread is over before the process ends.
+  start_detached([closing = std::move(closing)]() mutable {
+    closing.join();
+  }).wait_for(kTimeToAbort);
 }
 
 void Collective::require(NcclApi::Result result) const {
