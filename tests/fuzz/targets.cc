@@ -211,7 +211,7 @@ void fuzz_status(std::string_view input) {
   const timeval patience = stays_open ? timeval{.tv_usec = 2000} : timeval{.tv_sec = 30};
   ::setsockopt(ends.first.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
 
-  static EventLoop loop([](const Error&) { std::abort(); });
+  static auto& loop = *new EventLoop([](const Error&) { std::abort(); });
   std::optional<StatusServer> server;
   loop.post([&] {
     server.emplace(loop, [&](Seconds limit, const std::function<void(const GroupStatus&)>& done) {
@@ -258,7 +258,7 @@ void fuzz_sources(std::string_view input) {
 }  // namespace
 
 const std::map<std::string, FuzzTarget, std::less<>>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget, std::less<>> kTargets{
+  static const auto& kTargets = *new std::map<std::string, FuzzTarget, std::less<>>{
       {"messages", fuzz_messages}, {"manifests", fuzz_manifests}, {"staging", fuzz_staging},
       {"hosts", fuzz_hosts},       {"sizes", fuzz_sizes},         {"specs", fuzz_specs},
       {"status", fuzz_status},     {"sources", fuzz_sources}};

@@ -5,13 +5,11 @@
 namespace weightcast {
 namespace {
 
-const std::filesystem::path kTestsFolder = WEIGHTCAST_TESTS_FOLDER;
-
 TEST(Fuzzing, EveryKeptInputKeepsTheParsersPromises) {
   for (const auto& [name, target] : fuzz_targets()) {
     int inputs = 0;
     for (const auto& item :
-         std::filesystem::directory_iterator(kTestsFolder / "fuzz/inputs" / name)) {
+         std::filesystem::directory_iterator(WEIGHTCAST_TESTS_FOLDER "/fuzz/inputs/" + name)) {
       std::ostringstream input;
       input << std::ifstream(item.path(), std::ios::binary).rdbuf();
       EXPECT_NO_THROW(target(input.str())) << item.path();
