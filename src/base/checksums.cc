@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <isa-l/crc.h>
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
@@ -24,7 +25,11 @@ void require_openssl(bool succeeded) {
 
 }  // namespace
 
-Sha::Sha(Kind kind) : state_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+void keep_openssl_past_exit() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
+
+Sha::Sha(Kind kind) {
+  keep_openssl_past_exit();
+  state_.reset(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   require_openssl(state_ &&
                   EVP_DigestInit_ex(state_.get(), kind == Kind::sha1 ? EVP_sha1() : EVP_sha256(),
                                     nullptr) == 1);
@@ -49,6 +54,7 @@ std::string sha256_hex(std::string_view bytes) {
 }
 
 std::string hmac_sha256(std::string_view key, std::string_view text) {
+  keep_openssl_past_exit();
   std::string proof(32, '\0');
   require_openssl(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
                        as_unsigned(std::span(text).data()), text.size(), as_unsigned(proof.data()),

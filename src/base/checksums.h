@@ -12,6 +12,10 @@ struct evp_md_ctx_st;
 
 namespace weightcast {
 
+// Call before using OpenSSL, or a library that does. Left alone, it frees its tables at the exit,
+// under any thread that outlives main().
+void keep_openssl_past_exit();
+
 class Sha {
  public:
   enum class Kind : std::uint8_t { sha1, sha256 };

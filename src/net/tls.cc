@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/checksums.h"
 #include "base/fail.h"
 
 namespace weightcast {
@@ -47,6 +48,7 @@ unsigned find_key(SSL* ssl, const char* /*name*/, unsigned char* key, unsigned r
 // OpenSSL's default joins the shared key with a fresh Diffie-Hellman exchange, so a token that
 // leaks later does not open what was recorded earlier.
 SSL_CTX* make_tls_context() {
+  keep_openssl_past_exit();
   SSL_CTX* context = SSL_CTX_new(TLS_method());
   if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
       SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1)

@@ -1,5 +1,6 @@
 #include <future>
 
+#include "base/checksums.h"
 #include "base/codec.h"
 #include "base/digest.h"
 #include "base/strings.h"
@@ -59,6 +60,16 @@ TEST(Paths, AreTakenApartByWholeNames) {
 TEST(Digest, IsXxh3) {
   EXPECT_EQ(digest_of({}), (Digest{0x6001c324468d497f, 0x99aa06d3014798d8}));
   EXPECT_EQ(stable_hash(""), 0x6001c324468d497fU);
+}
+
+TEST(ShaDeathTest, WorksWhileTheProcessEnds) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // a new process, which has not used OpenSSL
+  const auto hash_last_of_all = [] {
+    std::ignore = std::atexit([] { std::cerr << sha256_hex("abc"); });
+    std::ignore = sha256_hex("");
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe): the exit is what is tested
+  };
+  EXPECT_EXIT(hash_last_of_all(), testing::ExitedWithCode(0), "ba7816bf8f01cfea");
 }
 
 TEST(Codec, CarriesTheExtremes) {

@@ -1,5 +1,6 @@
 #include "origin/web/libcurl.h"
 
+#include "base/checksums.h"
 #include "base/fail.h"
 #include "base/library.h"
 
@@ -7,6 +8,7 @@ namespace weightcast {
 namespace {
 
 Libcurl load_libcurl() {
+  keep_openssl_past_exit();
   const Library library({.title = "libcurl",
                          .files = {"libcurl.so.4", "libcurl-gnutls.so.4"},
                          .variable = "WEIGHTCAST_LIBCURL",
