@@ -56,15 +56,20 @@ class Pass::Driver : public std::enable_shared_from_this<Driver> {
     } catch (const std::exception&) {
       failure = current_error();
     }
-    // After a failure the communicator is aborted here, once the others have been told.
     post_([&pass = pass_, failure,
            kept = std::make_shared<KeptCollective>(failure ? KeptCollective{} : std::move(kept))] {
       *pass.context_.kept_collective = std::move(*kept);
       pass.on_driver_ended(failure);
     });
+    // After a failure, returning aborts the communicator, which makes the others fail too. Rank 0
+    // must have the cause before it hears of those effects.
+    for (Vigil vigil; failure && !signals_->stopped && vigil.lap() < kTimeToBeHeard;)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 
  private:
+  static constexpr Seconds kTimeToBeHeard{1};
+
   using Work = Background::Then (Driver::*)(const PackedRound&, std::span<char>,
                                             const Patience&) const;
 
