@@ -117,8 +117,11 @@ class Soak:
         for folder in (self.tmp / "source").iterdir():
             shutil.rmtree(folder)
         sources = [self.tmp / f"source/{rank * ('gather' in operation)}" for rank in range(SIZE)]
-        for name, data in self.files.items() if fault != "no source" else ():
-            write_tree(pick.choice(sources), {name: data})
+        owners = {name: pick.choice(sources) for name in self.files if fault != "no source"}
+        if fault == "cancel":
+            owners["large"] = sources[3]  # never a gather's root, whose own files would not crawl
+        for name, owner in owners.items():
+            write_tree(owner, {name: self.files[name]})
         if operation == "pull" and (fault == "freeze the agent" or pick.random() < 0.7):
             sources = [f"weightcast://127.0.0.1:{self.agent.port}{sources[0]}"] * SIZE
         orders = [
@@ -159,6 +162,8 @@ class Soak:
         self.change_the_files()
         orders, receivers = self.plan(fault)
         victim = self.random.choice([2, 3] if fault == "kill" else receivers)
+        if fault == "cancel" and 2 in receivers:
+            victim = 2  # it is watched while it receives, so it must not own `large`
         if fault in ("kill", "cancel", "source changes"):
             for area in staging_areas(self.copy(victim).parent):
                 shutil.rmtree(area)
