@@ -55,12 +55,23 @@ def is_back_to(at_first, member):
     return all(now[kind] <= at_first[kind] + more for kind, more in spare.items())
 
 
+def assert_no_growth(what, kib, spare):
+    """It takes the least of a stretch, since what is being wound up after a round is no leak."""
+    fifth = ROUNDS // 5
+    middle, late = min(kib[2 * fifth : 3 * fifth]), min(kib[-fifth:])
+    print(f"{what}: {middle} KiB halfway, and {late} at the end")
+    # In a short run the allocator is still filling. A sanitizer finds leaks by itself.
+    if ROUNDS >= 500 and BUILD.name not in ("asan", "tsan"):
+        assert late <= middle + spare, (what, kib)
+
+
 class Soak:
     def __init__(self, wc, tmp, mode, seed):
         self.wc, self.tmp, self.mode = wc, tmp, mode
         self.random = random.Random(seed)
         self.files = {}
         self.damaged = 0
+        self.heaps = collections.defaultdict(list)  # what a rank had allocated after each round
         (tmp / "source").mkdir()
         self.agent = wc.agent(tmp / "source")
         wc.program = BUILD / "weightcast_soak_member"
@@ -183,6 +194,8 @@ class Soak:
         answers = [self.answer(member) for member in self.members]
 
         self.damaged += sum(answer["damaged"] for answer in answers)
+        for rank in NEVER_KILLED:
+            self.heaps[rank].append(answers[rank]["heap_kib"])
         assert {answer["ok"] for answer in answers} == {fault in HARMLESS}, (orders, answers)
         for rank, answer in enumerate(answers):
             expected = before[rank]
@@ -214,13 +227,10 @@ def test_no_wrong_byte_no_hang_and_no_growth(wc, tmp, mode):
     print(f"seed {seed}: {ROUNDS} transfers, in which {soak.damaged} chunks came damaged")
     for name, member in watched.items():
         wait_until(functools.partial(is_back_to, at_first[name], member))
-        # The least of a stretch, since what is being wound up after a round is no leak.
-        fifth = ROUNDS // 5
-        early, late = min(memory[name][fifth : 2 * fifth]), min(memory[name][-fifth:])
-        print(f"{name}: {early} KiB early, and {late} late")
-        # In a short run the allocator is still filling. A sanitizer finds leaks by itself.
-        if ROUNDS >= 500 and BUILD.name not in ("asan", "tsan"):
-            assert late <= early + 4096, (name, memory[name])
+        # Resident memory includes what malloc keeps in reserve, which fills for 1,000 rounds.
+        assert_no_growth(f"{name}, resident", memory[name], spare=4096)
+    for rank, heap in soak.heaps.items():
+        assert_no_growth(f"rank {rank}, allocated", heap, spare=256)
     for member in reversed(soak.members):
         member.process.stdin.close()
         member.ends(0)

@@ -1,6 +1,7 @@
 // A member that stays in its group, and runs one transfer for each line of JSON on its input.
 //   weightcast_soak_member RANK SIZE COORDINATOR tls|plain
 // It is C++ and not Python, so that it runs under the sanitizers. SIGINT cancels a transfer.
+#include <malloc.h>
 #include <weightcast/weightcast.h>
 
 #include <csignal>
@@ -47,9 +48,11 @@ void take_orders(const std::vector<std::string>& words) {
     const weightcast::NodeReport own =
         report.self() == nullptr ? weightcast::NodeReport() : *report.self();
     const auto error = report.error ? report.error : own.error;
+    const auto heap = ::mallinfo2();
     std::cout << json{{"ok", report.ok()},
                       {"state", to_string(own.state)},
                       {"damaged", own.chunks_damaged},
+                      {"heap_kib", (heap.uordblks + heap.hblkhd) >> 10},
                       {"error", error ? error->message() : ""}}
               << '\n'
               << std::flush;
