@@ -191,6 +191,23 @@ def test_a_member_that_is_told_to_wait_leaves_its_share_to_the_others(wc, tmp, w
     assert contents(copies(tmp, 2)[1]) == FILES
 
 
+def test_a_member_that_is_told_to_wait_passes_on_a_lost_members_share(wc, tmp, web, serve):
+    stalled, throttler = serve(Web), serve(Web)
+    asked, lost = threading.Event(), threading.Event()
+    stalled.script = lambda request, reply: asked.set() or (lost.wait(PATIENCE) and reply)
+    throttler.script = lambda request, reply: Reply(429, headers={"Retry-After": "600"})
+    web.script = for_content(lambda request, reply: lost.wait(PATIENCE) and reply)
+    envs = {1: {"http_proxy": stalled.url}, 2: {"http_proxy": throttler.url}}
+    folders = copies(tmp, 3)
+    root, victim, heir = wc.pull([f"{web.url}/w.bin"], folders, "--peer-timeout", 4, envs=envs)
+    wait_until(lambda: asked.is_set() and "trying again" in root.err)
+    victim.process.kill()
+    victim.wait()
+    lost.set()
+    all_end([root, heir], 3)
+    assert contents(folders[2]) == FILES
+
+
 def test_pulling_from_one_source_mends_what_its_mirror_got_wrong(wc, tmp, web, serve):
     unsampled = slice(MIB // 4, MIB + MIB // 4)
     wrong = WEIGHTS[: unsampled.start] + bytes(MIB) + WEIGHTS[unsampled.stop :]

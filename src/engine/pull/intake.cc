@@ -122,6 +122,11 @@ bool Intake::is_ready(const Feed& feed) const {
   return feed.lives() && !feed.resting && !voucher_rests();
 }
 
+bool Intake::leaves_all_to_others() const {
+  return takes_shares() &&
+         std::ranges::none_of(feeds_, [&](const Feed& feed) { return is_ready(feed); });
+}
+
 bool Intake::has_alternative(const Feed& feed) const {
   return !feed.covered && std::ranges::any_of(feeds_, [&](const Feed& other) {
     return &other != &feed && other.lives();
@@ -145,8 +150,12 @@ void Intake::add(const ChunkList& chunks) {
   for (const ChunkId chunk : chunks) {
     if (share_.insert(chunk)) enqueue(chunk);
   }
-  if (!std::ranges::all_of(chunks, [&](ChunkId chunk) { return covers(chunk); }))
+  if (!chunks.empty() && leaves_all_to_others()) {
+    // They were on their way when this member gave back the rest, or were a lost member's.
+    give_back([](ChunkId) { return true; });
+  } else if (!std::ranges::all_of(chunks, [&](ChunkId chunk) { return covers(chunk); })) {
     give_back([&](ChunkId chunk) { return !covers(chunk); });
+  }
   pump();
 }
 
@@ -313,8 +322,7 @@ void Intake::on_failure(Feed& feed, int round, const std::exception_ptr& failure
 
 void Intake::carry_on(const Feed& feed) {
   if (stopped_) return;
-  if (takes_shares() &&
-      std::ranges::none_of(feeds_, [&](const Feed& each) { return is_ready(each); })) {
+  if (leaves_all_to_others()) {
     give_back([](ChunkId) { return true; });
   } else if (!feed.lives()) {
     give_back([&](ChunkId chunk) { return !covers(chunk); });

@@ -81,6 +81,7 @@ class Intake {
   [[nodiscard]] double seconds_left() const;
   [[nodiscard]] const Feed* voucher_feed() const;
   [[nodiscard]] bool is_ready(const Feed& feed) const;
+  [[nodiscard]] bool leaves_all_to_others() const;
   [[nodiscard]] bool has_alternative(const Feed& feed) const;
   [[nodiscard]] std::size_t piece_size(const Feed& feed) const;
   void enqueue(ChunkId chunk);
