@@ -35,7 +35,7 @@ class Rank {
     }
     await([&] { return table.has_id.load(); });
     collective_.join({table.id.bytes.begin(), table.id.bytes.end()}, rank, size, patience_);
-    bare_slot_.allocate(1, round_bytes_);
+    collective_.with_communicator([&](auto) { bare_slot_.allocate(1, round_bytes_); });
   }
 
   void measure(std::uint64_t bytes) {
@@ -44,7 +44,10 @@ class Rank {
     const auto ours = [&] { collective_.run(rounds, nccl_slots({}), at_once, at_once, patience_); };
     ours();  // connects, and allocates
     for (std::size_t run = 0; run < kRuns; ++run) {
-      time(table_.bare_seconds.at(run), [&] { bare_loop(rounds.size()); });
+      time(table_.bare_seconds.at(run), [&] {
+        collective_.with_communicator(
+            [&](auto communicator) { bare_loop(communicator, rounds.size()); });
+      });
       time(table_.our_seconds.at(run), ours);
     }
   }
@@ -70,16 +73,16 @@ class Rank {
     if (rank_ == 0) seconds = Seconds(Clock::now() - began).count();
   }
 
-  void bare_loop(std::size_t rounds) {
+  void bare_loop(NcclApi::Communicator communicator, std::size_t rounds) {
     const NcclApi& nccl = NcclApi::get();
     const GpuSlot& slot = bare_slot_.of_round(0);
     auto* const memory = std::bit_cast<void*>(slot.device);
     for (std::size_t round = 0; round < rounds; ++round) {
-      nccl.ncclBroadcast(memory, memory, round_bytes_, NcclApi::kUint8, 0,
-                         collective_.communicator(), slot.stream);
+      nccl.ncclBroadcast(memory, memory, round_bytes_, NcclApi::kUint8, 0, communicator,
+                         slot.stream);
       await([&] {
         NcclApi::Result state = NcclApi::kInProgress;
-        nccl.ncclCommGetAsyncError(collective_.communicator(), &state);
+        nccl.ncclCommGetAsyncError(communicator, &state);
         return state == NcclApi::kSuccess;
       });
     }

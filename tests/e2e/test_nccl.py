@@ -178,7 +178,7 @@ def test_auto_says_that_nccl_could_have_been_used(wc, tmp, small, double):
 
 
 MISUSE = """
-import ctypes as c, os, time
+import ctypes as c, os, threading, time
 gpu = c.CDLL(os.environ["WEIGHTCAST_CUDA"])
 context, stream, host, device, comm = (c.c_void_p() for _ in range(5))
 gpu.cuDevicePrimaryCtxRetain(c.byref(context), 0), gpu.cuCtxSetCurrent(context)
@@ -188,10 +188,16 @@ class Id(c.Structure): _fields_ = [("name", c.c_char * 128)]
 config, state = (c.c_uint * 6)(24, 0, 0xCAFEBEEF, 21400, 0, 0), c.c_int()
 def settle():
     while gpu.ncclCommGetAsyncError(comm, c.byref(state)) or state.value == 7: time.sleep(0.001)
-gpu.ncclCommInitRankConfig(c.byref(comm), 2, Id(b"board"), {rank}, config), settle()
+def join():
+    gpu.cuCtxSetCurrent(context)
+    gpu.ncclCommInitRankConfig(c.byref(comm), 2, Id(b"board"), {rank}, config), settle()
+def elsewhere(work):
+    (thread := threading.Thread(target=work)).start()
+    while os.path.exists(f"/proc/self/task/{{thread.native_id}}"): time.sleep(0.001)
 {misuse}
 while gpu.cuStreamQuery(stream): time.sleep(0.001)
 """
+JOIN = "join()\n"
 BROADCAST = "gpu.ncclBroadcast(device, device, {count}, 1, 0, comm, stream)"
 
 
@@ -199,21 +205,25 @@ BROADCAST = "gpu.ncclBroadcast(device, device, {count}, 1, 0, comm, stream)"
     ("first", "second", "rule"),
     [
         (
-            BROADCAST.format(count=8) + ", settle()",
-            BROADCAST.format(count=7) + ", settle()",
+            JOIN + BROADCAST.format(count=8) + ", settle()",
+            JOIN + BROADCAST.format(count=7) + ", settle()",
             "the ranks made different calls",
         ),
         (
             # The copy waits behind a broadcast that the other rank joins only afterwards.
-            BROADCAST.format(count=8)
+            JOIN
+            + BROADCAST.format(count=8)
             + ", settle(), gpu.cuMemcpyHtoDAsync_v2(device, host, 8, stream), c.memset(host, 1, 8)"
             + ", os.mkdir('reused')",
-            "while not os.path.exists('reused'): time.sleep(0.001)\n"
+            JOIN
+            + "while not os.path.exists('reused'): time.sleep(0.001)\n"
             + BROADCAST.format(count=8)
             + ", settle()",
             "reused early",
         ),
-        (f"{BROADCAST.format(count=8)}, {BROADCAST.format(count=8)}", "", "in progress"),
+        (JOIN + f"{BROADCAST.format(count=8)}, {BROADCAST.format(count=8)}", JOIN, "in progress"),
+        ("elsewhere(join), gpu.ncclCommAbort(comm)", JOIN, "has exited"),
+        (JOIN + "elsewhere(lambda: gpu.ncclCommAbort(comm))", JOIN, "did not make it"),
     ],
 )
 def test_the_double_catches(wc, double, first, second, rule):

@@ -7,6 +7,7 @@
 #include "core/rounds.h"
 #include "engine/parallelism.h"
 #include "support.h"
+#include "transport/nccl/dedicated_thread.h"
 #include "transport/rdma/ports.h"
 #include "transport/rdma/rdma_stream.h"
 #include "transport/tcp/tcp_stream.h"
@@ -219,6 +220,46 @@ TEST(Rdma, ASenderAnswersWithTheCardOnTheBiddersNetwork) {
   EXPECT_EQ(answer({.provider = "verbs", .card = "c", .network = "one"}), "a");
   EXPECT_EQ(answer({.provider = "verbs", .card = "x", .network = "other", .stream = 4}), "b");
   EXPECT_EQ(answer({.provider = "efa"}), "none");
+}
+
+TEST(DedicatedThread, RunsEveryJobAndHandsBackWhatOneThrows) {
+  std::vector<std::thread::id> ids;
+  const auto note = [&] { ids.push_back(std::this_thread::get_id()); };
+  DedicatedThread thread;
+  std::jthread([&] { thread.call(note); }).join();
+  EXPECT_EQ(error_of([&] { thread.call([] { fail_protocol("no"); }); }).cause, "no");
+  thread.call(note);
+  thread.end_with(note, Seconds(60));
+  EXPECT_THAT(ids, ElementsAre(testing::Ne(std::this_thread::get_id()), ids.at(0), ids.at(0)));
+}
+
+TEST(DedicatedThread, ALastJobThatBlocksGoesOnByItself) {
+  const auto released = std::make_shared<std::promise<void>>();
+  const auto ended = std::make_shared<std::promise<bool>>();
+  std::future<bool> has_ended = ended->get_future();
+  DedicatedThread().end_with(
+      [released, ended, release = released->get_future().share()] {
+        release.wait();
+        ended->set_value(true);
+      },
+      Seconds(0));
+  released->set_value();
+  EXPECT_TRUE(has_ended.get());
+}
+
+TEST(DedicatedThread, OneThatCannotStartIsAnErrorThatNamesTheLimit) {
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  ::pthread_getattr_default_np(&usual);
+  ::pthread_attr_init(&impossible);
+  ::pthread_attr_setstacksize(&impossible, std::size_t{1} << 60);
+  ::pthread_setattr_default_np(&impossible);
+  const Error error = error_of([] { const DedicatedThread thread; });
+  ::pthread_setattr_default_np(&usual);
+  ::pthread_attr_destroy(&impossible);
+  ::pthread_attr_destroy(&usual);
+  EXPECT_EQ(error.code, ErrorCode::limit);
+  EXPECT_THAT(error.remedy, HasSubstr("ulimit -u"));
 }
 
 TEST(Rounds, OwnersTakeTurnsAndEachRoundHasItsTrueLength) {

@@ -20,7 +20,7 @@ struct Pass::Signals {
   std::string id;  // written once, before `has_id`
 };
 
-// The thread that is inside NCCL. It reaches its Pass only through `post_`.
+// The job that waits for the Collective. It reaches its Pass only through `post_`.
 class Pass::Driver : public std::enable_shared_from_this<Driver> {
  public:
   Driver(Pass& pass, const msg::Pass& order)
@@ -223,6 +223,7 @@ void Pass::on_driver_ended(const std::optional<Error>& failure) {
 }
 
 void Pass::drop_kept() {
+  if (!context_.kept_collective->collective) return;
   background_.run_stream([aborted = std::exchange(*context_.kept_collective, {})](Activity&) {},
                          {});
 }

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "base/strings.h"
-#include "base/threads.h"
 
 namespace weightcast {
 namespace {
@@ -26,21 +25,30 @@ void pause_polling(Vigil& vigil, const Patience& patience) {
 
 Collective::Collective(int gpu) : context_(std::make_shared<GpuContext>(gpu)) {}
 
-Collective::~Collective() {  // NOLINT(bugprone-exception-escape): only when out of threads
-  std::thread closing([&nccl = nccl_, communicator = communicator_, context = std::move(context_),
-                       slots = std::move(slots_)]() mutable {
-    std::ignore = context->enter();
-    if (communicator != nullptr) nccl.ncclCommAbort(communicator);
-    // The copies that were queued behind the aborted broadcasts still run.
-    for (Vigil vigil; slots && slots->any_stream_busy() && vigil.lap() < kTimeToAbort;)
-      std::this_thread::sleep_for(kPollPause);
-    slots.reset();
-    context.reset();
+Collective::~Collective() {
+  thread_.end_with(
+      [&nccl = nccl_, communicator = communicator_, context = std::move(context_),
+       slots = std::move(slots_)]() mutable {
+        std::ignore = context->enter();
+        if (communicator != nullptr) nccl.ncclCommAbort(communicator);
+        // The copies that were queued behind the aborted broadcasts still run.
+        for (Vigil vigil; slots && slots->any_stream_busy() && vigil.lap() < kTimeToAbort;)
+          std::this_thread::sleep_for(kPollPause);
+        slots.reset();
+        context.reset();
+      },
+      kTimeToAbort);
+}
+
+void Collective::on_own_thread(const std::function<void()>& work) {
+  thread_.call([&] {
+    context_->cuda.require(context_->enter(), "use the GPU");
+    work();
   });
-  // Joined, so that the driver's own clean-up of that thread is over before the process ends.
-  start_detached([closing = std::move(closing)]() mutable {
-    closing.join();
-  }).wait_for(kTimeToAbort);
+}
+
+void Collective::with_communicator(const std::function<void(NcclApi::Communicator)>& work) {
+  on_own_thread([&] { work(communicator_); });
 }
 
 void Collective::require(NcclApi::Result result) const {
@@ -66,19 +74,20 @@ void Collective::finish_call(NcclApi::Result result, const Patience& patience) c
 }
 
 std::string Collective::new_id() {
-  context_->cuda.require(context_->enter(), "use the GPU");
   NcclApi::UniqueId id{};
-  require(nccl_.ncclGetUniqueId(&id));
+  on_own_thread([&] { require(nccl_.ncclGetUniqueId(&id)); });
   return {id.bytes.begin(), id.bytes.end()};
 }
 
 void Collective::join(const std::string& id, int rank, int size, const Patience& patience) {
-  context_->cuda.require(context_->enter(), "use the GPU");
   NcclApi::UniqueId unique{};
   id.copy(unique.bytes.data(), unique.bytes.size());
   NcclApi::Config config;
   rank_ = rank;
-  finish_call(nccl_.ncclCommInitRankConfig(&communicator_, size, unique, rank, &config), patience);
+  on_own_thread([&] {
+    finish_call(nccl_.ncclCommInitRankConfig(&communicator_, size, unique, rank, &config),
+                patience);
+  });
 }
 
 // Before any broadcast is queued, because allocating and freeing wait for the whole GPU.
@@ -114,8 +123,11 @@ bool Collective::has_landed(const GpuSlot& slot) const {
 
 void Collective::run(const std::vector<Round>& rounds, std::size_t slots, const Hand& fill,
                      const Hand& take, const Patience& patience) {
-  if (rounds.empty()) return;
-  context_->cuda.require(context_->enter(), "use the GPU");
+  if (!rounds.empty()) on_own_thread([&] { run_rounds(rounds, slots, fill, take, patience); });
+}
+
+void Collective::run_rounds(const std::vector<Round>& rounds, std::size_t slots, const Hand& fill,
+                            const Hand& take, const Patience& patience) {
   prepare_slots(std::min(slots, rounds.size()), std::ranges::max(rounds, {}, &Round::bytes).bytes);
   const auto lend = [&](const Hand& hand, std::size_t round) {
     GpuSlot& slot = slots_->of_round(round);

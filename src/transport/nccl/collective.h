@@ -7,13 +7,19 @@
 #include <vector>
 
 #include "base/patience.h"
+#include "transport/nccl/dedicated_thread.h"
 #include "transport/nccl/slots.h"
 
 namespace weightcast {
 
 // A communicator, and a pipeline that broadcasts host memory through it: pinned memory, the GPU,
-// NCCL, and back. It knows no file. One thread at a time may call it, and only that thread is ever
-// inside NCCL. No call waits for the GPU or for a peer other than by polling, under its Patience.
+// NCCL, and back. It knows no file. No call waits for the GPU or for a peer other than by polling,
+// under its Patience.
+//
+// Any thread may call it, one at a time. The work, with the Hands and the Patience's check, is done
+// on a thread that the communicator has for life. Up to 2.26, NCCL keeps the state of a call that
+// does not block in the caller's thread-local storage, and follows pointers to it in the next call
+// and in the abort.
 //
 // Every call throws Failure (transport), after which the Collective can only be destroyed.
 class Collective {
@@ -29,6 +35,7 @@ class Collective {
   // thread, and the bytes stay valid for as long as it exists.
   using Hand = std::function<void(std::size_t round, std::span<char>, std::function<void()> done)>;
 
+  // Also throws Failure (limit), if its thread cannot be started.
   explicit Collective(int gpu);
   Collective(const Collective&) = delete;
   Collective& operator=(const Collective&) = delete;
@@ -44,9 +51,15 @@ class Collective {
   void run(const std::vector<Round>& rounds, std::size_t slots, const Hand& fill, const Hand& take,
            const Patience& patience);
 
-  [[nodiscard]] NcclApi::Communicator communicator() const { return communicator_; }
+  // Runs `work` on the communicator's thread, inside the GPU's context.
+  void with_communicator(const std::function<void(NcclApi::Communicator)>& work);
 
  private:
+  void on_own_thread(const std::function<void()>& work);
+
+  // These run on that thread.
+  void run_rounds(const std::vector<Round>& rounds, std::size_t slots, const Hand& fill,
+                  const Hand& take, const Patience& patience);
   void prepare_slots(std::size_t count, std::size_t bytes);
   void require(NcclApi::Result result) const;
   // Whether the last call has ended. Throws if anything has gone wrong since.
@@ -60,6 +73,7 @@ class Collective {
   std::shared_ptr<GpuSlots> slots_;
   NcclApi::Communicator communicator_ = nullptr;
   int rank_ = 0;
+  DedicatedThread thread_;
 };
 
 }  // namespace weightcast

@@ -108,13 +108,13 @@ struct OpaqueCommunicator {
   }
 
   Board* board = nullptr;
+  pid_t maker = ::gettid();
   int rank = 0;
   int size = 0;
   long called = 0;
   long received = 0;
   std::atomic<long> finished = 0;
   std::atomic<int> error = 0;
-  std::atomic<int> callers = 0;
   std::atomic<bool> working = true;      // on a call that has returned
   std::atomic<bool> unconfirmed = true;  // and the caller has not seen that end
   std::atomic<bool> aborted = false;
@@ -123,19 +123,14 @@ struct OpaqueCommunicator {
 namespace gpu_double {
 namespace {
 
-class Inside {
- public:
-  explicit Inside(OpaqueCommunicator& communicator) : communicator_(communicator) {
-    forbid(communicator.aborted, "a communicator was used after its abort");
-    forbid(++communicator.callers > 1, "two threads were inside NCCL");
-  }
-  Inside(const Inside&) = delete;
-  Inside& operator=(const Inside&) = delete;
-  ~Inside() { --communicator_.callers; }
-
- private:
-  OpaqueCommunicator& communicator_;
-};
+// Up to 2.26, the real one keeps pointers into the thread-local storage of its last caller.
+void check_caller(const OpaqueCommunicator& communicator) {
+  forbid(communicator.aborted, "a communicator was used after its abort");
+  if (communicator.maker == ::gettid()) return;
+  const std::string maker = "/proc/self/task/" + std::to_string(communicator.maker);
+  forbid(::access(maker.c_str(), F_OK) != 0, "the thread that made a communicator has exited");
+  forbid(true, "a communicator was used by a thread that did not make it");
+}
 
 std::vector<std::unique_ptr<OpaqueCommunicator>>& communicators() {
   static auto* const kAll = new std::vector<std::unique_ptr<OpaqueCommunicator>>;
@@ -189,7 +184,7 @@ int ncclCommInitRankConfig(NcclApi::Communicator* out, int size, NcclApi::Unique
 }
 
 int ncclCommGetAsyncError(NcclApi::Communicator communicator, int* state) {
-  const Inside inside(*communicator);
+  check_caller(*communicator);
   *state = communicator->error;
   if (*state == 0 && communicator->working) *state = NcclApi::kInProgress;
   if (*state == 0) communicator->unconfirmed = false;
@@ -197,7 +192,7 @@ int ncclCommGetAsyncError(NcclApi::Communicator communicator, int* state) {
 }
 
 int ncclCommAbort(NcclApi::Communicator communicator) {
-  const Inside inside(*communicator);
+  check_caller(*communicator);
   log("abort");
   while (setting("GPU_DOUBLE_WEDGE") != 0) ::pause();
   communicator->aborted = communicator->own().aborted = true;
@@ -207,7 +202,7 @@ int ncclCommAbort(NcclApi::Communicator communicator) {
 
 int ncclBroadcast(const void* from, void* to, std::size_t count, int type, int root,
                   NcclApi::Communicator communicator, CudaApi::Stream stream) {
-  const Inside inside(*communicator);
+  check_caller(*communicator);
   current_gpu();
   forbid(communicator->unconfirmed.exchange(true), "a call was made while another was in progress");
   forbid(from != to || type != NcclApi::kUint8, "the double knows only bytes that stay in place");

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <functional>
+#include <memory>
+
+#include "base/clock.h"
+
+namespace weightcast {
+
+// A thread that runs one job after another and, unlike a pool's, stays however long it is idle. One
+// caller at a time may use it.
+class DedicatedThread {
+ public:
+  // Throws Failure (limit) if the thread cannot be started. Nothing later starts another.
+  DedicatedThread();
+  DedicatedThread(const DedicatedThread&) = delete;
+  DedicatedThread& operator=(const DedicatedThread&) = delete;
+  ~DedicatedThread();
+
+  // Returns when `job` has ended, and throws what it threw.
+  void call(const std::function<void()>& job);
+  // Runs a last job, and waits at most `patience` for the thread to be gone. The job may therefore
+  // outlive this object, and must own all that it touches. It must not throw.
+  void end_with(std::function<void()> job, Seconds patience);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;  // null once the thread has been told to end
+  pthread_t thread_{};            // since std::thread has no join with a deadline
+};
+
+}  // namespace weightcast
