@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from weightcast import _native
 from weightcast._joining import options_for_job
 from weightcast._native import Operation
+from weightcast._nccl import find_nccl
 from weightcast._options import (
     AnyPath,
     Keywords,
@@ -72,6 +73,9 @@ class Group:
         require_known(options, Keywords)
         self._defaults = only(TransferKeywords, options)
         with options_for_job(options) as joining:
+            starts_members = any(options.get(name) for name in ("hosts", "hostfile", "local"))
+            if starts_members and options.get("transport") not in ("tcp", "rdma"):
+                find_nccl()  # they get our variables only now, and a later call may ask for NCCL
             self._group = _native.Group(joining)
         self.rank = self._group.rank()
         self.size = self._group.size()

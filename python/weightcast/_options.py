@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes.util
 import difflib
 import enum
-import functools
 import logging
 import os
 import sys
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from weightcast import _native
+from weightcast._nccl import find_nccl
 from weightcast._results import Progress, UsageError, usage_error
 
 PROGRAM = Path(__file__).parent / "bin" / "weightcast"
@@ -219,17 +218,6 @@ def group_options(keywords: Mapping[str, Any]) -> _native.GroupOptions:
     return options
 
 
-@functools.cache
-def _find_nccl() -> None:
-    """PyTorch's wheels bring NCCL in a package, where no library search leads."""
-    if "WEIGHTCAST_NCCL" in os.environ or ctypes.util.find_library("nccl"):
-        return
-    for folder in sys.path:
-        if (library := Path(folder, "nvidia/nccl/lib/libnccl.so.2")).is_file():
-            os.environ["WEIGHTCAST_NCCL"] = str(library)
-            return
-
-
 def transfer_of(
     operation: _native.Operation,
     sources: Sources,
@@ -240,7 +228,7 @@ def transfer_of(
     transfer.operation = operation
     _fill(transfer.options, _TRANSFER_FIELDS, keywords)
     if keywords.get("transport") == "nccl":
-        _find_nccl()
+        find_nccl()
     if on_progress := keywords.get("on_progress"):
         transfer.options.set_on_progress(on_progress)
     if (cache := keywords.get("hf_cache")) not in (None, False):

@@ -110,6 +110,7 @@ def test_writers_take_a_gpu_each_and_those_who_share_their_folder_none(wc, tmp, 
     all_end(members)
     gpus = [[words[-1] for words in double.said(member, "join")] for member in members]
     assert gpus == [["0"], ["1"], [], ["3"]]
+    assert double.said(members[0], "loaded") == [[]]
 
 
 @pytest.mark.parametrize(
@@ -171,8 +172,12 @@ def test_all_members_have_to_name_it(wc, tmp, small, double):
     all_end(members, 1, "disagree", "--transport nccl")
 
 
-def test_auto_says_that_nccl_could_have_been_used(wc, tmp, small, double):
-    all_end(wc.broadcast(small, copies(tmp, 1))).ends(0, "--transport nccl may be faster")
+def test_auto_says_that_nccl_could_have_been_used_and_does_not_load_it(wc, tmp, small, double):
+    (tmp / "libnccl.so.2").symlink_to(double.environment["WEIGHTCAST_NCCL"])
+    searching = {1: {"WEIGHTCAST_NCCL": None, "LD_LIBRARY_PATH": str(tmp)}}
+    members = wc.broadcast(small, copies(tmp, 1), envs=searching)
+    all_end(members).ends(0, "--transport nccl may be faster")
+    assert [double.said(member, "loaded") for member in members] == [[], []]
     lacking = {1: {"WEIGHTCAST_NCCL": "/nowhere"}}
     assert "nccl" not in all_end(wc.broadcast(small, [tmp / "other"], envs=lacking)).err
 

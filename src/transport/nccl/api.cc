@@ -1,14 +1,18 @@
 #include "transport/nccl/api.h"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include "base/fail.h"
 #include "base/library.h"
+#include "base/system.h"
 
 namespace weightcast {
 namespace {
 
 constexpr const char* kGetNccl = "install NCCL 2.19 or later";
+constexpr const char* kNcclFile = "libnccl.so.2";
+constexpr const char* kNcclVariable = "WEIGHTCAST_NCCL";
 
 CudaApi load_cuda() {
   const Library library({.title = "NVIDIA's driver",
@@ -39,10 +43,8 @@ CudaApi load_cuda() {
 }
 
 NcclApi load_nccl() {
-  const Library library({.title = "NCCL",
-                         .files = {"libnccl.so.2"},
-                         .variable = "WEIGHTCAST_NCCL",
-                         .remedy = kGetNccl});
+  const Library library(
+      {.title = "NCCL", .files = {kNcclFile}, .variable = kNcclVariable, .remedy = kGetNccl});
   NcclApi api{};
   library.find(api.ncclGetVersion, "ncclGetVersion");
   if (int version = 0; api.ncclGetVersion(&version) != 0 || version < NcclApi::kOldestVersion)
@@ -79,6 +81,16 @@ void CudaApi::require(Result result, const char* action) const {
 const NcclApi& NcclApi::get() {
   static const NcclApi kLoaded = load_nccl();
   return kLoaded;
+}
+
+bool NcclApi::is_installed() {
+  const std::string file = environment_variable(kNcclVariable).value_or(kNcclFile);
+  // glibc makes its usual search, and reports an error only if that finds nothing.
+  void* const loaded = ::dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (loaded == nullptr)
+    return ::dlerror() == nullptr;  // NOLINT(concurrency-mt-unsafe): per thread
+  ::dlclose(loaded);
+  return true;
 }
 
 }  // namespace weightcast

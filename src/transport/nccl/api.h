@@ -76,6 +76,9 @@ struct NcclApi {
 
   // Loads it. Throws Failure (transport). Thread-safe.
   static const NcclApi& get();
+  // Whether get() would find a file, without loading it: a process has one library of a name, and
+  // ours would take the place of the one that a later `import torch` needs. Thread-safe.
+  static bool is_installed();
 
   Result (*ncclGetVersion)(int*);
   const char* (*ncclGetErrorString)(Result);

@@ -44,14 +44,9 @@ void require_gpu(std::optional<int> wanted) {
 }
 
 bool seems_to_have_nccl() {
-  if (::access("/dev/nvidiactl", R_OK | W_OK) != 0 && !environment_variable("WEIGHTCAST_CUDA"))
-    return false;
-  try {
-    NcclApi::get();
-    return true;
-  } catch (const Failure&) {
-    return false;
-  }
+  const bool has_gpu =
+      ::access("/dev/nvidiactl", R_OK | W_OK) == 0 || environment_variable("WEIGHTCAST_CUDA");
+  return has_gpu && NcclApi::is_installed();
 }
 
 }  // namespace weightcast

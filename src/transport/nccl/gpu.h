@@ -22,7 +22,7 @@ std::string nccl_version();
 // That NCCL loads, and that there is a GPU; the one `wanted`, if any is.
 void require_gpu(std::optional<int> wanted);
 
-// A guess that does not wake the GPU.
+// A guess that neither wakes the GPU nor loads NCCL.
 bool seems_to_have_nccl();
 
 }  // namespace weightcast

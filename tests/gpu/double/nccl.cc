@@ -123,6 +123,8 @@ struct OpaqueCommunicator {
 namespace gpu_double {
 namespace {
 
+[[gnu::constructor]] void say_loaded() { log("loaded"); }
+
 // Up to 2.26, the real one keeps pointers into the thread-local storage of its last caller.
 void check_caller(const OpaqueCommunicator& communicator) {
   forbid(communicator.aborted, "a communicator was used after its abort");
