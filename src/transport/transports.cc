@@ -120,13 +120,7 @@ std::unique_ptr<BatchSender> Transports::open_sender(const Channel& channel,
 
   // Where only one end has a card, that end did not expect TCP.
   msg::Fallback fallback = choice.otherwise.value_or(msg::Fallback{request.otherwise.why});
-  if (bid && !choice.otherwise) {
-    fallback = placed(
-        {make_error(ErrorCode::transport,
-                    fmt::format("its cards use libfabric's {} provider, and its peer's use {}",
-                                choice.cards.front().provider, bid->provider),
-                    "set FI_PROVIDER to the same on both")});
-  }
+  if (bid && !choice.otherwise) fallback = placed({choice.why_none_answers(*bid)});
   if (wishes_.transport != Transport::tcp) ledger.note(fallback);
   if (bid) channel.send(fallback, patience);
   return make_tcp_sender(channel, bytes, ledger);

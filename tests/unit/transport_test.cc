@@ -1,5 +1,7 @@
+#include <arpa/inet.h>
 #include <sys/socket.h>
 
+#include <deque>
 #include <future>
 #include <thread>
 
@@ -8,6 +10,8 @@
 #include "engine/parallelism.h"
 #include "support.h"
 #include "transport/nccl/dedicated_thread.h"
+#include "transport/rdma/fabric_link.h"
+#include "transport/rdma/libfabric.h"
 #include "transport/rdma/ports.h"
 #include "transport/rdma/rdma_stream.h"
 #include "transport/tcp/tcp_stream.h"
@@ -220,6 +224,130 @@ TEST(Rdma, ASenderAnswersWithTheCardOnTheBiddersNetwork) {
   EXPECT_EQ(answer({.provider = "verbs", .card = "c", .network = "one"}), "a");
   EXPECT_EQ(answer({.provider = "verbs", .card = "x", .network = "other", .stream = 4}), "b");
   EXPECT_EQ(answer({.provider = "efa"}), "none");
+}
+
+template <class Address>
+std::string bytes_of_address(const Address& address) {
+  const auto bytes = std::bit_cast<std::array<char, sizeof address>>(address);
+  return {bytes.begin(), bytes.end()};
+}
+
+// Without an `ip`, it is an InfiniBand address.
+std::string socket_address_of(const std::string& ip) {
+  sockaddr_in four{.sin_family = AF_INET};
+  sockaddr_in6 six{.sin6_family = AF_INET6};
+  if (::inet_pton(AF_INET, ip.c_str(), &four.sin_addr) == 1) return bytes_of_address(four);
+  if (::inet_pton(AF_INET6, ip.c_str(), &six.sin6_addr) == 1) return bytes_of_address(six);
+  return bytes_of_address(sockaddr_storage{.ss_family = AF_IB});
+}
+
+// The cards of a machine whose libfabric lists these, and whose subnets have 24 bits.
+struct Listed {
+  std::string card;
+  std::string ip;
+  std::string link = "Ethernet";
+  std::string provider = "verbs";
+  std::string fabric = "IB-0xfe80000000000000";
+};
+
+std::vector<Card> cards_listed(std::vector<Listed> listed) {
+  struct Parts {
+    std::string address;
+    fi_ep_attr endpoint{};
+    fi_domain_attr domain{};
+    fi_fabric_attr fabric{};
+    fi_link_attr link{};
+    fid_nic nic{};
+    fi_info info{};
+  };
+  // libfabric asks a card's description to copy itself, and the copies do not need it.
+  fi_ops copying{.size = sizeof(fi_ops), .control = [](fid*, int, void* copy) {
+                   *static_cast<fid_nic**>(copy) = nullptr;
+                   return 0;
+                 }};
+  std::deque<Parts> all;
+  std::vector<InterfaceAddress> interfaces;
+  for (Listed& item : listed) {
+    fi_info* const before = all.empty() ? nullptr : &all.back().info;
+    Parts& parts = all.emplace_back(Parts{socket_address_of(item.ip)});
+    const bool efa = item.provider == "efa";
+    parts.endpoint.type = efa ? FI_EP_RDM : FI_EP_MSG;
+    parts.domain.name = item.card.data();
+    parts.fabric = {.name = item.fabric.data(), .prov_name = item.provider.data()};
+    parts.link.network_type = item.link.data();
+    parts.nic = {.fid = {.ops = &copying}, .link_attr = &parts.link};
+    parts.info = {.addr_format = item.ip.empty() ? FI_SOCKADDR_IB : FI_SOCKADDR,
+                  .src_addrlen = parts.address.size(),
+                  .src_addr = parts.address.data(),
+                  .ep_attr = &parts.endpoint,
+                  .domain_attr = &parts.domain,
+                  .fabric_attr = &parts.fabric,
+                  .nic = &parts.nic};
+    if (efa) parts.info.addr_format = FI_ADDR_EFA;
+    if (before != nullptr) before->next = &parts.info;
+    if (!item.ip.empty()) interfaces.push_back({item.ip, 24});
+  }
+  return cards_among(&all.front().info, interfaces);
+}
+
+std::string answer_to(const CardChoice& choice, const std::string& card, const std::string& ip,
+                      std::uint32_t stream = 0) {
+  const msg::Bid bid{"verbs", true, card, Listed{}.fabric, socket_address_of(ip), stream};
+  const Card* answer = choice.answering(bid, false);
+  return answer == nullptr ? choice.why_none_answers(bid).cause : answer->name;
+}
+
+TEST(Rdma, RailsArePairedBySubnetWhateverTheirNamesAndOrder) {
+  const CardChoice choice{cards_listed({{"mlx5_0", "10.0.2.7"},
+                                        {"mlx5_1", "10.0.1.7"},
+                                        {"mlx5_2", "10.0.3.7"},
+                                        {"mlx5_3", "10.0.3.8"}})};
+  EXPECT_EQ(answer_to(choice, "mlx5_0", "10.0.1.9", 0), "mlx5_1");
+  EXPECT_EQ(answer_to(choice, "mlx5_1", "10.0.2.9", 1), "mlx5_0");
+  // Within one subnet, and where rails are routed, the name decides and then the turn.
+  EXPECT_EQ(answer_to(choice, "mlx5_3", "10.0.3.9", 0), "mlx5_3");
+  EXPECT_EQ(answer_to(choice, "other", "10.0.3.9", 2), "mlx5_2");
+  EXPECT_EQ(answer_to(choice, "other", "10.0.3.9", 3), "mlx5_3");
+  EXPECT_EQ(answer_to(choice, "mlx5_1", "10.9.9.9", 0), "mlx5_1");
+}
+
+TEST(Rdma, AReaderBidsWithTheAddressOfItsCard) {
+  const std::vector<Card> cards = list_cards();
+  const auto loopback = std::ranges::find_if(
+      cards, [](const Card& card) { return card.provider == "tcp" && card.loopback; });
+  ASSERT_NE(loopback, cards.end());
+  const PoolMemory memory(1);
+  const FabricLink reader(*loopback, memory.bytes(), FabricLink::End::reader);
+  const CardChoice choice{cards_listed({{"a", "127.0.1.1"}, {"b", "127.0.0.9"}})};
+  EXPECT_EQ(choice.answering({"verbs", true, "a", "", reader.address()}, true)->name, "b");
+  // One that is cut short is no IP address, and none at all leaves the choice to the name.
+  EXPECT_EQ(choice.answering({"verbs", true, "a", "", reader.address().substr(0, 5)}, true),
+            nullptr);
+  EXPECT_EQ(choice.answering({"verbs", true, "a"}, true)->name, "a");
+}
+
+TEST(Rdma, AddressesOfDifferentKindsAreNotPaired) {
+  const CardChoice choice{cards_listed({{"a", "10.0.0.1"}, {"b", "fd00::1"}})};
+  EXPECT_EQ(answer_to(choice, "a", "fe00::2"), "b");
+  EXPECT_EQ(answer_to(choice, "x", ""),
+            "its a has an IPv4 address, and its peer's x has no IP address");
+}
+
+TEST(Rdma, EachCardIsTakenUnderItsBestAddress) {
+  std::vector<std::string> taken;
+  for (const Card& card : cards_listed({{"both", "fd00::1"},
+                                        {"both", "10.0.0.1"},
+                                        {"six", "", "InfiniBand"},
+                                        {"six", "fd00::2", "InfiniBand"},
+                                        {"roce", "fe80::3"},
+                                        {"roce", ""},
+                                        {"bare", "", "InfiniBand"}})) {
+    taken.push_back(card.name + " " + card.address.ip);
+  }
+  EXPECT_THAT(taken, ElementsAre("both 10.0.0.1", "six fd00::2", "bare "));
+  EXPECT_THAT(cards_listed({{"efa_0-rdm", "", "", "efa", "efa-direct"},
+                            {"efa_0-rdm", "", "", "efa", "efa"}}),
+              ElementsAre(testing::Field(&Card::network, "efa")));
 }
 
 TEST(DedicatedThread, RunsEveryJobAndHandsBackWhatOneThrows) {

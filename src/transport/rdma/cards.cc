@@ -1,9 +1,11 @@
 #include "transport/rdma/cards.h"
 
 #include <fmt/core.h>
+#include <netinet/in.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <set>
 
@@ -22,6 +24,7 @@ FabricPtr<fi_info> query_fabrics() {
   const Libfabric& library = Libfabric::get();
   const FabricPtr<fi_info> hints(library.dupinfo(nullptr));
   if (!hints) throw std::bad_alloc();
+  // No address format is asked for: efa has only its own, and verbs lists each card under several.
   hints->caps = FI_RMA | FI_READ | FI_REMOTE_READ;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -35,18 +38,50 @@ FabricPtr<fi_info> query_fabrics() {
   return FabricPtr<fi_info>(found);
 }
 
-bool has_ip_address(const fi_info& info) {
-  return info.src_addr != nullptr &&
-         (info.addr_format == FI_SOCKADDR || info.addr_format == FI_SOCKADDR_IN ||
-          info.addr_format == FI_SOCKADDR_IN6);
+// Of a socket address as libfabric or a peer gave it. Empty if it is another kind of address.
+std::string ip_in(std::string_view address) {
+  sockaddr_storage aligned{};
+  std::memcpy(&aligned, address.data(), std::min(address.size(), sizeof aligned));
+  const std::size_t size =
+      aligned.ss_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  return address.size() < size ? "" : ip_text(std::bit_cast<const sockaddr*>(&aligned));
 }
 
-std::optional<Card> as_card(const fi_info& info) {
+std::string ip_of(const fi_info& info) {
+  const bool is_socket_address = info.addr_format == FI_SOCKADDR ||
+                                 info.addr_format == FI_SOCKADDR_IN ||
+                                 info.addr_format == FI_SOCKADDR_IN6;
+  if (!is_socket_address || info.src_addr == nullptr) return {};
+  return ip_in({static_cast<const char*>(info.src_addr), info.src_addrlen});
+}
+
+// Only addresses of one kind can be connected. The best comes first.
+enum class AddressKind : std::uint8_t { ipv4, ipv6, native };
+
+AddressKind address_kind(const std::string& ip) {
+  if (ip.empty()) return AddressKind::native;
+  return ip.find(':') == std::string::npos ? AddressKind::ipv4 : AddressKind::ipv6;
+}
+
+const char* address_kind_name(const std::string& ip) {
+  return std::array{"an IPv4 address", "only an IPv6 address", "no IP address"}.at(
+      static_cast<std::size_t>(address_kind(ip)));
+}
+
+// verbs lists every port under its GID as well, but on Ethernet only IP addresses can be resolved.
+bool is_unroutable_gid(const fi_info& info) {
+  const char* link = info.nic != nullptr && info.nic->link_attr != nullptr
+                         ? info.nic->link_attr->network_type
+                         : nullptr;
+  return info.addr_format == FI_SOCKADDR_IB &&
+         (link == nullptr || std::string_view(link) != "InfiniBand");
+}
+
+std::optional<Card> as_card(const fi_info& info, const std::vector<InterfaceAddress>& interfaces) {
   constexpr std::array kSoftware{"tcp", "net", "sockets", "udp", "shm", "sm2"};
   const bool connects = info.ep_attr->type == FI_EP_MSG;
   const std::string provider = info.fabric_attr->prov_name;
-  const std::string ip =
-      has_ip_address(info) ? ip_text(static_cast<const sockaddr*>(info.src_addr)) : "";
+  const std::string ip = ip_of(info);
   // A link-local address means nothing to a peer. ofi_rxd only imitates reads, and ofi_rxm adds
   // nothing to verbs but a crash on closing, in libfabric 1.17.
   if ((!connects && info.ep_attr->type != FI_EP_RDM) || ip.starts_with("fe80:") ||
@@ -54,12 +89,18 @@ std::optional<Card> as_card(const fi_info& info) {
       info.ep_attr->protocol == FI_PROTO_RDMA_CM_IB_XRC) {
     return std::nullopt;
   }
+  // From 2.1, efa lists each card first as efa-direct, which cannot talk to the usual efa of a
+  // peer.
+  if (is_unroutable_gid(info) || std::string_view(info.fabric_attr->name) == "efa-direct")
+    return std::nullopt;
+  const auto known = std::ranges::find(interfaces, ip, &InterfaceAddress::ip);
   return Card{.provider = provider,
               .name = info.domain_attr->name,
               .network = info.fabric_attr->name,
               .connects = connects,
               .software = std::ranges::count(kSoftware, split(provider, ';').front()) > 0,
               .loopback = !ip.empty() && is_loopback_ip(ip),
+              .address = known == interfaces.end() ? InterfaceAddress{ip, 128} : *known,
               .info = {Libfabric::get().dupinfo(&info), FabricCloser()}};
 }
 
@@ -119,7 +160,8 @@ std::vector<Card> usable_cards(const CardWishes& wishes, const std::vector<RdmaP
   if (!wishes.names.empty()) keep_named(cards, wishes.names, ports);
   if (cards.empty()) return cards;
   std::erase_if(cards, [best = cards.front()](const Card& card) {
-    return card.provider != best.provider || card.connects != best.connects;
+    return card.provider != best.provider || card.connects != best.connects ||
+           card.address.ip.empty() != best.address.ip.empty();
   });
   // Only a trial shows whether the limit binds this process and this provider.
   if (const auto limit = lockable_bytes(); limit && *limit < kLeastLockable)
@@ -134,15 +176,17 @@ void Card::try_opening(std::size_t pool_bytes) const {
   const FabricLink trial(*this, memory.bytes(), FabricLink::End::target);
 }
 
-std::vector<Card> list_cards() {
+std::vector<Card> list_cards() { return cards_among(query_fabrics().get(), local_addresses({})); }
+
+std::vector<Card> cards_among(const fi_info* found,
+                              const std::vector<InterfaceAddress>& interfaces) {
   std::vector<Card> cards;
-  const FabricPtr<fi_info> found = query_fabrics();
-  for (const fi_info* info = found.get(); info != nullptr; info = info->next) {
-    if (auto card = as_card(*info)) cards.push_back(std::move(*card));
+  for (const fi_info* info = found; info != nullptr; info = info->next) {
+    if (auto card = as_card(*info, interfaces)) cards.push_back(std::move(*card));
   }
   // A connected endpoint needs no buffers of its own, and so opens in a fraction of the time.
   std::ranges::stable_sort(cards, {}, [](const Card& card) {
-    return std::tuple(card.software, !card.connects, card.info->addr_format == FI_SOCKADDR_IN6);
+    return std::tuple(card.software, !card.connects, address_kind(card.address.ip));
   });
   std::set<std::tuple<std::string, std::string>> seen;
   std::vector<Card> distinct;
@@ -177,16 +221,40 @@ std::vector<const Card*> CardChoice::towards(bool this_machine) const {
   return fitting.empty() ? all : fitting;
 }
 
-// Machines of one cluster mostly have the same cards, cabled in the same way.
+// verbs names a fabric by its GID prefix, which is the same for all RoCE cards and mostly for all
+// InfiniBand ones, so only the subnet tells rails apart. Where that cannot decide, as on routed
+// rails and efa, machines of one cluster mostly have the same cards, cabled in the same way.
 const Card* CardChoice::answering(const msg::Bid& bid, bool this_machine) const {
+  const std::string theirs = ip_in(bid.address);
   std::vector<const Card*> able = towards(this_machine);
-  if (able.empty() || able.front()->provider != bid.provider ||
-      able.front()->connects != bid.connects)
-    return nullptr;
+  std::erase_if(able, [&](const Card* card) {
+    // Release 0.1.0 bids without an address where endpoints connect.
+    return card->provider != bid.provider || card->connects != bid.connects ||
+           (card->connects && !bid.address.empty() &&
+            address_kind(card->address.ip) != address_kind(theirs));
+  });
+  const auto is_elsewhere = [&](const Card* card) { return !in_subnet(card->address, theirs); };
+  if (!std::ranges::all_of(able, is_elsewhere)) std::erase_if(able, is_elsewhere);
+  if (able.empty()) return nullptr;
   std::ranges::rotate(able, able.begin() + static_cast<std::ptrdiff_t>(bid.stream % able.size()));
   return *std::ranges::max_element(able, {}, [&](const Card* card) {
     return std::pair(card->network == bid.network, card->name == bid.card);
   });
+}
+
+Error CardChoice::why_none_answers(const msg::Bid& bid) const {
+  const Card& ours = cards.front();
+  if (ours.provider != bid.provider || ours.connects != bid.connects) {
+    return make_error(ErrorCode::transport,
+                      fmt::format("its cards use libfabric's {} provider, and its peer's use {}",
+                                  ours.provider, bid.provider),
+                      "set FI_PROVIDER to the same on both");
+  }
+  return make_error(ErrorCode::transport,
+                    fmt::format("its {} has {}, and its peer's {} has {}", ours.name,
+                                address_kind_name(ours.address.ip), bid.card,
+                                address_kind_name(ip_in(bid.address))),
+                    "give the cards of both hosts addresses of the same kind");
 }
 
 }  // namespace weightcast

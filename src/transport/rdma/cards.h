@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/roster.h"
 #include "weightcast/error.h"
 #include "wire/transport_messages.h"
 
@@ -30,12 +31,16 @@ struct Card {
   bool connects = false;  // it has connected endpoints. Otherwise they are reliable datagram ones
   bool software = false;  // it only imitates RDMA, on ordinary sockets
   bool loopback = false;
+  InterfaceAddress address;  // with its subnet. The `ip` is empty if it is addressed otherwise
   std::shared_ptr<fi_info> info;
 };
 
 // One for each name of each provider, the best provider first. Loads libfabric, and throws Failure
 // (transport) if that fails.
 std::vector<Card> list_cards();
+// The same, of a list that libfabric gave on a machine with these `interfaces`.
+std::vector<Card> cards_among(const fi_info* found,
+                              const std::vector<InterfaceAddress>& interfaces);
 
 struct CardWishes {
   std::vector<std::string> names;  // all that work, if empty
@@ -52,8 +57,11 @@ struct CardChoice {
 
   // Those that may lead to a peer on this machine, or to one elsewhere.
   [[nodiscard]] std::vector<const Card*> towards(bool this_machine) const;
-  // The one that is most likely to be on the bidder's network. Null if none can talk to its card.
+  // One in the bidder's subnet, or else the likeliest to be on its rail. Null if none can talk to
+  // its card.
   [[nodiscard]] const Card* answering(const msg::Bid& bid, bool this_machine) const;
+  // Why none of `cards`, which is not empty, answers.
+  [[nodiscard]] Error why_none_answers(const msg::Bid& bid) const;
 };
 
 }  // namespace weightcast

@@ -220,7 +220,11 @@ FabricLink::~FabricLink() {
 
 std::string FabricLink::address() const {
   const State& state = *state_;
-  if (state.card.connects && !state.listener) return {};
+  if (state.card.connects && !state.listener) {
+    // Nobody calls a reader, but the target chooses its card by this.
+    const auto* const own = static_cast<const char*>(state.info->src_addr);
+    return own == nullptr ? "" : std::string(own, state.info->src_addrlen);
+  }
   std::string name(kLongestAddress, '\0');
   std::size_t size = name.size();
   state.require(
