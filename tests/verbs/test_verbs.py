@@ -38,6 +38,27 @@ def test_auto_takes_the_card_and_doctor_says_so(wc, tmp, model):
     assert "verbs on rxe0; auto takes it" in wc.run("doctor").out
 
 
+@pytest.mark.parametrize("entries", [128, 4096])
+def test_reads_have_room_whatever_the_size_of_the_receive_queue(wc, tmp, small, entries):
+    wc.environment["FI_VERBS_RX_SIZE"] = str(entries)
+    assert all_end(wc.broadcast(small, copies(tmp, 1))).column("transport") == ["rdma"] * 2
+
+
+@pytest.fixture
+def card_without_an_address():
+    system("ip link add bare0 mtu 9000 up type dummy")
+    system("rdma link add rxe2 type rxe netdev bare0")
+    yield
+    system("ip link delete bare0")
+
+
+@pytest.mark.usefixtures("card_without_an_address")
+def test_a_card_without_an_address_is_left_out(wc, tmp, small):
+    root = all_end(wc.broadcast(small, copies(tmp, 1)))
+    assert root.column("fallback") == [None] * 2
+    assert "verbs on rxe0; auto takes it" in wc.run("doctor").out
+
+
 def test_an_agent(wc, tmp, model):
     source = f"weightcast://127.0.0.1:{wc.agent(model).port}{model}"
     assert wc.run("pull", source, tmp / "dst", "--json").column("transport") == ["rdma"]

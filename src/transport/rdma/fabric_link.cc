@@ -27,6 +27,17 @@ constexpr Seconds kNap{50e-6};
 // Datagram providers set up their connections behind the descriptor's back.
 constexpr Seconds kLongestDatagramWait{1e-3};
 
+// Of each of an endpoint's two queues. Their defaults run to thousands on efa, which locks a packet
+// buffer for every entry, and each stream has an endpoint. Receiving needs some even though we send
+// no messages, because datagram providers talk among themselves.
+constexpr std::size_t kQueueEntries = 256;
+static_assert(kQueueEntries >= FabricLink::kMostReads);
+
+void shorten_queues(fi_info& info) {
+  info.tx_attr->size = std::min(info.tx_attr->size, kQueueEntries);
+  info.rx_attr->size = std::min(info.rx_attr->size, kQueueEntries);
+}
+
 // Room for the data that a provider appends to an event.
 struct ConnectionEvent {
   alignas(fi_eq_cm_entry) std::array<char, sizeof(fi_eq_cm_entry) + 256> bytes{};
@@ -74,9 +85,9 @@ struct FabricLink::State {
     open(domain, "open the card",
          [&](auto** out) { return fi_domain(fabric.get(), info.get(), out, nullptr); });
     open(completions, "open a queue", [&](auto** out) {
-      fi_cq_attr wanted{.size = std::size_t{2} * kMostReads,
-                        .format = FI_CQ_FORMAT_CONTEXT,
-                        .wait_obj = FI_WAIT_FD};
+      // Up to 1.18, verbs sets aside the whole receive queue, and posts reads only on what is left.
+      fi_cq_attr wanted{
+          .size = 2 * kQueueEntries, .format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_FD};
       if (fi_cq_open(domain.get(), &wanted, out, nullptr) == 0) return 0;
       wanted.wait_obj = FI_WAIT_NONE;
       return fi_cq_open(domain.get(), &wanted, out, nullptr);
@@ -157,6 +168,7 @@ struct FabricLink::State {
       fi_reject(listener.get(), request->handle, nullptr, 0);
       return;
     }
+    shorten_queues(*request);
     open_endpoint(request.get());
     require(fi_accept(endpoint.get(), nullptr, 0), "accept a connection");
   }
@@ -207,6 +219,7 @@ FabricLink::FabricLink(const Card& card, std::span<char> memory, End end)
     : state_(std::make_unique<State>(card, memory)) {
   State& state = *state_;
   if (!state.info) throw std::bad_alloc();
+  shorten_queues(*state.info);
   state.open_queues();
   if (!card.connects) state.open_endpoint(state.info.get());
   if (card.connects && end == End::target) state.listen();
