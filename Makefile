@@ -12,7 +12,8 @@
 #   make soak       500 transfers with random faults on one group, plain and with TLS
 #   make fuzz       libFuzzer on each parser, for ten minutes. FUZZ='60 specs' narrows it
 #   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
-#   make test-gpu   NCCL with several ranks on one real GPU, and its speed against a bare loop
+#   make gpu-kit    dist/gpu-kit, which checks NCCL and its speed on a machine with nothing installed
+#   make test-gpu   runs that kit on this machine's GPUs, with the NCCL of `python3`
 #   make bench      the benchmark; needs root, and 75 minutes. BENCH='broadcast --runs 1' narrows it
 #   make lint       formatters and linters
 
@@ -24,7 +25,7 @@ FUZZ ?= 600
 WITH_PYTHON = -DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/python-tools/bin/python
 PYTEST = $(PYTHON) -m pytest --quiet
 
-.PHONY: all demo install deb wheel soak fuzz tests tests-asan tests-tsan test test-all test-asan test-tsan test-verbs test-gpu bench lint clean
+.PHONY: all demo install deb wheel gpu-kit soak fuzz tests tests-asan tests-tsan test test-all test-asan test-tsan test-verbs test-gpu bench lint clean
 
 all:
 	@scripts/install-packages build
@@ -107,9 +108,14 @@ tests-asan tests-tsan: tests-%:
 test-asan test-tsan: test-%: tests-%
 	$(call run-tests,build/$*,2,20)
 
-test-gpu: tests
-	WEIGHTCAST_TEST_GPU=1 $(PYTEST) -m gpu tests/e2e/test_nccl.py
-	build/weightcast_yardsticks nccl
+gpu-kit:
+	@scripts/install-packages build test
+	cmake --preset release -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build build --target weightcast weightcast_yardsticks
+	scripts/build-gpu-kit build dist/gpu-kit
+
+test-gpu: gpu-kit
+	python3 dist/gpu-kit/check.py --out build
 
 bench: tests
 	@scripts/install-packages system bench

@@ -3,12 +3,11 @@ import os
 import shutil
 import subprocess
 import tempfile
-import types
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "gpu.checks")
 
 from harness import (  # noqa: E402
     MIB,
@@ -55,20 +54,6 @@ def double(wc, tmp):
     wc.environment |= double.environment
     yield double
     assert not double.violations()
-
-
-@pytest.fixture
-def gpu(request, wc):
-    """The double; or under `make test-gpu`, the real thing."""
-    if "WEIGHTCAST_TEST_GPU" not in os.environ:
-        return request.getfixturevalue("double")
-    passed_on = ("NCCL_", "CUDA_", "LD_LIBRARY_PATH", "WEIGHTCAST_NCCL", "WEIGHTCAST_CUDA")
-    wc.environment |= {
-        name: text for name, text in os.environ.items() if name.startswith(passed_on)
-    }
-    wc.environment.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    wc.on_one_gpu = True
-    return types.SimpleNamespace(patience=20)
 
 
 @pytest.fixture

@@ -17,8 +17,9 @@ void read_bare(std::uint64_t bytes);
 void send_file(const std::string& path);
 void receive_file(const std::string& path);
 
-// Starts so many ranks on GPU 0, and compares our pipeline, from host memory to host memory, with
-// ncclBroadcast from GPU memory to GPU memory. False if it misses its target.
+// Starts so many ranks, which take the GPUs in turn, and compares our pipeline, from host memory to
+// host memory, with ncclBroadcast from GPU memory to GPU memory. Prints the medians as JSON. False
+// if a rank fails.
 bool compare_nccl(int ranks, std::uint64_t bytes);
 
 }  // namespace weightcast::yardsticks

@@ -1,94 +1,28 @@
-"""NCCL, against the double in tests/gpu/double. `make test-gpu` runs the tests that need no fault
-injected against the real libraries, with all ranks on one GPU."""
+"""NCCL, against the double in tests/gpu/double."""
 
-import signal
 import subprocess
 import sys
 
 import pytest
+from gpu.checks import Rig, all_checks
+from gpu.checks.nccl import SMALL_ROUNDS
 from harness import (
     KIB,
-    MIB,
     NCCL,
-    SLOWLY,
     all_end,
     contents,
     copies,
     faults,
-    noise,
-    staged_bytes,
     wait_until,
-    write_tree,
 )
 
-SMALL_ROUNDS = ["--chunk-size", "128K"]
+# Speed means nothing here, and test_gpu_kit.py sees that it is measured.
+CHECKS = {name: check for name, check in all_checks().items() if name.startswith("nccl.")}
 
 
-@pytest.mark.gpu
-def test_a_broadcast(wc, tmp, model, gpu):
-    write_tree(model, {f"many/{n}": noise(n, n) for n in range(300)})
-    root = all_end(wc.broadcast(model, copies(tmp, 2), *NCCL, *SMALL_ROUNDS))
-    assert contents(tmp / "n1/dst") == contents(tmp / "n2/dst") == contents(model)
-    assert root.column("carried") == [{"tcp": 0, "rdma": 0, "nccl": root.report["bytes"]}] * 3
-    assert root.column("fallback") == [None] * 3
-    assert "over NCCL\n" in root.err
-
-
-@pytest.mark.gpu
-def test_an_all_gather_with_a_member_that_has_nothing(wc, tmp, gpu):
-    shards = [{"a": noise(MIB), "same": b"x"}, {}, {"c": noise(MIB // 3, 1), "same": b"x"}]
-    nodes = [write_tree(tmp / f"n{rank}", own) for rank, own in enumerate(shards)]
-    root = all_end(wc.group("all-gather", [[node] for node in nodes], *NCCL, *SMALL_ROUNDS))
-    assert all(contents(node) == shards[0] | shards[2] for node in nodes)
-    assert root.column("transport") == ["nccl"] * 3
-
-
-@pytest.mark.gpu
-def test_only_missing_chunks_travel(wc, tmp, model, gpu):
-    for copy in copies(tmp, 2):
-        write_tree(copy, contents(model))
-    (tmp / "n1/dst/config.json").write_bytes(b"[]")
-    (tmp / "n2/dst/weights/b.bin").unlink()
-    root = all_end(wc.broadcast(model, copies(tmp, 2), *NCCL))
-    assert [carried["nccl"] for carried in root.column("carried")] == [MIB + 2, 2, MIB]
-    assert contents(tmp / "n1/dst") == contents(tmp / "n2/dst") == contents(model)
-    again = all_end(wc.broadcast(model, copies(tmp, 2), *NCCL))
-    assert again.column("bytes_received") == [0, 0, 0]
-
-
-@pytest.mark.gpu
-def test_holes_do_not_travel(wc, tmp, small, gpu):
-    with (small / "sparse").open("wb") as file:
-        file.seek(64 * MIB)
-        file.write(b"end")
-    root = all_end(wc.broadcast(small, copies(tmp, 1), *NCCL))
-    assert root.column("transport") == ["mixed", "mixed"]
-    assert root.column("bytes_received")[1] < MIB
-    assert contents(tmp / "n1/dst") == contents(small)
-
-
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-@pytest.mark.gpu
-def test_the_others_finish_without_a_lost_rank(wc, tmp, small, gpu, fate):
-    write_tree(small, {"more": noise(MIB // 2, 1)})
-    members = wc.broadcast(small, copies(tmp, 3), *NCCL, *SLOWLY, "--peer-timeout", gpu.patience)
-    wait_until(lambda: staged_bytes(tmp / "n3"))
-    members.pop(2).signal(fate)
-    root = all_end(members, 3, "rank 2")
-    assert root.column("transport")[3] == "mixed"
-    assert root.column("fallback")[3]
-    assert contents(tmp / "n1/dst") == contents(tmp / "n3/dst") == contents(small)
-
-
-@pytest.mark.gpu
-def test_ctrl_c_stops_the_pass_and_the_next_run_keeps_what_came(wc, tmp, model, gpu):
-    members = wc.broadcast(model, copies(tmp, 1), *NCCL, *SLOWLY)
-    wait_until(lambda: staged_bytes(tmp) > 64 * KIB)
-    members[1].signal(signal.SIGINT)
-    all_end(members, 1, "interrupted on rank 1")
-    root = all_end(wc.broadcast(model, copies(tmp, 1), *NCCL))
-    assert root.column("bytes_reused")[1] > 0
-    assert contents(tmp / "n1/dst") == contents(model)
+@pytest.mark.parametrize("name", CHECKS)
+def test_a_check_of_the_gpu_kit(wc, tmp, double, name):
+    CHECKS[name](Rig(wc, tmp, double.patience))
 
 
 def test_rounds_overlap_have_their_true_lengths_and_stay_within_their_memory(
