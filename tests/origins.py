@@ -181,8 +181,10 @@ class Hub(Web):
         return item
 
     def answer(self, request):
-        if found := re.fullmatch("/api/(models|datasets)/org/model/revision/(.*)", request.path):
-            if found[2] in ("main", "refs/pr/1", self.commit):
+        if found := re.fullmatch(
+            "/api/(models|datasets|spaces)/org/model/revision/(.*)", request.path
+        ):
+            if found[2] in ("main", "refs/pr/1", "feature/x", self.commit):
                 return json_reply({"sha": self.commit})
             return Reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         if request.path.endswith(f"/org/model/tree/{self.commit}"):
@@ -224,6 +226,7 @@ class S3(Web):
 
     def _list(self, query):
         keys = sorted(key for key in self.files if key.startswith(query["prefix"]))
+        keys = [key for key in keys if key > query.get("marker", "")]
         start = int(query.get("continuation-token", "+/=0")[3:])
         objects = "".join(
             f"<Contents><Key>{urllib.parse.quote_plus(key, '/')}</Key>"

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace weightcast {
 
@@ -32,7 +34,7 @@ enum class ErrorCode : std::uint8_t {
 // The enumerator's name, as `--json` prints it.
 std::string_view to_string(ErrorCode code);
 
-// The fields hold raw bytes. Only message() is safe to print.
+// The fields hold raw bytes. Only what the functions give is safe to print.
 struct Error {
   ErrorCode code = ErrorCode::internal;
   std::string host;    // where it happened
@@ -42,6 +44,8 @@ struct Error {
 
   // "HOST: PATH: CAUSE; REMEDY" on one line, with control characters escaped.
   [[nodiscard]] std::string message() const;
+  // The fields by name, each safe to print, as `--json` has them.
+  [[nodiscard]] std::vector<std::pair<std::string, std::string>> details() const;
 };
 
 // The exception that carries an Error.
@@ -53,5 +57,8 @@ class Failure : public std::runtime_error {
  private:
   Error error_;
 };
+
+// The exception being handled, as an Error. Call it only while a std::exception is being caught.
+Error current_error();
 
 }  // namespace weightcast

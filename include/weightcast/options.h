@@ -44,8 +44,8 @@ struct PortRange {
 inline constexpr Seconds kWaitBeforeGoingAlone{30};
 
 // The first way of forming a group that applies is used: an invitation, ranks given here, `hosts`,
-// `local`, then the launcher's environment (torchrun, Open MPI, MPICH, Slurm, a Kubernetes Indexed
-// Job), whose gaps `rank`, `world_size` and `coordinator` fill.
+// `local`, then the launcher's environment (torchrun, Open MPI, MPICH, Slurm, Kubeflow, a
+// LeaderWorkerSet, an Indexed Job), whose gaps `rank`, `world_size` and `coordinator` fill.
 struct GroupOptions {
   std::optional<int> rank;
   std::optional<int> world_size;
@@ -147,12 +147,18 @@ struct TransferOptions {
   // throws, the transfer is cancelled and the exception reaches the caller.
   std::function<void(const Progress&)> on_progress;
   Cancellation cancellation;
+
+  // Every member must give the same values for these two.
+  bool require_all = false;  // for the gathers: fail if a member's source is missing or empty
+  std::string call_id;       // names this call of a script, so that no member of another gets in
+
+  bool request_payer = false;  // for s3://: accept the charges of a bucket whose requester pays
 };
 
 struct Transfer {
   Operation operation = Operation::broadcast;
-  // A path. For a pull also weightcast://HOST[:PORT]/PATH, hf://[datasets/]ORG/REPO[@REVISION],
-  // s3://BUCKET/PREFIX, or an http(s):// file.
+  // A path. For a pull also weightcast://HOST[:PORT]/PATH, s3://BUCKET/PREFIX,
+  // hf://[TYPE/]ORG/REPO[@REVISION][/PATH], or an http(s):// file.
   std::string source;
   std::string destination;  // a directory; where the source already is, if empty
   TransferOptions options;

@@ -114,6 +114,7 @@ struct Report {
   // By rank. Empty if the group did not form; only this member's if it lost rank 0.
   std::vector<NodeReport> nodes;
   std::optional<Error> error;  // why the job as a whole failed
+  std::string destination;     // the folder of the lowest rank that gets a copy
 
   // Whether every member did its part.
   [[nodiscard]] bool ok() const;

@@ -22,7 +22,7 @@ std::uint64_t parse_rate(std::string_view text);
 // "FIRST-LAST", or one port.
 PortRange parse_port_range(std::string_view text);
 
-// "a,user@b,gpu[01-16]", expanded, in order and without duplicates.
+// "a,user@b:2222,gpu[01-16],[fd00::1]", expanded, in order and without duplicates.
 std::vector<std::string> parse_host_list(std::string_view text);
 // Host lists, one or more a line, as people, MPI and Slurm write them.
 std::vector<std::string> read_host_file(const std::string& path);

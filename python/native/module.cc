@@ -3,23 +3,19 @@
 // Every call that blocks releases the GIL. Callbacks run on the calling thread and take it again.
 #include <unistd.h>
 
+#include "gil.h"
 #include "results.h"
 #include "weightcast/weightcast.h"
 
 namespace weightcast::python {
 namespace {
 
-template <class Call>
-auto without_gil(const Call& call) {
-  const nb::gil_scoped_release released;
-  return call();
-}
-
 // Python runs signal handlers on the main thread only, and only when asked.
 void raise_pending_signals() {
   if (::gettid() != ::getpid()) return;
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  with_gil([] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
 }
 
 // A Group or a FirstRank, made safe against what Python programs do: threads, forks, and use after
@@ -61,8 +57,9 @@ class Held {
 
   void drop() noexcept {
     std::unique_ptr<Value> value = std::move(value_);
-    // A forked child has none of the threads that the destructor would wait for.
-    if (::getpid() != process_) std::ignore = value.release();
+    // A forked child has none of the threads that the destructor would wait for. And at the
+    // interpreter's exit, a daemon thread may still be in a call.
+    if (::getpid() != process_ || busy_) std::ignore = value.release();
     without_gil([&] { value.reset(); });
   }
 
@@ -80,8 +77,18 @@ void bind_group_options(nb::module_& module) {
       .def_rw("world_size", &GroupOptions::world_size)
       .def_rw("coordinator", &GroupOptions::coordinator)
       .def_rw("name", &GroupOptions::name)
-      .def_rw("send_invitation", &GroupOptions::send_invitation)
-      .def_rw("receive_invitation", &GroupOptions::receive_invitation)
+      .def("set_send_invitation",
+           [](GroupOptions& self, nb::callable function) {
+             self.send_invitation = [send = share(std::move(function))](const std::string& text) {
+               with_gil([&] { call_python(*send, text); });
+             };
+           })
+      .def("set_receive_invitation",
+           [](GroupOptions& self, nb::callable function) {
+             self.receive_invitation = [receive = share(std::move(function))] {
+               return with_gil([&] { return nb::cast<std::string>(call_python(*receive)); });
+             };
+           })
       .def_rw("keeps_copy", &GroupOptions::keeps_copy)
       .def_rw("hosts", &GroupOptions::hosts)
       .def_rw("rsh", &GroupOptions::rsh)
@@ -99,12 +106,11 @@ void bind_group_options(nb::module_& module) {
       .def_rw("min_members", &GroupOptions::min_members)
       .def_rw("peer_timeout", &GroupOptions::peer_timeout)
       .def_rw("join_timeout", &GroupOptions::join_timeout)
-      .def("set_on_log",
-           [](GroupOptions& self, const std::function<void(bool, std::string)>& on_log) {
-             self.on_log = [on_log](LogLevel level, std::string_view text) {
-               on_log(level == LogLevel::warning, std::string(text));
-             };
-           });
+      .def("set_on_log", [](GroupOptions& self, nb::callable function) {
+        self.on_log = [on_log = share(std::move(function))](LogLevel level, std::string_view text) {
+          with_gil([&] { call_python(*on_log, level == LogLevel::warning, std::string(text)); });
+        };
+      });
 }
 
 void bind_transfer(nb::module_& module) {
@@ -139,6 +145,9 @@ void bind_transfer(nb::module_& module) {
       .def_rw("delete_extra", &TransferOptions::delete_extra)
       .def_rw("on_conflict", &TransferOptions::on_conflict)
       .def_rw("hf_cache", &TransferOptions::hf_cache)
+      .def_rw("require_all", &TransferOptions::require_all)
+      .def_rw("call_id", &TransferOptions::call_id)
+      .def_rw("request_payer", &TransferOptions::request_payer)
       .def_rw("reuse", &TransferOptions::reuse)
       .def_rw("link", &TransferOptions::link)
       .def_rw("transport", &TransferOptions::transport)
@@ -153,13 +162,11 @@ void bind_transfer(nb::module_& module) {
       .def_rw("sync", &TransferOptions::sync)
       .def_rw("timeout", &TransferOptions::timeout)
       .def_rw("cancellation", &TransferOptions::cancellation)
-      .def("set_on_progress",
-           [](TransferOptions& self, const std::function<void(nb::handle)>& on_progress) {
-             self.on_progress = [on_progress](const Progress& progress) {
-               const nb::gil_scoped_acquire held;
-               on_progress(to_python(progress));
-             };
-           });
+      .def("set_on_progress", [](TransferOptions& self, nb::callable function) {
+        self.on_progress = [on_progress = share(std::move(function))](const Progress& progress) {
+          with_gil([&] { call_python(*on_progress, to_python(progress)); });
+        };
+      });
   nb::class_<Transfer>(module, "Transfer")
       .def(nb::init<>())
       .def_rw("operation", &Transfer::operation)

@@ -1,12 +1,17 @@
 #include "results.h"
 
+#include "gil.h"
+
 namespace weightcast::python {
 namespace {
 
 using nb::literals::operator""_a;
 
-nb::object result_class(const char* name) {
-  return nb::module_::import_("weightcast._results").attr(name);
+auto result_class(const char* name) {
+  return [name](auto&&... fields) {
+    return call_python(nb::module_::import_("weightcast._results").attr(name),
+                       std::forward<decltype(fields)>(fields)...);
+  };
 }
 
 nb::object optional_error(const std::optional<Error>& error) {
@@ -56,11 +61,14 @@ nb::object to_python(const Report& report) {
   if (!report.revision.empty()) revision = report.revision;
   std::optional<std::string> bench_mode;
   if (report.bench_mode != BenchMode::none) bench_mode = to_string(report.bench_mode);
-  return result_class("Report")(
-      "rank"_a = report.rank, "ok"_a = report.ok(), "files"_a = report.files,
-      "bytes"_a = report.bytes, "seconds"_a = report.seconds, "dry_run"_a = report.dry_run,
-      "revision"_a = revision, "nodes"_a = nb::tuple(nodes),
-      "error"_a = optional_error(report.error), "bench_mode"_a = bench_mode);
+  std::optional<std::string> destination;
+  if (!report.destination.empty()) destination = report.destination;
+  return result_class("Report")("rank"_a = report.rank, "ok"_a = report.ok(),
+                                "files"_a = report.files, "bytes"_a = report.bytes,
+                                "seconds"_a = report.seconds, "dry_run"_a = report.dry_run,
+                                "revision"_a = revision, "nodes"_a = nb::tuple(nodes),
+                                "error"_a = optional_error(report.error),
+                                "bench_mode"_a = bench_mode, "destination"_a = destination);
 }
 
 }  // namespace weightcast::python

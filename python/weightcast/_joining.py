@@ -38,7 +38,8 @@ def options_for_job(keywords: Mapping[str, Any]) -> Iterator[_native.GroupOption
     options.rank, options.world_size = distributed.get_rank(), distributed.get_world_size()
     patience = min(options.join_timeout, keywords.get("timeout") or options.join_timeout)
     mailbox = _TorchMailbox(distributed, options.name, patience, keywords.get("cancellation"))
-    options.send_invitation, options.receive_invitation = mailbox.send, mailbox.receive
+    options.set_send_invitation(mailbox.send)
+    options.set_receive_invitation(mailbox.receive)
     with contextlib.closing(mailbox):
         yield options
 
@@ -65,7 +66,7 @@ class _TorchMailbox:
         self._patience = patience
         self._cancellation = cancellation
         self._closed = threading.Event()
-        self._heart = threading.Thread(target=self._beat, name="weightcast-invitation")
+        self._heart = threading.Thread(target=self._beat, name="weightcast-invitation", daemon=True)
 
     def send(self, invitation: str) -> None:
         self._store.set(self._readings, "0")

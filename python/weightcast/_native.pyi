@@ -44,8 +44,6 @@ class GroupOptions:
     world_size: int | None
     coordinator: str
     name: str
-    send_invitation: Callable[[str], None]
-    receive_invitation: Callable[[], str]
     keeps_copy: bool
     hosts: list[str]
     local: int
@@ -55,6 +53,8 @@ class GroupOptions:
     port_range: PortRange | None
     peer_timeout: float
     join_timeout: float
+    def set_send_invitation(self, send: Callable[[str], None], /) -> None: ...
+    def set_receive_invitation(self, receive: Callable[[], str], /) -> None: ...
     def set_on_log(self, on_log: Callable[[bool, str], None], /) -> None: ...
 
 class TransferOptions:

@@ -60,6 +60,9 @@ class TransferKeywords(TypedDict, total=False):
     reuse: Sources | None
     link: AnyPath | None
     on_conflict: Literal["error", "first"] | None
+    require_all: bool
+    call_id: str | None
+    request_payer: bool
     hf_cache: bool | AnyPath | None
     transport: str | None
     rdma_device: str | Sequence[str] | None
@@ -148,6 +151,9 @@ _GROUP_FIELDS: _Fields = {
 _TRANSFER_FIELDS: _Fields = {
     "dry_run": ("dry_run", bool),
     "delete": ("delete_extra", bool),
+    "require_all": ("require_all", bool),
+    "request_payer": ("request_payer", bool),
+    "call_id": ("call_id", lambda value: _not_empty(str(value))),
     "no_sync": ("sync", lambda value: not value),
     "link": ("link", _not_empty),
     "on_conflict": ("on_conflict", _choice(_native.OnConflict)),

@@ -108,6 +108,7 @@ class Report:
     nodes: tuple[NodeReport, ...]
     error: Error | None
     bench_mode: Literal["sender", "receiver", "memory"] | None = None
+    destination: str | None = None  # of the lowest rank that gets a copy
 
     @property
     def failed(self) -> tuple[NodeReport, ...]:

@@ -4,6 +4,7 @@
 
 #include <future>
 #include <mutex>
+#include <set>
 
 #include "agent/routes.h"
 #include "base/fail.h"
@@ -43,6 +44,21 @@ struct AgentService {
     if (on_log) on_log(level, printable(text));
   }
 
+  // A caller that keeps trying, or a scan of the port, must not fill the log.
+  void log_refusal(const std::string& text) {
+    constexpr std::size_t kMostInAMinute = 60;
+    bool is_news = false;
+    {
+      const std::scoped_lock lock(mutex);
+      if (Clock::now() - refusals_since > std::chrono::minutes(1)) {
+        refusals.clear();
+        refusals_since = Clock::now();
+      }
+      is_news = refusals.size() < kMostInAMinute && refusals.insert(text).second;
+    }
+    log(is_news ? LogLevel::warning : LogLevel::debug, text);
+  }
+
   void stop() {
     activity.stop();
     const std::scoped_lock lock(mutex);
@@ -55,7 +71,9 @@ struct AgentService {
   AgentCounts counts;
   std::atomic<std::uint64_t> strangers = 0;  // the connections that speak HTTP
   Activity activity;
-  std::mutex mutex;
+  std::mutex mutex;  // for the rest
+  std::set<std::string> refusals;
+  Clock::time_point refusals_since;
   std::function<void(LogLevel, std::string_view)> on_log;
 };
 
@@ -65,7 +83,8 @@ class Agent::Impl {
       : service_(std::make_shared<AgentService>(options)),
         loop_([this](const Error& error) { service_->log(LogLevel::warning, error.message()); }) {
     const Endpoint address = parse_listen_address(options.listen, {.port = kAgentPort}, "--listen");
-    Credentials credentials{.job = Greeting::kAnyJob, .tls = options.tls};
+    Credentials credentials{
+        .job = Greeting::kAnyJob, .tls = options.tls, .version = kAgentProtocolVersion};
     if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
     most_strangers_ = std::min(limits::kAgentConnections / 2,
                                allow_open_files(kFilesPerCaller * limits::kAgentConnections) / 4);
@@ -107,7 +126,7 @@ class Agent::Impl {
                   // A caller with a token tries that first, and comes back without.
                   if (service_->open && error.code == ErrorCode::auth) return;
                   ++service_->counts.turned_away;
-                  service_->log(LogLevel::debug, error.message());
+                  service_->log_refusal(error.message());
                 },
             .on_stranger = [this](const std::string& heard,
                                   Socket socket) { serve(heard, std::move(socket)); }});
@@ -118,12 +137,14 @@ class Agent::Impl {
   // places, and a quarter of the open files.
   void serve(const std::string& heard, Socket socket) {
     const std::uint64_t stranger = heard.empty() ? 0 : 1;
+    const std::string caller = socket.remote_ip();
     if (service_->counts.connections >= limits::kAgentConnections ||
         service_->strangers + stranger > most_strangers_) {
       ++service_->counts.turned_away;
+      service_->log_refusal(
+          fmt::format("a connection from {} was refused: there are too many at once", caller));
       return;
     }
-    const std::string caller = socket.remote_ip();
     ++service_->counts.connections;
     service_->strangers += stranger;
     // Also if no thread can be started.
@@ -149,11 +170,15 @@ class Agent::Impl {
     if (!heard.empty()) {
       serve_http(channel, heard, patience, [&](const WebRequest& request) {
         const Clock::time_point asked = Clock::now();
-        return answer_route(request, service->exports, service->open, service->counts, [&] {
+        auto reply = answer_route(request, service->exports, service->open, service->counts, [&] {
           patience.check();
           if (Clock::now() - asked > kGraceForHalfClosed && channel.is_closed_by_peer())
             fail(ErrorCode::network, "the caller has stopped waiting", "ask for a shorter range");
         });
+        if (reply.status == 403)
+          service->log_refusal(
+              fmt::format("a request from {} was refused: {}", caller, trim(reply.body)));
+        return reply;
       });
       return;
     }
@@ -161,7 +186,11 @@ class Agent::Impl {
       service->log(LogLevel::debug, fmt::format("{} asks for {}", caller, root));
       return make_folder_origin(service->exports.locate(root), {service, &service->exports});
     };
-    serve_origin(channel, service->transports, locate, service->counts.own, patience);
+    serve_origin(channel, service->transports, locate, service->counts.own, patience,
+                 [&](const Error& error) {
+                   service->log_refusal(
+                       fmt::format("a request from {} was refused: {}", caller, error.message()));
+                 });
   }
 
   std::uint64_t most_strangers_ = 0;

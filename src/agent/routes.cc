@@ -158,7 +158,7 @@ WebResponse answer_route(const WebRequest& request, const Exports& exports, bool
   const std::string& path = request.path;
   if (path == kHealthRoute)
     return {.type = "text/plain",
-            .headers = {{kProtocolHeader, std::to_string(kProtocolVersion)}},
+            .headers = {{kProtocolHeader, std::to_string(kAgentProtocolVersion)}},
             .body = "ok\n"};
   if (path == "/metrics") return {.type = "text/plain; version=0.0.4", .body = metrics(counts)};
   if (path.starts_with("/v1/exports/rdma") || path.starts_with("/v1/collectives"))

@@ -7,6 +7,7 @@
 #include <openssl/hmac.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/fail.h"
 #include "base/strings.h"
@@ -30,9 +31,10 @@ void keep_openssl_past_exit() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, null
 Sha::Sha(Kind kind) {
   keep_openssl_past_exit();
   state_.reset(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  require_openssl(state_ &&
-                  EVP_DigestInit_ex(state_.get(), kind == Kind::sha1 ? EVP_sha1() : EVP_sha256(),
-                                    nullptr) == 1);
+  const std::array methods{EVP_sha1(), EVP_sha256(), EVP_md5()};
+  require_openssl(
+      state_ &&
+      EVP_DigestInit_ex(state_.get(), methods.at(static_cast<std::size_t>(kind)), nullptr) == 1);
 }
 
 void Sha::add(std::span<const char> bytes) {

@@ -18,7 +18,7 @@ void keep_openssl_past_exit();
 
 class Sha {
  public:
-  enum class Kind : std::uint8_t { sha1, sha256 };
+  enum class Kind : std::uint8_t { sha1, sha256, md5 };
 
   explicit Sha(Kind kind);
   void add(std::span<const char> bytes);

@@ -7,6 +7,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/exhaustion.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -27,7 +28,9 @@ std::string remedy_for(int number) {
       return "make room there or choose another disk, then run again";
     case EMFILE:
     case ENFILE:
-      return "raise the limit on open files (ulimit -n)";
+      return open_files_remedy();
+    case ENOMEM:
+      return no_memory_error().remedy;
     case ENOTDIR:
     case EEXIST:
       return "a file is in the way; move it or choose another path";
@@ -63,6 +66,14 @@ std::string Error::message() const {
   return printable(text);
 }
 
+std::vector<std::pair<std::string, std::string>> Error::details() const {
+  return {{"code", std::string(to_string(code))},
+          {"host", printable(host)},
+          {"path", printable(path)},
+          {"cause", printable(cause)},
+          {"remedy", printable(remedy)}};
+}
+
 Failure::Failure(Error error) : std::runtime_error(error.message()), error_(std::move(error)) {}
 
 Error make_error(ErrorCode code, std::string cause, std::string remedy) {
@@ -96,8 +107,10 @@ Error current_error() {
   } catch (const Failure& failure) {
     return failure.error();
   } catch (const std::bad_alloc&) {
-    return make_error(ErrorCode::internal, "out of memory", "give the process more memory");
+    return no_memory_error();
   } catch (const std::exception& exception) {
+    // Libraries say in many ways that they got no descriptor or no thread.
+    if (auto error = find_exhaustion()) return *error;
     return make_error(ErrorCode::internal, exception.what(), "please report this as a bug");
   }
 }

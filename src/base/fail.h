@@ -21,9 +21,6 @@ Error make_error(ErrorCode code, std::string cause, std::string remedy);
 
 std::string system_reason(int number);
 
-// The exception being handled, as an Error. Call it only inside a catch block.
-Error current_error();
-
 // Names the host, unless the error already does.
 Error on_host(Error error, std::string_view host);
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <pwd.h>
 #include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -34,6 +35,39 @@ std::optional<std::string> environment_variable(const char* name) {
 
 bool is_switched_on(const std::optional<std::string>& value) {
   return value && value != "0" && lower_case(*value) != "false";
+}
+
+std::string expand_path(std::string_view path) {
+  std::string expanded;
+  if (path.starts_with('~')) {
+    const std::string user(path.substr(1, path.find('/') - 1));
+    auto home = user.empty() ? environment_variable("HOME") : std::nullopt;
+    passwd entry{};
+    passwd* found = nullptr;
+    std::array<char, 4096> room{};
+    if (!home && user.empty()) ::getpwuid_r(::getuid(), &entry, room.data(), room.size(), &found);
+    if (!user.empty()) ::getpwnam_r(user.c_str(), &entry, room.data(), room.size(), &found);
+    if (found != nullptr) home = entry.pw_dir;
+    if (home) path.remove_prefix(1 + user.size());
+    expanded = home.value_or("");
+  }
+  constexpr std::string_view kInNames =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  while (!path.empty()) {
+    const std::size_t start = path.starts_with("${") ? 2 : 1;
+    const std::string name(path.substr(start, path.find_first_not_of(kInNames, start) - start));
+    const bool is_whole = start == 1 || path.substr(start + name.size()).starts_with('}');
+    const auto value =
+        path.starts_with('$') && is_whole ? environment_variable(name.c_str()) : std::nullopt;
+    expanded += value.value_or(std::string(1, path.front()));
+    path.remove_prefix(value ? (2 * start) - 1 + name.size() : 1);
+  }
+  return expanded;
+}
+
+std::optional<std::string> path_variable(const char* name) {
+  const auto path = environment_variable(name);
+  return path ? std::optional(expand_path(*path)) : std::nullopt;
 }
 
 // setenv() may free the array that a reader is walking. This puts a longer one in its place, and
@@ -89,7 +123,7 @@ std::int64_t wall_time_ns() {
 }
 
 std::optional<std::string> user_cache_folder() {
-  if (auto folder = environment_variable("XDG_CACHE_HOME")) return folder;
+  if (auto folder = path_variable("XDG_CACHE_HOME")) return folder;
   const auto home = environment_variable("HOME");
   return home ? std::optional(join_path(*home, ".cache")) : std::nullopt;
 }
@@ -111,7 +145,7 @@ std::size_t usable_cores() {
   return static_cast<std::size_t>(CPU_COUNT(&allowed));
 }
 
-std::vector<std::string> list_kernel_folder(const std::string& path) {
+std::vector<std::string> names_in_folder(const std::string& path) {
   std::vector<std::string> names;
   std::error_code unreadable;
   for (const auto& item : std::filesystem::directory_iterator(path, unreadable))

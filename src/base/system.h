@@ -15,6 +15,10 @@ namespace weightcast {
 std::optional<std::string> environment_variable(const char* name);
 // For a variable that is a switch: whether it is set, and not to 0 or false.
 bool is_switched_on(const std::optional<std::string>& value);
+// For a variable that holds a path. "~", "~USER", "$NAME" and "${NAME}" are expanded, as Python's
+// tools do, since a manifest or an env file has no shell to do it.
+std::optional<std::string> path_variable(const char* name);
+std::string expand_path(std::string_view path);
 // Unlike setenv(), this is safe while other threads read the environment.
 void set_unless_set(const char* name, std::string_view value);
 std::string local_host_name();
@@ -32,7 +36,7 @@ std::uint32_t process_umask();
 // Those that this process may run on, which a scheduler often narrows.
 std::size_t usable_cores();
 // Sorted. Empty if the folder cannot be read.
-std::vector<std::string> list_kernel_folder(const std::string& path);
+std::vector<std::string> names_in_folder(const std::string& path);
 // The limit on locked memory, in bytes. Empty if there is none.
 std::optional<std::uint64_t> lockable_bytes();
 

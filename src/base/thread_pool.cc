@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/threads.h"
+
 namespace weightcast {
 
 struct ThreadPool::State {
@@ -73,10 +75,12 @@ void ThreadPool::run(std::function<void()> job) {
   {
     const std::scoped_lock lock(state_->mutex);
     if (state_->unfinished == state_->threads.size()) {
-      state_->threads.emplace_back([state = state_] { state->work(); });
+      // Room first, since a thread that is dropped while it runs ends the process.
+      state_->threads.reserve(state_->threads.size() + 1);
+      state_->threads.push_back(start_thread([state = state_] { state->work(); }));
     }
-    ++state_->unfinished;
     state_->queue.push_back(std::move(job));
+    ++state_->unfinished;
   }
   state_->job_added.notify_one();
 }

@@ -18,7 +18,7 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  // `job` must not throw.
+  // `job` must not throw. Throws Failure if no thread can be started for it.
   void run(std::function<void()> job);
 
  private:

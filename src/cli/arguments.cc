@@ -4,6 +4,7 @@
 #include "help_text.h"
 #include "shared_options.h"
 #include "shell_support.h"
+#include "slips.h"
 
 namespace weightcast::cli {
 namespace {
@@ -27,7 +28,10 @@ void add_transfer_command(CLI::App& parent, TransferCommand& command, Operation 
   CLI::App& app = *parent.add_subcommand(std::string(to_string(operation)), summary);
   Transfer& transfer = command.transfer;
   app.footer(examples + kTransferNotes);
-  app.callback([&transfer, operation] { transfer.operation = operation; });
+  app.callback([&app, &transfer, operation] {
+    transfer.operation = operation;
+    refuse_stray_values(app, transfer);
+  });
 
   const Section paths(app, "Paths");
   paths.value("SRC", "", "A file or a folder", store_in(transfer.source))->required();
@@ -42,11 +46,12 @@ void sort_pull_paths(Transfer& transfer, const std::optional<std::string>& cache
   std::vector<std::string>& paths = transfer.replicas;
   const bool ends_in_path = paths.size() > 1 && paths.back().find("://") == std::string::npos;
   if (!cache && !ends_in_path)
-    refuse("a pull needs a destination", "give a folder after the sources, or pass --hf-cache");
+    refuse("a pull needs a destination",
+           paths.size() > 1 ? "give a folder as the last path, since weightcast does not upload"
+                            : "give a folder after the sources, or pass --hf-cache");
   if (cache && cache->empty() && ends_in_path)
     refuse("there is both a destination and --hf-cache",
            "give one of them; a cache's folder is written --hf-cache=DIR");
-  transfer.options.hf_cache = cache.has_value();
   transfer.destination = cache.value_or(paths.back());
   if (!cache) paths.pop_back();
   transfer.source = paths.front();
@@ -80,6 +85,8 @@ void add_pull_command(CLI::App& parent, TransferCommand& command) {
     std::optional<std::string> folder;
     if (cache->count() > 0)
       folder = cache->results().back() == "true" ? "" : cache->results().back();
+    command.transfer.options.hf_cache = folder.has_value();
+    refuse_stray_values(app, command.transfer);
     sort_pull_paths(command.transfer, folder);
   });
 }
@@ -120,7 +127,7 @@ const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
   section.flag("--no-auth", options.no_auth, "Serve anyone, and answer the HTTP export routes");
   section.flag("--tls", options.tls, "Encrypt for every caller, and not only for those that ask");
   section.flag("-q,--quiet", command.output.quiet, "Print only errors");
-  section.flag("-v,--verbose", command.output.verbose, "Say who asks for what, and who is refused");
+  section.flag("-v,--verbose", command.output.verbose, "Say who asks for what");
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   return &app;
 }
@@ -224,6 +231,7 @@ Command parse_arguments(int argc, const char* const* argv) {
   const CLI::App* agent = add_agent_command(app, agent_command);
   std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
   OnceCommand once_command{.words = take_command_of_once(words)};
+  drop_value_of_request_payer(words);
   const CLI::App* once = add_once_command(app, once_command);
   StatusCommand status_command;
   const CLI::App* status = add_status_command(app, status_command);
@@ -240,9 +248,7 @@ Command parse_arguments(int argc, const char* const* argv) {
     app.exit(request);
     return kSuccess;
   } catch (const CLI::ParseError& error) {
-    const auto chosen = app.get_subcommands();
-    refuse(error.what(), fmt::format("see 'weightcast {}--help'",
-                                     chosen.empty() ? "" : chosen.front()->get_name() + " "));
+    refuse(error.what(), advice_on(app, error));
   }
   if (spec->parsed()) return spec_command;
   if (agent->parsed()) return agent_command;

@@ -23,7 +23,7 @@ inline constexpr const char* kBroadcastExamples = R"(Examples:
 )";
 
 inline constexpr const char* kAllGatherExamples = R"(Examples:
-  srun weightcast all-gather /nvme/ckpt/step-100
+  srun weightcast all-gather /nvme/ckpt/step-100 --require-all --link /nvme/ckpt/latest
   weightcast all-gather /nvme/shards /nvme/whole --hosts 'gpu[01-16]' --exclude '*.tmp'
 )";
 
@@ -33,9 +33,9 @@ inline constexpr const char* kGatherExamples = R"(Examples:
 )";
 
 inline constexpr const char* kPullExamples =
-    R"(A SOURCE is hf://[datasets/]ORG/REPO[@REVISION], s3://BUCKET/PREFIX, an http(s):// file,
-weightcast://HOST[:PORT]/PATH (an agent), or a path that the members can read. With no group, it
-works alone.
+    R"(A SOURCE is hf://[datasets/]ORG/REPO[@REVISION][/PATH], s3://BUCKET/PREFIX, an http(s)://
+file, weightcast://HOST[:PORT]/PATH (an agent), or a path that the members can read. With no group,
+it works alone.
 
 Examples:
   weightcast pull hf://openai-community/gpt2 ./gpt2 --include '*.safetensors' --include '*.json'
@@ -91,7 +91,7 @@ Examples:
 
 inline constexpr const char* kTransferNotes = R"(
 With no option that forms a group, the launcher's environment is used: torchrun, Open MPI, MPICH,
-Slurm (inside srun) or a Kubernetes Indexed Job.
+Slurm (inside srun), Kubeflow, a LeaderWorkerSet or a Kubernetes Indexed Job.
 
 Exit status:
   0  every member has the files        2  wrong usage

@@ -14,11 +14,7 @@ inline void add_error(Json& object, const std::optional<Error>& error,
                       const std::string& key = "error") {
   object[key] = error ? Json(error->message()) : Json();
   if (!error) return;
-  object[key + "_detail"] = {{"code", to_string(error->code)},
-                             {"host", printable(error->host)},
-                             {"path", printable(error->path)},
-                             {"cause", printable(error->cause)},
-                             {"remedy", printable(error->remedy)}};
+  for (const auto& [name, text] : error->details()) object[key + "_detail"][name] = text;
 }
 
 }  // namespace weightcast::cli

@@ -45,6 +45,7 @@ std::string to_json(const Report& report) {
                  {"dry_run", report.dry_run}, {"nodes", Json::array()}};
   if (report.bench_mode != BenchMode::none) object["bench_mode"] = to_string(report.bench_mode);
   if (!report.revision.empty()) object["revision"] = printable(report.revision);
+  if (!report.destination.empty()) object["destination"] = printable(report.destination);
   for (const NodeReport& node : report.nodes) object["nodes"].push_back(node_json(node));
   add_error(object, report.error);
   return object.dump();

@@ -31,6 +31,24 @@ void on_signal(int number) {
   }
 }
 
+// Some destructors allocate, the JSON parser's for one, and nothing may be thrown from there. To
+// end at once is safe, as any kill is.
+void report_fatal_lack_of_memory() {
+  static const std::terminate_handler kUsual = std::set_terminate([] {
+    try {
+      if (std::current_exception()) throw;
+    } catch (const std::bad_alloc&) {
+      std::ignore = std::fputs(
+          "weightcast: error: out of memory; raise the limit on this process's memory (ulimit -v, "
+          "ulimit -d)\n",
+          stderr);
+      std::_Exit(kFailed);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the usual handler names it
+    }
+    kUsual();
+  });
+}
+
 void handle_signals() {
   interruption();
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
@@ -139,6 +157,7 @@ ExitStatus run(const StatusCommand& command) {
 }
 
 int run(int argc, const char* const* argv) {
+  report_fatal_lack_of_memory();
   Console console;
   try {
     Command command = parse_arguments(argc, argv);
@@ -166,8 +185,8 @@ int run(int argc, const char* const* argv) {
     console.say(fmt::format("error: {}", failure.what()));
     const ErrorCode code = failure.error().code;
     return code == ErrorCode::usage || code == ErrorCode::limit ? kWrongUsage : kFailed;
-  } catch (const std::exception& exception) {
-    console.say("error: " + printable(exception.what()));
+  } catch (const std::exception&) {
+    console.say("error: " + current_error().message());
     return kFailed;
   }
 }

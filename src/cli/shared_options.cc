@@ -80,7 +80,16 @@ void add_file_options(CLI::App& app, Operation operation, TransferOptions& optio
     files.choice("--on-conflict", std::vector{OnConflict::error, OnConflict::first},
                  "Where members differ at one path: fail, or take the lowest rank's",
                  options.on_conflict);
+    files.flag("--require-all", options.require_all,
+               "Fail, and publish nothing, if a member's SRC is missing or empty");
   }
+  if (operation == Operation::pull) {
+    files.flag("--request-payer", options.request_payer,
+               "Accept the charges of an S3 bucket whose requester pays");
+  }
+  Section(app, "Forming a group")
+      .value("--call-id", "NAME", "Names this call of a script; only members that give it join",
+             store_in(options.call_id));
 }
 
 void add_transport_options(CLI::App& app, Transport& transport, std::vector<std::string>& cards,

@@ -61,8 +61,13 @@ std::string summary_line(const Report& report) {
   }
   const std::string what =
       fmt::format("{}, {}", counted(report.files, "file"), format_size(report.bytes));
+  std::string where;
+  if (!report.revision.empty()) where += "; commit " + printable(report.revision);
+  if (!report.destination.empty() && report.bench_mode == BenchMode::none)
+    where += fmt::format("{} in {}", where.empty() ? ";" : "", printable(report.destination));
   if (report.dry_run) {
-    return fmt::format("dry run: {}; {} would be sent in all", what, format_size(received));
+    return fmt::format("dry run: {}; {} would be sent in all{}", what, format_size(received),
+                       where);
   }
   const std::string who = complete == report.nodes.size()
                               ? counted(complete, "member")
@@ -81,7 +86,7 @@ std::string summary_line(const Report& report) {
   if (report.bench_mode != BenchMode::none)
     line +=
         fmt::format("; with --bench-mode {}, no file was changed", to_string(report.bench_mode));
-  return line;
+  return line + where;
 }
 
 std::vector<std::string> error_lines(const Report& report, bool whole_group) {

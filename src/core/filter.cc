@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
+
 #include "base/strings.h"
 
 namespace weightcast {
@@ -28,6 +30,11 @@ bool Filter::excludes(std::string_view path, bool is_directory) const {
 bool Filter::selects(std::string_view path, bool is_directory) const {
   return !excludes(path, is_directory) &&
          (include_.empty() || any_match(include_, path, is_directory));
+}
+
+bool Filter::depends_on_place() const {
+  return std::ranges::any_of(include_, &Pattern::whole_path) ||
+         std::ranges::any_of(exclude_, &Pattern::whole_path);
 }
 
 std::vector<Filter::Pattern> Filter::compile(const std::vector<std::string>& patterns) {

@@ -17,6 +17,8 @@ class Filter {
   [[nodiscard]] bool excludes(std::string_view path, bool is_directory) const;
   // A folder that is neither selected nor excluded may still have selected files inside.
   [[nodiscard]] bool selects(std::string_view path, bool is_directory) const;
+  // Whether it may treat the content of one folder in two ways, if that has two paths.
+  [[nodiscard]] bool depends_on_place() const;
 
  private:
   struct Pattern {

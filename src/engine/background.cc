@@ -52,27 +52,34 @@ void Background::run_stream(std::function<void(Activity&)> job, OnError on_error
 }
 
 void Background::launch(Job job, OnError on_error, Then finally) {
-  context_.pool.run([this, job = std::move(job), on_error = std::move(on_error),
-                     finally = std::move(finally), activity = activity_,
-                     post = poster()]() mutable {
-    Then then;
-    try {
-      const Meter meter(activity->time);
-      then = job(*activity);
-    } catch (const std::exception&) {
-      then = [on_error, error = current_error()] { on_error(error); };
-    }
-    activity->pulse();
-    // Whatever the job kept open is closed before the loop hears that it has ended.
-    job = nullptr;
-    post([this, then = std::move(then), finally = std::move(finally)] {
+  const auto end = [this, finally = std::move(finally), post = poster()](Then then) {
+    post([this, then = std::move(then), finally] {
       --running_;
       if (then) then();
       if (finally) finally();
       notify_if_idle();
     });
-  });
+  };
   ++running_;
+  try {
+    context_.pool.run([job = std::move(job), on_error = std::move(on_error), end,
+                       activity = activity_]() mutable {
+      Then then;
+      try {
+        const Meter meter(activity->time);
+        then = job(*activity);
+      } catch (const std::exception&) {
+        then = [on_error, error = current_error()] { on_error(error); };
+      }
+      activity->pulse();
+      // Whatever the job kept open is closed before the loop hears that it has ended.
+      job = nullptr;
+      end(std::move(then));
+    });
+  } catch (const std::exception&) {
+    // Not to the job's own handler, which would take it for a fault of a link or an origin.
+    end([this, error = current_error()] { on_error_(error); });
+  }
 }
 
 void Background::stop() {

@@ -23,8 +23,8 @@ class Background {
   using Job = std::function<Then(Activity&)>;
   using OnError = std::function<void(const Error&)>;
 
-  // `on_error` hears of a disk that is stuck, and of each failed job that has no handler of its
-  // own.
+  // `on_error` hears of a disk that is stuck, of a job that gets no thread, and of each failed job
+  // that has no handler of its own.
   Background(const Context& context, OnError on_error);
 
   // A job that only uses the disk. It is stuck if it gives no pulse for the peer timeout.

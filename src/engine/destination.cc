@@ -32,8 +32,10 @@ Policy policy_for(const msg::Start& start, const Depot& depot, const Preparation
   policy.sources.insert(start.sources);
   policy.sources.insert(prepared.origins);
   if (catalog != nullptr && !catalog->has_modes) policy.umask = process_umask();
-  if (options.hf_cache) policy.last = depot.layout.manifest().find("refs");
-  policy.bystanders.insert(start.sites);
+  if (options.hf_cache) policy.links_to_files = Links::follow;
+  policy.bystanders.insert(start.bystanders);
+  policy.bystanders.insert(prepared.named);
+  policy.named.insert(prepared.named);
   for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
     // A member that came late has files in place that are no longer its own to serve.
     if (depot.own.has(entry)) {
@@ -46,10 +48,10 @@ Policy policy_for(const msg::Start& start, const Depot& depot, const Preparation
   return policy;
 }
 
-std::optional<Error> link_and_tidy(const Assembler& assembler, const std::string& link,
+std::optional<Error> link_and_tidy(const Assembler& assembler, const LinkOrder& link,
                                    Activity& activity) {
   if (assembler.policy().dry_run) return std::nullopt;
-  if (!link.empty()) point_link(link, assembler.site(), assembler.policy().sync);
+  point_link(link, assembler.site(), assembler.policy().sync);
   try {
     assembler.site().remove_leftovers(activity);
     // Not only at the end, which a slow member may put off. Spared files are still served.

@@ -12,7 +12,7 @@ Policy policy_for(const msg::Start& start, const Depot& depot, const Preparation
 
 // After publishing. It blocks, and throws if the link cannot be made. Returns why an old staging
 // area could not be removed.
-std::optional<Error> link_and_tidy(const Assembler& assembler, const std::string& link,
+std::optional<Error> link_and_tidy(const Assembler& assembler, const LinkOrder& link,
                                    Activity& activity);
 
 }  // namespace weightcast

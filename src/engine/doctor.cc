@@ -42,7 +42,7 @@ Items examine_apart(const std::string& name, std::function<Items()> look) {
 
 Items interface_items() {
   Items items;
-  for (const std::string& name : list_kernel_folder("/sys/class/net")) {
+  for (const std::string& name : names_in_folder("/sys/class/net")) {
     const std::string state = read_kernel_file("/sys/class/net/" + name + "/operstate");
     if (name == "lo" || state.empty()) continue;
     std::vector<InterfaceAddress> addresses;

@@ -1,11 +1,14 @@
 #include "weightcast/group.h"
 
+#include <unistd.h>
+
 #include "base/fail.h"
 #include "base/system.h"
 #include "base/threads.h"
 #include "engine/local_member.h"
 #include "engine/pull/commission.h"
 #include "launch/launchers.h"
+#include "origin/web/hub_cache.h"
 #include "store/source.h"
 #include "weightcast/text.h"
 
@@ -51,7 +54,8 @@ Report form_and_run(const GroupOptions& options, const Transfer& transfer,
     return {.rank = rank, .error = on_host(failure.error(), local_host_name())};
   }
   check_transfer(transfer, membership);
-  const auto commission = pulls ? Commission::of(transfer, options) : nullptr;
+  // Only so that a wrong source is refused before the group has formed.
+  if (pulls) Commission::of(transfer, options, membership);
   Report unformed{.rank = static_cast<int>(membership.rank),
                   .dry_run = transfer.options.dry_run,
                   .error = missing_source(transfer, membership)};
@@ -69,7 +73,28 @@ Report form_and_run(const GroupOptions& options, const Transfer& transfer,
     if (!unformed.error) unformed.error = failure.error();
     return unformed;
   }
-  return member.run(transfer, limits, commission);
+  return member.run(transfer, limits);
+}
+
+// A cache that is mounted read-only, or is another user's, will do if it holds everything.
+std::optional<Report> verify_unwritable_cache(const GroupOptions& options, Transfer transfer,
+                                              const LocalMember::Limits& limits,
+                                              const Report& failed) {
+  if (!transfer.options.hf_cache || transfer.options.dry_run || failed.nodes.size() != 1 ||
+      !failed.error || failed.error->code != ErrorCode::destination ||
+      ::access(failed.error->path.c_str(), W_OK) == 0) {
+    return std::nullopt;
+  }
+  transfer.options.dry_run = true;
+  Report report = form_and_run(options, transfer, limits);
+  if (!report.ok()) return std::nullopt;
+  NodeReport& self = report.nodes.front();
+  for (const Change& change : std::exchange(self.changes, {})) {
+    if (change.path.starts_with(kHubRecords)) --self.files_written;
+  }
+  report.dry_run = false;
+  self.bytes_received = 0;
+  return self.files_written == 0 ? std::optional(report) : std::nullopt;
 }
 
 // A wrong token or version is a mistake to be told of, and no reason to go alone.
@@ -142,6 +167,8 @@ Report run_transfer(const GroupOptions& options, const Transfer& transfer) {
   const auto limits =
       LocalMember::Limits::of(transfer.options.cancellation, transfer.options.timeout);
   Report report = form_and_run(options, transfer, limits);
+  if (auto verified = verify_unwritable_cache(options, transfer, limits, report))
+    return std::move(*verified);
   if (!options.or_alone || transfer.operation != Operation::pull || !found_no_group(report) ||
       limits.request() != Cancellation::Request::none ||
       (limits.timeout && Clock::now() - limits.since >= *limits.timeout)) {

@@ -72,6 +72,11 @@ void Joiner::dial(std::vector<Endpoint> endpoints) {
 void Joiner::try_again(const Error& error) {
   last_error_ = error;
   const Seconds waited = Clock::now() - began_;
+  // A rank 0 that has sent its addresses is listening already, so it will not turn up later.
+  if (context_.membership.coordinator_contact && waited > context_.options.peer_timeout) {
+    std::exchange(handlers_, {}).on_refused(trouble());
+    return;
+  }
   pause_.after(std::clamp(waited / 8, kShortestPause, kLongestPause), [this] { find(); });
 }
 
@@ -79,7 +84,18 @@ Error Joiner::trouble() const {
   Error error = last_error_.value_or(make_error(ErrorCode::network, "no answer", ""));
   error.cause = fmt::format("rank 0 was not reached on {} ({})", context_.membership.coordinator,
                             error.cause);
-  if (error.remedy.empty()) {
+  if (!error.remedy.empty()) return error;
+  const Membership& membership = context_.membership;
+  if (membership.coordinator_contact) {
+    error.remedy =
+        "every member must be able to connect back to rank 0, so run it inside their "
+        "network, and open --port-range in any firewall";
+  } else if (!membership.coordinator_variable.empty()) {
+    error.remedy = fmt::format(
+        "check that it is running and that no firewall is in the way; if {} is not its host, pass "
+        "--coordinator HOST",
+        membership.coordinator_variable);
+  } else {
     error.remedy =
         "check that it is running, that the address is its own, and that no firewall is in the way";
   }

@@ -7,14 +7,10 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
-#include "core/limits.h"
 #include "engine/node.h"
-#include "engine/preparation.h"
 #include "engine/pull/commission.h"
 #include "engine/timeline.h"
 #include "launch/orders.h"
-#include "transport/transports.h"
-#include "weightcast/text.h"
 
 namespace weightcast {
 namespace {
@@ -58,52 +54,6 @@ Transfer placed_for(const Membership& membership, Transfer transfer) {
 
 }  // namespace
 
-void check_transfer(const Transfer& transfer, const Membership& membership) {
-  const TransferOptions& options = transfer.options;
-  const auto require = [](bool holds, const std::string& cause, const char* remedy) {
-    if (!holds) fail(ErrorCode::usage, cause, remedy);
-  };
-  require(!transfer.source.empty(), "the source is an empty string", "name a file or a folder");
-  for (const auto& texts :
-       {std::vector{transfer.source, transfer.destination, options.link, options.trace},
-        transfer.replicas, options.reuse, options.include, options.exclude, options.rdma_devices}) {
-    for (const std::string& text : texts) {
-      require(text.find('\0') == std::string::npos,
-              fmt::format("'{}' holds a NUL byte", without_secrets(text)), "no path can");
-    }
-  }
-  require(options.root >= 0 && std::cmp_less(options.root, membership.size),
-          fmt::format("there is no rank {} in a group of {}", options.root, membership.size),
-          "give --root a rank from 0 to the world size less one");
-  const bool pulls = transfer.operation == Operation::pull;
-  require(pulls || (transfer.replicas.empty() && !options.hf_cache),
-          "only a pull has several sources, or fills a Hugging Face cache", "use pull");
-  require(std::ranges::count(transfer.replicas, "") == 0, "a source is an empty string",
-          "leave it out");
-  require(!pulls || options.hf_cache || !transfer.destination.empty(), "a pull needs a destination",
-          "give a folder after the sources, or pass --hf-cache");
-  require(!options.hf_cache || (!options.delete_extra && options.link.empty()),
-          "--delete and --link do not go with --hf-cache, which holds other revisions too",
-          "leave them out, or give a destination");
-  require(!membership.local || !transfer.destination.empty() || options.hf_cache,
-          "--local needs a destination", "give one, and rank R writes to DST/R");
-  require(options.chunk_size == 0 || options.chunk_size >= limits::kSmallestChunk,
-          fmt::format("--chunk-size is below the least, {}", format_size(limits::kSmallestChunk)),
-          "raise it or leave it out");
-  require(options.transport != Transport::nccl || suits_nccl(transfer.operation),
-          fmt::format("NCCL cannot carry a {}", to_string(transfer.operation)),
-          "use it for broadcast or all-gather, or give --transport auto");
-  if (membership.credentials.tls) require_encryptable(options.transport);
-  require(options.gpu.value_or(0) >= 0, "--gpu is below 0", "give a GPU's number, from 0");
-  require(options.bench_mode == BenchMode::none || (!pulls && !options.dry_run),
-          "--bench-mode goes with neither a pull nor --dry-run", "leave it out");
-  require(options.streams <= limits::kStreams,
-          fmt::format("--streams is above {}", limits::kStreams), "lower it");
-  if (membership.rank == 0 && !options.trace.empty()) Timeline::check_path(transfer);
-  require(!options.timeout || *options.timeout > Seconds(0), "--timeout is not above 0",
-          "give it in seconds, or leave it out");
-}
-
 LocalMember::Limits LocalMember::Limits::of(const Cancellation& cancellation,
                                             std::optional<Seconds> timeout) {
   return {.request = [cancellation] { return cancellation.request(); }, .timeout = timeout};
@@ -118,9 +68,7 @@ void LocalMember::Limits::check() const {
 LocalMember::LocalMember(Membership membership, GroupOptions options)
     : membership_(std::move(membership)),
       options_(std::move(options)),
-      loop_([this](const Error& error) {
-        if (node_) node_->leave(error);
-      }) {
+      loop_([this](const Error& error) { node_ ? node_->leave(error) : inbox_.put(error); }) {
   // Rank 0 has a connection to each member, and one more to each that it starts.
   constexpr std::uint64_t kForEverythingElse = 1024;
   if (membership_.rank == 0)
@@ -161,7 +109,7 @@ Report LocalMember::run(const Transfer& transfer, const Limits& limits,
                         std::shared_ptr<const Commission> commission) {
   check_transfer(transfer, membership_);
   if (transfer.operation == Operation::pull && !commission)
-    commission = Commission::of(transfer, options_);
+    commission = Commission::of(placed_for(membership_, transfer), options_, membership_);
   if (crew_) order_crew({.transfer = as_told_to_others(transfer)});
   return take_part(placed_for(membership_, transfer), limits, std::move(commission));
 }

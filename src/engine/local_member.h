@@ -7,6 +7,7 @@
 
 #include "base/thread_pool.h"
 #include "engine/inbox.h"
+#include "engine/usage.h"
 #include "launch/crew.h"
 #include "net/event_loop.h"
 
@@ -75,8 +76,5 @@ class LocalMember {
   std::unique_ptr<Node> node_;  // touched only on the loop
   EventLoop loop_;
 };
-
-// Throws Failure (usage) unless the transfer makes sense for this member.
-void check_transfer(const Transfer& transfer, const Membership& membership);
 
 }  // namespace weightcast

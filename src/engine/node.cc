@@ -9,6 +9,7 @@
 #include "engine/joiner.h"
 #include "engine/monitor.h"
 #include "engine/participant.h"
+#include "engine/reminder.h"
 #include "net/addresses.h"
 #include "net/listener.h"
 #include "weightcast/text.h"
@@ -88,10 +89,13 @@ void Node::start() {
                             "--join-timeout"),
                  true);
   });
-  if (context_.rank() != 0) {
-    call_coordinator(Seconds(0));
-    return;
-  }
+  context_.rank() == 0 ? lead() : call_coordinator(Seconds(0));
+  reminder_ =
+      std::make_unique<Reminder>(context_, coordinator_ ? &coordinator_->lobby() : nullptr,
+                                 [this] { return joiner_ ? joiner_->trouble().message() : ""; });
+}
+
+void Node::lead() {
   coordinator_ = std::make_unique<Coordinator>(context_, [this](Rank rank, Health health) {
     if (health != Health::alive) inbox_.lost_a_member = true;
     monitor_->on_presence(coordinator_->lobby().roster()[rank], rank, health);
@@ -178,6 +182,8 @@ void Node::on_message(const Envelope& envelope) {
     context_.roster[returned->rank] = returned->peer;
   } else if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
     part(farewell->error);
+  } else if (const auto* warning = std::get_if<msg::Warning>(&envelope.message)) {
+    context_.log(LogLevel::warning, warning->text);
   } else if (const auto* met = std::get_if<msg::Words>(&envelope.message)) {
     if (!std::exchange(meeting_, false) || met->words.size() != context_.roster.size())
       fail_unexpected_message();
@@ -193,6 +199,7 @@ void Node::on_message(const Envelope& envelope) {
 void Node::on_welcome(const msg::Welcome& welcome) {
   if (formed_ || welcome.roster.size() != context_.membership.size) fail_unexpected_message();
   formed_ = true;
+  reminder_.reset();
   deadline_.cancel();
   context_.group = welcome.group;
   context_.roster = welcome.roster;
@@ -238,6 +245,7 @@ void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission
     return;
   }
   context_.timeline = std::move(timeline);
+  report_due_ = true;
   participant_ = std::make_unique<Participant>(
       context_, transfers_, std::move(transfer), std::move(commission),
       Participant::Handlers{.send =
@@ -257,6 +265,7 @@ void Node::begin(Transfer transfer, std::shared_ptr<const Commission> commission
                             .on_end =
                                 [this](Report report) {
                                   participant_.reset();
+                                  report_due_ = false;
                                   context_.timeline.reset();
                                   if (leaving_) leave(*leaving_);
                                   inbox_.put(std::move(report));
@@ -323,11 +332,16 @@ void Node::part(const Error& error) {
   parted_ = error;
   inbox_.parted = true;
   deadline_.cancel();
+  reminder_.reset();
   joiner_.reset();
   if (monitor_) monitor_->leave_ring();
   to_coordinator_.reset();
   if (!formed_ || meeting_) inbox_.put(error);
-  if (participant_) participant_->abandon(error);
+  if (participant_) {
+    participant_->abandon(error);
+  } else if (std::exchange(report_due_, false)) {
+    inbox_.put(Report{.rank = static_cast<int>(context_.rank()), .error = error});
+  }
 }
 
 }  // namespace weightcast

@@ -15,6 +15,7 @@ class Joiner;
 class Listener;
 class Monitor;
 class Participant;
+class Reminder;
 struct Commission;
 
 // One member of a group, on the loop: its port, its connection to rank 0, and the transfer that it
@@ -43,6 +44,7 @@ class Node {
 
  private:
   void listen();
+  void lead();
   void call_coordinator(Seconds pause);
   void join(Socket socket);
   void on_message(const Envelope& envelope);
@@ -59,6 +61,7 @@ class Node {
   std::unique_ptr<Coordinator> coordinator_;  // on rank 0
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<Joiner> joiner_;
+  std::unique_ptr<Reminder> reminder_;  // until the group has formed
   std::unique_ptr<Connection> to_coordinator_;
   std::unique_ptr<Participant> participant_;
   TransferId transfers_ = 0;
@@ -67,6 +70,7 @@ class Node {
       std::vector<std::uint64_t>(static_cast<std::size_t>(Operation::pull) + 1);  // by Operation
   bool formed_ = false;
   bool meeting_ = false;
+  bool report_due_ = false;       // even if the Participant could not be made
   std::optional<Error> leaving_;  // rank 0 does, once its transfer has stopped
   std::optional<Error> parted_;
   Timer deadline_;

@@ -203,7 +203,7 @@ void Participant::publish_if_ready() {
     });
     return;
   }
-  background_.run([this, depot = depot_, link = transfer_.options.link,
+  background_.run([this, depot = depot_, link = preparation_.result().link,
                    room = kChangeBytesInAll / context_.roster.size(), content = seal_->content,
                    keep_receipts = puller_ ? puller_->completion() : nullptr](Activity& activity) {
     if (content && *content != depot->digests.fingerprint()) throw Failure(divergence_error());
@@ -223,13 +223,13 @@ void Participant::on(const msg::Confirm& confirm) {
   const auto site = preparation_.result().site;
   if (failed_) return;
   if (!site) fail_unexpected_message();
-  background_.run([this, site, confirm, link = transfer_.options.link,
+  background_.run([this, site, confirm, link = preparation_.result().link,
                    sync = transfer_.options.sync,
                    dry_run = transfer_.options.dry_run || rehearses(),
                    patience = context_.options.peer_timeout](Activity& activity) {
     if (!dry_run) site->confirm(confirm.witnesses, patience, activity);
     if (site->marked()) site->area().discard(activity);
-    if (!dry_run && !link.empty()) point_link(link, *site, sync);
+    if (!dry_run) point_link(link, *site, sync);
     return [this] { on_published({}); };
   });
 }
@@ -263,9 +263,7 @@ void Participant::describe(MemberStatus& status) const {
 
 void Participant::on_error(const Error& error) {
   if (background_.stopped()) return;
-  Reach reach = reach_of(error);
-  // Once its own work is done, a member can fail only the others, by not serving them.
-  if (published_) reach = std::max(reach, Reach::member);
+  const Reach reach = reach_of(error);
   if (failed_ >= reach) return;
   failed_ = reach;
   Error placed = on_host(error, context_.membership.host);

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <filesystem>
 #include <numeric>
 
+#include "base/strings.h"
 #include "base/system.h"
 #include "engine/parallelism.h"
 #include "store/link.h"
 #include "store/own_files.h"
+#include "store/turn.h"
 #include "transport/nccl/gpu.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
@@ -25,6 +28,28 @@ bool is_in_place(const Source& source, const std::string& destination) {
   } catch (const Failure&) {
     return false;
   }
+}
+
+CallPaths paths_of(const Transfer& transfer) {
+  const auto absolute = [](const std::string& path) {
+    std::error_code no_folder;
+    return std::string(without_trailing_slashes(
+        std::filesystem::absolute(path, no_folder).lexically_normal().native()));
+  };
+  CallPaths paths{.source = transfer.operation == Operation::pull ? "" : absolute(transfer.source)};
+  paths.destination = transfer.destination.empty() ? paths.source : absolute(transfer.destination);
+  std::error_code unreadable;
+  paths.destination_is_new = !std::filesystem::exists(paths.destination, unreadable) ||
+                             std::filesystem::is_empty(paths.destination, unreadable);
+  return paths;
+}
+
+// Also where this member does not read it, since the same command is often given to all.
+std::vector<Place> named_as_source(const Transfer& transfer) {
+  std::vector<Place> places = places_named_by(transfer.source);
+  for (const std::string& replica : transfer.replicas)
+    std::ranges::copy(places_named_by(replica), std::back_inserter(places));
+  return places;
 }
 
 std::vector<std::string> scan(Source& source, const Filter& filter, Activity& activity) {
@@ -72,7 +97,9 @@ Preparation::Preparation(const Context& context, Background& background, Transfe
              .sources = commission_ ? commission_->terms : std::vector<std::string>(),
              .hf_cache = transfer.options.hf_cache,
              .nccl = transfer.options.transport == Transport::nccl,
-             .bench_mode = transfer.options.bench_mode},
+             .bench_mode = transfer.options.bench_mode,
+             .require_all = transfer.options.require_all,
+             .call_id = transfer.options.call_id},
       send_(std::move(send)) {}
 
 void Preparation::begin(const std::shared_ptr<Transports>& transports) {
@@ -106,30 +133,35 @@ void Preparation::find_source() {
                    .limit_rate = transfer_.options.limit_rate};
   if (commission_) begin.cuts = commission_->cuts();
   const bool offers = offers_files(terms_, context_.rank(), context_.roster[context_.rank()]);
-  background_.run([this, begin, offers, path = transfer_.source,
-                   destination = transfer_.destination,
-                   commission = commission_](Activity&) mutable {
-    if (commission && commission->failure) throw Failure(*commission->failure);
-    std::vector<Place> places;
-    for (const auto& origin : commission ? commission->origins : Origins()) {
-      if (const auto place = origin->place()) places.push_back(*place);
-    }
-    std::shared_ptr<Source> source;
-    if (offers) {
-      source =
-          begin.terms.operation == Operation::broadcast ? Source::open(path) : Source::find(path);
-    }
-    if (source) {
-      begin.source = source->facts();
-      begin.in_place = is_in_place(*source, destination);
-    }
-    return [this, begin, source, places] {
-      result_.origins = places;
-      result_.source = source;
-      result_.in_place = begin.in_place;
-      send_(begin);
-    };
-  });
+  background_.run(
+      [this, begin, offers, transfer = transfer_, commission = commission_](Activity&) mutable {
+        const std::string& path = transfer.source;
+        if (commission && commission->failure) throw Failure(*commission->failure);
+        std::vector<Place> places;
+        for (const auto& origin : commission ? commission->origins : Origins()) {
+          if (const auto place = origin->place()) places.push_back(*place);
+        }
+        std::shared_ptr<Source> source;
+        if (offers) {
+          source = begin.terms.operation == Operation::broadcast ? Source::open(path)
+                                                                 : Source::find(path);
+        }
+        if (source) {
+          begin.source = source->facts();
+          begin.in_place = is_in_place(*source, transfer.destination);
+        }
+        begin.paths = paths_of(transfer);
+        begin.has_link = link_exists(transfer.options.link);
+        if (offers || commission || begin.terms.delete_extra)
+          begin.named = named_as_source(transfer);
+        return [this, begin, source, places] {
+          result_.origins = places;
+          result_.named = begin.named;
+          result_.source = source;
+          result_.in_place = begin.in_place;
+          send_(begin);
+        };
+      });
 }
 
 void Preparation::list() {
@@ -159,11 +191,18 @@ void Preparation::mark(const msg::Mark& order) {
   const std::string path = transfer_.destination.empty() && !commission_
                                ? default_destination(transfer_.source, ours.is_file)
                                : transfer_.destination;
+  result_.link = {.path = transfer_.options.link, .displaces_folder = order.link_in_use};
+  // A group could wait for one that waits for it on another node.
+  const bool takes_turns = terms_.hf_cache && context_.membership.size == 1 && !terms_.dry_run;
   const std::uint64_t job = chain({.low = context_.group}, {.low = id_}).low;
   background_.run([this, path, ours, theirs, job, has_source = result_.source != nullptr,
-                   terms = terms_, rank = context_.rank(), link = transfer_.options.link,
-                   commission = commission_, origins = result_.origins](Activity&) {
-    const auto site = std::make_shared<Site>(
+                   terms = terms_, rank = context_.rank(), link = result_.link, takes_turns,
+                   commission = commission_, origins = result_.origins,
+                   post = background_.poster()](Activity& activity) {
+    const Warn warn = [&](std::string text) {
+      post([this, text = std::move(text)] { send_(msg::Warning{text}); });
+    };
+    auto site = std::make_shared<Site>(
         commission && commission->cache_of ? commission->cache_of->folder_in(path) : path);
     if (std::ranges::any_of(origins, [&](const Place& place) { return site->is(place); })) {
       fail_at(ErrorCode::usage, site->path(), "the destination is the source",
@@ -173,13 +212,19 @@ void Preparation::mark(const msg::Mark& order) {
     sources.insert(origins);
     sources.insert({ours.place, theirs.place});
     site->refuse_inside(sources);
-    if (!link.empty()) check_link_path(link, *site, has_source && !ours.is_file ? ours.path : "");
+    check_link_path(link, *site, has_source ? &ours : nullptr, warn);
     const bool sees_source = terms.operation == Operation::broadcast && site->is(theirs.home);
-    if (!sees_source && !terms.dry_run) site->mark(job, rank);
+    if (takes_turns) {
+      site = mark_in_turn(site->path(), job, rank, activity, warn);
+    } else if (!sees_source && !terms.dry_run) {
+      site->mark(job, rank);
+    }
     return [this, site, sees_source] {
       result_.site = site;
-      send_(msg::Marked{
-          .kernel = kernel_identity(), .place = site->place(), .sees_source = sees_source});
+      send_(msg::Marked{.kernel = kernel_identity(),
+                        .place = site->place(),
+                        .sees_source = sees_source,
+                        .path = site->path()});
     };
   });
 }

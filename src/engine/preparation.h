@@ -7,6 +7,7 @@
 
 #include "engine/background.h"
 #include "engine/pull/commission.h"
+#include "store/link.h"
 #include "store/site.h"
 #include "store/source.h"
 #include "wire/messages.h"
@@ -28,7 +29,9 @@ class Preparation {
     bool in_place = false;           // the two are one directory
     std::optional<Attributes> root;  // for a destination that is new
     std::vector<Place> origins;  // those of a pull's sources that this member's file systems show
-    bool has_nccl = false;       // and a GPU, which nobody asked for, and no RDMA
+    std::vector<Place> named;    // see places_named_by()
+    LinkOrder link;
+    bool has_nccl = false;  // and a GPU, which nobody asked for, and no RDMA
   };
 
   // Must live as long as `background`. `transfer` must outlive it.

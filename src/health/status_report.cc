@@ -196,6 +196,9 @@ Json member_json(const GroupStatus& status, Rank rank) {
        {"transport", printable(member.transport)},
        {"gpu", member.gpu ? Json(*member.gpu) : Json()},
        {"error", member.error ? Json(member.error->message()) : Json()}});
+  if (member.error) {
+    for (const auto& [key, text] : member.error->details()) object["error_detail"][key] = text;
+  }
   return object;
 }
 

@@ -14,6 +14,7 @@ namespace weightcast {
 namespace {
 
 constexpr Seconds kTimeToLeave{3};
+constexpr std::string_view kOwnError = "weightcast: error: ";
 
 std::vector<std::string> remote_shell(const GroupOptions& options) {
   std::vector<std::string> words = split_words(options.rsh);
@@ -43,7 +44,9 @@ Crew::Crew(const Membership& leader, const GroupOptions& options, const Contact&
     std::vector<std::string> command{options.program, "member"};
     if (remote_) {
       command = remote_shell(options);
-      command.push_back(host);
+      const Login login = login_of(host);
+      if (login.port) command.insert(command.end(), {"-p", std::to_string(*login.port)});
+      command.push_back(login.target);
       command.push_back(remote_command(options.program));
     }
     ++invitation.membership.rank;
@@ -78,6 +81,16 @@ std::vector<std::pair<Rank, Error>> Crew::poll() {
     const auto ending = hand.child.poll();
     if (!ending || std::exchange(hand.reported, true)) continue;
     const std::string said = hand.child.last_words();
+    // Then it was started well enough, and its message has a remedy of its own.
+    if (const auto own = said.rfind(kOwnError); own != std::string::npos) {
+      std::string_view cause = std::string_view(said).substr(own + kOwnError.size());
+      if (cause.starts_with(hand.host + ": ")) cause.remove_prefix(hand.host.size() + 2);
+      ended.emplace_back(rank,
+                         Error{.code = ErrorCode::member_lost,
+                               .host = hand.host,
+                               .cause = fmt::format("rank {} could not join: {}", rank, cause)});
+      continue;
+    }
     ended.emplace_back(
         rank, Error{.code = ErrorCode::member_lost,
                     .host = hand.host,

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "launch/child.h"
 #include "launch/orders.h"
+#include "net/child.h"
 
 namespace weightcast {
 

@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
+#include "net/addresses.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -19,7 +20,7 @@ constexpr std::size_t kLongestName = 512;
 
 [[noreturn]] void refuse_host(std::string_view text, std::string_view why) {
   fail(ErrorCode::usage, fmt::format("'{}' is not a host: {}", text.substr(0, 80), why),
-       "write hosts like a,user@b,gpu[01-16]");
+       "write hosts like a,user@b:2222,gpu[01-16]");
 }
 
 [[noreturn]] void refuse_too_many() {
@@ -40,10 +41,22 @@ void check_name(std::string_view name) {
   if (name.starts_with('-') || without_user(name).starts_with('-')) {
     refuse_host(name, "it starts with a dash");
   }
-  if (std::ranges::count(name, ':') == 1) {
-    fail(ErrorCode::usage, fmt::format("'{}' is not a host: it has a port", name),
-         "set the port in ~/.ssh/config, or pass --rsh 'ssh -p PORT'");
-  }
+}
+
+bool is_bracketed_address(std::string_view host) {
+  return host.starts_with('[') && host.find(':') < host.find(']');
+}
+
+std::string checked(std::string_view listed) {
+  const auto [target, port] = login_of(listed);
+  check_name(target);
+  return port ? std::string(listed) : target;
+}
+
+// "host:8" is a count of slots to MPICH, and "host:2222" a port to pssh. Counts are small, or
+// round.
+bool is_count_of_slots(std::uint64_t number) {
+  return number <= 128 || (number <= 1024 && number % 8 == 0);
 }
 
 // "01-03,7" gives 01, 02, 03 and 7.
@@ -64,6 +77,7 @@ std::vector<std::string> expand_numbers(std::string_view ranges, std::string_vie
 }
 
 std::vector<std::string> expand(std::string_view pattern) {
+  if (is_bracketed_address(without_user(pattern))) return {std::string(pattern)};
   std::vector<std::string> names{""};
   for (std::string_view rest = pattern; !rest.empty();) {
     const std::size_t open = std::min(rest.find('['), rest.size());
@@ -107,8 +121,9 @@ std::vector<std::string_view> words_of(std::string_view text) {
 class HostSet {
  public:
   void add(std::string_view pattern) {
-    for (std::string& name : expand(pattern)) {
-      check_name(name);
+    if (pattern.starts_with("ssh://")) pattern.remove_prefix(pattern.find("//") + 2);
+    for (const std::string& listed : expand(pattern)) {
+      std::string name = checked(listed);
       if (!seen_.insert(lower_case(without_user(name))).second) continue;
       if (hosts_.size() == limits::kMembers) refuse_too_many();
       hosts_.push_back(std::move(name));
@@ -135,8 +150,10 @@ void add_line(HostSet& hosts, std::string_view line) {
     words.pop_back();
   }
   for (const std::string_view word : words) {
-    const auto parts = split(word, word.find('*') == std::string_view::npos ? ':' : '*');
-    const bool has_count = parts.size() == 2 && parse_unsigned(parts[1]);
+    const bool starred = word.find('*') != std::string_view::npos;
+    const auto parts = split(word, starred ? '*' : ':');
+    const auto number = parts.size() == 2 ? parse_unsigned(parts[1]) : std::nullopt;
+    const bool has_count = number && (starred || is_count_of_slots(*number));
     if (word.data() != words.front().data() && parse_unsigned(word)) continue;  // "host 8"
     hosts.add(has_count ? parts[0] : word);
   }
@@ -145,6 +162,15 @@ void add_line(HostSet& hosts, std::string_view line) {
 }  // namespace
 
 std::string_view without_user(std::string_view host) { return host.substr(host.rfind('@') + 1); }
+
+Login login_of(std::string_view listed) {
+  const std::string_view host = without_user(listed);
+  if (std::ranges::count(host, ':') != 1 && !is_bracketed_address(host))
+    return {.target = std::string(listed)};
+  const HostPort address = parse_host_port(host);
+  return {.target = std::string(listed.substr(0, listed.size() - host.size())) + address.host,
+          .port = address.port};
+}
 
 std::vector<std::string> parse_host_list(std::string_view text) {
   HostSet hosts;

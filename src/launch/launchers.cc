@@ -1,5 +1,6 @@
 #include "launch/launchers.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <fmt/core.h>
@@ -9,6 +10,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/fd.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "weightcast/first_rank.h"
@@ -64,13 +66,21 @@ std::string host_of_first_slurm_task(const Environment& environment, const std::
   return file && ::access(file->c_str(), R_OK) == 0 ? read_host_file(*file).front() : "";
 }
 
+// In `srun --pty bash` only task 0 has a terminal, and the other shells have ended. The tasks of a
+// step that is started from there inherit the variable, and have no terminal.
+bool is_typed_in_slurm_shell(const Environment& environment) {
+  return environment("SLURM_PTY_PORT") && number(environment, "SLURM_TASK_PID") != ::getpid() &&
+         Fd(::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+}
+
 std::optional<Launch> slurm(const Environment& environment) {
   // A batch script has a rank too, but no step. The ids at the very top are those of pseudo-steps,
   // such as the shell that salloc starts.
   constexpr std::uint64_t kFirstPseudoStep = 0xfffffff0;
   const auto step = parse_unsigned(environment("SLURM_STEP_ID").value_or(""));
   const auto nodes = environment("SLURM_STEP_NODELIST");
-  if (!step || *step >= kFirstPseudoStep || !nodes) return std::nullopt;
+  if (!step || *step >= kFirstPseudoStep || !nodes || is_typed_in_slurm_shell(environment))
+    return std::nullopt;
   const auto size = number(environment, "SLURM_STEP_NUM_TASKS");
   return Launch{.name = "Slurm",
                 .rank = number(environment, "SLURM_PROCID"),
@@ -82,12 +92,46 @@ std::optional<Launch> slurm(const Environment& environment) {
                 .node = joined(environment, {"SLURM_NODEID"})};
 }
 
+// One member a pod. The variables are the defaults of a torchrun that has not been started.
+std::optional<Launch> kubeflow(const Environment& environment) {
+  const auto nodes = environment("PET_NNODES");
+  if (!nodes || !environment("PET_NODE_RANK") || environment("LOCAL_RANK")) return std::nullopt;
+  const char* const address = environment("PET_MASTER_ADDR") ? "PET_MASTER_ADDR" : "MASTER_ADDR";
+  // An elastic job has MIN:MAX, which leaves the size open unless they are equal.
+  const auto bounds = split(*nodes, ':');
+  const Environment fixed = [&](const char*) { return std::string(bounds.front()); };
+  return Launch{
+      .name = "Kubeflow",
+      .rank = number(environment, "PET_NODE_RANK"),
+      .size = bounds.front() == bounds.back() ? number(fixed, "PET_NNODES") : std::nullopt,
+      .coordinator = environment(address).value_or(""),
+      .coordinator_variable = address,
+      .job = joined(environment, {address, "PET_MASTER_PORT"}),
+      .local_rank = 0,
+      .local_size = 1};
+}
+
+std::optional<Launch> leader_worker_set(const Environment& environment) {
+  if (!environment("LWS_GROUP_SIZE") || !environment("LWS_WORKER_INDEX")) return std::nullopt;
+  return Launch{.name = "a LeaderWorkerSet",
+                .rank = number(environment, "LWS_WORKER_INDEX"),
+                .size = number(environment, "LWS_GROUP_SIZE"),
+                .coordinator = environment("LWS_LEADER_ADDRESS").value_or(""),
+                .coordinator_variable = "LWS_LEADER_ADDRESS",
+                .job = joined(environment, {"LWS_LEADER_ADDRESS"}),
+                .local_rank = 0,
+                .local_size = 1};
+}
+
 std::optional<Launch> torchrun(const Environment& environment) {
-  if (!environment("RANK") || !environment("WORLD_SIZE")) return std::nullopt;
+  // A PyTorchJob sets both for each pod, and counts in WORLD_SIZE the processes that are to come.
+  if (!environment("RANK") || !environment("WORLD_SIZE") || kubeflow(environment))
+    return std::nullopt;
   return Launch{.name = "torchrun",
                 .rank = number(environment, "RANK"),
                 .size = number(environment, "WORLD_SIZE"),
                 .coordinator = environment("MASTER_ADDR").value_or(""),
+                .coordinator_variable = "MASTER_ADDR",
                 // Not the restart count: it goes up only on the node where a worker failed.
                 .job = joined(environment, {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}),
                 .local_rank = number(environment, "LOCAL_RANK"),
@@ -103,6 +147,7 @@ std::optional<Launch> mpi(const Environment& environment, const char* name, cons
                 .rank = number(environment, rank),
                 .size = number(environment, size),
                 .coordinator = environment("MASTER_ADDR").value_or(""),
+                .coordinator_variable = "MASTER_ADDR",
                 .job = joined(environment, {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid",
                                             "PMI_JOBID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}),
                 .local_rank = number(environment, local_rank),
@@ -118,7 +163,9 @@ std::optional<Launch> open_mpi(const Environment& environment) {
 
 std::optional<Launch> mpich(const Environment& environment) {
   // `srun --mpi=pmi2` sets the same variables, but not Hydra's own, and Slurm knows more.
-  if (!environment("MPI_LOCALNRANKS") && slurm(environment)) return std::nullopt;
+  if (!environment("MPI_LOCALNRANKS") &&
+      (slurm(environment) || is_typed_in_slurm_shell(environment)))
+    return std::nullopt;
   return mpi(environment, "MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
 }
 
@@ -132,7 +179,8 @@ std::optional<Launch> kubernetes(const Environment& environment) {
 
 std::optional<Launch> detect_launcher(const Environment& environment) {
   if (is_switched_on(environment(kAloneVariable))) return std::nullopt;
-  for (const auto detect : {torchrun, open_mpi, mpich, slurm, kubernetes}) {
+  for (const auto detect :
+       {torchrun, open_mpi, mpich, slurm, kubeflow, leader_worker_set, kubernetes}) {
     if (auto launch = detect(environment)) return launch;
   }
   return std::nullopt;

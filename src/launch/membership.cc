@@ -63,8 +63,13 @@ void join_by_rank(Membership& membership, const GroupOptions& options, const Lau
                                                        : parse_host_port(options.coordinator);
   if (address.host.empty()) missing("the host of rank 0", "--coordinator HOST[:PORT]");
   membership.coordinator = address.host;
+  if (options.coordinator.empty()) membership.coordinator_variable = launch.coordinator_variable;
   if (address.port || launch.name.empty()) {
     membership.coordinator_ports = {address.port.value_or(kDefaultPort)};
+    // Two jobs may have been given one port. If the user counts the members, some may have been
+    // started in another way.
+    if (!launch.job.empty() && !options.rank && !options.world_size)
+      membership.credentials.job = stable_hash(launch.name + " " + launch.job);
   } else {
     const std::string job =
         launch.name + " " + (launch.job.empty() ? address.host : launch.job) + options.name;
@@ -117,8 +122,9 @@ Membership completed(Membership membership, const GroupOptions& options,
   constexpr std::uint16_t kStatusPort = 28029;  // next to NCCL's
   membership.status_address =
       parse_listen_address(options.status_address, {"127.0.0.1", kStatusPort}, "--status-address");
-  membership.name_may_appear_later =
-      environment("KUBERNETES_SERVICE_HOST") || environment("JOB_COMPLETION_INDEX");
+  membership.name_may_appear_later = environment("KUBERNETES_SERVICE_HOST") ||
+                                     environment("JOB_COMPLETION_INDEX") ||
+                                     environment("PET_NNODES") || environment("LWS_GROUP_SIZE");
   membership.credentials.tls = options.tls;
   if (!options.no_auth && !membership.coordinator_contact)
     membership.credentials.token = membership.coordinator.empty()
@@ -154,8 +160,8 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
   } else {
     fail(ErrorCode::usage, "there is no group to join",
          "form one with --hosts a,b,c (or --hostfile F), with --local N, with --rank R "
-         "--world-size N --coordinator HOST, or run under torchrun, mpirun, srun or a Kubernetes "
-         "Indexed Job");
+         "--world-size N --coordinator HOST, or run under torchrun, mpirun, srun, Kubeflow, a "
+         "LeaderWorkerSet or an Indexed Job; or pass --alone");
   }
   if (options.min_members < 0 || std::cmp_greater(options.min_members, membership.size)) {
     fail(ErrorCode::usage,

@@ -26,6 +26,7 @@ struct Membership {
   // Rank 0 listens on the first of these ports that is free, or on any if there are none. The
   // others find it by name, or by `coordinator_contact` if rank 0 started them.
   std::string coordinator;
+  std::string coordinator_variable;  // that gave the name, if a launcher did
   std::vector<std::uint16_t> coordinator_ports;
   std::optional<Contact> coordinator_contact;
   bool name_may_appear_later = false;  // as a pod's does

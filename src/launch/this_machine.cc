@@ -74,7 +74,8 @@ HostSplit split_off_this_machine(const std::vector<std::string>& hosts) {
 
   HostSplit result;
   for (std::size_t i = 0; i < hosts.size(); ++i) {
-    if (!resolved[i] && !is_own_name(hosts[i])) {
+    // Another ssh port at our address is a container's.
+    if ((!resolved[i] && !is_own_name(hosts[i])) || login_of(hosts[i]).port) {
       result.others.push_back(hosts[i]);
     } else if (!result.own_name) {
       result.own_name = without_user(hosts[i]);

@@ -52,17 +52,18 @@ std::string read_token_file(const std::string& path) {
 }  // namespace
 
 Greeting Credentials::greeting() const {
-  return {.authenticates = token.has_value(),
+  return {.version = version,
+          .authenticates = token.has_value(),
           .encrypts = tls,
           .job = job,
           .challenge = random_bytes(Greeting::kChallengeBytes)};
 }
 
 std::optional<Error> Credentials::objection_to(const Greeting& theirs) const {
-  if (theirs.version != kProtocolVersion) {
+  if (theirs.version != version) {
     return make_error(ErrorCode::protocol,
                       fmt::format("the other side speaks protocol version {}, and this one {}",
-                                  theirs.version, kProtocolVersion),
+                                  theirs.version, version),
                       "run the same release of weightcast on every member");
   }
   const bool among_members = theirs.job != Greeting::kAnyJob && job != Greeting::kAnyJob;

@@ -14,6 +14,7 @@ struct Credentials {
   std::optional<std::string> token;  // empty under --no-auth
   std::uint64_t job = 0;
   bool tls = false;
+  std::uint16_t version = kProtocolVersion;
 
   // With a fresh challenge.
   [[nodiscard]] Greeting greeting() const;

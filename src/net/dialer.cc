@@ -1,5 +1,6 @@
 #include "net/dialer.h"
 
+#include "base/exhaustion.h"
 #include "base/fail.h"
 
 namespace weightcast {
@@ -111,7 +112,8 @@ void Dialer::hand_over(Attempts::iterator attempt) {
 }
 
 void Dialer::abandon(Attempts::iterator attempt, std::string reason) {
-  abandon(attempt, make_error(ErrorCode::network, std::move(reason), ""), false);
+  std::string remedy = reason == system_reason(EMFILE) ? open_files_remedy() : "";
+  abandon(attempt, make_error(ErrorCode::network, std::move(reason), std::move(remedy)), false);
 }
 
 void Dialer::abandon(Attempts::iterator attempt, Error error, bool reached) {

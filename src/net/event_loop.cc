@@ -5,12 +5,13 @@
 #include <mutex>
 
 #include "base/fail.h"
+#include "base/threads.h"
 #include "net/loop_impl.h"
 
 namespace weightcast {
 
 EventLoop::EventLoop(std::function<void(const Error&)> on_error) : impl_(std::make_shared<Impl>()) {
-  impl_->thread = std::thread([&context = impl_->context, on_error = std::move(on_error)] {
+  impl_->thread = start_thread([&context = impl_->context, on_error = std::move(on_error)] {
     while (!context.stopped()) {
       try {
         context.run();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/exhaustion.h"
 #include "base/fail.h"
 #include "base/system.h"
 
@@ -33,7 +34,7 @@ Listener::Listener(EventLoop& loop, std::unique_ptr<Acceptor> acceptor, Credenti
                    [this](int number) {
                      handlers_.on_refusal(make_error(
                          ErrorCode::network, "cannot accept a connection: " + system_reason(number),
-                         "raise the limit on open files (ulimit -n)"));
+                         open_files_remedy()));
                    });
 }
 

@@ -13,9 +13,14 @@ namespace weightcast {
 namespace {
 
 [[noreturn]] void fail_not_exported(const std::string& path) {
+  const bool in_hub_cache = std::ranges::any_of(split(path, '/'), [](std::string_view name) {
+    return name.starts_with("models--") || name.starts_with("datasets--");
+  });
   fail_at(ErrorCode::source, path,
           "this is not inside a folder that the agent exports, or links out of it",
-          "check the path, or start the agent with --export for the folder that holds it");
+          in_hub_cache
+              ? "export the whole Hugging Face cache, since its files link to blobs elsewhere in it"
+              : "check the path, or start the agent with --export for the folder that holds it");
 }
 
 }  // namespace

@@ -48,19 +48,27 @@ class TreeBuilder {
 }  // namespace
 
 Catalog catalog_of(std::vector<ListedFile> files, const Filter& filter, const std::string& origin) {
-  std::ranges::sort(files, path_less, &ListedFile::path);
+  std::erase_if(files, [&](const ListedFile& file) {
+    const bool is_folder = file.path.ends_with('/');
+    return !file.path.starts_with('/') &&
+           !filter.selects(without_trailing_slashes(file.path), is_folder);
+  });
+  std::ranges::stable_sort(files, path_less, &ListedFile::path);
   TreeBuilder tree;
   try {
     for (std::size_t i = 0; i < files.size(); ++i) {
       ListedFile& file = files[i];
-      const bool holds_others =
-          i + 1 < files.size() && files[i + 1].path.starts_with(file.path + "/");
+      const ListedFile* next = i + 1 < files.size() ? &files[i + 1] : nullptr;
+      const bool holds_others = next != nullptr && next->path.starts_with(file.path + "/");
       const bool is_folder = file.path.ends_with('/');
+      if (next != nullptr && next->path == file.path && !is_folder) {
+        fail_at(ErrorCode::protocol, file.path,
+                fmt::format("'{}' and '{}' would be the same file", file.pin.key, next->pin.key),
+                "");
+      }
       if (is_folder) file.path.pop_back();
       // Some tools mark a folder by an empty object of its very name.
-      if ((holds_others && file.pin.size == 0) ||
-          (!file.path.starts_with('/') && !filter.selects(file.path, is_folder)))
-        continue;
+      if (holds_others && file.pin.size == 0) continue;
       if (holds_others)
         fail_at(ErrorCode::protocol, file.path, "this is both a file and a folder", "");
       tree.add(std::move(file), is_folder);

@@ -13,8 +13,19 @@
 namespace weightcast {
 namespace {
 
-std::string version_of(const Status& status) {
-  return fmt::format("{:x} {:x} {:x}", status.inode, status.mtime_ns, status.ctime_ns);
+std::string version_of(const Status& status, bool with_inode = true) {
+  return fmt::format("{:x} {:x} {:x}", with_inode ? status.inode : 0, status.mtime_ns,
+                     status.ctime_ns);
+}
+
+bool has_version(const File& file, const Pin& pin) {
+  const auto after_inode = [](const std::string& version) {
+    return version.substr(std::min(version.find(' '), version.size()));
+  };
+  const Status status = file.status();
+  return version_of(status) == pin.version || version_of(status, false) == pin.version ||
+         (after_inode(version_of(status)) == after_inode(pin.version) && status.size == pin.size &&
+          !file.has_lasting_inode());
 }
 
 class FolderReader final : public OriginReader {
@@ -35,7 +46,7 @@ class FolderReader final : public OriginReader {
           const auto using_disk = patience.activity.use_disk();
           patience.activity.pulse();
           if (!file) file = exports_ ? exports_->open(path) : open_regular_file(path);
-          if (!file->read_at(offset, buffer_) || version_of(file->status()) != stretch.pin.version)
+          if (!file->read_at(offset, buffer_) || !has_version(*file, stretch.pin))
             fail_replaced(path);
         }
         take(part == Part::bytes ? buffer_ : std::span<const char>(), digest_of(buffer_));
@@ -68,11 +79,19 @@ class FolderOrigin final : public Origin {
 
   Catalog list(const Selection& selection, const Patience& patience) override {
     const auto using_disk = patience.activity.use_disk();
+    if (!exports_ && std::ranges::count(name(), '/') == 1 && !name().starts_with('/') &&
+        !name().starts_with('.') && !Source::find(name())) {
+      fail_at(ErrorCode::source, name(), "cannot read the source: " + system_reason(ENOENT),
+              "check the path; a repository on Hugging Face is written hf://" + name());
+    }
     const SourceFacts facts = Source::open(name())->facts();
     const Directory home =
         Directory::open(default_destination(facts.path, facts.is_file), ErrorCode::source);
     if (!facts.is_file && !selection.only.empty()) return list_only(home, selection.only, patience);
     Catalog catalog{.replicas = {{}}, .single_file = facts.is_file, .has_modes = true};
+    // A version is also the key of receipts, which should outlive the mount.
+    const bool with_inode =
+        !home.networked() || !home.is_readable(".") || home.open_to_read("").has_lasting_inode();
     const auto take = [&](Entry entry, const Status& status, bool through_link) {
       patience.check();
       if (through_link && exports_) exports_->require_inside(home.path(entry.path));
@@ -80,7 +99,7 @@ class FolderOrigin final : public Origin {
       Pin pin;
       if (entry.kind == EntryKind::file)
         pin = {.key = facts.is_file ? "" : entry.path,
-               .version = version_of(status),
+               .version = version_of(status, with_inode),
                .size = entry.size};
       catalog.append(std::move(entry), std::move(pin));
     };

@@ -32,6 +32,6 @@ struct ServingCounts {
 [[noreturn]] void serve_origin(
     const Channel& channel, Transports& transports,
     const std::function<std::shared_ptr<Origin>(const std::string&)>& locate, ServingCounts& counts,
-    const Patience& patience);
+    const Patience& patience, const std::function<void(const Error&)>& on_refusal = {});
 
 }  // namespace weightcast

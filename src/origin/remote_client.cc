@@ -196,7 +196,10 @@ Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string(
     const auto endpoints = find_endpoints(host, port, short_patience);
     const auto dial = [&](std::optional<std::string> secret) {
       return dial_channel(endpoints,
-                          {.token = std::move(secret), .job = Greeting::kAnyJob, .tls = tls},
+                          {.token = std::move(secret),
+                           .job = Greeting::kAnyJob,
+                           .tls = tls,
+                           .version = kAgentProtocolVersion},
                           {.purpose = Purpose::origin}, short_patience);
     };
     if (*is_open || !token) return dial(std::nullopt);

@@ -54,6 +54,8 @@ class Conversation {
     }
   }
 
+  std::function<void(const Error&)> on_refusal;
+
  private:
   void show_life() {
     patience_.check();
@@ -65,6 +67,7 @@ class Conversation {
 
   void refuse(const msg::Refusal& refusal) {
     ++counts_.refusals;
+    if (on_refusal) on_refusal(refusal.error);
     if (sender_) sender_->flush(patience_);
     channel_.send(refusal, patience_);
   }
@@ -130,9 +133,11 @@ class Conversation {
 
 void serve_origin(const Channel& channel, Transports& transports,
                   const std::function<std::shared_ptr<Origin>(const std::string&)>& locate,
-                  ServingCounts& counts, const Patience& patience) {
-  for (Conversation conversation(channel, transports, locate, counts, patience);;)
-    conversation.answer_next();
+                  ServingCounts& counts, const Patience& patience,
+                  const std::function<void(const Error&)>& on_refusal) {
+  Conversation conversation(channel, transports, locate, counts, patience);
+  conversation.on_refusal = on_refusal;
+  while (true) conversation.answer_next();
 }
 
 }  // namespace weightcast

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "base/threads.h"
 #include "origin/replicas.h"
 
 namespace weightcast {
@@ -32,7 +33,7 @@ void ask_each(const Origins& origins, const Patience& patience, const DropOrigin
   std::vector<std::future<decltype(ask(0, hurried))>> answers;
   answers.reserve(origins.size());
   for (std::uint32_t i = 0; i < origins.size(); ++i) {
-    answers.push_back(std::async(std::launch::async, [&, i] {
+    answers.push_back(start_awaited([&, i] {
       auto answer = ask(i, hurried);
       const Clock::time_point now = Clock::now();
       deadline = std::min(deadline.load(), now + to_duration(kTimeToConnect) + (4 * (now - began)));

@@ -29,6 +29,10 @@ std::string_view after_scheme(std::string_view source) {
   return source.substr(source.find("://") + 3);
 }
 
+std::optional<std::string> hub_page(const std::string& source) {
+  return scheme_of(source) == "https" ? HubAddress::of_page(source) : std::nullopt;
+}
+
 // A source whose secret stayed with the member that was given it.
 class WithheldOrigin final : public Origin {
  public:
@@ -46,6 +50,8 @@ class WithheldOrigin final : public Origin {
 };
 
 }  // namespace
+
+bool is_url(std::string_view source) { return !scheme_of(source).empty(); }
 
 std::string without_secrets(const std::string& source) {
   const std::string scheme = scheme_of(source);
@@ -84,18 +90,21 @@ std::shared_ptr<Origin> AgentAccess::origin(std::string name, std::string host, 
 }
 
 HubAddress hub_address_of(const std::string& source) {
+  if (const auto address = hub_page(source)) return HubAddress::parse(after_scheme(*address));
   if (scheme_of(source) != "hf")
     fail(ErrorCode::usage, "--hf-cache needs an hf:// source first",
          "give one, or give a destination instead");
   return HubAddress::parse(after_scheme(source));
 }
 
-std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess& agents) {
+std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess& agents,
+                                    const OriginOptions& options) {
   const std::string scheme = scheme_of(source);
   const std::string name = without_secrets(source);
   if (scheme.empty()) return make_folder_origin(source);
-  if (scheme == "hf") return make_hub_origin(name, hub_address_of(source));
-  if (scheme == "s3") return make_s3_origin(name);
+  if (scheme == "hf" || hub_page(source))
+    return make_hub_origin(name, hub_address_of(source), options.hub);
+  if (scheme == "s3") return make_s3_origin(name, options.request_payer);
   if (scheme == "weightcast") {
     const std::string_view rest = after_scheme(name);
     const std::size_t slash = std::min(rest.find('/'), rest.size());
@@ -109,7 +118,8 @@ std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess
   }
   if (scheme != "http" && scheme != "https") {
     fail_at(ErrorCode::usage, name, fmt::format("there is no kind of source called '{}'", scheme),
-            "use weightcast://, hf://, s3://, http://, https:// or a path");
+            scheme == "gs" ? "write s3://, and set AWS_ENDPOINT_URL=https://storage.googleapis.com"
+                           : "use weightcast://, hf://, s3://, http://, https:// or a path");
   }
   if (source.find(kWithheld) != std::string::npos) return std::make_shared<WithheldOrigin>(name);
   auto url = Url::parse(source);

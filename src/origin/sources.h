@@ -8,6 +8,8 @@
 
 namespace weightcast {
 
+bool is_url(std::string_view source);
+
 // A URL's login and query may be credentials, so they go neither into a message nor to another
 // member. What is left says that something was taken out, and no longer leads anywhere.
 std::string without_secrets(const std::string& source);
@@ -26,8 +28,14 @@ struct AgentAccess {
   std::shared_ptr<Transports> transports;
 };
 
+struct OriginOptions {
+  HubUse hub;
+  bool request_payer = false;
+};
+
 // Throws Failure (usage).
-std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess& agents);
+std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess& agents,
+                                    const OriginOptions& options = {});
 
 // Throws Failure (usage) unless the source is a repository of the Hub.
 HubAddress hub_address_of(const std::string& source);

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "base/threads.h"
 #include "origin/flat_listing.h"
 #include "origin/replicas.h"
 #include "spec/holdings.h"
@@ -107,8 +108,7 @@ class Assigner {
     std::vector<std::future<SourceFiles>> answers(sources_.size());
     for (std::size_t segment = 0; segment < sources_.size(); ++segment) {
       if (!wanted[segment].empty())
-        answers[segment] =
-            std::async(std::launch::async, [&, segment] { return ask(segment, wanted[segment]); });
+        answers[segment] = start_awaited([&, segment] { return ask(segment, wanted[segment]); });
     }
     std::vector<Error> failures;
     for (std::size_t segment = 0; segment < sources_.size(); ++segment) {

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "store/space.h"
 #include "store/sparse.h"
 
 namespace weightcast {
@@ -26,8 +27,7 @@ std::optional<Content> unless_unreadable(const Read& read) {
 
 Policy sparing_reuse(Policy policy) {
   for (const std::string& folder : policy.reuse) {
-    if (::access(join_path(folder, ".").c_str(), F_OK) != 0) continue;
-    policy.bystanders.insert({Directory::open(folder, ErrorCode::destination).place()});
+    policy.bystanders.insert(places_named_by(folder));
   }
   return policy;
 }
@@ -94,7 +94,7 @@ std::vector<File> Assembler::whole_candidates(EntryId entry) const {
     try {
       const auto status = folder.status(wanted.path, Links::follow);
       if (status && status->is_file() && status->size == wanted.size)
-        files.push_back(folder.open_to_read(wanted.path));
+        files.push_back(folder.open_to_read(wanted.path, Links::follow));
     } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): then it is no candidate
     }
   };
@@ -114,7 +114,9 @@ std::optional<Content> Assembler::read_existing(ChunkId chunk, std::span<char> b
                                                 Cursor& cursor) const {
   const EntryId entry = layout_.extent(chunk).entry;
   return unless_unreadable([&] {
-    const auto open = [&] { return site_->directory()->open_to_read(manifest()[entry].path); };
+    const auto open = [&] {
+      return site_->directory()->open_to_read(manifest()[entry].path, policy_.links_to_files);
+    };
     return matching(cursor.existing.get(entry, open), chunk, buffer);
   });
 }
@@ -185,7 +187,8 @@ const File& Assembler::open_to_write(EntryId entry, Cursor& cursor) {
     const std::scoped_lock lock(creating_.at(entry % creating_.size()));
     if (created_[entry]) return tree.open_to_write(wanted.path, false);
     if (finding(entry).match == Finding::Match::candidate) {
-      require_space(*site_, wanted.data_bytes(), 1);
+      Activity unwatched;
+      require_space(*site_, {wanted.data_bytes(), 1}, unwatched);
     }
     File file = tree.open_to_write(wanted.path, true);
     if (wanted.sparse()) file.resize(wanted.size);
@@ -197,6 +200,7 @@ const File& Assembler::open_to_write(EntryId entry, Cursor& cursor) {
 File Assembler::open_staged(EntryId entry) const {
   const std::string& path = manifest()[entry].path;
   if (auto file = site_->area().tree().open_if_there(path, Links::stop)) return std::move(*file);
+  if (!exposed_) fail_disturbed(entry);
   return Directory::open(site_->path(), ErrorCode::destination).open_to_read(path);
 }
 
@@ -207,14 +211,21 @@ const File& Assembler::staged_file(EntryId entry, Cursor& cursor) const {
 Content Assembler::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
   const Extent extent = layout_.extent(chunk);
   std::optional<Content> content;
-  if (is_staged(chunk)) {
+  if (is_staged(chunk) && !exposed_) {
     const File& file = staged_file(extent.entry, cursor);
     content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
   } else {
-    content = read_existing(chunk, buffer, cursor);
+    content = read_if_intact(chunk, buffer, cursor);
   }
   if (!content) fail_disturbed(extent.entry);
   return *content;
+}
+
+std::optional<Content> Assembler::read_if_intact(ChunkId chunk, std::span<char> buffer,
+                                                 Cursor& cursor) const {
+  if (!is_staged(chunk)) return read_existing(chunk, buffer, cursor);
+  return unless_unreadable(
+      [&] { return matching(staged_file(layout_.extent(chunk).entry, cursor), chunk, buffer); });
 }
 
 bool Assembler::keeps(EntryId entry) const {
@@ -230,7 +241,7 @@ bool Assembler::keeps(EntryId entry) const {
 }
 
 bool Assembler::still_matches(EntryId entry, Activity& activity) const {
-  const auto status = site_->directory()->status(manifest()[entry].path, Links::stop);
+  const auto status = status_at(*site_->directory(), manifest()[entry], policy_);
   if (!status || !looks_like(*site_->directory(), manifest()[entry], *status)) return false;
   Cursor cursor;
   const Run run = layout_.chunks_of(entry);

@@ -45,12 +45,18 @@ class Assembler {
   // For bytes that the caller has verified. False if the chunk was held already.
   bool store(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
 
-  // Whether the chunk is in a file of our own making, which needs no second check when it is read.
+  // Publishing begins. From now on others can change our files, so every read is checked.
+  void expose() { exposed_ = true; }
+  [[nodiscard]] bool is_exposed() const { return exposed_; }
+  // Whether the chunk is in a file of our own making.
   [[nodiscard]] bool is_staged(ChunkId chunk) const { return homes_[chunk] == Home::staged; }
   // The file that has the staged chunks of this entry, for as long as the cursor is not used again.
   const File& staged_file(EntryId entry, Cursor& cursor) const;
   // The chunk must be held. This works before, during and after publishing.
   Content read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+  // The same, always checked. Empty if the copy has changed or cannot be read.
+  std::optional<Content> read_if_intact(ChunkId chunk, std::span<char> buffer,
+                                        Cursor& cursor) const;
 
   // Whether what the destination has under this name is right, and will be left as it is. Final
   // once all the entry's chunks are held.
@@ -88,6 +94,7 @@ class Assembler {
   std::vector<std::atomic<Home>> homes_;    // by chunk
   std::vector<std::atomic<bool>> created_;  // by entry
   std::atomic<std::uint64_t> damaged_ = 0;
+  std::atomic<bool> exposed_ = false;
   std::array<std::mutex, 16> creating_;  // shared among the entries
 };
 

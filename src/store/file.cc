@@ -19,6 +19,7 @@ namespace weightcast {
 namespace {
 
 constexpr std::int64_t kNanosPerSecond = 1'000'000'000;
+constexpr std::uint32_t kFuse = 0x65735546;
 
 std::int64_t to_nanoseconds(const timespec& time) {
   constexpr std::int64_t kMostSeconds = (INT64_MAX / kNanosPerSecond) - 1;
@@ -50,6 +51,16 @@ const char* or_dot(const std::string& relative) {
   return relative.empty() ? "." : relative.c_str();
 }
 
+// Without O_NONBLOCK, a FIFO that has taken a file's place would block for ever.
+int flags_to_read(Links links) {
+  return O_RDONLY | O_NONBLOCK | O_CLOEXEC | (links == Links::stop ? O_NOFOLLOW : 0);
+}
+
+bool is_refusal(int number) {
+  return number == EPERM || number == EACCES || number == EOPNOTSUPP || number == ENOSYS ||
+         number == EINVAL;
+}
+
 bool is_absent(int number) { return number == ENOENT || number == ENOTDIR; }
 
 }  // namespace
@@ -64,6 +75,16 @@ Status File::status() const {
   struct stat raw{};
   if (::fstat(fd(), &raw) != 0) raise("examine it");
   return to_status(raw);
+}
+
+bool File::has_lasting_inode() const {
+  struct statfs system{};
+  return ::fstatfs(fd(), &system) != 0 || static_cast<std::uint32_t>(system.f_type) != kFuse;
+}
+
+bool File::is_version(const Status& version) const {
+  const Status now = status();
+  return now.same_but_for_inode(version) && (now.inode == version.inode || !has_lasting_inode());
 }
 
 bool File::read_at(std::uint64_t offset, std::span<char> out) const {
@@ -92,6 +113,21 @@ bool File::is_hole(std::uint64_t offset, std::uint64_t length) const {
   const off_t data = ::lseek(fd(), static_cast<off_t>(offset), SEEK_DATA);
   if (data < 0) return errno == ENXIO && status().size >= offset + length;
   return static_cast<std::uint64_t>(data) >= offset + length;
+}
+
+std::optional<std::uint64_t> File::mapped_hole_bytes(std::uint64_t size) const {
+  constexpr int kMostHoles = 4096;
+  const auto end = static_cast<off_t>(size);
+  off_t bytes = 0;
+  off_t data = 0;
+  for (int holes = 0; holes < kMostHoles; ++holes) {
+    const off_t hole = ::lseek(fd(), data, SEEK_HOLE);
+    if (hole < 0 || hole >= end) return static_cast<std::uint64_t>(bytes);
+    data = ::lseek(fd(), hole, SEEK_DATA);
+    if (data < 0) data = end;
+    bytes += data - hole;
+  }
+  return std::nullopt;
 }
 
 void File::resize(std::uint64_t size) const {
@@ -128,10 +164,10 @@ void Directory::raise(int number, std::string_view action, std::string_view rela
   fail_system(code_, number, action, path(relative));
 }
 
-Place Directory::place(const std::string& relative) const {
+Place Directory::place(const std::string& relative, Links links) const {
   // Opening is what makes an NFS client fetch fresh attributes.
-  const Fd opened(::openat(fd_.get(), or_dot(relative), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  const auto found = status(relative, Links::follow);
+  const Fd opened(::openat(fd_.get(), or_dot(relative), flags_to_read(links)));
+  const auto found = status(relative, links);
   if (!found) raise(ENOENT, "examine it", relative);
   return {.kernel = kernel_identity(),
           .device = found->device,
@@ -147,7 +183,7 @@ bool Directory::networked() const {
       0x00C36400,  // Ceph
       0xFF534D42,  // CIFS
       0xFE534D42,  // SMB2
-      0x65735546,  // FUSE
+      kFuse,
       0x01021997,  // 9P
       0x6B414653,  // AFS
       0x7461636F,  // OCFS2
@@ -205,23 +241,23 @@ std::string Directory::read_link(const std::string& relative) const {
   return {target.data(), static_cast<std::size_t>(size)};
 }
 
+bool Directory::is_readable(const std::string& relative) const {
+  return ::faccessat(fd_.get(), relative.c_str(), R_OK, AT_EACCESS) == 0;
+}
+
 void Directory::require_readable(const std::string& relative) const {
-  if (::faccessat(fd_.get(), relative.c_str(), R_OK, AT_EACCESS) != 0) {
-    raise(errno, "read it", relative);
-  }
+  if (!is_readable(relative)) raise(errno, "read it", relative);
 }
 
 std::optional<File> Directory::open_if_there(const std::string& relative, Links links) const {
-  // Without O_NONBLOCK, a FIFO that has taken a file's place would block for ever.
-  const int flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC | (links == Links::stop ? O_NOFOLLOW : 0);
-  Fd fd(::openat(fd_.get(), or_dot(relative), flags));
+  Fd fd(::openat(fd_.get(), or_dot(relative), flags_to_read(links)));
   if (fd) return File(std::move(fd), path(relative), code_);
   if (!is_absent(errno)) raise(errno, "open it", relative);
   return std::nullopt;
 }
 
-File Directory::open_to_read(const std::string& relative) const {
-  auto file = open_if_there(relative, Links::stop);
+File Directory::open_to_read(const std::string& relative, Links links) const {
+  auto file = open_if_there(relative, links);
   if (!file) raise(ENOENT, "open it", relative);
   return std::move(*file);
 }
@@ -257,15 +293,19 @@ void Directory::make_link(const std::string& relative, const std::string& target
 }
 
 void Directory::set_mode(const std::string& relative, std::uint32_t mode) const {
-  if (::fchmodat(fd_.get(), or_dot(relative), mode, 0) != 0 && errno != EOPNOTSUPP) {
+  if (::fchmodat(fd_.get(), or_dot(relative), mode, 0) != 0 && !is_refusal(errno)) {
     raise(errno, "set its mode", relative);
   }
+}
+
+void Directory::set_folder_mode(const std::string& relative, std::uint32_t mode) const {
+  set_mode(relative, mode | (status(relative, Links::stop).value_or(Status{}).mode & S_ISGID));
 }
 
 void Directory::set_mtime(const std::string& relative, std::int64_t mtime_ns) const {
   const std::array times{timespec{.tv_nsec = UTIME_OMIT}, to_timespec(mtime_ns)};
   if (::utimensat(fd_.get(), or_dot(relative), times.data(), AT_SYMLINK_NOFOLLOW) != 0 &&
-      errno != EOPNOTSUPP) {
+      !is_refusal(errno)) {
     raise(errno, "set its time", relative);
   }
 }
@@ -317,6 +357,30 @@ std::string canonical_path(const std::string& path, ErrorCode code) {
   if (!error) absolute = std::filesystem::weakly_canonical(absolute, error);
   if (error) fail_system(code, error.value(), "resolve the path", path);
   return std::string(without_trailing_slashes(absolute.native()));
+}
+
+std::vector<Place> places_named_by(const std::string& path) {
+  namespace fs = std::filesystem;
+  constexpr std::size_t kMostLinks = 40;  // the kernel's limit
+  std::vector<Place> places;
+  std::error_code unreadable;
+  try {
+    std::vector<fs::path> ways{fs::absolute(path, unreadable)};
+    for (std::size_t i = 0; i < ways.size() && i <= kMostLinks; ++i) {
+      fs::path walked;
+      for (const fs::path& name : fs::path(ways[i])) {
+        const fs::path folder = walked;
+        if (name.empty() || !fs::is_symlink(walked /= name, unreadable)) continue;
+        places.push_back(Directory::open(folder, ErrorCode::source).place(name, Links::stop));
+        ways.push_back(fs::canonical(folder, unreadable) / fs::read_symlink(walked, unreadable));
+      }
+    }
+    if (const fs::path real = fs::canonical(path, unreadable); !unreadable)
+      places.push_back(
+          Directory::open(real.parent_path(), ErrorCode::source).place(real.filename()));
+  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): then it cannot be removed either
+  }
+  return places;
 }
 
 }  // namespace weightcast

@@ -35,8 +35,10 @@ struct Status {
   [[nodiscard]] Attributes attributes() const;
   // Whether both describe one file with, as far as the file system can tell, the same content.
   [[nodiscard]] bool same_version(const Status& other) const {
-    return inode == other.inode && size == other.size && mtime_ns == other.mtime_ns &&
-           ctime_ns == other.ctime_ns;
+    return inode == other.inode && same_but_for_inode(other);
+  }
+  [[nodiscard]] bool same_but_for_inode(const Status& other) const {
+    return size == other.size && mtime_ns == other.mtime_ns && ctime_ns == other.ctime_ns;
   }
 };
 
@@ -49,10 +51,15 @@ class File {
 
   [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] Status status() const;
+  // False under FUSE: gcsfuse and Mountpoint make inode numbers up, anew for each node and lookup.
+  [[nodiscard]] bool has_lasting_inode() const;
+  [[nodiscard]] bool is_version(const Status& version) const;
   // False if the file ends first.
   [[nodiscard]] bool read_at(std::uint64_t offset, std::span<char> out) const;
   void write_at(std::uint64_t offset, std::span<const char> bytes) const;
   [[nodiscard]] bool is_hole(std::uint64_t offset, std::uint64_t length) const;
+  // By the file system's map of the file. Empty if it has too many pieces to walk.
+  [[nodiscard]] std::optional<std::uint64_t> mapped_hole_bytes(std::uint64_t size) const;
   void resize(std::uint64_t size) const;
   // Asks the kernel to start writing, so that a later sync() has little left to wait for.
   void start_writeback() const;
@@ -83,7 +90,7 @@ class Directory {
 
   // For messages.
   [[nodiscard]] std::string path(std::string_view relative = {}) const;
-  [[nodiscard]] Place place(const std::string& relative = {}) const;
+  [[nodiscard]] Place place(const std::string& relative = {}, Links links = Links::follow) const;
   [[nodiscard]] bool networked() const;
   // Unlimited where the file system does not say.
   [[nodiscard]] FreeSpace free_space() const;
@@ -93,11 +100,12 @@ class Directory {
   // Sorted, without "." and "..".
   [[nodiscard]] std::vector<std::string> names(const std::string& relative = {}) const;
   [[nodiscard]] std::string read_link(const std::string& relative) const;
+  [[nodiscard]] bool is_readable(const std::string& relative) const;
   void require_readable(const std::string& relative) const;
 
   // Empty if nothing is there.
   [[nodiscard]] std::optional<File> open_if_there(const std::string& relative, Links links) const;
-  [[nodiscard]] File open_to_read(const std::string& relative) const;
+  [[nodiscard]] File open_to_read(const std::string& relative, Links links = Links::stop) const;
   // With `create`, also makes the file and the folders above it, for this user alone.
   [[nodiscard]] File open_to_write(const std::string& relative, bool create) const;
 
@@ -105,7 +113,11 @@ class Directory {
   bool make_directory(const std::string& relative, std::uint32_t mode) const;
   void make_parents(std::string_view relative) const;
   void make_link(const std::string& relative, const std::string& target) const;
+  // These do nothing where they are not allowed: on another user's file, and on mounts that have
+  // one mode for all, such as SMB shares and buckets. A folder keeps the set-group-ID bit that it
+  // has inherited, which is how a team shares a tree.
   void set_mode(const std::string& relative, std::uint32_t mode) const;
+  void set_folder_mode(const std::string& relative, std::uint32_t mode) const;
   void set_mtime(const std::string& relative, std::int64_t mtime_ns) const;
   // Sets the time by the file system's own clock. A failure is ignored.
   void touch() const;
@@ -134,5 +146,11 @@ class Directory {
 
 // Absolute, with links resolved as far as the path exists, and no trailing slash.
 std::string canonical_path(const std::string& path, ErrorCode code);
+
+// What is at `path`, and each link on the way there. What cannot be examined is left out.
+std::vector<Place> places_named_by(const std::string& path);
+
+// The folder that fsck keeps at the top of a file system.
+inline constexpr std::string_view kLostAndFound = "lost+found";
 
 }  // namespace weightcast

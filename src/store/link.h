@@ -1,16 +1,25 @@
-// --link. These calls block, and throw Failure (destination).
+// --link. These calls block, throw Failure (destination), and do nothing if there is no link.
 #pragma once
 
 #include <string>
 
+#include "store/scanner.h"
 #include "store/site.h"
 
 namespace weightcast {
 
-// Throws unless point_link() may take this path. `source` is the member's own folder, if it has
-// one.
-void check_link_path(const std::string& link, const Site& site, const std::string& source);
-// Replaces `link` in one step, so that a reader finds either the old target or the new.
-void point_link(const std::string& link, const Site& site, bool sync);
+struct LinkOrder {
+  std::string path;
+  // Other members have this link. So a folder in its place is a copy that a new node took of what
+  // the link led to, and not a slip of the user's.
+  bool displaces_folder = false;
+};
+
+bool link_exists(const std::string& link);
+// Throws unless point_link() may take this path. `source` is the member's own, if it has one.
+void check_link_path(const LinkOrder& link, const Site& site, const SourceFacts* source,
+                     const Warn& warn);
+// Replaces the link in one step, so that a reader finds either the old target or the new.
+void point_link(const LinkOrder& link, const Site& site, bool sync);
 
 }  // namespace weightcast

@@ -8,6 +8,7 @@
 #include "core/index_set.h"
 #include "core/manifest.h"
 #include "core/place.h"
+#include "store/file.h"
 #include "weightcast/report.h"
 
 namespace weightcast {
@@ -25,13 +26,14 @@ struct Policy {
   IndexSet spared;   // entries that are fetched for others, because a source has their paths here
   PlaceSet sources;  // the roots of the sources
   PlaceSet reached;  // what they take from elsewhere, through links
+  PlaceSet named;    // by this member as a source, with the links on the way
   PlaceSet bystanders;  // other folders that --delete must spare
   Seconds patience{};   // for another job that is publishing
 
   // Set if the source has no modes. What the destination has already then keeps its mode and time.
   std::optional<std::uint32_t> umask;
-  // A folder whose files point at the others, so it is published after them.
-  std::optional<EntryId> last;
+  // Whether a link to the right bytes will do for a file, as in a cache that shares its blobs.
+  Links links_to_files = Links::stop;
 
   [[nodiscard]] std::uint32_t mode_of(const Entry& entry) const {
     return entry.attributes.mode & ~umask.value_or(0);

@@ -33,7 +33,8 @@ struct Sweep {
     const auto status = destination.status(path, Links::stop);
     if (!status) return true;
     const bool is_folder = status->is_directory();
-    if (policy.filter.excludes(path, is_folder) || (is_folder && status->device != device) ||
+    if (policy.filter.excludes(path, is_folder) || (is_folder && path == kLostAndFound) ||
+        (is_folder && status->device != device) ||
         is_one_of(destination, path, *status, policy.sources) ||
         is_one_of(destination, path, *status, policy.reached) ||
         is_one_of(destination, path, *status, policy.bystanders)) {
@@ -66,7 +67,7 @@ bool may_remove_tree(const Directory& destination, const std::string& path, cons
 
 bool is_one_of(const Directory& root, const std::string& path, const Status& status,
                const PlaceSet& places) {
-  return !status.is_link() && places.contains(status.inode, [&] { return root.place(path); });
+  return places.contains(status.inode, [&] { return root.place(path, Links::stop); });
 }
 
 }  // namespace weightcast

@@ -1,5 +1,5 @@
-// --delete. It spares what the filter leaves out, staging areas, other file systems, and whatever
-// else of the job's lies inside the destination. These calls block, and throw Failure
+// --delete. It spares what the filter leaves out, staging areas, other file systems, lost+found,
+// and whatever else of the job's lies inside the destination. These calls block, and throw Failure
 // (destination).
 #pragma once
 

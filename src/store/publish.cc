@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -10,10 +13,28 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "store/prune.h"
+#include "store/space.h"
 #include "store/turn.h"
 
 namespace weightcast {
 namespace {
+
+// Readers take some files as the sign that the rest is there, so those go into place later.
+enum class Wave : std::uint8_t { content, indexes, markers, pointers };
+
+Wave wave_of(const Entry& entry) {
+  constexpr auto kMarkers = std::to_array<std::string_view>(
+      {".metadata", ".snapshot_metadata", "_SUCCESS", "_CHECKPOINT_METADATA", "commit_success.txt",
+       "metadata.json"});
+  const std::string_view name = name_of(entry.path);
+  if (name.starts_with("latest") || path_below("refs", entry.path)) return Wave::pointers;
+  if (entry.kind == EntryKind::directory) return Wave::content;
+  if (std::ranges::count(kMarkers, name) > 0) return Wave::markers;
+  return entry.kind == EntryKind::link || name.starts_with('.') || name.starts_with('_') ||
+                 name.ends_with(".json")
+             ? Wave::indexes
+             : Wave::content;
+}
 
 class Publisher {
  public:
@@ -31,6 +52,7 @@ class Publisher {
       if (!policy_.spared.contains(id) && !assembler_.keeps(id)) count_replacement(id);
     }
     if (policy_.dry_run) {
+      require_space(site_, needed_, activity_);
       if (site_.directory() != nullptr) remove_extras(*site_.directory());
     } else {
       stage_folders();
@@ -68,6 +90,8 @@ class Publisher {
                         [&](const std::string& path) { note_removal(path); });
       }
     }
+    needed_.bytes += room_for(entry, found, block_bytes_);
+    ++needed_.files;
     if (is_folder) return;
     ++result_.files_written;
     if (policy_.dry_run) note(Change::Kind::write, entry.path);
@@ -93,15 +117,11 @@ class Publisher {
     }
   }
 
-  // Only its owner may change a mode or a time, so on another user's file a refusal is no error.
   void align(const Directory& root, const Entry& entry, const Status& status) const {
     if (status.attributes() == entry.attributes) return;
-    try {
-      if (!status.is_link()) root.set_mode(entry.path, policy_.mode_of(entry));
-      root.set_mtime(entry.path, entry.attributes.mtime_ns);
-    } catch (const Failure&) {
-      if (status.ours) throw;
-    }
+    if (status.is_directory()) root.set_folder_mode(entry.path, policy_.mode_of(entry));
+    if (status.is_file()) root.set_mode(entry.path, policy_.mode_of(entry));
+    root.set_mtime(entry.path, entry.attributes.mtime_ns);
   }
 
   void sync_folder(const Directory& root, const std::string& path) const {
@@ -136,16 +156,19 @@ class Publisher {
     site_.area().require_still_ours();
     require_kept_files_unchanged(*destination);
 
-    const auto merge_between = [&](EntryId id, EntryId end) {
-      for (; id < end; id = merge_entry(*destination, id)) activity_.pulse();
-    };
-    const EntryId last = policy_.last.value_or(0);
-    const EntryId after_last = policy_.last ? manifest_.subtree_end(last) : 0;
-    merge_between(0, last);
-    merge_between(after_last, manifest_.size());
-    merge_between(last, after_last);
+    std::map<Wave, std::vector<EntryId>> waves;
+    for (EntryId id = 0; id < manifest_.size(); activity_.pulse()) {
+      const bool moves = needs_moving(*destination, id);
+      if (moves) waves[wave_of(manifest_[id])].push_back(id);
+      id = moves ? manifest_.subtree_end(id) : id + 1;
+    }
+    for (const auto& [wave, entries] : waves) {
+      for (const EntryId id : entries) move_in(*destination, id);
+      // So that the order holds after a power cut too.
+      for (const std::string& folder : std::exchange(changed_folders_, {}))
+        sync_folder(*destination, folder);
+    }
     site_.area().require_still_ours();
-    for (const std::string& folder : changed_folders_) sync_folder(*destination, folder);
     remove_extras(*destination);
     finish_folders(*destination);
   }
@@ -157,7 +180,7 @@ class Publisher {
           !assembler_.keeps(id)) {
         continue;
       }
-      const auto now = destination.status(manifest_[id].path, Links::stop);
+      const auto now = status_at(destination, manifest_[id], policy_);
       if (!now || !(now->same_version(assembler_.finding(id).status) ||
                     assembler_.still_matches(id, activity_))) {
         assembler_.fail_disturbed(id);
@@ -165,18 +188,24 @@ class Publisher {
     }
   }
 
-  // Returns the next entry to merge.
-  EntryId merge_entry(const Directory& destination, EntryId id) {
+  // What is right already gets only its mode and time.
+  [[nodiscard]] bool needs_moving(const Directory& destination, EntryId id) const {
     const Entry& entry = manifest_[id];
-    if (policy_.leaves_alone(id)) return id + 1;
-    const bool is_folder = entry.kind == EntryKind::directory;
-    if (!is_folder && assembler_.keeps(id)) {
-      if (!policy_.umask) align(destination, entry, assembler_.finding(id).status);
-      return id + 1;
+    if (policy_.leaves_alone(id)) return false;
+    if (entry.kind == EntryKind::directory) {
+      const auto present = destination.status(entry.path, Links::stop);
+      return !present || !present->is_directory();
     }
-    const auto present = destination.status(entry.path, Links::stop);
-    if (is_folder && present && present->is_directory()) return id + 1;
+    if (!assembler_.keeps(id)) return true;
+    if (!policy_.umask) align(destination, entry, assembler_.finding(id).status);
+    return false;
+  }
 
+  void move_in(const Directory& destination, EntryId id) {
+    activity_.pulse();
+    const Entry& entry = manifest_[id];
+    const bool is_folder = entry.kind == EntryKind::directory;
+    const auto present = destination.status(entry.path, Links::stop);
     const std::string parent(parent_of(entry.path));
     const auto parent_id = manifest_.find(parent);
     if (changed_folders_.insert(parent).second && parent_id && !policy_.leaves_alone(*parent_id)) {
@@ -187,7 +216,6 @@ class Publisher {
     } else {
       staging().rename(entry.path, destination, entry.path);
     }
-    return manifest_.subtree_end(id);
   }
 
   // Puts a file in a folder's place, or the reverse. The old one goes with the staging area.
@@ -200,7 +228,10 @@ class Publisher {
       // Or it would be served to a slower member, as what was staged there.
       staging().rename(path, staging(), aside);
     } else {
-      destination.rename(path, staging(), aside);
+      // Overlayfs cannot rename a folder of a lower layer.
+      const int number = destination.try_rename(path, staging(), aside);
+      if (number == EXDEV) destination.remove_tree(path, activity_);
+      if (number != 0 && number != EXDEV) destination.raise(number, "move it away", path);
       staging().rename(path, destination, path);
     }
   }
@@ -219,12 +250,15 @@ class Publisher {
   std::size_t change_room_;
   std::vector<EntryId> folders_;
   std::set<std::string> changed_folders_;
+  std::uint64_t block_bytes_ = site_.free_space().block_bytes;
+  Room needed_;
   Publication result_;
 };
 
 }  // namespace
 
-Publication publish(const Assembler& assembler, std::size_t most_change_bytes, Activity& activity) {
+Publication publish(Assembler& assembler, std::size_t most_change_bytes, Activity& activity) {
+  assembler.expose();
   return Publisher(assembler, most_change_bytes, activity).run();
 }
 

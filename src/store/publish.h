@@ -22,6 +22,6 @@ struct Publication {
 // has changed, a request to stop is ignored.
 //
 // A dry run only reports. `changes` is cut short at about `most_change_bytes` of paths.
-Publication publish(const Assembler& assembler, std::size_t most_change_bytes, Activity& activity);
+Publication publish(Assembler& assembler, std::size_t most_change_bytes, Activity& activity);
 
 }  // namespace weightcast

@@ -4,19 +4,26 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "core/limits.h"
+#include "store/sparse.h"
 
 namespace weightcast {
 namespace {
 
-Entry entry_for(std::string path, const Status& status) {
+Entry entry_for(const Directory& root, std::string path, const Status& status) {
+  const std::uint64_t hole_bytes =
+      status.is_file() && status.hole_bytes > 0
+          ? real_hole_bytes(root.open_to_read(path, Links::follow), status)
+          : 0;
   return {.path = std::move(path),
           .kind = status.is_directory() ? EntryKind::directory : EntryKind::file,
           .size = status.is_file() ? status.size : 0,
           .attributes = status.attributes(),
-          .hole_bytes = status.is_file() ? status.hole_bytes : 0};
+          .hole_bytes = hole_bytes};
 }
 
 class TreeScan {
@@ -25,9 +32,12 @@ class TreeScan {
            const TakeEntry& take)
       : root_(root), filter_(filter), activity_(activity), warn_(warn), take_(take) {}
 
+  // NOLINTNEXTLINE(misc-no-recursion): a count starts no other
   void run() { descend("", root_.status("", Links::follow).value_or(Status{}), 0); }
 
  private:
+  using Visit = std::tuple<std::uint64_t, std::uint64_t, bool>;  // device, inode, and if selected
+
   struct Level {
     std::string path;
     Status status;
@@ -44,13 +54,47 @@ class TreeScan {
       fail_at(ErrorCode::source, root_.path(path), "a link leads back into a folder that holds it",
               "remove the looping link, or leave it out with --exclude");
     }
+    const bool selected = filter_.selects(path, true);
+    const Visit key{status.device, status.inode, selected};
+    const auto known = climb == 0 ? sizes_.find(key) : sizes_.end();
+    if (known != sizes_.end() && only_counts_) {
+      count(known->second, path);
+      return;
+    }
+    if (known != sizes_.end()) count_ahead(known->second);
+    const std::uint64_t before = listed_;
     levels_.push_back({.path = path, .status = status, .through_link = climb == 0});
-    if (!path.empty() && filter_.selects(path, true)) list_levels();
+    if (!path.empty() && selected) list_levels();
     for (const std::string& name : root_.names(path)) {
       if (!is_reserved_name(name)) visit(join_path(path, name), climb);
     }
     levels_.pop_back();
     levels_listed_ = std::min(levels_listed_, levels_.size());
+    if (climb == 0) sizes_[key] = listed_ - before;
+  }
+
+  void count(std::uint64_t entries, const std::string& path) {
+    if ((listed_ += entries) <= limits::kEntries) return;
+    fail_at(ErrorCode::limit, root_.path(path),
+            fmt::format("with what its links lead to, the source is past the limit of {} files and "
+                        "folders",
+                        limits::kEntries),
+            "leave the links out with --exclude, or send the tree in parts");
+  }
+
+  // Links that lead to the same folders again and again make a huge tree of a small one. A second
+  // scan, which enters each of those folders once, finds its size before it fills the memory.
+  // NOLINTNEXTLINE(misc-no-recursion)
+  void count_ahead(std::uint64_t repeated) {
+    constexpr std::uint64_t kWorthCounting = 10'000;
+    const bool was_due = repeated_ > kWorthCounting;
+    repeated_ += repeated + 1;
+    if (was_due || repeated_ <= kWorthCounting || filter_.depends_on_place()) return;
+    const Warn no_warning = [](const std::string&) {};
+    const TakeEntry no_entry = [](const Entry&, const Status&, bool) {};
+    TreeScan counter(root_, filter_, activity_, no_warning, no_entry);
+    counter.only_counts_ = true;
+    counter.run();
   }
 
   // NOLINTNEXTLINE(misc-no-recursion)
@@ -63,6 +107,10 @@ class TreeScan {
       fail_at(ErrorCode::source_changed, root_.path(path),
               "it vanished while the source was listed",
               "wait until whatever writes there has finished, then run again");
+    }
+    if (own->is_directory() && name_of(path) == kLostAndFound &&
+        (!root_.is_readable(path) || root_.names(path).empty())) {
+      return;
     }
     const auto status = own->is_link() ? follow(path) : own;
     if (!status || filter_.excludes(path, status->is_directory())) return;
@@ -85,7 +133,7 @@ class TreeScan {
       descend(path, *status, own->is_link() ? 0 : climb + 1);
     } else {
       root_.require_readable(path);
-      list(entry_for(path, *status), *status, own->is_link());
+      list(entry_for(root_, path, *status), *status, own->is_link());
     }
   }
 
@@ -128,13 +176,15 @@ class TreeScan {
   void list(Entry entry, const Status& status, bool through_link) {
     list_levels();
     take_(std::move(entry), status, through_link);
+    ++listed_;
   }
 
   // A folder is listed only once it, or something inside it, is selected.
   void list_levels() {
     for (; levels_listed_ < levels_.size(); ++levels_listed_) {
       const Level& level = levels_[levels_listed_];
-      take_(entry_for(level.path, level.status), level.status, level.through_link);
+      take_(entry_for(root_, level.path, level.status), level.status, level.through_link);
+      ++listed_;
     }
   }
 
@@ -145,6 +195,10 @@ class TreeScan {
   const TakeEntry& take_;
   std::vector<Level> levels_;      // the folders that the scan is inside
   std::size_t levels_listed_ = 1;  // the root is no entry
+  std::uint64_t listed_ = 0;
+  std::map<Visit, std::uint64_t> sizes_;  // in entries, of the folders that links have led to
+  std::uint64_t repeated_ = 0;
+  bool only_counts_ = false;
 };
 
 }  // namespace
@@ -159,7 +213,7 @@ void scan_file(const Directory& parent, const std::string& name, const Filter& f
   if (!filter.selects(name, false)) return;
   parent.require_readable(name);
   const Status status = parent.status(name, Links::follow).value_or(Status{});
-  take(entry_for(name, status), status, true);
+  take(entry_for(parent, name, status), status, true);
 }
 
 void fail_dangling_link(const std::string& path) {

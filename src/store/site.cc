@@ -85,22 +85,83 @@ std::vector<Rank> Site::look() const {
   return {ranks.begin(), ranks.end()};
 }
 
-std::vector<Site::Leftover> Site::leftovers() const {
+// Renamed first, so that a frozen owner cannot publish the half that is left.
+void Site::Leftover::remove(Activity& activity) const {
+  const std::string fenced = area.name.with(AreaState::fenced).text();
+  if (anchor->try_rename(area.name.text(), *anchor, fenced) == 0)
+    anchor->remove_tree(fenced, activity);
+}
+
+void Site::search(std::string_view folder, std::optional<std::uint64_t> site,
+                  std::vector<Leftover>& found) const {
+  // We may be allowed into a folder without being allowed to list it.
+  if (::access(join_path(folder, ".").c_str(), R_OK) != 0) return;
   const bool staged_here = area_ && area_->anchor().status(area_->name().text(), Links::stop);
   const std::int64_t now_ns = staged_here ? area_->now_ns() : wall_time_ns();
+  const auto anchor = open_shared(folder);
+  for (const auto& area : find_neighbours(*anchor, site, area_ ? area_->name().job : 0, now_ns)) {
+    found.push_back({.anchor = anchor, .area = area});
+  }
+}
 
+std::vector<Site::Leftover> Site::leftovers() const {
   std::vector<Leftover> found;
-  const auto search = [&](std::string_view folder, std::uint64_t site) {
-    // We may be allowed into a folder without being allowed to list it.
-    if (::access(std::string(folder).c_str(), R_OK) != 0) return;
-    const auto anchor = open_shared(folder);
-    for (const auto& area : find_neighbours(*anchor, site, area_ ? area_->name().job : 0, now_ns)) {
-      found.push_back({.anchor = anchor, .area = area});
-    }
-  };
-  search(path_, 0);
-  search(parent_of(path_), site_number_beside());
+  search(path_, 0, found);
+  search(parent_of(path_), site_number_beside(), found);
   return found;
+}
+
+std::string_view Site::nearest_folder() const {
+  if (directory_) return path_;
+  return parent_of(missing_parents_.empty() ? path_ : missing_parents_.back());
+}
+
+std::vector<Site::Leftover> Site::leftovers_nearby(Activity& activity) const {
+  std::vector<Leftover> found;
+  const std::string_view folder = directory_ ? parent_of(path_) : nearest_folder();
+  search(folder, std::nullopt, found);
+  const auto parent = open_shared(folder);
+  const std::uint64_t device = open_shared(nearest_folder())->place().device;
+  if (parent->place().device != device) found.clear();
+  for (const std::string& name :
+       parent->is_readable(".") ? parent->names() : std::vector<std::string>()) {
+    activity.step();
+    const auto status = parent->status(name, Links::stop);
+    if (status && status->is_directory() && status->device == device && !is_reserved_name(name))
+      search(parent->path(name), std::nullopt, found);
+  }
+  return found;
+}
+
+bool Site::is_meant_by(const Leftover& leftover) const {
+  const std::uint64_t site = leftover.area.name.site;
+  return leftover.anchor->path() == (site == 0 ? path_ : parent_of(path_)) &&
+         (site == 0 || site == site_number_beside());
+}
+
+bool Site::is_busy() const {
+  const auto has_beating_area = [&](std::string_view folder, std::uint64_t site) {
+    if (::access(std::string(folder).c_str(), R_OK) != 0) return false;
+    const auto anchor = open_shared(folder);
+    return std::ranges::any_of(anchor->names(), [&](const std::string& text) {
+      const auto name = AreaName::parse(text);
+      if (!name || name->site != site || name->job == area_->name().job ||
+          name->state != AreaState::owned || !name->process_lives().value_or(true)) {
+        return false;
+      }
+      const auto status = anchor->status(text, Links::stop);
+      return status &&
+             std::chrono::abs(std::chrono::nanoseconds(area_->now_ns() - status->mtime_ns)) <
+                 kSilentAfter;
+    });
+  };
+  // In this order, because an area beside the destination becomes the destination.
+  return has_beating_area(parent_of(path_), site_number_beside()) ||
+         (directory_ ? has_beating_area(path_, 0) : exists(path_));
+}
+
+FreeSpace Site::free_space() const {
+  return area_ ? area_->tree().free_space() : open_shared(nearest_folder())->free_space();
 }
 
 bool Site::has_content() const {
@@ -114,7 +175,8 @@ void Site::remove_leftovers(Activity& activity) const {
   std::map<std::string, std::int64_t> first_heartbeat;
   for (bool unsure = true; unsure;) {
     unsure = false;
-    for (const auto& [anchor, area] : leftovers()) {
+    for (const Leftover& leftover : leftovers()) {
+      const Neighbour& area = leftover.area;
       const std::string name = area.name.text();
       if (area.owner == Owner::alive) continue;
       if (area.owner != Owner::gone && area.name.state != AreaState::fenced) {
@@ -128,9 +190,7 @@ void Site::remove_leftovers(Activity& activity) const {
           continue;
         }
       }
-      // Renamed first, so that a frozen owner cannot publish the half that is left.
-      const std::string fenced = area.name.with(AreaState::fenced).text();
-      if (anchor->try_rename(name, *anchor, fenced) == 0) anchor->remove_tree(fenced, activity);
+      leftover.remove(activity);
     }
     if (unsure) {
       activity.step();

@@ -43,9 +43,17 @@ class Site {
   struct Leftover {
     std::shared_ptr<const Directory> anchor;
     Neighbour area;
+
+    void remove(Activity& activity) const;
   };
   // Other jobs' areas for this destination, inside it and beside it.
   [[nodiscard]] std::vector<Leftover> leftovers() const;
+  // Also those for the other destinations in the same folder.
+  [[nodiscard]] std::vector<Leftover> leftovers_nearby(Activity& activity) const;
+  [[nodiscard]] bool is_meant_by(const Leftover& leftover) const;
+  // Whether another job, of whatever user, is at work on this destination. Only once it is marked.
+  [[nodiscard]] bool is_busy() const;
+  [[nodiscard]] FreeSpace free_space() const;
   // Whether the destination, or a leftover, holds anything at all.
   [[nodiscard]] bool has_content() const;
   // Removes those whose jobs are dead. It may wait kSilentAfter to be sure of one.
@@ -59,6 +67,10 @@ class Site {
 
  private:
   [[nodiscard]] std::uint64_t site_number_beside() const;
+  // The destination, or else the nearest folder above it that existed.
+  [[nodiscard]] std::string_view nearest_folder() const;
+  void search(std::string_view folder, std::optional<std::uint64_t> site,
+              std::vector<Leftover>& found) const;
 
   std::string path_;
   std::shared_ptr<const Directory> directory_;

@@ -67,7 +67,7 @@ File Source::open_file(EntryId listed) const {
 }
 
 void Source::require_unchanged(EntryId listed, const File& file) const {
-  if (!sealed_ && !file.status().same_version(versions_[listed])) fail_changed(listed);
+  if (!sealed_ && !file.is_version(versions_[listed])) fail_changed(listed);
 }
 
 void Source::seal(Activity& activity) {
@@ -79,7 +79,10 @@ void Source::seal(Activity& activity) {
     // Opening is what makes an NFS client fetch fresh attributes.
     if (facts_.home.networked && entry.kind == EntryKind::file) std::ignore = open_file(id);
     const auto now = home_.status(entry.path, links);
-    if (!now || !now->same_version(versions_[id])) fail_changed(id);
+    if (!now || !now->same_but_for_inode(versions_[id])) fail_changed(id);
+    // Only the open file tells whether its inode means anything.
+    if (now->inode != versions_[id].inode && entry.kind == EntryKind::file)
+      std::ignore = open_file(id);
   }
   sealed_ = true;
 }

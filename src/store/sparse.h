@@ -21,6 +21,10 @@ void squeeze(std::span<char> bytes, ChunkHeader& header);
 // Writes only the blocks that are not all zero.
 void write_sparsely(const File& file, std::uint64_t offset, std::span<const char> bytes);
 
+// A file that takes fewer blocks than its size has holes, or else its file system compresses it,
+// as ZFS does. This counts only the holes.
+std::uint64_t real_hole_bytes(const File& file, const Status& status);
+
 // The digest of so many zeros. The last answer is remembered, on each thread.
 Digest digest_of_zeros(std::uint32_t length);
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fail.h"
 #include "base/system.h"
+#include "base/threads.h"
 
 namespace weightcast {
 namespace {
@@ -73,7 +74,12 @@ StagingArea::StagingArea(std::shared_ptr<const Directory> anchor, const AreaName
     : anchor_(std::move(anchor)),
       name_(name),
       shared_(std::make_shared<Shared>(create(*anchor_, name.text()))) {
-  start_heartbeat();
+  try {
+    start_heartbeat();
+  } catch (const Failure&) {
+    anchor_->remove(name.text(), true);
+    throw;
+  }
 }
 
 StagingArea::~StagingArea() {
@@ -85,7 +91,7 @@ const Directory& StagingArea::tree() const { return shared_->tree; }
 
 void StagingArea::start_heartbeat() {
   shared_->set_beating(true);
-  heartbeat_ = std::thread([shared = shared_] { shared->beat(); });
+  heartbeat_ = start_thread([shared = shared_] { shared->beat(); });
 }
 
 void StagingArea::stop_heartbeat() {
@@ -108,7 +114,7 @@ bool StagingArea::become(const std::string& name, std::uint32_t mode,
                          std::optional<std::int64_t> mtime_ns) {
   stop_heartbeat();
   require_still_ours();
-  tree().set_mode("", mode);
+  tree().set_folder_mode("", mode);
   if (mtime_ns) tree().set_mtime("", *mtime_ns);
   const int number = anchor_->try_rename(name_.text(), *anchor_, name);
   if (number == 0) return true;
@@ -129,12 +135,12 @@ void StagingArea::discard(Activity& activity) {
   anchor_->remove_tree(name_.text(), activity);
 }
 
-std::vector<Neighbour> find_neighbours(const Directory& anchor, std::uint64_t site,
+std::vector<Neighbour> find_neighbours(const Directory& anchor, std::optional<std::uint64_t> site,
                                        std::uint64_t job, std::int64_t now_ns) {
   std::vector<Neighbour> neighbours;
   for (const std::string& text : anchor.names()) {
     const auto name = AreaName::parse(text);
-    if (!name || name->site != site) continue;
+    if (!name || name->site != site.value_or(name->site)) continue;
     if (name->job == job && name->process_lives().value_or(true)) continue;
     const auto listed = anchor.status(text, Links::stop);
     if (!listed || !listed->is_directory() || !listed->ours) continue;
@@ -146,7 +152,8 @@ std::vector<Neighbour> find_neighbours(const Directory& anchor, std::uint64_t si
     const Seconds silence((static_cast<double>(now_ns) - static_cast<double>(heartbeat_ns)) / 1e9);
     neighbours.push_back({.name = *name,
                           .owner = owner_of(anchor, *name, *area, silence),
-                          .heartbeat_ns = heartbeat_ns});
+                          .heartbeat_ns = heartbeat_ns,
+                          .silence = silence});
   }
   return neighbours;
 }

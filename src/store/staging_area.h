@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/activity.h"
+#include "base/clock.h"
 #include "store/area_name.h"
 #include "store/file.h"
 
@@ -63,13 +64,14 @@ struct Neighbour {
   AreaName name;
   Owner owner = Owner::unknown;
   std::int64_t heartbeat_ns = 0;
+  Seconds silence{};
 };
 
 // Long enough for a busy file server, and short enough to wait out at the end of a run.
 inline constexpr std::chrono::seconds kSilentAfter{10};
 
-// This user's areas in `anchor` for one site, apart from those of `job`.
-std::vector<Neighbour> find_neighbours(const Directory& anchor, std::uint64_t site,
+// This user's areas in `anchor` for one site or for all, apart from those of `job`.
+std::vector<Neighbour> find_neighbours(const Directory& anchor, std::optional<std::uint64_t> site,
                                        std::uint64_t job, std::int64_t now_ns);
 
 }  // namespace weightcast

@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "store/prune.h"
-#include "weightcast/text.h"
+#include "store/space.h"
 
 namespace weightcast {
 namespace {
@@ -48,7 +48,12 @@ class Surveyor {
     }
     if (const Directory* destination = site_.directory()) {
       match_tree(*destination, manifest_, Links::stop, activity_,
-                 [&](EntryId id, const Status& status) { examine(*destination, id, status); });
+                 [&](EntryId id, const Status& status) {
+                   examine(*destination, id,
+                           status.is_link()
+                               ? status_at(*destination, manifest_[id], policy_).value_or(status)
+                               : status);
+                 });
     }
     for (const auto& [anchor, area] : site_.leftovers()) {
       offer([&] { return take_up(*anchor, area); }, Links::stop);
@@ -95,6 +100,10 @@ class Surveyor {
     if (status.is_directory() && status.device != site_.place().value_or(Place{}).device) {
       refuse("another file system is mounted here, so files cannot be renamed into it",
              "send that folder in a transfer of its own");
+    }
+    if (status.is_link() && finding.match == Finding::Match::other &&
+        is_one_of(destination, entry.path, status, policy_.named)) {
+      refuse("this link would be replaced, and it leads to a source", "choose another destination");
     }
     if (wants_folder == status.is_directory()) return;
     if (!policy_.delete_extra) {
@@ -169,16 +178,16 @@ class Surveyor {
 
   // A candidate may need no room at all, so it is checked when it proves to differ.
   void check_space() const {
-    const std::uint64_t block = site_.area().tree().free_space().block_bytes;
+    const std::uint64_t block = site_.free_space().block_bytes;
     std::uint64_t bytes = 0;
     std::uint64_t files = 0;
     for (EntryId id = 0; id < manifest_.size(); ++id) {
       const Finding& finding = survey_.findings[id];
       if (finding.match == Finding::Match::candidate || policy_.in_place.contains(id)) continue;
       if (finding.staged_bytes == 0) ++files;
-      bytes += (manifest_[id].data_bytes() - finding.staged_bytes + block - 1) / block * block;
+      bytes += room_for(manifest_[id], finding, block);
     }
-    require_space(site_, bytes, files);
+    require_space(site_, {bytes, files}, activity_);
   }
 
   const Site& site_;
@@ -190,6 +199,20 @@ class Surveyor {
 
 }  // namespace
 
+std::optional<Status> status_at(const Directory& destination, const Entry& entry,
+                                const Policy& policy) {
+  if (entry.kind == EntryKind::file && policy.links_to_files == Links::follow &&
+      destination.is_readable(entry.path)) {
+    const auto target = destination.status(entry.path, Links::follow);
+    if (target && target->is_file()) return target;
+  }
+  return destination.status(entry.path, Links::stop);
+}
+
+std::uint64_t room_for(const Entry& entry, const Finding& finding, std::uint64_t block_bytes) {
+  return (entry.data_bytes() - finding.staged_bytes + block_bytes - 1) / block_bytes * block_bytes;
+}
+
 bool looks_like(const Directory& destination, const Entry& entry, const Status& status) {
   if (entry.kind == EntryKind::directory) return status.is_directory();
   if (entry.kind == EntryKind::file) return status.is_file() && status.size == entry.size;
@@ -199,21 +222,6 @@ bool looks_like(const Directory& destination, const Entry& entry, const Status& 
 Survey take_survey(const Site& site, const Manifest& manifest, const Policy& policy,
                    Activity& activity) {
   return Surveyor(site, manifest, policy, activity).run();
-}
-
-void require_space(const Site& site, std::uint64_t bytes, std::uint64_t files) {
-  const FreeSpace free = site.area().tree().free_space();
-  const auto refuse = [&](std::string cause) {
-    fail_at(ErrorCode::destination, site.path(), std::move(cause),
-            "make room there or choose another disk, then run again");
-  };
-  if (bytes > free.bytes) {
-    refuse(fmt::format("not enough space: {} ({} bytes) needed, {} ({} bytes) free",
-                       format_size(bytes), bytes, format_size(free.bytes), free.bytes));
-  }
-  if (files > free.files) {
-    refuse(fmt::format("not enough inodes: {} needed, {} free", files, free.files));
-  }
 }
 
 }  // namespace weightcast

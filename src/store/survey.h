@@ -31,6 +31,12 @@ struct Survey {
   std::vector<Directory> donors;  // --reuse folders, and staging areas that we may only read
 };
 
+// Of what has the entry's name. Empty if nothing has.
+std::optional<Status> status_at(const Directory& destination, const Entry& entry,
+                                const Policy& policy);
+// The room that a copy takes, beyond what the staging area holds of it.
+std::uint64_t room_for(const Entry& entry, const Finding& finding, std::uint64_t block_bytes);
+
 // Whether what has the entry's name, and this `status`, is a candidate for it.
 bool looks_like(const Directory& destination, const Entry& entry, const Status& status);
 
@@ -38,8 +44,5 @@ bool looks_like(const Directory& destination, const Entry& entry, const Status& 
 // (destination) if the files cannot be published there, or would not fit.
 Survey take_survey(const Site& site, const Manifest& manifest, const Policy& policy,
                    Activity& activity);
-
-// Throws Failure (destination) with the needed and the free amounts.
-void require_space(const Site& site, std::uint64_t bytes, std::uint64_t files);
 
 }  // namespace weightcast

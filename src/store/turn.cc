@@ -42,4 +42,18 @@ Turn::~Turn() {
   }
 }
 
+std::shared_ptr<Site> mark_in_turn(const std::string& path, std::uint64_t job, Rank rank,
+                                   Activity& activity, const Warn& warn) {
+  constexpr int kTriesBeforeTelling = 20;
+  for (int tries = 1;; ++tries) {
+    activity.step();
+    auto site = std::make_shared<Site>(path);
+    site->mark(job, rank);
+    if (!site->is_busy()) return site;
+    site->area().discard(activity);
+    if (tries == kTriesBeforeTelling) warn("waiting for another job that is filling " + path);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20 + (random_number() % 200)));
+  }
+}
+
 }  // namespace weightcast

@@ -4,7 +4,8 @@
 #include <optional>
 
 #include "base/clock.h"
-#include "store/staging_area.h"
+#include "store/scanner.h"
+#include "store/site.h"
 
 namespace weightcast {
 
@@ -23,5 +24,10 @@ class Turn {
   Activity& activity_;
   std::optional<StagingArea> marker_;
 };
+
+// Marks the destination once no other job is at work on it, so that what that one fetches is not
+// fetched twice. Both step back in the same way. The wait ends with the other job's heartbeat.
+std::shared_ptr<Site> mark_in_turn(const std::string& path, std::uint64_t job, Rank rank,
+                                   Activity& activity, const Warn& warn);
 
 }  // namespace weightcast

@@ -2,7 +2,7 @@
 //
 // A message's tag is its place in Message, and its fields have no tags at all. Any change to this
 // file, to the two that it includes from wire/, or to a type that they carry therefore needs a new
-// kProtocolVersion.
+// kProtocolVersion, and a new kAgentProtocolVersion if origin/remote.h names the message.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/digest.h"
+#include "core/call.h"
 #include "core/gauge.h"
 #include "core/index_set.h"
 #include "core/layout.h"
@@ -29,7 +30,9 @@
 
 namespace weightcast {
 
-inline constexpr std::uint16_t kProtocolVersion = 1;
+inline constexpr std::uint16_t kProtocolVersion = 2;
+// Apart from the members', because agents stay up while their callers are upgraded.
+inline constexpr std::uint16_t kAgentProtocolVersion = 1;
 
 using TransferId = std::uint64_t;  // counted from 1 in each group; 0 for the group itself
 
@@ -96,11 +99,14 @@ struct Terms {
   bool hf_cache = false;
   bool nccl = false;
   BenchMode bench_mode = BenchMode::none;
+  bool require_all = false;
+  std::string call_id;
 
   bool operator==(const Terms&) const = default;
   static auto fields(auto& m) {
     return std::tie(m.operation, m.root, m.include, m.exclude, m.dry_run, m.delete_extra,
-                    m.on_conflict, m.sources, m.hf_cache, m.nccl, m.bench_mode);
+                    m.on_conflict, m.sources, m.hf_cache, m.nccl, m.bench_mode, m.require_all,
+                    m.call_id);
   }
 };
 
@@ -111,8 +117,12 @@ struct Begin {
   std::uint64_t chunk_size = 0;
   std::uint64_t limit_rate = 0;
   std::vector<Cut> cuts;
+  CallPaths paths;
+  bool has_link = false;     // its --link names a link that exists
+  std::vector<Place> named;  // what its SRC names, and the links on the way there
   static auto fields(auto& m) {
-    return std::tie(m.terms, m.source, m.in_place, m.chunk_size, m.limit_rate, m.cuts);
+    return std::tie(m.terms, m.source, m.in_place, m.chunk_size, m.limit_rate, m.cuts, m.paths,
+                    m.has_link, m.named);
   }
 };
 
@@ -138,7 +148,8 @@ struct Marked {
   std::uint64_t kernel = 0;
   std::optional<Place> place;  // of its destination, if that exists
   bool sees_source = false;    // its destination is the source of a broadcast, so it left no mark
-  static auto fields(auto& m) { return std::tie(m.kernel, m.place, m.sees_source); }
+  std::string path;
+  static auto fields(auto& m) { return std::tie(m.kernel, m.place, m.sees_source, m.path); }
 };
 
 struct Looked {
@@ -230,8 +241,9 @@ struct Warning {
 struct List : Empty {};
 
 struct Mark {
-  SourceFacts source;  // of the lowest rank that has one
-  static auto fields(auto& m) { return std::tie(m.source); }
+  SourceFacts source;        // of the lowest rank that has one
+  bool link_in_use = false;  // some member has the link of --link already
+  static auto fields(auto& m) { return std::tie(m.source, m.link_in_use); }
 };
 
 struct Look : Empty {};
@@ -251,15 +263,16 @@ struct Start {
   Runs lost;                   // places in its listing where another member's content won
   Runs spared;                 // entries at whose paths its destination has a source's files
   std::vector<Place> sources;  // all that there are
-  std::vector<Place> sites;    // the other writers' destinations, which --delete must leave alone
+  // What --delete must leave alone: the other writers' destinations, and what members named as SRC.
+  std::vector<Place> bystanders;
   std::vector<Cut> cuts;
   std::optional<Rank>
       proxy;  // of a pull: it reaches the origin for those that cannot, and stores nothing
   bool collective = false;  // it says what it is Lacking, and waits for NCCL before it asks others
 
   static auto fields(auto& m) {
-    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.sources, m.sites,
-                    m.cuts, m.proxy, m.collective);
+    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.sources,
+                    m.bystanders, m.cuts, m.proxy, m.collective);
   }
 };
 

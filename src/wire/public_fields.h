@@ -69,7 +69,7 @@ template <>
 struct Fields<Report> {
   static auto of(auto& r) {
     return std::tie(r.files, r.bytes, r.seconds, r.dry_run, r.bench_mode, r.revision, r.nodes,
-                    r.error);
+                    r.error, r.destination);
   }
 };
 
@@ -83,7 +83,8 @@ struct Fields<TransferOptions> {
   static auto of(auto& o) {
     return std::tie(o.hf_cache, o.bench_mode, o.root, o.include, o.exclude, o.dry_run,
                     o.delete_extra, o.on_conflict, o.reuse, o.link, o.transport, o.rdma_devices,
-                    o.gpu, o.chunk_size, o.buffers, o.streams, o.limit_rate, o.sync, o.timeout);
+                    o.gpu, o.chunk_size, o.buffers, o.streams, o.limit_rate, o.sync, o.timeout,
+                    o.require_all, o.call_id, o.request_payer);
   }
 };
 

@@ -14,6 +14,7 @@ from harness import (
     KIB,
     MIB,
     all_end,
+    connect,
     contents,
     copies,
     faults,
@@ -268,3 +269,33 @@ def test_started_members_use_the_given_token_too(wc, tmp, model):
     wc.run("pull", address(agent, model), "dst", "--local", 3, "--token-file", "token", cwd=tmp)
     assert contents(tmp / "dst/2") == contents(model)
     assert metric(agent, "refused_connections_total") == 0
+
+
+def test_the_log_says_who_is_refused_and_why(wc, tmp, model):
+    agent = wc.agent(model)
+    address = f"weightcast://127.0.0.1:{agent.port}"
+    for _ in range(2):
+        wc.start("pull", f"{address}{model}", tmp / "dst", env={"WEIGHTCAST_TOKEN": "x" * 32}).ends(
+            1
+        )
+    wc.start("pull", f"{address}/etc", tmp / "dst").ends(1)
+    wait_until(lambda: "/etc" in agent.err)
+    refusals = [line for line in agent.err.splitlines() if "from 127.0.0.1 was refused" in line]
+    assert ["token" in line for line in refusals] == [True, True, False]  # it also tries with none
+
+
+def test_one_model_of_a_cache_with_shared_blobs_leads_to_exporting_the_cache(wc, tmp):
+    write_tree(tmp / "hub", {"blobs/5e/5e00": b"weights", "models--org--model/refs/main": b"c"})
+    (tmp / "hub/models--org--model/weights").symlink_to("../blobs/5e/5e00")
+    for export, status in (("hub/models--org--model", 1), ("hub", 0)):
+        address = (
+            f"weightcast://127.0.0.1:{wc.agent(tmp / export).port}{tmp}/hub/models--org--model"
+        )
+        wc.start("pull", address, tmp / "dst").ends(status, "whole Hugging Face cache" * status)
+
+
+def test_the_agent_still_speaks_the_first_protocol(wc, model):
+    """Its callers are upgraded, and it is not, or the reverse."""
+    with connect(wc.agent(model).port) as caller:
+        caller.sendall(b"\x89WCAST\r\n\x01\x00".ljust(64, b"\0"))
+        assert caller.recv(10) == b"\x89WCAST\r\n\x01\x00"

@@ -187,7 +187,7 @@ def test_strangers_at_the_port_harm_nothing(wc, tmp, model):
     with connect(wc.port) as newer, connect(wc.port) as noisy, connect(wc.port):
         newer.sendall(greeting(99))
         noisy.sendall(b"GET / HTTP/1.1\r\n" * 100)
-        assert newer.recv(64, socket.MSG_WAITALL)[:10] == greeting(1)[:10]
+        assert newer.recv(64, socket.MSG_WAITALL)[:10] == greeting(2)[:10]
         all_end([root, wc.rank(1, 2, "broadcast", model, tmp / "out")])
     assert "protocol version 99" in root.err
 

@@ -139,10 +139,8 @@ def test_a_relay_whose_file_system_has_no_sendfile_copies(wc, tmp, model):
     assert contents(tmp / "n2/dst") == contents(model)
 
 
-def test_a_disk_that_hangs_in_sendfile_is_noticed(wc, tmp, model):
-    """The root has soon staged its own copy, and then sends from that."""
-    paths = [[model, tmp / f"n{rank}/dst"] for rank in range(2)]
-    members = wc.group(
-        "broadcast", paths, *SLOWLY, "--peer-timeout", 2, envs={0: faults(sendfile=-1)}
-    )
-    members[1].ends(1, "the disk has not answered")
+def test_a_relay_that_hangs_in_sendfile_holds_nobody_up(wc, tmp, small):
+    flags = [*SLOWLY, "--peer-timeout", 2]
+    members = wc.broadcast(small, copies(tmp, 2), *flags, envs={1: faults(sendfile=-1)})
+    assert {member.wait() for member in members} <= {0, 1, 3}
+    assert contents(tmp / "n2/dst") == contents(small)

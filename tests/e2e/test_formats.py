@@ -59,3 +59,11 @@ def test_a_spec_gives_the_same_result(wc, restore):
         kept[varying] = result[varying]
     kept["solidifiedManifest"]["generatedAt"] = result["solidifiedManifest"]["generatedAt"]
     assert {key: result[key] for key in kept} == kept
+
+
+def test_the_record_of_what_a_cache_lacks_is_heeded(wc, tmp, serve):
+    wc.environment["HF_ENDPOINT"] = serve(Web).url
+    cache = shutil.copytree(CHECKOUT / "tests/formats/hub-cache-v1", tmp / "cache", symlinks=True)
+    command = ["pull", "hf://org/model", f"--hf-cache={cache}"]
+    wc.run(*command, "--include", "*.json", env={"HF_HUB_OFFLINE": "1"})
+    wc.start(*command, env={"HF_HUB_OFFLINE": "1"}).ends(1, "not found")

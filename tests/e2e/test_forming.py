@@ -13,10 +13,12 @@ from harness import (
     SLOWLY,
     all_end,
     contents,
+    faults,
     free_port,
     is_running,
     staged_bytes,
     wait_until,
+    write_tree,
 )
 
 
@@ -209,3 +211,84 @@ def test_a_missing_libcurl_is_named_and_needed_only_for_the_web(wc, tmp, model):
     wc.environment["WEIGHTCAST_LIBCURL"] = str(tmp / "absent.so")
     wc.run("pull", model, tmp / "out")
     wc.start("pull", "http://127.0.0.1:1/file", tmp / "out").ends(1, "libcurl4")
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "PET_NNODES=2 PET_NODE_RANK={rank} PET_MASTER_ADDR=localhost PET_MASTER_PORT={job}",
+        "PET_NNODES=2:2 PET_NODE_RANK={rank} PET_MASTER_ADDR=localhost PET_MASTER_PORT={job} "
+        "JOB_COMPLETION_INDEX={rank}",
+        # A PyTorchJob counts the processes that torchrun is to start.
+        "PET_NNODES=2 PET_NODE_RANK={rank} RANK={rank} WORLD_SIZE=16 MASTER_ADDR=localhost "
+        "PET_MASTER_PORT={job}",
+        "PET_NNODES=1 PET_NODE_RANK=0 RANK={rank} LOCAL_RANK={rank} WORLD_SIZE=2 "
+        "MASTER_ADDR=localhost MASTER_PORT={job}",
+        "LWS_GROUP_SIZE=2 LWS_WORKER_INDEX={rank} LWS_LEADER_ADDRESS={address}",
+    ],
+)
+def test_the_pods_of_an_operator_form_one_group(wc, tmp, model, variables):
+    def start(rank):
+        address = f"127.0.{wc.port // 256}.{wc.port % 256}"
+        words = variables.format(rank=rank, job=wc.port, address=address).split()
+        env = dict(word.split("=") for word in words)
+        return wc.start("pull", model, tmp / f"n{rank}", "--json", env=env)
+
+    assert all_end([start(0), start(1)]).column("state") == ["complete"] * 2
+
+
+def test_a_pull_that_is_typed_in_sruns_shell_works_alone(wc, tmp, model):
+    step = {"JOB_ID": wc.port, "STEP_ID": 0, "STEP_NODELIST": "localhost", "STEP_NUM_TASKS": 2}
+    step |= {"PTY_PORT": 1, "TASK_PID": 1}
+
+    def start(rank, **options):
+        env = {f"SLURM_{name}": str(value) for name, value in (step | {"PROCID": rank}).items()}
+        return wc.start("pull", model, tmp / f"n{rank}", "--json", env=env, **options)
+
+    screen, terminal = os.openpty()
+    typed = start(0, stdin=terminal, wrap=lambda words: ["setsid", "--wait", "--ctty", *words])
+    assert len(typed.ends(0).report["nodes"]) == 1
+    os.close(screen)
+    os.close(terminal)
+    tasks = [start(rank, start_new_session=True) for rank in range(2)]
+    assert len(all_end(tasks).report["nodes"]) == 2
+
+
+def test_ports_and_ipv6_addresses_reach_ssh(wc, tmp, model):
+    ssh = write_tree(tmp / "bin", {"ssh": b""}) / "ssh"
+    ssh.write_text(f'#!/bin/bash\necho "${{*:6:$#-6}}" >> {tmp}/logins\nexec sh -c "${{@: -1}}"\n')
+    ssh.chmod(0o755)
+    (tmp / "hosts").write_text("me@localhost:2201\nlocalhost:222\n127.0.0.3:8\n[::1]:2203\n")
+    flags = ["--hostfile", tmp / "hosts", "--hosts", "[fd77::2],127.0.0.4:22"]
+    path = f"{tmp}/bin:{os.environ['PATH']}"
+    wc.run("broadcast", model, tmp / "dst", *flags, env={"PATH": path})
+    assert set((tmp / "logins").read_text().splitlines()) == {
+        *("-p 2201 me@localhost", "-p 222 localhost", "127.0.0.3", "-p 2203 ::1"),
+        *("fd77::2", "-p 22 127.0.0.4"),
+    }
+
+
+def test_each_side_says_whom_it_waits_for(wc, model):
+    flags = ["broadcast", model, "--join-timeout", 12]
+    root, joined = (wc.rank(rank, 3, *flags) for rank in (0, 1))
+    lost = wc.rank(2, 3, *flags, env=faults(no_route=wc.port))
+    wait_until(lambda: all("waiting for rank 2 to join" in member.err for member in (root, joined)))
+    wait_until(lambda: "waiting to join" in lost.err)
+    assert f"port {wc.port}" in root.err
+    assert f"127.0.0.1:{wc.port}: No route to host" in lost.err
+
+
+def test_a_master_address_that_is_not_rank_0s_is_named(wc, model):
+    env = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.9", "MASTER_PORT": str(wc.port)}
+    root = wc.start("broadcast", model, "--join-timeout", 12, env=env)
+    wait_until(lambda: "from MASTER_ADDR" in root.err)
+    assert "--coordinator" in root.err
+
+
+def test_hosts_that_cannot_connect_back_say_so(wc, tmp, model):
+    settings = " ".join(f"{name}={value}" for name, value in faults(no_route=wc.port).items())
+    rsh = f"""sh -c 'exec env {settings} sh -c "$1"'"""
+    flags = ["--rsh", rsh, "--port-range", f"{wc.port}-{wc.port + 9}", "--peer-timeout", 1]
+    member = wc.start("broadcast", model, tmp / "dst", "--hosts", "127.0.0.2", *flags)
+    member.ends(1, "rank 1 could not join", "connect back")
+    assert "password" not in member.err

@@ -124,9 +124,9 @@ def test_link_moves_only_once_the_destination_is_complete(wc, tmp, model):
 
     send("step-1").ends(0)
     send("step-2", env=faults(write=5)).ends(1)
-    assert os.readlink(tmp / "latest") == str(tmp / "step-1")
+    assert os.readlink(tmp / "latest") == "step-1"
     send("step-2").ends(0)
-    assert os.readlink(tmp / "latest") == str(tmp / "step-2")
+    assert os.readlink(tmp / "latest") == "step-2"
     assert not staging_areas(tmp)
 
 

@@ -37,7 +37,7 @@ def test_one_summary_line_from_one_rank_and_json_from_rank_0(wc, tmp, model):
     root, other = wc.broadcast(model, [tmp / "out"])
     all_end([root, other])
     assert re.fullmatch(
-        r"weightcast: 3 files, 4.00 MiB: 2 members complete in .* at .*/s\n", root.err
+        rf"weightcast: 3 files, 4.00 MiB: 2 members complete in .* at .*/s; in {model}\n", root.err
     )
     assert (other.out, other.err) == ("", "")
     node, size = root.report["nodes"][1], root.report["bytes"]

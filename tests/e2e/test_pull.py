@@ -1,5 +1,6 @@
 """Pulling as a group: shares, reuse, faults, and members that cannot reach the source."""
 
+import os
 import signal
 import threading
 
@@ -124,6 +125,7 @@ def test_a_new_version_at_the_origin_replaces_the_old(wc, tmp, web):
 @pytest.mark.parametrize("damage", [b"", noise(4000)], ids=["empty", "noise"])
 def test_a_lost_receipt_costs_only_a_download(wc, tmp, web, damage):
     wc.run("pull", web.file, tmp / "dst")
+    os.utime(tmp / "dst/weights.bin", (0, 0))  # or its ETag would prove it
     before = snapshot(tmp / "dst", identity=True)
     (receipt,) = (wc.scratch / "home/.cache/weightcast/receipts-v1").glob("*/*")
     receipt.write_bytes(damage)
@@ -260,7 +262,8 @@ def test_a_shared_source_that_changes_is_an_error(wc, tmp, model):
         (["http://127.0.0.1:1/file", "{dst}"], 1, "Connection refused"),
         (["s3://", "{dst}"], 2, "s3://BUCKET/PREFIX"),
         (["weightcast://host", "{dst}"], 2, "HOST[:PORT]/PATH"),
-        (["hf://org/model/file.bin", "{dst}"], 2, "--include"),
+        (["hf://org/model/../up", "{dst}"], 2, "[/PATH]"),
+        (["hf://buckets/org/name", "{dst}"], 2, "storage bucket"),
         (["hf://org/model@../../x", "--hf-cache"], 2, "does not name a repository"),
         (["hf://org/model", "--hf-cache", "{dst}"], 2, "--hf-cache=DIR"),
         (["hf://org/model", "--hf-cache", "--delete"], 2, "other revisions"),

@@ -7,7 +7,17 @@ import threading
 import time
 
 import pytest
-from harness import MIB, PATIENCE, all_end, contents, copies, noise, staging_areas, wait_until
+from harness import (
+    MIB,
+    PATIENCE,
+    all_end,
+    contents,
+    copies,
+    noise,
+    staging_areas,
+    wait_until,
+    write_tree,
+)
 from origins import Reply, Web, file_reply
 
 WEIGHTS = noise(3 * MIB + 5)
@@ -218,3 +228,34 @@ def test_pulling_from_one_source_mends_what_its_mirror_got_wrong(wc, tmp, web, s
     web.script = lambda request, reply: reply
     wc.run("pull", f"{web.url}/w.bin", tmp / "dst")
     assert contents(tmp / "dst") == FILES
+
+
+PAGE = b"\xef\xbb\xbf\n<!DOCTYPE html>\n<html><body>Please sign in</body></html>"
+
+
+@pytest.mark.parametrize("ranges", [False, True])
+@pytest.mark.parametrize(
+    ("name", "content", "arrives"),
+    [
+        ("model.safetensors", PAGE, False),
+        ("model.gguf", b"\n" * 600 + PAGE, False),
+        ("model.pt", b"Please <a href=/login>sign in</a>", False),
+        ("vocab.txt", PAGE, False),
+        ("tokens.txt", b"<s>\n<pad>\n", True),
+        ("index.html", PAGE, True),
+        ("mislabelled.bin", b"<" + bytes(5000), True),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_web_page_is_not_stored_as_a_file(wc, tmp, serve, ranges, name, content, arrives):
+    def as_html(request, reply):
+        reply = reply if ranges else Reply(200, content)
+        reply.headers["Content-Type"] = "text/html; charset=utf-8"
+        return reply
+
+    web = serve(Web, {name: content})
+    web.script = as_html
+    write_tree(tmp / "dst", {name: b"good"})
+    member = wc.start("pull", f"{web.url}/{name}", tmp / "dst")
+    member.ends(0) if arrives else member.ends(1, "web page", name)
+    assert contents(tmp / "dst") == {name: content if arrives else b"good"}

@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
+import json
 import os
+import shutil
 import signal
 import threading
 
@@ -57,7 +59,7 @@ def test_a_file_is_resolved_again_when_its_url_expires(wc, tmp, hub):
     hub.cdn.script = expire
     wc.run("pull", SOURCE, tmp / "dst", "--buffers", 1)
     assert contents(tmp / "dst") == FILES
-    assert len(hub.requests("/model.bin")) == 2
+    assert len(hub.requests("/model.bin")) == 3  # the last has no range
 
 
 @pytest.mark.parametrize("where", ["HF_TOKEN", "HF_TOKEN_PATH", "HF_HOME"])
@@ -205,3 +207,227 @@ def test_a_deeply_nested_reply_is_only_a_strange_one(wc, tmp, hub):
     nested = Reply(body=b"[" * 10**6 + b"]" * 10**6)
     hub.script = lambda request, reply: "/tree/" in request.path and nested
     wc.start("pull", SOURCE, tmp / "dst").ends(1, "does not answer as the Hub does")
+
+
+NESTED = {name.removeprefix("nested/"): FILES[name] for name in FILES if "nested/" in name}
+
+
+@pytest.mark.parametrize(
+    ("address", "files"),
+    [
+        ("hf://models/org/model/", FILES),
+        ("hf://spaces/org/model", FILES),
+        ("hf://org/model@feature/x", FILES),
+        ("hf://org/model@feature%2Fx/nested", NESTED),
+        ("hf://org/model@feature/x/nested/", NESTED),
+        ("hf://org/model/nested", NESTED),
+        ("hf://datasets/org/model@refs/pr/1/nested/a b+c#.json", {"a b+c#.json": b"{}"}),
+        ("https://huggingface.co/org/model", FILES),
+        ("https://huggingface.co/datasets/org/model/tree/refs%2Fpr%2F1/nested", NESTED),
+        ("https://hf.co/org/model/blob/main/config.json", {"config.json": b"{}"}),
+    ],
+)
+def test_the_forms_of_an_address(wc, tmp, hub, address, files):
+    # Should a page ever be asked for, the request ends here.
+    member = wc.run("pull", address, tmp / "dst", env={"https_proxy": hub.cdn.url})
+    assert contents(tmp / "dst") == files
+    assert f"commit {COMMIT} in {tmp}/dst" in member.err
+
+
+def test_a_path_keeps_its_place_in_the_cache(wc, tmp, hub):
+    wc.run("pull", f"{SOURCE}@feature/x/nested", f"--hf-cache={tmp}", "--exclude", "/deeper")
+    assert contents(tmp / "models--org--model/snapshots" / COMMIT) == {"nested/a b+c#.json": b"{}"}
+    assert (tmp / "models--org--model/refs/feature/x").read_text() == COMMIT
+    wc.start("pull", f"{SOURCE}/absent", tmp / "dst").ends(1, "no file or folder 'absent'")
+
+
+@pytest.mark.parametrize("binds", ["the range", "everything"])
+def test_a_signed_url_that_is_bound_to_its_range(wc, tmp, hub, binds):
+    unranged = "any" if binds == "the range" else "none"
+
+    def sign(request, reply):
+        if reply.status == 302:
+            reply.headers["Location"] += "&range=" + request.headers.get("range", unranged)
+
+    def check(request, reply):
+        allowed = ("any", request.headers.get("range", "none"))
+        return request.query["range"] not in allowed and Reply(403)
+
+    hub.script, hub.cdn.script = sign, check
+    wc.run("pull", SOURCE, tmp / "dst")
+    assert contents(tmp / "dst") == FILES
+    assert hub.cdn.content_sent() == 5 * MIB + 3
+    if binds == "the range":
+        assert sum(reply.status == 403 for _, reply in hub.cdn.log) <= 16
+
+
+def test_a_refusal_of_the_cdn_is_not_blamed_on_the_repository(wc, tmp, hub):
+    hub.cdn.script = lambda request, reply: Reply(403)
+    assert "gated" not in wc.start("pull", SOURCE, tmp / "dst").ends(1, hub.cdn.url, "403").err
+
+
+def test_later_pages_come_from_the_mirror(wc, tmp, hub, serve):
+    original = serve(Web)
+
+    def name_the_original(request, reply):
+        if "Link" in reply.headers:
+            reply.headers["Link"] = reply.headers["Link"].replace(hub.url, original.url)
+
+    hub.script = name_the_original
+    wc.run("pull", SOURCE, tmp / "dst")
+    assert contents(tmp / "dst") == FILES
+    assert not original.log
+
+
+def test_a_revoked_token_is_named_and_does_not_stop_a_public_pull(wc, tmp, hub):
+    revoked = Reply(401, headers={"X-Error-Message": "Invalid credentials in Authorization header"})
+    hub.script = lambda request, reply: "authorization" in request.headers and revoked
+    token = write_tree(wc.scratch / "home/.cache/huggingface", {"token": b"old"}) / "token"
+    wc.start("pull", SOURCE, tmp / "dst").ends(0, "rejects", token)
+    assert contents(tmp / "dst") == FILES
+    wc.start("pull", "hf://org/private", tmp / "dst").ends(1, "rejects", token, "hf auth login")
+
+
+def test_the_variables_are_read_as_the_client_reads_them(wc, tmp, hub):
+    env = {"HF_HOME": "${BASE}/$PART", "BASE": str(tmp), "PART": "hf", "HF_TOKEN": " "}
+    write_tree(tmp / "hf", {"token": b"from-the-file"})
+    wc.run("pull", SOURCE, "--hf-cache", env=env)
+    assert (tmp / "hf/hub/models--org--model").is_dir()
+    assert hub.requests()[-1].headers["authorization"] == "Bearer from-the-file"
+    env |= {"HF_HUB_CACHE": "~", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "Yes", "HF_HUB_OFFLINE": "no"}
+    wc.run("pull", SOURCE, "--hf-cache", env=env)
+    assert (wc.scratch / "home/models--org--model").is_dir()
+    assert "authorization" not in hub.requests()[-1].headers
+
+
+@pytest.fixture
+def cache(wc, tmp, hub):
+    """The repository's folder in a cache that holds all of it."""
+    wc.environment["HF_HUB_CACHE"] = str(tmp / "cache")
+    wc.run("pull", SOURCE, "--hf-cache")
+    hub.log.clear()
+    hub.cdn.log.clear()
+    return tmp / "cache/models--org--model"
+
+
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
+BLOB = "blobs/" + hashlib.sha256(FILES["model.bin"]).hexdigest()
+
+
+def test_a_blob_that_the_cache_shares_is_kept_while_it_is_right(wc, hub, cache):
+    shared = write_tree(cache.parent / "blobs/5e", {}) / "5e00"
+    (cache / BLOB).rename(shared)
+    (cache / BLOB).symlink_to("../../blobs/5e/5e00")
+    wc.run("pull", SOURCE, "--hf-cache", env={"HOME": str(cache.parent / "new-home")})
+    assert (cache / BLOB).is_symlink()
+    assert not hub.cdn.log
+
+    damaged = b"!" + FILES["model.bin"][1:]
+    shared.write_bytes(damaged)
+    wc.run("pull", SOURCE, "--hf-cache")
+    assert contents(cache / "snapshots" / COMMIT) == FILES
+    assert shared.read_bytes() == damaged
+
+
+def test_offline_the_cache_is_checked_and_the_hub_is_not_asked(wc, tmp, hub, cache):
+    before = snapshot(cache, identity=True)
+    assert wc.run("pull", SOURCE, "--hf-cache", "--json", env=OFFLINE).report["revision"] == COMMIT
+    assert snapshot(cache, identity=True) == before
+    wc.run("pull", SOURCE, tmp / "dst", env=OFFLINE)
+    assert contents(tmp / "dst") == FILES
+    members = [[SOURCE, "--hf-cache"], [SOURCE, f"--hf-cache={tmp}/empty"]]
+    all_end(wc.group("pull", members, envs={0: OFFLINE, 1: OFFLINE}))
+    assert contents(tmp / "empty/models--org--model/snapshots" / COMMIT) == FILES
+
+    assert not hub.log
+
+
+@pytest.mark.parametrize("fate", ["damaged", "removed", "unlinked", "never pulled"])
+def test_offline_what_the_cache_lacks_comes_from_the_hub_or_fails(wc, hub, cache, fate):
+    if fate == "damaged":
+        (cache / BLOB).write_bytes(b"!" + FILES["model.bin"][1:])
+    elif fate == "unlinked":
+        (cache / "snapshots" / COMMIT / "model.bin").unlink()
+    else:
+        (cache / BLOB).unlink() if fate == "removed" else shutil.rmtree(cache)
+    command = ["pull", SOURCE, "--hf-cache", "--peer-timeout", 1]
+    hub.script = lambda request, reply: Reply(503)
+    wc.start(*command, env=OFFLINE).ends(1, "503")
+    hub.script = lambda request, reply: reply
+    wc.run(*command, env=OFFLINE)
+    assert contents(cache / "snapshots" / COMMIT) == FILES
+
+
+def test_a_cache_that_cannot_be_written_will_do_if_it_is_whole(wc, tmp, hub, cache, drop_root):
+    shutil.rmtree(cache / ".weightcast-v1")
+    drop_root()
+    cache.chmod(0o555)
+    for env in ({}, OFFLINE):
+        assert wc.run("pull", SOURCE, "--hf-cache", "--json", env=env).report["dry_run"] is False
+    (cache / BLOB).write_bytes(b"!" + FILES["model.bin"][1:])
+    wc.start("pull", SOURCE, "--hf-cache", env=OFFLINE).ends(1, "Permission denied")
+
+
+@pytest.mark.parametrize("env", [{}, OFFLINE])
+def test_a_snapshot_that_may_be_partial_never_stands_in_for_the_hub(wc, tmp, hub, cache, env):
+    wc.run("pull", SOURCE, tmp / "dst")
+    shutil.rmtree(cache / ".weightcast-v1")
+    (cache / "snapshots" / COMMIT / "model.bin").unlink()
+    hub.script = lambda request, reply: Reply(503)
+    wc.start("pull", SOURCE, tmp / "dst", "--delete", "--peer-timeout", 1, env=env).ends(1, "503")
+    assert contents(tmp / "dst") == FILES
+    member = wc.start("pull", SOURCE, "--hf-cache", "--peer-timeout", 1, env=env)
+    member.ends(0, "no record of whether that is all") if env else member.ends(1, "503")
+
+
+def test_offline_a_cache_without_links_will_do(wc, tmp, hub, cache):
+    copy = shutil.copytree(cache.parent, tmp / "copied")
+    before = snapshot(copy, identity=True)
+    wc.run("pull", SOURCE, f"--hf-cache={copy}", env=OFFLINE)
+    assert contents(copy / cache.name / "snapshots" / COMMIT) == FILES
+    assert snapshot(copy).keys() == before.keys()
+
+
+@pytest.mark.parametrize("by", ["weightcast", "the client"])
+def test_offline_a_partial_snapshot_is_not_taken_for_a_whole_one(wc, tmp, hub, by):
+    command = ["pull", SOURCE, f"--hf-cache={tmp}"]
+    wc.run(*command, "--include", "*.json")
+    if by == "the client":
+        shutil.rmtree(tmp / "models--org--model/.weightcast-v1")
+        listing = {"format_version": 1, "files": {name: {} for name in FILES}}
+        write_tree(
+            tmp / "models--org--model/trees", {f"{COMMIT}.json": json.dumps(listing).encode()}
+        )
+    hub.script = lambda request, reply: Reply(503)
+    wc.run(*command, "--include", "*.json", env=OFFLINE)
+    wc.start(*command, "--peer-timeout", 1, env=OFFLINE).ends(1, "the cache lacks")
+
+
+@pytest.mark.parametrize("reply", [Reply(503), Reply(429, headers={"Retry-After": "300"})])
+def test_a_whole_cache_outlasts_the_hub(wc, hub, cache, reply):
+    hub.script = lambda request, usual: reply
+    wc.run("pull", f"{SOURCE}@{COMMIT}", "--hf-cache")
+    assert not hub.log
+    wc.start("pull", SOURCE, "--hf-cache", "--peer-timeout", 1).ends(0, f"taking commit {COMMIT}")
+
+
+def test_two_pulls_into_one_cache_read_the_hub_once(wc, tmp, hub):
+    release = threading.Event()
+    hub.cdn.script = lambda request, reply: release.wait(PATIENCE) and None
+    members = [
+        wc.start("pull", SOURCE, f"--hf-cache={tmp}/cache", env={"HOME": str(tmp / home)})
+        for home in "ab"
+    ]
+    wait_until(lambda: any("waiting for another job" in member.err for member in members))
+    release.set()
+    all_end(members)
+    assert hub.cdn.content_sent() == 5 * MIB + 3
+
+
+def test_a_teams_cache_stays_the_teams(wc, tmp, hub):
+    (tmp / "team").mkdir()
+    (tmp / "team").chmod(0o2775)
+    for flags in (["--exclude", "nested"], []):
+        wc.run("pull", SOURCE, f"--hf-cache={tmp}/team", *flags, umask=0o002)
+    modes = {path.stat().st_mode & 0o7777 for path in (tmp / "team").rglob("*")}
+    assert modes == {0o2775, 0o664}

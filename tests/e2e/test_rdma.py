@@ -36,7 +36,7 @@ def test_a_broadcast_with_holes_and_small_files(wc, tmp, model):
     assert root.column("fallback") == [None] * 3
     relay = root.report["nodes"][1]
     assert relay["carried"] == {"tcp": 0, "rdma": relay["bytes_received"] * 2, "nccl": 0}
-    assert "over RDMA\n" in root.err
+    assert "over RDMA;" in root.err
 
 
 @pytest.mark.parametrize("command", ["all-gather", "gather"])

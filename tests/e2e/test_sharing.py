@@ -90,7 +90,7 @@ def test_each_member_points_its_own_link_at_a_shared_folder(wc, tmp, model):
         for rank in range(2)
     ]
     all_end(members)
-    assert os.readlink(tmp / "link0") == os.readlink(tmp / "link1") == str(tmp / "dst")
+    assert os.readlink(tmp / "link0") == os.readlink(tmp / "link1") == "dst"
 
 
 def test_whoever_sees_the_source_is_complete_even_if_the_roots_copy_fails(wc, tmp, model):

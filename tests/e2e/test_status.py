@@ -110,6 +110,8 @@ def test_a_failed_member_shows_with_its_message(wc, tmp, model):
     wait_until(lambda: staged_bytes(tmp / "n2"))
     error = wait_until(lambda: [e for e in report(ports[2])["errors"] if e["kind"] == "ERROR"])[0]
     assert (error["ranks"], "Not a directory" in error["text"]) == ([1], True)
+    detail = wait_until(lambda: report(ports[2])["members"][1].get("error_detail"))
+    assert (detail["code"], "Not a directory" in detail["cause"]) == ("destination", True)
 
 
 def test_a_forming_group_says_who_it_waits_for(wc, tmp, model):

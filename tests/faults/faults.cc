@@ -16,14 +16,23 @@
 //   FAULT_HANG=N        the Nth write to a file never returns
 //   FAULT_KILL=N        die just before the Nth change to the file system
 //   FAULT_FREE_BYTES=N  every file system has this much room
+//   FAULT_ATTRIBUTES=N  setting a mode or a time fails with this errno, as on an SMB share
+//   FAULT_FUSE=1        every file system seems to be FUSE, with new inode numbers at each look
+//   FAULT_COMPRESSED=1  every file seems to take a quarter of its blocks, as on ZFS
+//   FAULT_LOWER=NAME    a folder of this name cannot be renamed, as in an overlay's lower layer
+//   FAULT_THREADS=N     only the first N threads can be started
 //   FAULT_RECORD=PATH   append there all that is read from the network
 //   FAULT_TRACE=PATH    append a line there for each write, sync and rename
+//   FAULT_RENAMED=PATH  append there the new name of each file that is renamed
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -90,9 +99,64 @@ ssize_t through_fabric(void* caller, const Read& read) {
   return got;
 }
 
+int disguised(int result, struct stat* status) {
+  if (result != 0 || !S_ISREG(status->st_mode)) return result;
+  static std::atomic<unsigned long> looks = 0;
+  if (setting("FAULT_FUSE") > 0) status->st_ino = ++looks + static_cast<unsigned long>(::getpid());
+  if (setting("FAULT_COMPRESSED") > 0) status->st_blocks /= 4;
+  return result;
+}
+
+bool refuses_attributes() {
+  if (setting("FAULT_ATTRIBUTES") == 0) return false;
+  errno = static_cast<int>(setting("FAULT_ATTRIBUTES"));
+  return true;
+}
+
+bool is_lower_folder(int folder, const char* path) {
+  const char* lower = std::getenv("FAULT_LOWER");
+  struct stat status{};
+  return lower != nullptr && std::strcmp(lower, path) == 0 &&
+         ::fstatat(folder, path, &status, 0) == 0 && S_ISDIR(status.st_mode);
+}
+
 }  // namespace
 
 extern "C" {
+
+int fstat(int fd, struct stat* status) noexcept {
+  return disguised(static_cast<int>(::syscall(SYS_fstat, fd, status)), status);
+}
+
+int fstatat(int folder, const char* path, struct stat* status, int flags) noexcept {
+  return disguised(static_cast<int>(::syscall(SYS_newfstatat, folder, path, status, flags)),
+                   status);
+}
+
+int fstatfs(int fd, struct statfs* system) noexcept {
+  const auto status = static_cast<int>(::syscall(SYS_fstatfs, fd, system));
+  if (setting("FAULT_FUSE") > 0) system->f_type = 0x65735546;
+  return status;
+}
+
+int fchmodat(int folder, const char* path, mode_t mode, int flags) noexcept {
+  if (refuses_attributes()) return -1;
+  return real<int(int, const char*, mode_t, int)>("fchmodat")(folder, path, mode, flags);
+}
+
+int utimensat(int folder, const char* path, const timespec* times, int flags) noexcept {
+  if (times != nullptr && refuses_attributes()) return -1;
+  return static_cast<int>(::syscall(SYS_utimensat, folder, path, times, flags));
+}
+
+int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*run)(void*),
+                   void* argument) noexcept {
+  static std::atomic<long> started = 0;
+  if (std::getenv("FAULT_THREADS") != nullptr && ++started > setting("FAULT_THREADS"))
+    return EAGAIN;
+  return real<int(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*)>("pthread_create")(
+      thread, attributes, run, argument);
+}
 
 int connect(int fd, const sockaddr* address, socklen_t size) {
   const char* ports = std::getenv("FAULT_NO_ROUTE");
@@ -203,6 +267,11 @@ int syncfs(int fd) noexcept {
 int renameat2(int from_folder, const char* from, int to_folder, const char* to,
               unsigned flags) noexcept {
   before("rename");
+  append_to("FAULT_RENAMED", std::string(to) + "\n");
+  if (is_lower_folder(from_folder, from) || is_lower_folder(to_folder, to)) {
+    errno = EXDEV;
+    return -1;
+  }
   return real<int(int, const char*, int, const char*, unsigned)>("renameat2")(from_folder, from,
                                                                               to_folder, to, flags);
 }

@@ -206,3 +206,55 @@ def test_a_member_that_comes_back_and_never_calls_is_given_up(ranks, tmp, model)
     (tmp / "restarted").touch()
     ranks(script, 2, only=[1])
     root.ends(1, "rank 1 did not take up this transfer within 9 s")
+
+
+def test_a_restarted_script_is_refused_and_stays_out_of_the_group(ranks, tmp, model, small):
+    script = """
+    with weightcast.Group(delete=True, peer_timeout=600) as group:
+        try:
+            group.broadcast("model", f"n{rank}/model")
+        except weightcast.Error as error:
+            assert error.code == "mismatch" and "same call" in str(error)
+        group.broadcast("small", f"n{rank}/data", limit_rate="16K")
+    """
+    root, victim, _ = ranks(script)
+    wait_until(lambda: (tmp / "n1/model").exists() and staged_bytes(tmp / "n1"))
+    wait_until(lambda: list((tmp / "n1").glob(".*/weights")))
+    victim.signal(signal.SIGKILL)
+    ranks(script, only=[1])[0].ends(1, "same call")
+    assert contents(tmp / "n1/model") == contents(model)
+    assert "rank 1 was refused" in root.err
+
+
+def test_require_all(ranks, tmp):
+    write_tree(tmp / "n0", {"shard": b"x"})
+    script = """
+    with pytest.raises(weightcast.Error, match=r"rank 1.*does not exist"):
+        weightcast.all_gather(f"n{rank}", require_all=True, call_id=7)
+    assert weightcast.all_gather(f"n{rank}").destination == os.path.abspath("n0")
+    """
+    all_end(ranks(script, size=2))
+
+
+@pytest.mark.parametrize("busy", ["waits", "calls back", "returns"])
+def test_the_interpreter_can_exit_while_a_daemon_thread_transfers(ranks, model, busy):
+    script = f"""
+    began = threading.Event()
+    def on_progress(progress):
+        began.set()
+        while {busy == "calls back"}:
+            time.sleep(0.001)
+    def transfer():
+        with weightcast.Group(alone=True) as group:
+            while {busy == "returns"}:
+                group.pull("model", "copy")
+                began.set()
+            group.pull("model", "copy", limit_rate="64K", on_progress=on_progress)
+    class SlowExit:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.6)  # the thread has time to ask for the GIL
+    sys.modules["slow_exit"] = SlowExit()
+    threading.Thread(target=transfer, daemon=True).start()
+    began.wait()
+    """
+    assert all_end(ranks(script, size=1)).err == ""

@@ -144,6 +144,28 @@ def test_bad_input_is_named_and_the_group_goes_on(driver, lab):
     """)
 
 
+@pytest.mark.parametrize("stop", ["ray.get(group.cancel.remote())", "ray.cancel(call)"])
+def test_a_transfer_can_be_stopped_and_the_group_goes_on(driver, lab, stop):
+    folder = f"stopped-{len(stop)}"
+    driver.run(f"""
+        group = FileTransferGroup.remote()
+        group.setup.remote()
+        call = group.broadcast.remote("/mnt/model", "/mnt/{folder}/dst", limit_rate="8K")
+    """)
+    wait_until(lambda: staged_bytes(lab.disk(1) / folder))
+    driver.run(f"""
+        {stop}
+        try:
+            ray.get(call)
+        except (weightcast.Error, ray.exceptions.TaskCancelledError) as error:
+            assert "interrupted" in str(error) or "cancelled" in str(error)
+        else:
+            raise AssertionError("it ran to its end")
+        ray.get(group.broadcast.remote("/mnt/model", "/mnt/{folder}/dst"))
+    """)
+    assert contents(lab.disk(1) / folder / "dst") == FILES
+
+
 def test_a_worker_that_died_between_calls_is_replaced_and_all_end_with_the_handle(driver, lab):
     driver.run("group = broadcast_files('/mnt/model')")
     (victim,) = workers(lab, [1])

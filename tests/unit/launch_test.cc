@@ -18,7 +18,7 @@ TEST(HostList, ExpandsRangesAndDropsDuplicates) {
 
 TEST(HostList, RefusesWhatIsNotAHost) {
   for (const char* text : {"", ",", "-oProxyCommand=x", "me@-o", "a;b", "$(id)", "n[1-", "n[2-1]",
-                           "n[]", "n]", "me@", "a:22"}) {
+                           "n[]", "n]", "me@", "a:0", "a:b", "[::1]:x"}) {
     EXPECT_EQ(error_of([&] { parse_host_list(text); }).code, ErrorCode::usage) << text;
   }
   for (const char* text : {"n[0-18446744073709551615]", "n[1-999][1-999]"}) {

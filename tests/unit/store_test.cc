@@ -94,7 +94,7 @@ struct Assembling : testing::Test {
 
 TEST_F(Assembling, OnlyBytesThatMatchTheFirstDigestAreStored) {
   using Arrival = Assembler::Arrival;
-  const Assembler& files = open();
+  Assembler& files = open();
   EXPECT_EQ(deliver(1, "end", "enD"), Arrival::damaged);
   EXPECT_EQ(deliver(1, "long", "long"), Arrival::damaged);
   EXPECT_EQ(deliver(1, "end", "end"), Arrival::stored);
@@ -108,14 +108,14 @@ TEST_F(Assembling, OnlyBytesThatMatchTheFirstDigestAreStored) {
 }
 
 TEST_F(Assembling, AStagedFileThatVanishesIsNotMadeAgainWithAHole) {
-  const Assembler& files = open();
+  Assembler& files = open();
   deliver(0, first, first);
   fs::remove(files.site().area().tree().path("f"));
   EXPECT_EQ(error_of([&] { deliver(1, "end", "end"); }).code, ErrorCode::destination);
 }
 
 TEST_F(Assembling, AJobThatWasTakenForDeadCannotPublish) {
-  const Assembler& files = open();
+  Assembler& files = open();
   complete();
   const AreaName& name = files.site().area().name();
   fs::rename(scratch / name.text(), scratch / name.with(AreaState::fenced).text());
@@ -125,7 +125,7 @@ TEST_F(Assembling, AJobThatWasTakenForDeadCannotPublish) {
 }
 
 TEST_F(Assembling, ADestinationThatAppearsMeanwhileIsMergedInto) {
-  const Assembler& files = open();
+  Assembler& files = open();
   complete();
   scratch.write("dst/theirs", "x");
   publish(files, 0, activity);
@@ -137,7 +137,7 @@ TEST_F(Assembling, ItWaitsForAnotherJobsTurnButNotForEver) {
   const std::string turn =
       "dst/" + AreaName::for_this_process(0, 2, 0).with(AreaState::turn).text();
   fs::create_directories(scratch / turn);
-  const Assembler& files = open();
+  Assembler& files = open();
   complete();
   EXPECT_THAT(error_of([&] { publish(files, 0, activity); }).cause, HasSubstr("another job"));
   EXPECT_FALSE(fs::exists(scratch / "dst/f"));

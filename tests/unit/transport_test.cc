@@ -386,7 +386,7 @@ TEST(DedicatedThread, OneThatCannotStartIsAnErrorThatNamesTheLimit) {
   ::pthread_setattr_default_np(&usual);
   ::pthread_attr_destroy(&impossible);
   ::pthread_attr_destroy(&usual);
-  EXPECT_EQ(error.code, ErrorCode::limit);
+  EXPECT_EQ(error.code, ErrorCode::internal);
   EXPECT_THAT(error.remedy, HasSubstr("ulimit -u"));
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,7 @@ class FileTransferGroup:
         self._defaults: Mapping[str, Any] = {}
         self._crew: Crew | None = None
         self._counted_on: set[Node] = set()  # the caller has not been told that they failed
+        self._cancelled = threading.Event()
 
     def setup(
         self,
@@ -128,6 +130,11 @@ class FileTransferGroup:
         """Fetches a source, or a list of its replicas, once for all nodes."""
         return self._run("pull", source, dst_dir, _merged(chunk_size, num_buffers, None, options))
 
+    @ray.method(concurrency_group="control")  # type: ignore[misc, unused-ignore]
+    def cancel(self) -> None:
+        """Stops the running transfer, which raises Error. The group stays usable."""
+        self._cancelled.set()
+
     def teardown(self) -> None:
         """Ends the workers. It is safe to call twice, and `setup` may follow."""
         self._selection = None
@@ -141,6 +148,7 @@ class FileTransferGroup:
         destination: AnyPath | None,
         keywords: Mapping[str, Any],
     ) -> Report:
+        self._cancelled.clear()
         require_known(keywords, ConnectionKeywords, TransferKeywords)
         if self._selection is None:
             raise usage_error(
@@ -152,13 +160,18 @@ class FileTransferGroup:
         connection = {**self._keywords, **only(ConnectionKeywords, keywords)}
         crew = self._ready_crew(self._selection, connection, keywords.get("transport"))
         self._account_for_losses(crew, gathers=operation in ("all_gather", "gather"))
-        report = crew.run(operation, sources, destination, keywords)
+        report = crew.run(operation, sources, destination, keywords, self._is_cancelled)
         self._counted_on = {
             node
             for node, own in zip(crew.nodes, report.nodes, strict=False)
             if own.state != "failed"
         }
         return checked(report, keywords.get("allow_partial", False), as_member=False)
+
+    def _is_cancelled(self) -> bool:
+        # Older releases of Ray do not tell a running call of ray.cancel.
+        by_ray = getattr(ray.get_runtime_context(), "is_canceled", None)
+        return self._cancelled.is_set() or bool(by_ray and by_ray())
 
     def _account_for_losses(self, crew: Crew, gathers: bool) -> None:
         lost = sorted(self._counted_on - set(crew.nodes))
@@ -217,5 +230,8 @@ def _merged(
 
 # On the head node, which is the one that a cluster cannot outlive.
 ACTOR_CLASS: Any = ray.remote(
-    num_cpus=0, resources={"node:__internal_head__": 0.0001}, scheduling_strategy="DEFAULT"
+    num_cpus=0,
+    resources={"node:__internal_head__": 0.0001},
+    scheduling_strategy="DEFAULT",
+    concurrency_groups={"control": 1},
 )(FileTransferGroup)

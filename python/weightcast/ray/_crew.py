@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -70,6 +70,7 @@ class Crew:
         self._workers = {seat.node: self._start(seat) for seat in terms.seats}  # by rank
         self.absent: dict[Node, Error] = {}
         self._whole = True
+        self._calls = 0
         try:
             self._await_workers()
             self._form()
@@ -98,13 +99,15 @@ class Crew:
         sources: Sources,
         destination: AnyPath | None,
         keywords: Mapping[str, Any],
+        is_cancelled: Callable[[], bool],
     ) -> Report:
         self._whole = False
+        self._calls += 1
         calls = [
-            worker.run.remote(operation, sources, destination, keywords)
+            worker.run.remote(self._calls, operation, sources, destination, keywords)
             for worker in self._workers.values()
         ]
-        report = self._await_report(calls[0])
+        report = self._await_report(calls[0], is_cancelled)
         self._whole = not report.failed
         absent = tuple(
             NodeReport(rank=rank, host=node.host, state="failed", error=error)
@@ -182,10 +185,11 @@ class Crew:
             for call in ready if time.monotonic() < deadline else ready + pending:
                 _outcome(call, calls[call], _TIME_TO_ANSWER)
 
-    def _await_report(self, call: Any) -> Report:
+    def _await_report(self, call: Any, is_cancelled: Callable[[], bool]) -> Report:
         """Rank 0's. Ray does not notice if its process is frozen, so it has to answer pings."""
         source, leader = next(iter(self._workers.items()))
-        while not ray.wait([call], timeout=1)[0]:
-            _outcome(leader.ping.remote(), source, self._options.peer_timeout)
+        while not ray.wait([call], timeout=0.25)[0]:
+            asked = leader.cancel.remote(self._calls) if is_cancelled() else leader.ping.remote()
+            _outcome(asked, source, self._options.peer_timeout)
         report: Report = _outcome(call, source)
         return report

@@ -26,6 +26,7 @@ class _Worker:
             threading.Lock()
         )  # the next call may come before this member has ended the last
         self._group: _native.Group
+        self._cancellations: dict[int, _native.Cancellation] = {}  # by the number of a call
 
     def ping(self) -> None:
         pass
@@ -33,7 +34,7 @@ class _Worker:
     def lead(self, size: int, port: int | None) -> None:
         if port is not None:
             self._options.port_range = _native.parse_port_range(str(port))
-        self._options.send_invitation = self._invitation.set_result
+        self._options.set_send_invitation(self._invitation.set_result)
         try:
             self._form(0, size)
         except Exception as error:
@@ -45,14 +46,19 @@ class _Worker:
         return self._invitation.result()
 
     def follow(self, rank: int, size: int, invitation: str) -> None:
-        self._options.receive_invitation = lambda: invitation
+        self._options.set_receive_invitation(lambda: invitation)
         self._form(rank, size)
 
     def is_intact(self) -> bool:
         return self._group.is_intact()
 
+    def cancel(self, number: int) -> None:
+        """It may overtake the call that it is for."""
+        self._cancellations.setdefault(number, _native.Cancellation()).cancel()
+
     def run(
         self,
+        number: int,
         operation: str,
         sources: Sources,
         destination: AnyPath | None,
@@ -61,9 +67,11 @@ class _Worker:
         """Only rank 0 returns the report."""
         bar = _Bar(operation, keywords.get("on_progress"), hidden=self._quiet)
         keywords = {**keywords, "on_progress": bar.show if self._options.rank == 0 else None}
+        keywords["cancellation"] = self._cancellations.setdefault(number, _native.Cancellation())
         transfer = transfer_of(_native.Operation[operation], sources, destination, keywords)
         with self._turn:
             report = self._group.run(transfer)
+        del self._cancellations[number]
         bar.close(report)
         return report if self._options.rank == 0 else None
 

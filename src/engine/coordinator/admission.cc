@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "engine/coordinator/inquiry.h"
+#include "engine/coordinator/spelling.h"
 #include "engine/preparation.h"
 
 namespace weightcast {
@@ -11,6 +12,7 @@ void Admission::open(Rank rank, bool lists) {
   Standing& member = books_.members[rank];
   member.connected = true;
   member.active = member.wants_copy = member.sees_source = member.has_manifest = false;
+  member.expelled = member.copy_spoiled = false;
   member.counters = {};
   // Keeps the transfer from ending meanwhile.
   member.may_return = books_.context.options.peer_timeout;
@@ -53,17 +55,50 @@ void Admission::resume(Supervision& supervision) {
   }
 }
 
+std::optional<Error> Admission::objection_to(Rank rank, const msg::Begin& begin) const {
+  const msg::Terms& terms = books_.terms;
+  if (begin.terms != terms) {
+    return make_error(ErrorCode::mismatch,
+                      fmt::format("rank {} came back with another command: '{}', and not '{}'",
+                                  rank, spell(begin.terms), spell(terms)),
+                      "give every member the same one");
+  }
+  if (!books_.members[rank].unproven || !terms.call_id.empty()) return std::nullopt;
+  std::vector<MemberCall> present;
+  for (Rank other = 0; other < books_.members.size(); ++other) {
+    if (const auto& paths = books_.members[other].paths)
+      present.push_back({other, books_.roster[other].host, *paths});
+  }
+  if (makes_same_call({rank, books_.roster[rank].host, begin.paths}, present, terms.operation,
+                      terms.root, terms.delete_extra)) {
+    return std::nullopt;
+  }
+  const auto& earlier = books_.members[rank].paths;
+  return make_error(
+      ErrorCode::mismatch,
+      fmt::format(
+          "rank {}{} was refused, because it does not seem to make the same call as the "
+          "running transfer: it gives {}, and {} gave {}",
+          rank,
+          books_.members[rank].left_out ? " joined too late for its files to be gathered, and" : "",
+          spell(begin.paths), earlier ? "its earlier process" : "rank 0",
+          spell(earlier.value_or(books_.members.front().paths.value_or(CallPaths{})))),
+      "start it at the call that the others are in; if this is that call, give all members one "
+      "--call-id");
+}
+
 void Admission::on_begin(Rank rank, const msg::Begin& begin, Supervision& supervision) {
-  if (begin.terms != books_.terms) {
-    Standing& member = books_.members[rank];
-    member.report.error = on_host(
-        make_error(ErrorCode::mismatch, fmt::format("rank {} came back with another command", rank),
-                   "give every member the same one"),
-        member.report.host);
-    member.may_return = {};
+  Standing& member = books_.members[rank];
+  if (const auto objection = objection_to(rank, begin)) {
+    const Error error = on_host(*objection, member.report.host);
+    books_.context.log(LogLevel::warning, error.message());
     close(rank);
-    books_.send(rank, msg::Outcome{{.error = member.report.error}});
-  } else if (!wants_copy(books_.terms, rank, books_.roster[rank].stores)) {
+    books_.expel(rank, error);
+    return;
+  }
+  member.unproven = false;
+  member.paths = begin.paths;
+  if (!wants_copy(books_.terms, rank, books_.roster[rank].stores)) {
     let_in(rank);
   } else if (begin.source && begin.in_place && begin.terms.operation != Operation::broadcast) {
     // Its listing is of use only to itself: it says which of its files to leave alone.

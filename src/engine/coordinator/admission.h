@@ -8,7 +8,8 @@
 namespace weightcast {
 
 // Takes a member that was restarted, joined late or froze at the start through the rounds that the
-// others went through together. It comes as a receiver only: the manifest is settled.
+// others went through together. It comes as a receiver only: the manifest is settled. A new
+// process must first show that it is making this call.
 class Admission {
  public:
   explicit Admission(Books& books) : books_(books) {}
@@ -32,6 +33,7 @@ class Admission {
   };
 
   void on_begin(Rank rank, const msg::Begin& begin, Supervision& supervision);
+  [[nodiscard]] std::optional<Error> objection_to(Rank rank, const msg::Begin& begin) const;
   void let_in(Rank rank);
 
   Books& books_;

@@ -127,8 +127,10 @@ void Drafting::protect_sources(Rank writer, const TreeUnion::Result& merged,
   for (Rank rank = 0; rank < answers.size(); ++rank) {
     const Answers& other = answers[rank];
     if (books.members[rank].writes && other.marked.place && nearby(*other.marked.place)) {
-      start.sites.push_back(*other.marked.place);
+      start.bystanders.push_back(*other.marked.place);
     }
+    if (other.begin && books.terms.delete_extra)
+      std::ranges::copy_if(other.begin->named, std::back_inserter(start.bystanders), nearby);
     std::ranges::copy_if(other.reached, std::back_inserter(agreement.reached[writer]), nearby);
   }
 }

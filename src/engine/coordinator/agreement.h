@@ -13,7 +13,9 @@ namespace weightcast {
 // One member's.
 struct Answers {
   std::optional<msg::Begin> begin;
+  Rank lister = 0;  // itself, or a member that names the same source
   Digest listing;
+  std::uint64_t files = 0;  // in its listing
   std::vector<Place> reached;
   msg::Marked marked;
   std::optional<msg::Looked> looked;

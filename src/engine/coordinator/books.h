@@ -16,6 +16,10 @@ struct Standing {
   std::optional<Error> loss;  // why it was last made inactive
   Seconds may_return{};       // how much longer a restart is waited for
 
+  std::optional<CallPaths> paths;  // once it has begun this call
+  bool unproven = false;           // it joined during this transfer, and may be making another call
+  bool expelled = false;
+
   bool wants_copy = false;  // and can still get one
   bool has_files = false;   // its listing is part of the manifest
   bool owns = false;        // it is the owner of some entry
@@ -28,11 +32,12 @@ struct Standing {
   bool has_manifest = false;
   bool sealed = false;
   bool published = false;
+  bool copy_spoiled = false;  // since it was published, so it relays no more
   bool has_nccl = false;
   msg::Counters counters;
   NodeReport report;
 
-  [[nodiscard]] bool is_writing() const { return active && writes && wants_copy; }
+  [[nodiscard]] bool is_writing() const { return active && writes && wants_copy && !copy_spoiled; }
 };
 
 struct Books {
@@ -46,9 +51,18 @@ struct Books {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::string revision;
+  std::string destination;
   Clock::time_point began = Clock::now();
 
   void send(Rank rank, const Message& message) const { send_frame(rank, make_frame(id, message)); }
+  // Puts a member out of the group, since its later calls would pair up with the wrong ones too.
+  void expel(Rank rank, const Error& error) {
+    Standing& member = members[rank];
+    member.report.error = error;
+    member.may_return = {};
+    member.expelled = true;
+    send(rank, msg::Farewell{error});
+  }
   [[nodiscard]] std::string describe(Rank rank) const { return weightcast::describe(roster, rank); }
 
   [[nodiscard]] std::vector<Rank> ranks_where(

@@ -60,7 +60,7 @@ void Conductor::on_lost(Rank rank, const Error& error, bool may_return) {
   const bool lacks_copy =
       !member.published && (member.wants_copy || negotiation_ || admission_.concerns(rank));
   member.may_return = may_return && lacks_copy ? books_.context.options.peer_timeout : Seconds(0);
-  if (!stopping_ && !member.published && rank != 0) {
+  if (!stopping_ && !member.published && !member.expelled && rank != 0) {
     const std::string wait =
         member.may_return > Seconds(0)
             ? fmt::format("; it has {:g} s to come back", member.may_return.count())
@@ -72,6 +72,7 @@ void Conductor::on_lost(Rank rank, const Error& error, bool may_return) {
 
 void Conductor::on_returned(Rank rank) {
   books_.members[rank].report.host = books_.roster[rank].host;
+  books_.members[rank].unproven = true;
   admission_.open(rank);
 }
 
@@ -200,7 +201,7 @@ void Conductor::on_failed(Rank rank, const msg::Failed& failed) {
   }
   books_.context.debug("{} failed: {}", books_.describe(rank), error.cause);
   if (!member.report.error || is_late) member.report.error = error;
-  member.wants_copy = member.published;
+  member.wants_copy = member.copy_spoiled = member.published;
   if (failed.reach != Reach::destination) member.active = false;
   if (negotiation_) negotiation_->on_setback(rank);
   if (!member.active && std::exchange(member.has_files, false)) member.loss = std::move(error);
@@ -227,7 +228,12 @@ void Conductor::give_up_on_the_idle() {
         fmt::format("rank {} did not take up this transfer within {:g} s", rank, limit.count()),
         "make the same calls on every member, or raise --join-timeout");
     on_failed(rank, {.reach = Reach::member, .error = on_host(error, books_.roster[rank].host)});
-    books_.send(rank, msg::Outcome{{.error = books_.members[rank].report.error}});
+    const Standing& member = books_.members[rank];
+    if (member.unproven) {
+      books_.expel(rank, member.report.error.value_or(error));
+    } else {
+      books_.send(rank, msg::Outcome{{.error = member.report.error}});
+    }
   }
 }
 
@@ -273,9 +279,23 @@ void Conductor::stop(std::optional<Error> error) {
   deadline_.after(kTimeToStop, [this] { conclude(); });
 }
 
+// The report is no answer to their call, which may be any.
+void Conductor::expel_the_unproven() {
+  for (const Rank rank : books_.ranks_where(&Standing::unproven)) {
+    const Standing& member = books_.members[rank];
+    if (!member.connected || member.expelled) continue;
+    const Error too_late{.code = ErrorCode::member_lost,
+                         .host = member.report.host,
+                         .cause = fmt::format("rank {} joined as the transfer was ending", rank),
+                         .remedy = "run again to finish"};
+    books_.expel(rank, member.report.error.value_or(error_.value_or(too_late)));
+  }
+}
+
 void Conductor::conclude() {
   deadline_.cancel();
   advise_nccl();
+  expel_the_unproven();
   const auto& members = books_.members;
   if (!error_ && std::ranges::none_of(members, &Standing::published)) {
     const auto failed = std::ranges::find_if(
@@ -288,7 +308,8 @@ void Conductor::conclude() {
                 .dry_run = books_.terms.dry_run,
                 .bench_mode = books_.terms.bench_mode,
                 .revision = books_.revision,
-                .error = error_};
+                .error = error_,
+                .destination = books_.destination};
   for (const Standing& member : members) {
     NodeReport& node = report.nodes.emplace_back(member.report);
     if (member.published && !member.left_out) node.error.reset();

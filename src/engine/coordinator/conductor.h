@@ -47,6 +47,7 @@ class Conductor {
   void send_progress() const;
 
   void stop(std::optional<Error> error);
+  void expel_the_unproven();
   void conclude();
 
   Books books_;

@@ -28,7 +28,7 @@ Coordinator::Coordinator(const Context& context, std::function<void(Rank, Health
                   }}) {}
 
 std::string Coordinator::awaited() const {
-  if (!lobby_.formed()) return list_some(lobby_.missing(false)) + " to join";
+  if (!lobby_.formed()) return list_some(lobby_.missing()) + " to join";
   if (meeting_.someone_waiting()) return meeting_.awaited();
   return conductor_ && conductor_->takes_latecomers() ? conductor_->awaited() : "";
 }

@@ -226,6 +226,12 @@ std::vector<std::string> Lobby::missing(bool once_seated) const {
   return names;
 }
 
+std::vector<std::string> Lobby::missing() const {
+  std::vector<std::string> names = missing(false);
+  std::ranges::move(missing(true), std::back_inserter(names));
+  return names;
+}
+
 Error Lobby::who_is_missing(const Error& timeout) const {
   const std::vector<std::string> never_came = missing(false);
   const std::vector<std::string> left = missing(true);

@@ -40,6 +40,8 @@ class Lobby {
   [[nodiscard]] bool formed() const { return formed_; }
   // By name, the members without a seat: those that once had one, or those that never did.
   [[nodiscard]] std::vector<std::string> missing(bool once_seated) const;
+  // Both kinds.
+  [[nodiscard]] std::vector<std::string> missing() const;
   [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] Seconds silence_of(Rank rank) const;
   // Does nothing if the member is gone.

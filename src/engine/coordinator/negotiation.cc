@@ -4,28 +4,13 @@
 
 #include "base/fail.h"
 #include "core/stores.h"
+#include "engine/coordinator/source_checks.h"
+#include "engine/coordinator/spelling.h"
 #include "engine/preparation.h"
 #include "wire/entry_pages.h"
 
 namespace weightcast {
 namespace {
-
-// As the user would have typed them.
-std::string spell(const msg::Terms& terms) {
-  std::string text(to_string(terms.operation));
-  for (const std::string& source : terms.sources) text += " " + source;
-  if (terms.hf_cache) text += " --hf-cache";
-  if (terms.root != 0) text += fmt::format(" --root {}", terms.root);
-  for (const std::string& pattern : terms.include) text += " --include " + pattern;
-  for (const std::string& pattern : terms.exclude) text += " --exclude " + pattern;
-  if (terms.nccl) text += " --transport nccl";
-  if (terms.bench_mode != BenchMode::none)
-    text += fmt::format(" --bench-mode {}", to_string(terms.bench_mode));
-  if (terms.dry_run) text += " --dry-run";
-  if (terms.delete_extra) text += " --delete";
-  if (terms.on_conflict == OnConflict::first) text += " --on-conflict first";
-  return text;
-}
 
 void refuse_delete(const msg::Terms& terms, const std::string& single_file) {
   if (!terms.delete_extra) return;
@@ -70,9 +55,13 @@ bool Negotiation::record(Rank rank, const Message& message) {
   if (const auto* begin = in(Round::begin, std::get_if<msg::Begin>(&message))) {
     if (begin->terms.operation == Operation::pull && begin->terms.sources.empty()) return false;
     answers.begin = *begin;
+    books_.members[rank].paths = begin->paths;
   } else if (const auto* entries = in(Round::list, std::get_if<msg::Entries>(&message))) {
     answers.listing = chain(answers.listing, digest_of(entries->page));
-    unpack_entries(entries->page, [&](Entry entry) { union_.add(rank, std::move(entry)); });
+    unpack_entries(entries->page, [&](Entry entry) {
+      if (entry.kind != EntryKind::directory) ++answers.files;
+      union_.add(rank, std::move(entry));
+    });
     return true;
   } else if (const auto* marked = in(Round::mark, std::get_if<msg::Marked>(&message))) {
     answers.marked = *marked;
@@ -121,8 +110,10 @@ void Negotiation::advance() {
   while (awaited_.empty() && round_ != Round::over) {
     if (round_ == Round::begin) {
       check_terms();
+      warn_of_odd_paths(books_);
       ask_for_listings();
     } else if (round_ == Round::list) {
+      name_those_without_files(books_, answers_);
       ask_for_marks();
     } else if (round_ == Round::mark) {
       std::vector<Rank> marked = books_.ranks_where(&Standing::wants_copy);
@@ -165,6 +156,7 @@ void Negotiation::check_terms() {
 void Negotiation::ask_for_listings() {
   const int least = books_.context.options.min_members;
   const bool may_do_without = books_.terms.operation != Operation::broadcast && least > 0 &&
+                              !books_.terms.require_all &&
                               std::ssize(books_.ranks_where(&Standing::active)) >= least;
   std::vector<Rank> listers;
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
@@ -182,10 +174,12 @@ void Negotiation::ask_for_listings() {
     const SourceFacts* source = source_of(rank);
     if (source == nullptr) continue;
     // The ranks of one node mostly name one folder, and one listing of it is enough.
-    member.has_files = std::ranges::none_of(listers, [&](Rank other) {
+    const auto twin = std::ranges::find_if(listers, [&](Rank other) {
       return !source->is_file && same_place(source->place, source_of(other)->place) &&
              member.in_place == books_.members[other].in_place;
     });
+    member.has_files = twin == listers.end();
+    answers_[rank].lister = member.has_files ? rank : *twin;
     if (member.has_files) listers.push_back(rank);
     if (source->is_file) refuse_delete(books_.terms, source->path);
   }
@@ -203,11 +197,14 @@ void Negotiation::ask_for_listings() {
 }
 
 msg::Mark Negotiation::mark_order() {
-  if (!inquiry_) return {*source_of(books_.ranks_where(&Standing::has_files).front())};
+  const bool link_in_use = std::ranges::any_of(
+      answers_, [](const Answers& answers) { return answers.begin && answers.begin->has_link; });
+  if (!inquiry_) return {*source_of(books_.ranks_where(&Standing::has_files).front()), link_in_use};
   const auto& root = inquiry_->catalog().root;
   return {{.path = books_.terms.sources.front(),
            .is_file = !root,
-           .attributes = root.value_or(Attributes{})}};
+           .attributes = root.value_or(Attributes{})},
+          link_in_use};
 }
 
 void Negotiation::ask_for_marks() {
@@ -233,6 +230,7 @@ void Negotiation::assign_writers() {
   std::vector<Sighting> sightings;
   for (const Rank rank : books_.ranks_where(&Standing::wants_copy)) {
     Standing& member = books_.members[rank];
+    if (books_.destination.empty()) books_.destination = answers_[rank].marked.path;
     if (answers_[rank].marked.sees_source) {
       member.sees_source = true;
       continue;

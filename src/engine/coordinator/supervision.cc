@@ -67,7 +67,7 @@ void Supervision::appoint(Rank rank, Rank predecessor) {
   orders.writes = true;
   orders.serves_own = member.has_files;
   orders.spared = agreement_.starts[predecessor].spared;
-  orders.sites = agreement_.starts[predecessor].sites;
+  orders.bystanders = agreement_.starts[predecessor].bystanders;
   orders.sources = agreement_.sources;
   agreement_.reached[rank] = agreement_.reached[predecessor];
   start(rank, false);

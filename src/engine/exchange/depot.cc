@@ -16,16 +16,23 @@ Assembler& Depot::assembler() const {
   return *assembler_;
 }
 
+// Our copy is preferred, since the source may be on a slow mount and have left the page cache. But
+// whatever has happened to the copy, the source is still whole.
+Content Depot::read_own(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
+  if (has_assembler_ && assembler_->is_staged(chunk)) {
+    if (const auto content = assembler_->read_if_intact(chunk, buffer, cursor)) return *content;
+  }
+  return own.read(chunk, buffer, cursor);
+}
+
 ChunkHeader Depot::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
-  // Our own copy is in the page cache and needs no hashing, so it is preferred to the source.
-  const bool from_source = owns(chunk) && !(has_assembler_ && assembler_->is_staged(chunk));
-  if (!from_source && skips_writing(options.bench_mode)) {
+  if (!owns(chunk) && skips_writing(options.bench_mode)) {
     const std::uint32_t length = layout.extent(chunk).length;
     make_up(buffer.first(length), chunk);
     return {.chunk = chunk, .length = length, .digest = digest_of(buffer.first(length))};
   }
   const Content content =
-      from_source ? own.read(chunk, buffer, cursor) : assembler().read(chunk, buffer, cursor);
+      owns(chunk) ? read_own(chunk, buffer, cursor) : assembler().read(chunk, buffer, cursor);
 
   ChunkHeader header{.chunk = chunk,
                      .encoding = content.hole ? Encoding::zeros : Encoding::plain,
@@ -39,7 +46,10 @@ ChunkHeader Depot::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) c
 
 std::optional<Depot::StagedRun> Depot::find_staged(const ChunkList& chunks, Cursor& cursor) const {
   const Extent first = layout.extent(chunks.front());
-  if (!has_assembler_ || layout.manifest()[first.entry].sparse()) return std::nullopt;
+  if (!has_assembler_ || assembler_->is_exposed() || own.has(first.entry) ||
+      layout.manifest()[first.entry].sparse()) {
+    return std::nullopt;
+  }
   StagedRun run{.offset = first.offset};
   for (const ChunkId chunk : chunks) {
     const Extent extent = layout.extent(chunk);

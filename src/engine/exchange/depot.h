@@ -40,8 +40,8 @@ class Depot {
 
   // Puts a held chunk at the start of `buffer`, encoded for sending.
   ChunkHeader load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
-  // Where the chunks lie back to back in one file of our own making, if they do. Those bytes were
-  // verified when they were written, and need not pass through this process again.
+  // Where other members' chunks lie back to back in one file that only we can reach, if they do.
+  // Those bytes were verified when they were written, and need not pass through this process again.
   struct StagedRun {
     std::vector<ChunkHeader> headers;
     int file = -1;  // the cursor's
@@ -71,6 +71,8 @@ class Depot {
   bool saturated = false;  // some link's threads, in this pulse. Touched only on the loop
 
  private:
+  Content read_own(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+
   std::unique_ptr<Assembler> assembler_;
   std::atomic<bool> has_assembler_ = false;
 };

@@ -10,7 +10,8 @@
 namespace weightcast {
 
 std::shared_ptr<const Commission> Commission::of(const Transfer& transfer,
-                                                 const GroupOptions& options) {
+                                                 const GroupOptions& options,
+                                                 const Membership& membership) {
   if (transfer.replicas.size() >= limits::kSources) {
     fail(ErrorCode::limit,
          fmt::format("{} sources are past the limit of {}", transfer.replicas.size() + 1,
@@ -20,12 +21,17 @@ std::shared_ptr<const Commission> Commission::of(const Transfer& transfer,
   const AgentAccess agents(options, transfer.options);
   const auto commission = std::make_shared<Commission>();
   commission->transports = agents.transports;
-  commission->origins.push_back(make_origin(transfer.source, agents));
+  OriginOptions given{.hub = {.alone = membership.size == 1},
+                      .request_payer = transfer.options.request_payer};
+  if (transfer.options.hf_cache) given.hub.cache = transfer.destination;
+  commission->origins.push_back(make_origin(transfer.source, agents, given));
   for (const std::string& source : transfer.replicas)
-    commission->origins.push_back(make_origin(source, agents));
+    commission->origins.push_back(make_origin(source, agents, given));
   for (const auto& origin : commission->origins)
     commission->terms.push_back(anchored(origin->name()));
   if (transfer.options.hf_cache) commission->cache_of = hub_address_of(transfer.source);
+  commission->needs_last_source = transfer.options.delete_extra && !transfer.replicas.empty() &&
+                                  !is_url(transfer.replicas.back());
   return commission;
 }
 

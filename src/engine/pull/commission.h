@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/layout.h"
+#include "launch/membership.h"
 #include "origin/sources.h"
 #include "weightcast/options.h"
 
@@ -15,13 +16,15 @@ struct ByteRange {
 // What a member brings to a pull. Immutable once the pull has begun.
 struct Commission {
   // From the user's sources. Throws Failure (usage).
-  static std::shared_ptr<const Commission> of(const Transfer& transfer,
-                                              const GroupOptions& options);
+  static std::shared_ptr<const Commission> of(const Transfer& transfer, const GroupOptions& options,
+                                              const Membership& membership);
 
   Origins origins;
   std::shared_ptr<Transports> transports;  // that they use, and so the whole transfer does
   std::vector<std::string> terms;          // that all members must agree on
   std::optional<HubAddress> cache_of;      // the repository, under --hf-cache
+  // The last source is a path, which a stray word after it would make of the intended destination.
+  bool needs_last_source = false;
 
   // The rest is for a transfer spec, which says by itself what the files are.
   std::shared_ptr<const Catalog> catalog;

@@ -17,7 +17,8 @@ constexpr std::size_t kChunksPerCheck = 256;
 
 Sha start_hash(const StatedHash& stated, std::uint64_t size) {
   if (stated.kind == StatedHash::Kind::sha256) return Sha(Sha::Kind::sha256);
-  Sha sha(Sha::Kind::sha1);
+  constexpr std::size_t kSha1Digits = 40;
+  Sha sha(stated.hex.size() == kSha1Digits ? Sha::Kind::sha1 : Sha::Kind::sha256);
   sha.add(fmt::format("blob {}", size) + '\0');
   return sha;
 }

@@ -2,15 +2,17 @@
 
 #include "base/threads.h"
 #include "engine/pull/file_checker.h"
+#include "origin/web/etag.h"
 
 namespace weightcast {
 namespace {
 
 // Empty unless the file has the stated hash.
+template <class Hash>
 std::optional<std::vector<Digest>> digests_if_genuine(const File& file, const Layout& layout,
-                                                      EntryId entry, const StatedHash& stated,
+                                                      EntryId entry, Hash hash,
+                                                      const std::string& stated,
                                                       Activity& activity) {
-  Sha sha = start_hash(stated, layout.manifest()[entry].size);
   std::vector<Digest> digests;
   std::vector<char> buffer;
   const Run run = layout.chunks_of(entry);
@@ -22,15 +24,39 @@ std::optional<std::vector<Digest>> digests_if_genuine(const File& file, const La
     } catch (const Failure&) {
       return std::nullopt;
     }
-    sha.add(buffer);
+    hash.add(buffer);
     digests.push_back(digest_of(buffer));
   }
-  return sha.finish() == stated.hex ? std::optional(digests) : std::nullopt;
+  return hash.finish() == stated ? std::optional(digests) : std::nullopt;
 }
 
-bool prove(Depot& depot, EntryId entry, const StatedHash& stated, Activity& activity) {
+std::optional<std::vector<Digest>> digests_if_proven(const File& file, const Layout& layout,
+                                                     const Catalog& catalog, EntryId entry,
+                                                     Activity& activity) {
+  const Entry& wanted = layout.manifest()[entry];
+  if (const StatedHash& stated = catalog.hashes[entry]; stated.kind != StatedHash::Kind::none)
+    return digests_if_genuine(file, layout, entry, start_hash(stated, wanted.size), stated.hex,
+                              activity);
+  // A download has its object's time. Any other file is not worth the passes.
+  if (std::abs(file.status().mtime_ns / 1'000'000'000 -
+               wanted.attributes.mtime_ns / 1'000'000'000) > 1)
+    return std::nullopt;
+  const Pin& pin = catalog.replicas.front().pins[entry];
+  for (EtagHash& guess : EtagHash::guesses(pin)) {
+    if (auto digests =
+            digests_if_genuine(file, layout, entry, std::move(guess), pin.version, activity))
+      return digests;
+  }
+  return std::nullopt;
+}
+
+bool prove(Depot& depot, const Catalog& catalog, EntryId entry, Activity& activity) {
+  if (catalog.hashes[entry].kind == StatedHash::Kind::none &&
+      !catalog.replicas.front().pins[entry].version.starts_with(kByEtag)) {
+    return false;
+  }
   for (const File& file : depot.assembler().whole_candidates(entry)) {
-    const auto digests = digests_if_genuine(file, depot.layout, entry, stated, activity);
+    const auto digests = digests_if_proven(file, depot.layout, catalog, entry, activity);
     if (!digests) continue;
     ChunkId chunk = depot.layout.chunks_of(entry).first;
     return std::ranges::all_of(
@@ -47,7 +73,13 @@ Recalled recall_digests(Depot& depot, const Catalog& catalog, Receipts* receipts
   Recalled recalled{IndexSet(layout.chunk_count()), IndexSet(layout.manifest().size())};
   ChunkList candidates;
   for (ChunkId chunk = 0; chunk < layout.chunk_count(); ++chunk) {
-    if (depot.assembler().has_candidate(chunk)) candidates.push_back(chunk);
+    if (!depot.assembler().has_candidate(chunk)) continue;
+    candidates.push_back(chunk);
+    const Extent extent = layout.extent(chunk);
+    if (const Pin& pin = catalog.replicas.front().pins[extent.entry];
+        pin.access == Pin::Access::literal)
+      std::ignore = depot.digests.record(
+          chunk, digest_of(std::string_view(pin.version).substr(extent.offset, extent.length)));
   }
   if (candidates.empty()) return recalled;
 
@@ -65,9 +97,7 @@ Recalled recall_digests(Depot& depot, const Catalog& catalog, Receipts* receipts
   in_parallel(workers, known.size(), [&](std::uint64_t index, std::vector<char>& /*buffer*/) {
     const auto entry = static_cast<EntryId>(index);
     const std::uint32_t count = layout.chunks_of(entry).count;
-    if (known[entry] < count && catalog.hashes[entry].kind != StatedHash::Kind::none &&
-        prove(depot, entry, catalog.hashes[entry], activity))
-      passed[entry] = count;
+    if (known[entry] < count && prove(depot, catalog, entry, activity)) passed[entry] = count;
   });
   for (EntryId entry = 0; entry < passed.size(); ++entry) {
     if (passed[entry] > 0 && passed[entry] == layout.chunks_of(entry).count)

@@ -12,8 +12,8 @@ struct Recalled {
 };
 
 // Finds digests for the bytes that a destination has already, without asking their origin: in
-// receipts, or else from a file that has the hash that its origin states. `receipts` may be null.
-// Blocks.
+// receipts, or else from a file that has the hash or the ETag that its origin states. `receipts`
+// may be null. Blocks.
 Recalled recall_digests(Depot& depot, const Catalog& catalog, Receipts* receipts,
                         std::size_t workers, Activity& activity);
 

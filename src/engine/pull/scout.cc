@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "origin/replicas.h"
-#include "origin/web/hub_cache.h"
 #include "wire/catalog_pages.h"
 
 namespace weightcast {
@@ -60,16 +59,21 @@ Catalog list_commission(const Commission& commission, const Selection& selection
                         const Patience& patience) {
   if (commission.catalog) return *commission.catalog;
   std::optional<Error> hub_failure;
-  Catalog catalog = list_replicas(commission.origins, selection, patience,
-                                  [&](const Origin& origin, const Error& error) {
-                                    if (&origin == commission.origins.front().get())
-                                      hub_failure = error;
-                                    selection.warn(dropped_line(origin.name(), error));
-                                  });
+  Catalog catalog = list_replicas(
+      commission.origins, selection, patience, [&](const Origin& origin, const Error& error) {
+        if (&origin == commission.origins.front().get()) hub_failure = error;
+        if (&origin == commission.origins.back().get() && commission.needs_last_source) {
+          fail_at(
+              ErrorCode::usage, origin.name(),
+              fmt::format("this was taken as one more source, and cannot be one: {}", error.cause),
+              "with --delete, name only sources that hold the files, and then one destination");
+        }
+        selection.warn(dropped_line(origin.name(), error));
+      });
   if (!commission.cache_of) return catalog;
   // Only the Hub knows the commit and the blobs' names.
   if (hub_failure) throw Failure(*hub_failure);
-  return as_hub_cache(catalog, *commission.cache_of, commission.origins.front()->name());
+  return as_hub_cache(catalog, *commission.origins.front());
 }
 
 }  // namespace
@@ -110,7 +114,8 @@ void Scout::list(const TransferOptions& options) {
           messages = {msg::Refusal{on_host(setback.error(), host), general}};
         } catch (const Failure& failure) {
           messages = {msg::Refusal{on_host(failure.error(), host),
-                                   failure.error().code == ErrorCode::limit}};
+                                   failure.error().code == ErrorCode::limit ||
+                                       failure.error().code == ErrorCode::usage}};
         }
         post([this, catalog, messages = std::move(messages)] {
           listing_ = false;

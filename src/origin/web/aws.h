@@ -14,21 +14,33 @@ struct AwsKeys {
   std::optional<std::int64_t> expires_ns;
 };
 
-// The settings under [name] in the text of a config or credentials file.
-std::optional<std::map<std::string, std::string>> aws_section(std::string_view file,
-                                                              std::string_view name);
+using AwsSection = std::map<std::string, std::string>;
+
+// The settings under [name] in the text of a config or credentials file. One that is indented below
+// another goes by "OUTER.INNER".
+std::optional<AwsSection> aws_section(std::string_view file, std::string_view name);
 
 // From the variables, else from the profile's files. Throws Failure (auth).
 struct AwsSettings {
   static AwsSettings load();
 
-  // Empty for AWS's own. `variable` is the service's, such as AWS_ENDPOINT_URL_S3.
-  [[nodiscard]] std::optional<Url> endpoint(const char* variable) const;
+  // Empty if the profile lacks it.
+  [[nodiscard]] std::string get(const std::string& name) const;
+  [[nodiscard]] bool is_on(const char* variable, const std::string& name) const;
+  // Empty for AWS's own. `service` is such as "s3".
+  [[nodiscard]] std::optional<Url> endpoint(const std::string& service) const;
+  // Where the bucket's keys begin.
+  [[nodiscard]] Url bucket_url(const std::string& bucket) const;
 
   std::string region;
   std::string ca_file;
-  std::map<std::string, std::string> profile;
+  std::string profile_name;
+  AwsSection profile;
+  AwsSection services;
 };
+
+// Trimmed, and empty if it is not set.
+std::string aws_variable(const char* name);
 
 // Finds credentials where AWS's own tools do, and renews those that expire. Thread-safe.
 class AwsKeyring {
@@ -49,7 +61,7 @@ class AwsKeyring {
 void sign_for_s3(HttpRequest& request, const AwsKeys& keys, const std::string& region,
                  std::int64_t now_ns);
 
-// "amazonaws.com", or China's.
+// "amazonaws.com", or that of another partition.
 std::string aws_domain(const std::string& region);
 // Whether a name from a server is fit to be part of a host's.
 bool is_region_name(std::string_view text);

@@ -1,5 +1,5 @@
 #include <fmt/core.h>
-#include <unistd.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -9,36 +9,19 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "net/addresses.h"
+#include "net/child.h"
 #include "origin/web/aws.h"
 
 namespace weightcast {
 namespace {
 
 constexpr std::int64_t kRenewAheadNs = std::int64_t{300} * 1'000'000'000;
-constexpr std::size_t kLongestSettingsFile = 1 << 20;
+constexpr std::size_t kLongestToken = 1 << 20;
 // Off EC2 nothing answers there, and every unsigned pull has to wait for this.
 constexpr Seconds kTimeToFindInstanceRole{1};
 
-std::string variable(const char* name) {
-  return std::string(trim(environment_variable(name).value_or("")));
-}
-
 std::string secret_in(const std::string& path) {
-  return std::string(
-      trim(read_small_file(path, kLongestSettingsFile, ErrorCode::auth, "the AWS token")));
-}
-
-// False if the file has no such section.
-bool read_section(const char* path_variable, const char* usual_name, const std::string& section,
-                  std::map<std::string, std::string>& values) {
-  const std::string path =
-      environment_variable(path_variable).value_or(variable("HOME") + "/.aws/" + usual_name);
-  if (::access(path.c_str(), F_OK) != 0) return false;
-  const auto found = aws_section(
-      read_small_file(path, kLongestSettingsFile, ErrorCode::auth, "the AWS settings"), section);
-  if (!found) return false;
-  for (const auto& [name, value] : *found) values[name] = value;
-  return true;
+  return std::string(trim(read_small_file(path, kLongestToken, ErrorCode::auth, "the AWS token")));
 }
 
 HttpReply ask_provider(const HttpRequest& request, std::string_view provider,
@@ -62,14 +45,17 @@ AwsKeys require_whole(AwsKeys keys, const Url& from) {
   return keys;
 }
 
-AwsKeys keys_in_json(const HttpReply& reply, const Url& from) {
-  const auto json = nlohmann::json::parse(reply.body, nullptr, false);
+AwsKeys keys_in(const std::string& document, const char* name_of_token) {
+  const auto json = nlohmann::json::parse(document, nullptr, false);
   const auto text = [&](const char* key) {
     return json.contains(key) && json[key].is_string() ? json[key].get<std::string>() : "";
   };
-  return require_whole(
-      {text("AccessKeyId"), text("SecretAccessKey"), text("Token"), parse_time(text("Expiration"))},
-      from);
+  return {text("AccessKeyId"), text("SecretAccessKey"), text(name_of_token),
+          parse_time(text("Expiration"))};
+}
+
+AwsKeys keys_in_json(const HttpReply& reply, const Url& from) {
+  return require_whole(keys_in(reply.body, "Token"), from);
 }
 
 AwsKeys web_identity_keys(const AwsSettings& settings, const std::string& token_file,
@@ -78,12 +64,12 @@ AwsKeys web_identity_keys(const AwsSettings& settings, const std::string& token_
                 .host = fmt::format("sts.{}.{}", settings.region, aws_domain(settings.region)),
                 .path = "/"};
   const HttpRequest request{
-      .url = settings.endpoint("AWS_ENDPOINT_URL_STS").value_or(own),
+      .url = settings.endpoint("sts").value_or(own),
       .method = "POST",
       .body = fmt::format(
           "Action=AssumeRoleWithWebIdentity&Version=2011-06-15&RoleArn={}&RoleSessionName={}&"
           "WebIdentityToken={}",
-          percent_encode(variable("AWS_ROLE_ARN")),
+          percent_encode(aws_variable("AWS_ROLE_ARN")),
           percent_encode(environment_variable("AWS_ROLE_SESSION_NAME").value_or("weightcast")),
           percent_encode(secret_in(token_file))),
       .ca_file = settings.ca_file};
@@ -112,7 +98,7 @@ AwsKeys container_keys(const std::string& address, const Patience& patience) {
   }
   const auto file = environment_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
   if (const std::string token =
-          file ? secret_in(*file) : variable("AWS_CONTAINER_AUTHORIZATION_TOKEN");
+          file ? secret_in(*file) : aws_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN");
       !token.empty())
     request.headers["authorization"] = token;
   return keys_in_json(ask_provider(request, "the container's agent", patience), request.url);
@@ -136,32 +122,80 @@ AwsKeys instance_keys(const Patience& usual) {
   return keys_in_json(ask_provider(request, "the instance", patience), request.url);
 }
 
-AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& patience) {
-  const auto setting = [&](const char* name) {
-    return settings.profile.contains(name) ? settings.profile.at(name) : "";
+// Roles, SSO and helper programs are left to the user's own tool, which also keeps their caches.
+AwsKeys keys_from_aws_command(const AwsSettings& settings, const std::string& because,
+                              const Patience& patience) {
+  // A login may have to be renewed over the network, or confirmed on another device.
+  constexpr Seconds kLeastTimeForCommand{60};
+  const auto refuse = [&](const std::string& what, const std::string& remedy) {
+    fail(ErrorCode::auth,
+         fmt::format("the AWS profile '{}' uses {}, and 'aws configure export-credentials' {}",
+                     settings.profile_name, because, what),
+         remedy);
   };
-  AwsKeys keys{variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY"),
-               variable("AWS_SESSION_TOKEN")};
-  if (const auto file = environment_variable("AWS_WEB_IDENTITY_TOKEN_FILE");
-      file && keys.id.empty())
-    return web_identity_keys(settings, *file, patience);
-  if (keys.id.empty())
-    keys = {setting("aws_access_key_id"), setting("aws_secret_access_key"),
-            setting("aws_session_token")};
+  const char* const install =
+      "install version 2.9 or later of the AWS CLI, or set "
+      "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+  const Fd output(::memfd_create("aws", MFD_CLOEXEC));
+  if (!output) fail_system(ErrorCode::auth, errno, "run the aws command", "");
+  std::optional<Child> child;
+  try {
+    child.emplace(std::vector<std::string>{"aws", "configure", "export-credentials"}, output);
+  } catch (const Failure& failure) {
+    if (failure.error().code != ErrorCode::usage) throw;
+    refuse("is needed for that: " + failure.error().cause, install);
+    throw;
+  }
+  child->close_input();
+  const Seconds limit = std::max(patience.silence, kLeastTimeForCommand);
+  for (const Clock::time_point began = Clock::now(); !child->poll();) {
+    if (Clock::now() - began > limit)
+      refuse(fmt::format("did not end within {:g} s", limit.count()), "run it by hand to see why");
+    patience.sleep_until(Clock::now() + std::chrono::milliseconds(5));
+  }
+  AwsKeys keys = keys_in(read_small_file(fmt::format("/proc/self/fd/{}", output.get()),
+                                         kLongestToken, ErrorCode::auth, "the AWS credentials"),
+                         "SessionToken");
+  if (keys.id.empty() || keys.secret.empty()) {
+    const std::string said = child->last_words();
+    const bool too_old = said.find("Invalid choice") != std::string::npos ||
+                         said.find("wizard") != std::string::npos;
+    refuse(too_old ? "is unknown to this aws" : "gave no credentials: " + said,
+           too_old ? install : "run it by hand to see why; with SSO, run 'aws sso login'");
+  }
+  return keys;
+}
+
+AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& patience) {
+  const auto first_set = [&](std::initializer_list<const char*> names) -> std::string {
+    const auto* found =
+        std::ranges::find_if(names, [&](const char* name) { return !settings.get(name).empty(); });
+    return found == names.end() ? "" : *found;
+  };
+  AwsKeys keys{aws_variable("AWS_ACCESS_KEY_ID"), aws_variable("AWS_SECRET_ACCESS_KEY"),
+               aws_variable("AWS_SESSION_TOKEN")};
+  if (keys.id.empty()) {
+    if (const std::string way = first_set({"role_arn", "sso_account_id"}); !way.empty())
+      return keys_from_aws_command(settings, way, patience);
+    if (const auto file = environment_variable("AWS_WEB_IDENTITY_TOKEN_FILE"))
+      return web_identity_keys(settings, *file, patience);
+    keys = {settings.get("aws_access_key_id"), settings.get("aws_secret_access_key"),
+            settings.get("aws_session_token")};
+  }
   if (!keys.id.empty() && keys.secret.empty())
     fail(ErrorCode::auth, "there is an AWS access key without its secret",
          "set AWS_SECRET_ACCESS_KEY");
   if (!keys.id.empty()) return keys;
-  for (const char* other : {"role_arn", "sso_session", "sso_start_url", "credential_process"}) {
-    if (setting(other).empty()) continue;
-    fail(ErrorCode::auth, fmt::format("the AWS profile uses {}, which weightcast does not", other),
-         "first run: eval \"$(aws configure export-credentials --format env)\"");
+  if (const std::string way =
+          first_set({"credential_process", "sso_session", "sso_start_url", "login_session"});
+      !way.empty()) {
+    return keys_from_aws_command(settings, way, patience);
   }
   if (const auto path = environment_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"))
     return container_keys("http://169.254.170.2" + *path, patience);
   if (const auto address = environment_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"))
     return container_keys(*address, patience);
-  if (lower_case(variable("AWS_EC2_METADATA_DISABLED")) == "true") return {};
+  if (lower_case(aws_variable("AWS_EC2_METADATA_DISABLED")) == "true") return {};
   try {
     return instance_keys(patience);
   } catch (const Failure& failure) {
@@ -171,62 +205,6 @@ AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& pa
 }
 
 }  // namespace
-
-// Indented lines belong to a setting that we do not use.
-std::optional<std::map<std::string, std::string>> aws_section(std::string_view file,
-                                                              std::string_view name) {
-  const std::string text = to_plain_text(file);
-  std::map<std::string, std::string> values;
-  bool found = false;
-  bool inside = false;
-  bool nested = false;
-  for (const std::string_view raw : split(text, '\n')) {
-    const std::string_view line = trim(raw);
-    const std::size_t equals = line.find('=');
-    if (line.starts_with('[')) {
-      inside = trim(line.substr(1, line.find(']') - 1)) == name;
-      found = found || inside;
-      nested = false;
-    } else if (inside && equals != std::string_view::npos &&
-               (!nested || raw.front() == line.front())) {
-      const std::string_view value = trim(line.substr(equals + 1));
-      values[lower_case(trim(line.substr(0, equals)))] = value;
-      nested = value.empty();
-    }
-  }
-  return found ? std::optional(values) : std::nullopt;
-}
-
-AwsSettings AwsSettings::load() {
-  AwsSettings settings;
-  const std::string name = environment_variable("AWS_PROFILE").value_or("default");
-  const bool configured = read_section(
-      "AWS_CONFIG_FILE", "config", name == "default" ? name : "profile " + name, settings.profile);
-  if (!read_section("AWS_SHARED_CREDENTIALS_FILE", "credentials", name, settings.profile) &&
-      !configured && name != "default" && variable("AWS_ACCESS_KEY_ID").empty()) {
-    fail(ErrorCode::auth, fmt::format("there is no AWS profile called '{}'", name),
-         "check AWS_PROFILE and ~/.aws/credentials");
-  }
-  for (const std::string& region : {variable("AWS_REGION"), variable("AWS_DEFAULT_REGION"),
-                                    settings.profile["region"], std::string("us-east-1")}) {
-    if (settings.region.empty()) settings.region = region;
-  }
-  if (!is_region_name(settings.region))
-    fail(ErrorCode::auth, fmt::format("'{}' is not the name of a region", settings.region),
-         "check AWS_REGION");
-  settings.ca_file = environment_variable("AWS_CA_BUNDLE").value_or(settings.profile["ca_bundle"]);
-  return settings;
-}
-
-std::optional<Url> AwsSettings::endpoint(const char* service_variable) const {
-  for (const char* name : {service_variable, "AWS_ENDPOINT_URL"}) {
-    if (const auto text = environment_variable(name)) return parse_endpoint(*text, name);
-  }
-  const auto found = profile.find("endpoint_url");
-  return found == profile.end()
-             ? std::nullopt
-             : std::optional(parse_endpoint(found->second, "the profile's endpoint_url"));
-}
 
 AwsKeys AwsKeyring::keys(const AwsSettings& settings, const Patience& patience) {
   const std::scoped_lock lock(mutex_);
@@ -245,15 +223,6 @@ AwsKeys AwsKeyring::keys(const AwsSettings& settings, const Patience& patience) 
 void AwsKeyring::forget(const std::string& token) {
   const std::scoped_lock lock(mutex_);
   if (keys_ && keys_->token == token) renew_at_ns_ = 0;
-}
-
-std::string aws_domain(const std::string& region) {
-  return region.starts_with("cn-") ? "amazonaws.com.cn" : "amazonaws.com";
-}
-
-bool is_region_name(std::string_view text) {
-  return !text.empty() && percent_encode(text) == text &&
-         text.find_first_of(".~") == std::string_view::npos;
 }
 
 std::string aws_error_code(const HttpReply& reply) {

@@ -108,7 +108,7 @@ bool ExportOrigin::is_weightcast(const Patience& patience) const {
     return server_.scheme == "http" &&
            HttpClient()
                    .send({.url = server_.with(kHealthRoute)}, patience)
-                   .header(kProtocolHeader) == std::to_string(kProtocolVersion);
+                   .header(kProtocolHeader) == std::to_string(kAgentProtocolVersion);
   } catch (const Setback& setback) {
     if (setback.kind != Setback::Kind::garbled) throw;
     return false;

@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <ctime>
 
+#include "base/exhaustion.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
@@ -74,7 +76,9 @@ struct HttpCall {
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
 HeaderList header_list(const HttpRequest& request) {
-  HeaderList list(curl().slist_append(nullptr, "Accept-Encoding: identity"), curl().slist_free_all);
+  HeaderList list(curl().slist_append(nullptr, request.takes_gzip ? "Accept-Encoding: gzip"
+                                                                  : "Accept-Encoding: identity"),
+                  curl().slist_free_all);
   for (const auto& [name, value] : request.headers) {
     if (std::ranges::any_of(value, [](unsigned char c) { return c < ' ' || c == 0x7f; })) {
       fail_at(ErrorCode::source, request.url.site(),
@@ -146,8 +150,10 @@ void configure(CURL* easy, const HttpRequest& request, const Patience& patience)
     fail_at(ErrorCode::source, error.path, error.cause,
             "point SSL_CERT_FILE at the certificates that this site needs");
   }
-  if (call.reply.status == 0 && code != CURLE_GOT_NOTHING)
+  if (call.reply.status == 0 && code != CURLE_GOT_NOTHING) {
+    if (const auto lack = find_exhaustion()) throw Failure(*lack);
     throw Setback(Setback::Kind::unreachable, error);
+  }
   error.cause = code == CURLE_WRITE_ERROR ? "the reply is too long"
                                           : "the reply was cut short: " + error.cause;
   error.remedy = "check the server and any proxy before it, then run again";
@@ -188,7 +194,8 @@ struct HttpClient::Handles {
 };
 
 HttpClient::HttpClient() : handles_(std::make_unique<Handles>()) {
-  if (!handles_->multi || !handles_->easy) throw std::bad_alloc();
+  if (!handles_->multi || !handles_->easy)
+    throw Failure(find_exhaustion().value_or(no_memory_error()));
 }
 
 HttpClient::~HttpClient() = default;
@@ -250,9 +257,12 @@ void throw_if_passing(const HttpReply& reply, Error error) {
 std::optional<std::int64_t> parse_time(const std::string& text) {
   constexpr std::int64_t kLatest = 9'000'000'000;  // nanoseconds overflow soon after
   std::tm parts{};
-  const std::int64_t seconds = ::strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &parts) != nullptr
-                                   ? ::timegm(&parts)
-                                   : curl().getdate(text.c_str(), nullptr);
+  const char* const rest = ::strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
+  std::tm zone{};
+  if (const char* sign = rest == nullptr ? nullptr : std::strpbrk(rest, "+-"))
+    ::strptime(sign, "%z", &zone);
+  const std::int64_t seconds =
+      rest != nullptr ? ::timegm(&parts) - zone.tm_gmtoff : curl().getdate(text.c_str(), nullptr);
   if (seconds < 0) return std::nullopt;
   return std::min(seconds, kLatest) * 1'000'000'000;
 }

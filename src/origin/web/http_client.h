@@ -18,8 +18,9 @@ struct HttpRequest {
   std::string method = "GET";
   Headers headers;
   std::string body;
-  bool direct = false;  // never through a proxy
-  std::string ca_file;  // in place of the one that the usual variables name
+  bool direct = false;      // never through a proxy
+  bool takes_gzip = false;  // as it is: nothing is unpacked
+  std::string ca_file;      // in place of the one that the usual variables name
 };
 
 struct HttpReply {
@@ -59,7 +60,7 @@ class HttpClient {
 // Throws Setback, with `error`, if this status may pass.
 void throw_if_passing(const HttpReply& reply, Error error);
 
-// In nanoseconds since the Unix epoch, of an HTTP date or an ISO 8601 time in UTC.
+// In nanoseconds since the Unix epoch, of an HTTP date or an ISO 8601 time.
 std::optional<std::int64_t> parse_time(const std::string& text);
 
 }  // namespace weightcast

@@ -2,22 +2,19 @@
 #pragma once
 
 #include "origin/origin.h"
+#include "origin/web/hub_address.h"
 
 namespace weightcast {
 
-struct HubAddress {
-  bool dataset = false;
-  std::string repository;  // ORG/NAME, or just NAME
-  std::string revision = "main";
-
-  // What follows "hf://". Throws Failure (usage).
-  static HubAddress parse(std::string_view text);
-
-  // Its folder in `cache`, or in this user's own cache if that is empty. Throws Failure
-  // (destination).
-  [[nodiscard]] std::string folder_in(const std::string& cache) const;
+struct HubUse {
+  std::optional<std::string> cache;  // under --hf-cache: its folder, or empty for the user's own
+  bool alone = true;                 // no other member could be asked to reach the Hub
 };
 
-std::shared_ptr<Origin> make_hub_origin(std::string name, HubAddress address);
+std::shared_ptr<Origin> make_hub_origin(std::string name, HubAddress address, HubUse use);
+
+// The same files as the repository's folder in the cache holds them. `hub` must be the origin that
+// has listed the catalog's first replica.
+Catalog as_hub_cache(const Catalog& catalog, const Origin& hub);
 
 }  // namespace weightcast

@@ -14,10 +14,47 @@
 namespace weightcast {
 namespace {
 
+// Empty parts and "." are dropped, as `aws s3 cp` drops them.
+std::string path_for_key(std::string_view key) {
+  std::string path;
+  for (const std::string_view name : split(key, '/')) {
+    if (name != ".") path = join_path(path, name);
+  }
+  return key.ends_with('/') && !path.empty() ? path + "/" : path;
+}
+
+std::string key_in(pugi::xml_node result, const char* text) {
+  std::string key = text;
+  if (std::string_view(result.child_value("EncodingType")) != "url") return key;
+  std::ranges::replace(key, '+', ' ');
+  return percent_decode(key);
+}
+
+// Where a listing goes on. Some stores have only the first ListObjects, which goes by a key.
+struct ListingPosition {
+  bool by_marker = false;
+  std::string next;
+
+  bool operator==(const ListingPosition&) const = default;
+
+  // Sorted, for the signature.
+  [[nodiscard]] std::string query(const std::string& prefix) const {
+    const auto item = [&](const char* name) {
+      return next.empty() ? "" : fmt::format("{}={}&", name, percent_encode(next));
+    };
+    return (by_marker ? "encoding-type=url&" + item("marker")
+                      : item("continuation-token") + "encoding-type=url&list-type=2&") +
+           "prefix=" + percent_encode(prefix);
+  }
+};
+
 class S3Origin final : public WebOrigin {
  public:
-  S3Origin(std::string name, std::string bucket, std::string prefix)
-      : WebOrigin(std::move(name)), bucket_(std::move(bucket)), prefix_(std::move(prefix)) {}
+  S3Origin(std::string name, std::string bucket, std::string prefix, bool pays)
+      : WebOrigin(std::move(name)),
+        bucket_(std::move(bucket)),
+        prefix_(std::move(prefix)),
+        pays_(pays) {}
 
   Catalog list(const Selection& selection, const Patience& patience) override {
     HttpClient client;
@@ -43,7 +80,9 @@ class S3Origin final : public WebOrigin {
     } catch (const Setback&) {
       throw;
     } catch (const Failure& failure) {
-      if (failure.error().code == ErrorCode::cancelled) throw;
+      // That there is no such object says less than why there is no listing.
+      const bool says_more = failure.error().code != ErrorCode::auth && !found_nothing_;
+      if (says_more || failure.error().code == ErrorCode::cancelled) throw;
     }
     throw Failure(why_not);
   }
@@ -56,30 +95,21 @@ class S3Origin final : public WebOrigin {
     return *settings_;
   }
 
-  Url bucket_url() {
-    const AwsSettings now = settings();
-    if (const auto own = now.endpoint("AWS_ENDPOINT_URL_S3")) return own->with("/" + bucket_);
-    const std::string host = fmt::format("s3.{}.{}", now.region, aws_domain(now.region));
-    // The certificate covers one more name, and no name with a dot.
-    if (bucket_.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos)
-      return {.scheme = "https", .host = host, .path = "/" + bucket_};
-    return {.scheme = "https", .host = bucket_ + "." + host, .path = "/"};
-  }
+  Url bucket_url() { return settings().bucket_url(bucket_); }
 
   Url url_of(const std::string& key) override {
-    return bucket_url().with("/" + percent_encode(join_path(prefix_, key), true));
+    const char* const slash = prefix_.empty() || key.empty() ? "" : "/";
+    return bucket_url().with("/" + percent_encode(prefix_ + slash + key, true));
   }
 
   std::vector<ListedFile> list_objects(HttpClient& client, const Patience& patience) {
     const std::string folder = prefix_.empty() ? "" : prefix_ + "/";
     std::vector<ListedFile> files;
-    for (std::string token;;) {
+    for (ListingPosition position;;) {
       const auto page = [&] {
+        position.by_marker = position.by_marker || has_only_old_listing_;
         Url url = bucket_url();
-        url.query =
-            fmt::format("{}encoding-type=url&list-type=2&prefix={}",
-                        token.empty() ? "" : "continuation-token=" + percent_encode(token) + "&",
-                        percent_encode(folder));
+        url.query = position.query(folder);
         return url;
       };
       pugi::xml_document document;
@@ -87,25 +117,24 @@ class S3Origin final : public WebOrigin {
                                                pugi::parse_default | pugi::parse_ws_pcdata_single);
       const pugi::xml_node result = document.child("ListBucketResult");
       if (!parsed || result.empty()) fail_strange();
+      std::string last_key;
       for (const pugi::xml_node object : result.children("Contents")) {
-        std::string key = object.child_value("Key");
-        if (std::string_view(result.child_value("EncodingType")) == "url") {
-          std::ranges::replace(key, '+', ' ');
-          key = percent_decode(key);
-        }
+        last_key = key_in(result, object.child_value("Key"));
         const auto size = parse_unsigned(object.child_value("Size"));
-        if (!size || !key.starts_with(folder)) fail_strange();
-        key.erase(0, folder.size());
-        if (key.empty()) continue;
+        if (!size || !last_key.starts_with(folder)) fail_strange();
+        const std::string key = last_key.substr(folder.size());
+        if (path_for_key(key).empty()) continue;
         files.push_back(
-            {key,
+            {path_for_key(key),
              {.key = key, .version = etag_version(object.child_value("ETag")), .size = *size},
              parse_time(object.child_value("LastModified"))});
       }
       require_listable(files.size(), name());
       if (!result.child("IsTruncated").text().as_bool()) return files;
-      const std::string next = result.child_value("NextContinuationToken");
-      if (next.empty() || std::exchange(token, next) == next) fail_strange();
+      ListingPosition next{.next = result.child_value("NextContinuationToken")};
+      if (next.next.empty()) next = {true, key_in(result, result.child_value("NextMarker"))};
+      if (next.next.empty()) next.next = last_key;
+      if (next.next.empty() || std::exchange(position, next) == next) fail_strange();
     }
   }
 
@@ -113,17 +142,24 @@ class S3Origin final : public WebOrigin {
     const AwsSettings now = settings();
     request.ca_file = now.ca_file;
     if (request.url.site() != bucket_url().site()) return;
+    if (pays_) request.headers["x-amz-request-payer"] = "requester";
     const AwsKeys keys = keyring_.keys(now, patience);
     signs_ = !keys.id.empty();
     if (signs_) sign_for_s3(request, keys, now.region, wall_time_ns());
   }
 
+  // The old listing is tried only for the first page, since a token is no marker.
   bool learns_from(const HttpRequest& request, const HttpReply& reply) override {
     const std::string code = aws_error_code(reply);
     if (const auto token = request.headers.find("x-amz-security-token");
         token != request.headers.end() &&
         (code == "ExpiredToken" || code == "TokenRefreshRequired")) {
       keyring_.forget(token->second);
+      return true;
+    }
+    if (request.url.query.starts_with("encoding-type=url&list-type=2") &&
+        (reply.status == 501 || code == "NotImplemented" || code == "InvalidArgument")) {
+      has_only_old_listing_ = true;
       return true;
     }
     if (reply.status != 301 && reply.status != 307 && reply.status != 400) return false;
@@ -137,13 +173,22 @@ class S3Origin final : public WebOrigin {
     return true;
   }
 
-  Error explain(const HttpReply& reply) override {
+  Error explain(const HttpRequest& /*request*/, const HttpReply& reply) override {
+    found_nothing_ = reply.status == 404;
     const std::string code = aws_error_code(reply);
     const std::string detail =
         fmt::format("(HTTP {}{}{})", reply.status, code.empty() ? "" : ", ", code);
     if (code == "NoSuchBucket")
       return make_error(ErrorCode::source, "there is no such bucket " + detail,
                         "check its name, and AWS_ENDPOINT_URL");
+    if (code == "InvalidObjectState")
+      return make_error(
+          ErrorCode::source, "the object is archived " + detail,
+          "restore it with 'aws s3api restore-object', or leave it out with --exclude");
+    if (code == "PathStyleDomainForbidden" || code == "SecondLevelDomainForbidden" ||
+        code == "PathStyleRequestNotAllowed")
+      return make_error(ErrorCode::source, "this store wants the bucket in the host name " + detail,
+                        "run 'aws configure set s3.addressing_style virtual'");
     if (code == "RequestTimeTooSkewed")
       return make_error(ErrorCode::auth, "this machine's clock is wrong " + detail, "set it");
     if (reply.status == 404)
@@ -159,7 +204,9 @@ class S3Origin final : public WebOrigin {
                         "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE");
     return make_error(
         ErrorCode::auth, "access is denied with these credentials " + detail,
-        "check that they are right, have not expired, and may list and read the bucket");
+        fmt::format(
+            "check that they are right, have not expired, and may list and read the bucket{}",
+            pays_ ? "" : "; if its requester pays, pass --request-payer"));
   }
 
   [[noreturn]] void fail_strange() const {
@@ -169,7 +216,10 @@ class S3Origin final : public WebOrigin {
 
   std::string bucket_;
   std::string prefix_;  // without a slash at its end
+  bool pays_;
   AwsKeyring keyring_;
+  std::atomic<bool> has_only_old_listing_ = false;
+  std::atomic<bool> found_nothing_ = false;  // by the last request that failed
   std::atomic<bool> signs_ = false;
   std::mutex settings_mutex_;
   std::optional<AwsSettings> settings_;
@@ -177,17 +227,18 @@ class S3Origin final : public WebOrigin {
 
 }  // namespace
 
-std::shared_ptr<Origin> make_s3_origin(const std::string& name) {
+std::shared_ptr<Origin> make_s3_origin(const std::string& name, bool pays) {
   std::string_view rest = std::string_view(name).substr(name.find("://") + 3);
   while (rest.ends_with('/')) rest.remove_suffix(1);
   const std::string bucket(rest.substr(0, rest.find('/')));
   if (bucket.empty() || bucket.starts_with('.') || percent_encode(bucket) != bucket) {
     fail(ErrorCode::usage, "an s3:// source does not start with the name of a bucket",
-         "write it like s3://BUCKET/PREFIX");
+         bucket.starts_with("arn:") ? "give an access point by its alias"
+                                    : "write it like s3://BUCKET/PREFIX");
   }
   return std::make_shared<S3Origin>(
       fmt::format("s3://{}", rest), bucket,
-      std::string(rest.substr(std::min(bucket.size() + 1, rest.size()))));
+      std::string(rest.substr(std::min(bucket.size() + 1, rest.size()))), pays);
 }
 
 }  // namespace weightcast

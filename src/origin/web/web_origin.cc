@@ -5,12 +5,13 @@
 #include "base/checksums.h"
 #include "base/fail.h"
 #include "base/strings.h"
+#include "origin/web/etag.h"
+#include "origin/web/web_page.h"
 
 namespace weightcast {
 namespace {
 
 constexpr int kMostRedirects = 10;
-constexpr std::string_view kByEtag = "etag ";
 constexpr std::string_view kByDate = "date ";
 // A server may ignore a range. Below this, reading past what precedes it is better than failing.
 constexpr std::uint64_t kSmallObject = 16 << 20;
@@ -55,6 +56,19 @@ Headers range_headers(const Stretch& stretch) {
 struct Expired : Failure {
   using Failure::Failure;
 };
+
+// Google's and Cloudflare's stores unpack an object that was uploaded with Content-Encoding: gzip,
+// unless the client takes that. The size and the ranges in their listings are of the stored bytes.
+struct Unpacked : Failure {
+  using Failure::Failure;
+};
+
+bool is_unpacked(const HttpReply& reply, const Pin& pin) {
+  return reply.status == 200 && pin.access == Pin::Access::ranges &&
+         !reply.headers.contains("content-encoding") &&
+         (reply.header("x-goog-stored-content-encoding") == "gzip" ||
+          (pin.version.starts_with(kByEtag) && reply.header("etag").starts_with("W/")));
+}
 
 class WebReader final : public OriginReader {
  public:
@@ -111,7 +125,7 @@ std::string WebOrigin::etag_version(std::string_view etag) {
   return etag.empty() ? "" : fmt::format("{}{}", kByEtag, etag);
 }
 
-Error WebOrigin::explain(const HttpReply& reply) {
+Error WebOrigin::explain(const HttpRequest& /*request*/, const HttpReply& reply) {
   if (reply.status == 401 || reply.status == 403) {
     return make_error(ErrorCode::auth, fmt::format("access is denied (HTTP {})", reply.status),
                       "check the credentials, and that the URL has not expired");
@@ -130,36 +144,61 @@ void WebOrigin::fail_garbled(const std::string& key, std::string cause) const {
                  .remedy = "check the server and any proxy before it, then run again"});
 }
 
+void WebOrigin::fail_web_page(const std::string& key, const Url& from) const {
+  fail_at(ErrorCode::source, join_path(name(), key),
+          fmt::format("{} answers with a web page in place of the file, as a sign-in page or a "
+                      "proxy does",
+                      from.site()),
+          "check the credentials and the proxy, and give the address of the raw file");
+}
+
+HttpReply WebOrigin::send(HttpClient& client, const HttpRequest& request, const std::string& key,
+                          const Patience& patience, const BodySink* sink) const {
+  try {
+    return client.send(request, patience, sink);
+  } catch (const Setback& setback) {
+    Error error = setback.error();
+    if (error.path != request.url.site()) throw;
+    if (!name().starts_with(error.path)) error.cause = error.path + ": " + error.cause;
+    error.path = join_path(name(), key);
+    throw Setback(setback.kind, error);
+  }
+}
+
+// Asks again with no range, now that the answer is known to be a redirect and not the whole file.
+Url WebOrigin::unbound(HttpClient& client, HttpRequest request, const std::string& key, Url bound,
+                       const Patience& patience) {
+  if (bound.query.empty()) return bound;
+  request.headers.clear();
+  authorize(request, patience);
+  const BodySink no_body{.begin = [](const HttpReply&) {},
+                         .take = [](std::span<const char>) { return false; }};
+  const HttpReply reply = send(client, request, key, patience, &no_body);
+  return is_redirect(reply) ? request.url.resolve(reply.header("location")).value_or(bound) : bound;
+}
+
 HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
-                         const Headers& headers, const std::string& key, const Patience& patience,
-                         const BodySink* sink, Url* landed) {
+                         const Asking& asking, const Patience& patience, const BodySink* sink,
+                         Url* landed) {
+  const std::string& key = asking.key;
   Url url = locate();
   for (int hops = 0, lessons = 0; hops <= kMostRedirects; ++hops) {
-    HttpRequest request{.url = url, .headers = headers};
+    HttpRequest request{.url = url, .headers = asking.headers, .takes_gzip = asking.takes_gzip};
     authorize(request, patience);
     if (landed != nullptr) *landed = url;
-    HttpReply reply;
-    try {
-      reply = client.send(request, patience, sink);
-    } catch (const Setback& setback) {
-      Error error = setback.error();
-      if (error.path != url.site()) throw;
-      if (!name().starts_with(error.path)) error.cause = error.path + ": " + error.cause;
-      error.path = join_path(name(), key);
-      throw Setback(setback.kind, error);
-    }
+    HttpReply reply = send(client, request, key, patience, sink);
     if (reply.succeeded() || (reply.status == 416 && sink != nullptr)) return reply;
     if (lessons < 2 && learns_from(request, reply)) {
       ++lessons;
       url = locate();
     } else if (const auto next =
                    is_redirect(reply) ? url.resolve(reply.header("location")) : std::nullopt) {
-      url.require_as_safe(*next);
-      url = *next;
+      url = asking.unbinds_redirects ? unbound(client, request, key, *next, patience) : *next;
+      request.url.require_as_safe(url);
     } else if (reply.status == 412) {
       fail_replaced(join_path(name(), key));
     } else {
-      Error error = explain(reply);
+      Error error = explain(request, reply);
       error.path = join_path(name(), key);
       throw_if_passing(reply, error);
       throw Expired(error);
@@ -172,16 +211,20 @@ HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
 HttpReply WebOrigin::get_document(HttpClient& client, const std::function<Url()>& locate,
                                   const Patience& patience) {
   return persist(Backoff(patience.silence), patience,
-                 [&] { return get(client, locate, {}, "", patience); });
+                 [&] { return get(client, locate, {}, patience); });
 }
 
 // A GET, because a presigned URL is good for one method only.
 ListedFile WebOrigin::probe(HttpClient& client, std::string file_name, const Patience& patience) {
   ListedFile file{.path = std::move(file_name)};
+  constexpr std::size_t kStartBytes = 512;
+  std::string start;
+  Url landed;
   const auto ask = [&](const Headers& headers) {
     return persist(Backoff(patience.silence), patience, [&] {
       std::optional<std::uint64_t> size;
       std::uint64_t counted = 0;
+      start.clear();
       const BodySink sink{
           .begin =
               [&](const HttpReply& reply) {
@@ -194,15 +237,20 @@ ListedFile WebOrigin::probe(HttpClient& client, std::string file_name, const Pat
           .take =
               [&](std::span<const char> bytes) {
                 counted += bytes.size();
-                return !size;
+                start.append(bytes.data(), std::min(bytes.size(), kStartBytes - start.size()));
+                return !size || start.size() < kStartBytes;
               }};
-      HttpReply reply = get(client, [&] { return url_of(""); }, headers, "", patience, &sink);
+      HttpReply reply =
+          get(client, [&] { return url_of(""); }, {.headers = headers}, patience, &sink, &landed);
       file.pin.size = size.value_or(counted);
       return reply;
     });
   };
   HttpReply reply = ask({{"range", "bytes=0-0"}});
   if (reply.status == 416) reply = ask({});  // an empty file has no first byte
+  if (reply.status == 206 && claims_to_be_page(reply, file.path))
+    reply = ask({{"range", fmt::format("bytes=0-{}", kStartBytes - 1)}});
+  if (is_page_instead(reply, start, file.path)) fail_web_page("", landed);
 
   const std::string etag = reply.header("etag");
   const std::string date = reply.header("last-modified");
@@ -248,28 +296,43 @@ std::shared_ptr<WebOrigin::Shortcut> WebOrigin::shortcut_to(const std::string& k
   return shortcut;
 }
 
-void WebOrigin::read_from(HttpClient& client, const std::optional<Url>& known,
+void WebOrigin::read_from(HttpClient& client, const std::optional<Url>& known, Asking asking,
                           const Stretch& stretch, const TakeChunk& take, const Patience& patience,
                           Url& landed, const std::function<void()>& on_begin) {
   const Pin& pin = stretch.pin;
   std::optional<Cutter> cutter;
   std::uint64_t left = 0;
-  const BodySink sink{.begin =
-                          [&](const HttpReply& reply) {
-                            cutter.emplace(stretch, take, check_range(reply, stretch));
-                            left = reply.status == 200 ? pin.size : stretch.bytes();
-                            on_begin();
-                          },
-                      .take =
-                          [&](std::span<const char> bytes) {
-                            if (bytes.size() > left) fail_garbled(pin.key, "the reply is too long");
-                            left -= bytes.size();
-                            cutter->add(bytes);
-                            return left == 0 || !cutter->done();
-                          }};
+  asking.key = pin.key;
+  asking.headers = range_headers(stretch);
+  const BodySink sink{
+      .begin =
+          [&](const HttpReply& reply) {
+            if (is_unpacked(reply, pin)) {
+              throw Unpacked(
+                  {.code = ErrorCode::source,
+                   .path = join_path(name(), pin.key),
+                   .cause = "the store unpacks this object, which has a Content-Encoding, and does "
+                            "not give it as it is listed",
+                   .remedy = "upload it without that encoding, or leave it out with --exclude"});
+            }
+            if (reply.status == 200 &&
+                claims_to_be_page(reply, pin.key.empty() ? name() : pin.key) &&
+                parse_unsigned(reply.header("content-length")).value_or(pin.size) != pin.size) {
+              fail_web_page(pin.key, landed);
+            }
+            cutter.emplace(stretch, take, check_range(reply, stretch));
+            left = reply.status == 200 ? pin.size : stretch.bytes();
+            on_begin();
+          },
+      .take =
+          [&](std::span<const char> bytes) {
+            if (bytes.size() > left) fail_garbled(pin.key, "the reply is too long");
+            left -= bytes.size();
+            cutter->add(bytes);
+            return left == 0 || !cutter->done();
+          }};
   const HttpReply reply = get(
-      client, [&] { return known ? *known : url_of(pin.key); }, range_headers(stretch), pin.key,
-      patience, &sink, &landed);
+      client, [&] { return known ? *known : url_of(pin.key); }, asking, patience, &sink, &landed);
   if (reply.status == 416) fail_replaced(join_path(name(), pin.key));
   if (!cutter || !cutter->done()) fail_garbled(pin.key, "the reply was cut short");
 }
@@ -284,23 +347,33 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
   const auto wait_for_turn = [&] {
     while (!finding.try_lock()) patience.sleep_until(Clock::now() + std::chrono::milliseconds(1));
   };
-  wait_for_turn();
   for (int attempt = 0;; ++attempt) {
-    const std::optional<Url> known = shortcut->url;
-    if (known) finding.unlock();
+    if (!finding.owns_lock()) wait_for_turn();
+    // The last tries go the whole way for this one range, which every server allows.
+    const bool shares = attempt < 2;
+    const std::optional<Url> known = shares ? shortcut->url : std::nullopt;
+    const Asking asking{
+        .takes_gzip = shortcut->stored_gzipped,
+        .unbinds_redirects = shares && !known && binds_ranges_ && stretch.bytes() < pin.size};
+    if (known || !shares) finding.unlock();
     Url landed;
     try {
-      read_from(client, known, stretch, take, patience, landed, [&] {
-        if (known) return;
+      read_from(client, known, asking, stretch, take, patience, landed, [&] {
+        if (!finding.owns_lock()) return;
         shortcut->url = landed;
         finding.unlock();
       });
       return;
+    } catch (const Unpacked&) {
+      if (asking.takes_gzip) throw;
+      shortcut->stored_gzipped = true;
     } catch (const Expired&) {
       // A signed URL runs out, and may do so even between being made and being used.
       if (landed.text() == url_of(pin.key).text() || attempt >= 3) throw;
-      if (known) wait_for_turn();
-      if (known && shortcut->url && shortcut->url->text() == known->text()) shortcut->url.reset();
+      if (!known) continue;
+      binds_ranges_ = true;
+      wait_for_turn();
+      if (shortcut->url && shortcut->url->text() == known->text()) shortcut->url.reset();
     }
   }
 }

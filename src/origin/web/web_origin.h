@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -33,13 +34,20 @@ class WebOrigin : public Origin {
     return false;
   }
   // The cause and the remedy for a reply that is no success. It quotes no free text of the server.
-  virtual Error explain(const HttpReply& reply);
+  virtual Error explain(const HttpRequest& request, const HttpReply& reply);
+
+  struct Asking {
+    std::string key;  // for errors
+    Headers headers;
+    bool takes_gzip = false;
+    // Where a redirect leads is to be used for other ranges too.
+    bool unbinds_redirects = false;
+  };
 
   // The successful reply at the end of any redirects, whose URL goes to `landed`. `locate` is
-  // asked anew if learns_from() says so. Errors name `key`.
-  HttpReply get(HttpClient& client, const std::function<Url()>& locate, const Headers& headers,
-                const std::string& key, const Patience& patience, const BodySink* sink = nullptr,
-                Url* landed = nullptr);
+  // asked anew if learns_from() says so.
+  HttpReply get(HttpClient& client, const std::function<Url()>& locate, const Asking& asking,
+                const Patience& patience, const BodySink* sink = nullptr, Url* landed = nullptr);
   // The same for a document, with retries.
   HttpReply get_document(HttpClient& client, const std::function<Url()>& locate,
                          const Patience& patience);
@@ -49,21 +57,30 @@ class WebOrigin : public Origin {
   [[noreturn]] void fail_garbled(const std::string& key, std::string cause) const;
 
  private:
+  HttpReply send(HttpClient& client, const HttpRequest& request, const std::string& key,
+                 const Patience& patience, const BodySink* sink) const;
+  Url unbound(HttpClient& client, HttpRequest request, const std::string& key, Url bound,
+              const Patience& patience);
+  [[noreturn]] void fail_web_page(const std::string& key, const Url& from) const;
+
   // At `known`, or else at the pin's own URL. `landed` is set before `on_begin` is called.
-  void read_from(HttpClient& client, const std::optional<Url>& known, const Stretch& stretch,
-                 const TakeChunk& take, const Patience& patience, Url& landed,
-                 const std::function<void()>& on_begin);
+  void read_from(HttpClient& client, const std::optional<Url>& known, Asking asking,
+                 const Stretch& stretch, const TakeChunk& take, const Patience& patience,
+                 Url& landed, const std::function<void()>& on_begin);
 
   // Where an object's URL led last time. Following it costs the Hub's users a limited resource.
   struct Shortcut {
     std::mutex finding;
     std::optional<Url> url;
+    std::atomic<bool> stored_gzipped = false;
   };
 
   std::shared_ptr<Shortcut> shortcut_to(const std::string& key);
   // Returns the bytes to skip.
   [[nodiscard]] std::uint64_t check_range(const HttpReply& reply, const Stretch& stretch) const;
 
+  // A shortcut has been refused. The Hub's are signed for the range that was first asked for.
+  std::atomic<bool> binds_ranges_ = false;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Shortcut>> shortcuts_;
 };

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/exhaustion.h"
 #include "base/fail.h"
 #include "base/system.h"
 
@@ -47,10 +48,9 @@ struct DedicatedThread::State {
 
 DedicatedThread::DedicatedThread() : state_(std::make_shared<State>()) {
   auto* const owner = new std::shared_ptr<State>(state_);
-  if (const int error = ::pthread_create(&thread_, nullptr, &State::work, owner); error != 0) {
+  if (::pthread_create(&thread_, nullptr, &State::work, owner) != 0) {
     delete owner;
-    fail(ErrorCode::limit, "cannot start a thread for NCCL: " + system_reason(error),
-         "raise the limit on processes (ulimit -u, or the container's pids.max) or on memory");
+    throw Failure(no_thread_error());
   }
 }
 

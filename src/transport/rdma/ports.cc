@@ -28,7 +28,7 @@ std::optional<Error> port_problem(const RdmaPort& port, const std::string& physi
 
 std::optional<Error> access_problem(const std::string& root, const std::string& device) {
   const std::string verbs = join_path(root, "sys/class/infiniband_verbs");
-  for (const std::string& name : list_kernel_folder(verbs)) {
+  for (const std::string& name : names_in_folder(verbs)) {
     if (read_kernel_file(join_path(verbs, name + "/ibdev")) != device) continue;
     const std::string node = join_path(root, "dev/infiniband/" + name);
     if (::access(node.c_str(), R_OK | W_OK) == 0) return std::nullopt;
@@ -47,9 +47,9 @@ std::optional<Error> access_problem(const std::string& root, const std::string& 
 std::vector<RdmaPort> list_rdma_ports(const std::string& root) {
   std::vector<RdmaPort> ports;
   const std::string devices = join_path(root, "sys/class/infiniband");
-  for (const std::string& device : list_kernel_folder(devices)) {
+  for (const std::string& device : names_in_folder(devices)) {
     const std::string folder = join_path(devices, device + "/ports");
-    for (const std::string& number : list_kernel_folder(folder)) {
+    for (const std::string& number : names_in_folder(folder)) {
       const std::string at = join_path(folder, number);
       RdmaPort port{.device = device,
                     .number = number,

@@ -28,7 +28,7 @@ def check_a_broadcast(rig):
     assert root.column("fallback") == [None] * rig.ranks
     carried = {"tcp": 0, "rdma": 0, "nccl": root.report["bytes"]}
     assert root.column("carried") == [carried] * rig.ranks
-    assert "over NCCL\n" in root.err
+    assert "over NCCL;" in root.err
 
 
 def check_an_all_gather_with_a_member_that_has_nothing(rig):

@@ -1,4 +1,4 @@
-#include "launch/child.h"
+#include "net/child.h"
 
 #include <fmt/core.h>
 #include <spawn.h>
@@ -11,6 +11,7 @@
 #include <csignal>
 #include <thread>
 
+#include "base/exhaustion.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "net/socket.h"
@@ -21,7 +22,7 @@ namespace {
 constexpr std::size_t kOutputKept = 1024;
 constexpr int kMostReadsAtEnd = 64;  // more than a socket holds
 
-pid_t spawn(std::vector<std::string> command, int io) {
+pid_t spawn(std::vector<std::string> command, int io, int output) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
@@ -30,7 +31,7 @@ pid_t spawn(std::vector<std::string> command, int io) {
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
   for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    ::posix_spawn_file_actions_adddup2(&actions, io, standard);
+    ::posix_spawn_file_actions_adddup2(&actions, standard == STDOUT_FILENO ? output : io, standard);
   }
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
@@ -42,15 +43,16 @@ pid_t spawn(std::vector<std::string> command, int io) {
       ::posix_spawnp(&pid, arguments.front(), &actions, &attributes, arguments.data(), environ);
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
+  if (number == EAGAIN) throw Failure(no_thread_error());
   if (number != 0) fail_system(ErrorCode::usage, number, "run this program", command.front());
   return pid;
 }
 
 }  // namespace
 
-Child::Child(const std::vector<std::string>& command) {
+Child::Child(const std::vector<std::string>& command, const Fd& output) {
   auto [ours, theirs] = make_socket_pair();
-  pid_ = spawn(command, theirs.get());
+  pid_ = spawn(command, theirs.get(), output ? output.get() : theirs.get());
   socket_ = std::move(ours);
 }
 

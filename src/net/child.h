@@ -15,8 +15,9 @@ namespace weightcast {
 // process group of its own, so Ctrl-C reaches us first and we stop it in good order.
 class Child {
  public:
-  // Throws Failure (usage) if the program cannot be run.
-  explicit Child(const std::vector<std::string>& command);
+  // Throws Failure (usage) if the program cannot be run. With `output`, its standard output goes
+  // there, and only its errors to the socket.
+  explicit Child(const std::vector<std::string>& command, const Fd& output = {});
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   // Kills it if it is still running.
