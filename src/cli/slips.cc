@@ -98,7 +98,7 @@ std::string advice_on(const CLI::App& app, const CLI::ParseError& error) {
            "from one node to the others; see 'weightcast --help'";
   }
   const CLI::App& command = *chosen.front();
-  const std::string help = fmt::format("see 'weightcast {} --help'", command.get_name());
+  std::string help = fmt::format("see 'weightcast {} --help'", command.get_name());
   const std::vector<std::string> extras = command.remaining();
   if (dynamic_cast<const CLI::ExtrasError*>(&error) == nullptr || extras.empty() ||
       extras.front().starts_with('-') || command.get_option_no_throw("SRC") == nullptr) {

@@ -370,7 +370,8 @@ std::vector<Place> places_named_by(const std::string& path) {
       fs::path walked;
       for (const fs::path& name : fs::path(ways[i])) {
         const fs::path folder = walked;
-        if (name.empty() || !fs::is_symlink(walked /= name, unreadable)) continue;
+        walked /= name;
+        if (name.empty() || !fs::is_symlink(walked, unreadable)) continue;
         places.push_back(Directory::open(folder, ErrorCode::source).place(name, Links::stop));
         ways.push_back(fs::canonical(folder, unreadable) / fs::read_symlink(walked, unreadable));
       }

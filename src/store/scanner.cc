@@ -74,7 +74,8 @@ class TreeScan {
   }
 
   void count(std::uint64_t entries, const std::string& path) {
-    if ((listed_ += entries) <= limits::kEntries) return;
+    listed_ += entries;
+    if (listed_ <= limits::kEntries) return;
     fail_at(ErrorCode::limit, root_.path(path),
             fmt::format("with what its links lead to, the source is past the limit of {} files and "
                         "folders",

@@ -108,7 +108,7 @@ TEST_F(Assembling, OnlyBytesThatMatchTheFirstDigestAreStored) {
 }
 
 TEST_F(Assembling, AStagedFileThatVanishesIsNotMadeAgainWithAHole) {
-  Assembler& files = open();
+  const Assembler& files = open();
   deliver(0, first, first);
   fs::remove(files.site().area().tree().path("f"));
   EXPECT_EQ(error_of([&] { deliver(1, "end", "end"); }).code, ErrorCode::destination);

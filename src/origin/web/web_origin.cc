@@ -70,6 +70,11 @@ bool is_unpacked(const HttpReply& reply, const Pin& pin) {
           (pin.version.starts_with(kByEtag) && reply.header("etag").starts_with("W/")));
 }
 
+void hold(std::unique_lock<std::mutex>& lock, const Patience& patience) {
+  while (!lock.owns_lock() && !lock.try_lock())
+    patience.sleep_until(Clock::now() + std::chrono::milliseconds(1));
+}
+
 class WebReader final : public OriginReader {
  public:
   explicit WebReader(std::shared_ptr<WebOrigin> origin) : origin_(std::move(origin)) {}
@@ -344,11 +349,10 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
       stretch.bytes() < pin.size ? shortcut_to(pin.key) : std::make_shared<Shortcut>();
   // One stream finds the way, and the others wait for it.
   std::unique_lock finding(shortcut->finding, std::defer_lock);
-  const auto wait_for_turn = [&] {
-    while (!finding.try_lock()) patience.sleep_until(Clock::now() + std::chrono::milliseconds(1));
-  };
+  std::string refused;
   for (int attempt = 0;; ++attempt) {
-    if (!finding.owns_lock()) wait_for_turn();
+    hold(finding, patience);
+    if (shortcut->url && shortcut->url->text() == refused) shortcut->url.reset();
     // The last tries go the whole way for this one range, which every server allows.
     const bool shares = attempt < 2;
     const std::optional<Url> known = shares ? shortcut->url : std::nullopt;
@@ -370,10 +374,8 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
     } catch (const Expired&) {
       // A signed URL runs out, and may do so even between being made and being used.
       if (landed.text() == url_of(pin.key).text() || attempt >= 3) throw;
-      if (!known) continue;
-      binds_ranges_ = true;
-      wait_for_turn();
-      if (shortcut->url && shortcut->url->text() == known->text()) shortcut->url.reset();
+      if (known) binds_ranges_ = true;
+      refused = known.value_or(landed).text();
     }
   }
 }
