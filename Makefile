@@ -8,7 +8,7 @@
 #   make test       unit, end-to-end and Python tests
 #   make test-all   also those that need root, real servers or a download. WITHOUT=ray skips a file
 #   make test-asan  all of `make test` but Python, under the address and undefined-behaviour sanitizers
-#   make test-tsan  the same under ThreadSanitizer
+#   make test-tsan  the same under ThreadSanitizer. For both, ONLY=recovery narrows it to a file
 #   make soak       500 transfers with random faults on one group, plain and with TLS
 #   make fuzz       libFuzzer on each parser, for ten minutes. FUZZ='60 specs' narrows it
 #   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
@@ -47,7 +47,7 @@ wheel:
 	@scripts/install-packages build python
 	scripts/build-wheel . dist
 
-# $(call build-tests,PRESET,FOLDER,FLAGS) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS)
+# $(call build-tests,PRESET,FOLDER,FLAGS) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS,FILES)
 define build-tests
 	@scripts/install-packages build test
 	cmake --preset $(1) -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(3) $(CMAKE_FLAGS)
@@ -56,7 +56,7 @@ endef
 define run-tests
 	timeout 900 $(1)/weightcast_tests --gtest_brief=1
 	$(1)/weightcast_sim random 0 $(3) >$(1)/sim.log || { grep FAILED $(1)/sim.log; exit 1; }
-	WEIGHTCAST_BUILD=$(1) $(PYTEST) --numprocesses=$(2) tests/e2e
+	WEIGHTCAST_BUILD=$(1) $(PYTEST) --numprocesses=$(2) $(or $(4),tests/e2e)
 endef
 
 # $(call python-tools,NAME,PACKAGES)
@@ -106,7 +106,7 @@ tests-asan tests-tsan: tests-%:
 	$(call build-tests,$*,build/$*)
 
 test-asan test-tsan: test-%: tests-%
-	$(call run-tests,build/$*,2,20)
+	$(call run-tests,build/$*,2,20,$(ONLY:%=tests/e2e/test_%.py))
 
 gpu-kit:
 	@scripts/install-packages build test
