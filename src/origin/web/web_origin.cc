@@ -352,7 +352,7 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
   std::string refused;
   for (int attempt = 0;; ++attempt) {
     hold(finding, patience);
-    if (shortcut->url && shortcut->url->text() == refused) shortcut->url.reset();
+    if (shortcut->url.value_or(Url{}).text() == refused) shortcut->url.reset();
     // The last tries go the whole way for this one range, which every server allows.
     const bool shares = attempt < 2;
     const std::optional<Url> known = shares ? shortcut->url : std::nullopt;
