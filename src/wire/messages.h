@@ -2,7 +2,7 @@
 //
 // A message's tag is its place in Message, and its fields have no tags at all. Any change to this
 // file, to the two that it includes from wire/, or to a type that they carry therefore needs a new
-// kProtocolVersion, and a new kAgentProtocolVersion if origin/remote.h names the message.
+// kProtocolVersion, and a new kAgentProtocolVersion if agents send or receive the message.
 #pragma once
 
 #include <cstdint>

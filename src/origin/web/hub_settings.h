@@ -20,7 +20,7 @@ Url hub_endpoint();
 // Whether this is Hugging Face's own site, and no mirror.
 bool is_hub_site(const Url& url);
 std::optional<std::string> hub_cache_root();
-// The variable that forbids asking the Hub, if one is set.
+// The variable that makes the cache come before the Hub, if one is set.
 std::optional<std::string> hub_offline_variable();
 
 }  // namespace weightcast

@@ -35,7 +35,7 @@ class Collective {
   // thread, and the bytes stay valid for as long as it exists.
   using Hand = std::function<void(std::size_t round, std::span<char>, std::function<void()> done)>;
 
-  // Also throws Failure (limit), if its thread cannot be started.
+  // Also throws Failure (internal), if its thread cannot be started.
   explicit Collective(int gpu);
   Collective(const Collective&) = delete;
   Collective& operator=(const Collective&) = delete;

@@ -13,7 +13,7 @@ namespace weightcast {
 // caller at a time may use it.
 class DedicatedThread {
  public:
-  // Throws Failure (limit) if the thread cannot be started. Nothing later starts another.
+  // Throws Failure (internal) if the thread cannot be started. Nothing later starts another.
   DedicatedThread();
   DedicatedThread(const DedicatedThread&) = delete;
   DedicatedThread& operator=(const DedicatedThread&) = delete;
