@@ -134,4 +134,11 @@ bool Detective::suspects(Edge edge) const {
                              [&](const Suspicion& s) { return s.reading.edge == edge; });
 }
 
+bool Detective::suspects_uplink(Rank rank) const {
+  return std::ranges::any_of(suspicions_, [&](const Suspicion& s) {
+    return s.reading.edge.from == rank && s.witnessed && !s.supplier_cleared &&
+           !s.reading.writer_busy;
+  });
+}
+
 }  // namespace weightcast

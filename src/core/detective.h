@@ -42,6 +42,8 @@ class Detective {
   void forget(Rank rank);
 
   [[nodiscard]] bool suspects(Edge edge) const;
+  // Whether a link from this member was slow, and none from it has been fast since.
+  [[nodiscard]] bool suspects_uplink(Rank rank) const;
   // Whether no trial is under way, except perhaps of this member's own links.
   [[nodiscard]] bool is_idle_but_for(Rank supplier) const;
   // The best rate of late, which a link is also compared with.

@@ -252,6 +252,7 @@ void Dispatcher::blame(const Detective::Finding& finding) {
   const bool supplier = finding.kind == Detective::Finding::Kind::blame_supplier;
   const Rank rank = supplier ? finding.edge.from : finding.edge.to;
   State& state = states_.at(rank);
+  const bool sent_slowly = detective_.suspects_uplink(rank);
   detective_.forget(rank);
   if (is_head(rank) || state.needed || !state.relays()) return;
   // Where stragglers have to wait, making most members wait would be for the worse.
@@ -264,6 +265,7 @@ void Dispatcher::blame(const Detective::Finding& finding) {
   state.slowness = finding.disk ? Slowness::disk : of_network;
   state.rate = finding.rate;
   state.blamed_at = ticks_;
+  state.sent_slowly = sent_slowly && !finding.disk;
   // Any disk stalls now and then, and staying behind could double this member's time.
   if (finding.disk && !supplier &&
       (state.probation_ends == 0 || ticks_ > state.probation_ends + kBetweenHiccups)) {
@@ -320,7 +322,12 @@ void Dispatcher::pardon_the_recovered(const std::vector<Reading>& readings, doub
                reading.rate * kRecoveredShare * kRecoveredShare > state.rate) {
       // It is still behind, so nobody may depend on it, but it no longer holds up a slower one.
       state.duty = Duty::leaf;
-      if (ticks_ - state.blamed_at <= kHiccup) state.slowness = Slowness::none;
+      if (state.sent_slowly) {
+        // A full uplink delays acknowledgements, so it slows what comes in until it is left idle.
+        state.slowness = Slowness::uplink;
+      } else if (ticks_ - state.blamed_at <= kHiccup) {
+        state.slowness = Slowness::none;
+      }
       stale_ = true;
     }
   }

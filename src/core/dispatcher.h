@@ -57,6 +57,7 @@ class Dispatcher {
     bool starving = false;
     bool heard = false;
     bool needed = false;
+    bool sent_slowly = false;  // when it was blamed for receiving slowly
     int quiet_ticks = 0;
 
     [[nodiscard]] bool relays() const { return member.writes && !silent && duty == Duty::relay; }

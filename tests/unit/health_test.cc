@@ -112,6 +112,33 @@ TEST(Dispatcher, AStragglerIsNotPardonedForBeingAsFastAsItself) {
   EXPECT_EQ(dispatcher.slowness(kSlow), Slowness::downlink);
 }
 
+// Acknowledgements share the uplink, so such a member also receives slowly while it relays.
+TEST(Dispatcher, NamesTheUplinkOfAMemberThatReceivesWellOnceItStopsSending) {
+  constexpr Rank kSlow = 2;
+  constexpr std::uint64_t kUsual = 8 << 20;
+  std::vector<Dispatcher::Member> members(5);
+  for (Rank rank = 0; rank < 5; ++rank) members[rank] = {rank, rank, rank != 0, rank == 0};
+  Dispatcher dispatcher(members, 1ULL << 40, 1 << 16);
+  Plan plan;
+  for (int tick = 0; tick < 100; ++tick) {
+    for (auto& [rank, routes] : dispatcher.take_changes()) plan[rank] = routes;
+    const bool relays = std::ranges::any_of(plan, [&](const auto& entry) {
+      return !entry.second.empty() && entry.second[0].supplier == kSlow;
+    });
+    std::vector<Pulse> pulses(5, {.span = kPulsePeriod});
+    for (const auto& [rank, routes] : plan) {
+      if (routes.empty()) continue;
+      const bool slow = routes[0].supplier == kSlow || (rank == kSlow && relays);
+      pulses[rank].in.push_back({.peer = routes[0].supplier, .bytes = slow ? kUsual / 8 : kUsual});
+      pulses[routes[0].supplier].out.push_back({.peer = rank, .strained = slow});
+    }
+    for (Rank rank = 0; rank < 5; ++rank) dispatcher.on_pulse(rank, pulses[rank]);
+    dispatcher.tick();
+  }
+  for (Rank rank = 0; rank < 5; ++rank)
+    EXPECT_EQ(dispatcher.slowness(rank), rank == kSlow ? Slowness::uplink : Slowness::none);
+}
+
 TEST(StatusReport, GroupsTheAlikeAndNamesTheOdd) {
   GroupStatus status{.formed = true, .roster = Roster(8, {.host = "n\n", .pid = 7}), .dead = {6}};
   for (Rank rank = 0; rank < 6; ++rank) {
