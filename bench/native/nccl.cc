@@ -34,14 +34,14 @@ class Rank {
       table.has_id = true;
     }
     await([&] { return table.has_id.load(); });
-    collective_.join({table.id.bytes.begin(), table.id.bytes.end()}, rank, size, patience_);
+    collective_.join({table.id.bytes.begin(), table.id.bytes.end()}, rank, size, wait_);
     collective_.with_communicator([&](auto) { bare_slot_.allocate(1, round_bytes_); });
   }
 
   void measure(std::uint64_t bytes) {
     const std::vector<Collective::Round> rounds(bytes / round_bytes_, {.bytes = round_bytes_});
     const Collective::Hand at_once = [](std::size_t, std::span<char>, const auto& done) { done(); };
-    const auto ours = [&] { collective_.run(rounds, nccl_slots({}), at_once, at_once, patience_); };
+    const auto ours = [&] { collective_.run(rounds, nccl_slots({}), at_once, at_once, wait_); };
     ours();  // connects, and allocates
     for (std::size_t run = 0; run < kRuns; ++run) {
       time(table_.bare_seconds.at(run), [&] {
@@ -54,8 +54,8 @@ class Rank {
 
  private:
   void await(const std::function<bool()>& done) const {
-    for (Vigil vigil; !done(); std::this_thread::yield()) {
-      if (vigil.lap() > patience_.silence) patience_.fail_silent();
+    for (Stopwatch stopwatch; !done(); std::this_thread::yield()) {
+      if (stopwatch.lap() > wait_.silence) wait_.fail_silent();
     }
   }
 
@@ -94,8 +94,8 @@ class Rank {
   int size_;
   std::size_t round_bytes_ = choose_round_bytes({}, {});
   std::size_t barriers_ = 0;
-  Activity activity_;
-  Patience patience_{Seconds(60), activity_, [] {}};
+  IoWatchdog watchdog_;
+  WaitLimits wait_{Seconds(60), watchdog_, [] {}};
   int gpu_ = rank_ % static_cast<int>(list_gpus().size());
   GpuSlots bare_slot_{std::make_shared<GpuContext>(gpu_)};
   Collective collective_{gpu_};

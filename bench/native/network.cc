@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "files/file.h"
 #include "net/channel.h"
-#include "store/file.h"
 #include "transport/rdma/fabric_link.h"
 #include "transport/transport.h"
 #include "yardsticks.h"
@@ -15,8 +15,8 @@ constexpr std::size_t kPiece = 1 << 20;
 constexpr std::uint32_t kInFlight = 16;
 
 struct Peer {
-  Activity activity;
-  const Patience patience{Seconds(60), activity, [] {}};
+  IoWatchdog watchdog;
+  const WaitLimits wait{Seconds(60), watchdog, [] {}};
   const Channel channel{Fd(STDIN_FILENO)};
 };
 
@@ -32,7 +32,7 @@ struct FabricPeer : Peer {
   }
 
   [[nodiscard]] msg::Pool hear() const {
-    return std::get<msg::Pool>(channel.receive(kStreamMessageBytes, patience));
+    return std::get<msg::Pool>(channel.receive(kStreamMessageBytes, wait));
   }
 
   PoolMemory memory{kPiece * kInFlight};
@@ -43,7 +43,7 @@ struct FabricPeer : Peer {
 
 void serve_reads() {
   FabricPeer peer(FabricLink::End::target);
-  peer.channel.send(peer.link.expect(peer.hear().address), peer.patience);
+  peer.channel.send(peer.link.expect(peer.hear().address), peer.wait);
   do {
     peer.link.advance();
   } while (!peer.link.wait(peer.channel.fd(), Seconds(1)));
@@ -51,7 +51,7 @@ void serve_reads() {
 
 void read_bare(std::uint64_t bytes) {
   FabricPeer peer(FabricLink::End::reader);
-  peer.channel.send(msg::Pool{peer.link.address()}, peer.patience);
+  peer.channel.send(msg::Pool{peer.link.address()}, peer.wait);
   peer.link.connect(peer.hear());
   const Clock::time_point began = Clock::now();
   std::vector<std::uint32_t> idle(kInFlight);
@@ -63,12 +63,12 @@ void read_bare(std::uint64_t bytes) {
          ++posted)
       idle.pop_back();
     const std::vector<std::uint32_t> tags = peer.link.advance();
-    if (tags.empty()) peer.link.wait(-1, Patience::kCheckPeriod);
+    if (tags.empty()) peer.link.wait(-1, WaitLimits::kCheckPeriod);
     ended += tags.size();
     idle.insert(idle.end(), tags.begin(), tags.end());
   }
   fmt::print("{}\n", Seconds(Clock::now() - began).count());
-  peer.channel.send(msg::Taken{}, peer.patience);
+  peer.channel.send(msg::Taken{}, peer.wait);
 }
 
 void send_file(const std::string& path) {
@@ -80,11 +80,11 @@ void send_file(const std::string& path) {
     buffer.resize(std::min(buffer.size(), size - offset));
     if (!file.read_at(offset, buffer)) fail_at(ErrorCode::source, path, "it has shrunk", "");
     const auto length = static_cast<std::uint32_t>(buffer.size());
-    peer.channel.send(msg::Chunks{{{.length = length, .digest = digest_of(buffer)}}}, peer.patience,
+    peer.channel.send(msg::Chunks{{{.length = length, .digest = digest_of(buffer)}}}, peer.wait,
                       true);
-    peer.channel.write(buffer, peer.patience);
+    peer.channel.write(buffer, peer.wait);
   }
-  peer.channel.send(msg::Chunks{}, peer.patience);
+  peer.channel.send(msg::Chunks{}, peer.wait);
 }
 
 void receive_file(const std::string& path) {
@@ -93,11 +93,10 @@ void receive_file(const std::string& path) {
                   ErrorCode::destination);
   std::vector<char> buffer;
   for (std::uint64_t offset = 0;; offset += buffer.size()) {
-    const auto next =
-        std::get<msg::Chunks>(peer.channel.receive(kStreamMessageBytes, peer.patience));
+    const auto next = std::get<msg::Chunks>(peer.channel.receive(kStreamMessageBytes, peer.wait));
     if (next.headers.empty()) return;
     buffer.resize(next.headers.front().length);
-    peer.channel.read(buffer, peer.patience);
+    peer.channel.read(buffer, peer.wait);
     if (digest_of(buffer) != next.headers.front().digest)
       fail_at(ErrorCode::corrupt, path, "damaged", "");
     file.write_at(offset, buffer);

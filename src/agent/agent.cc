@@ -21,7 +21,7 @@ namespace weightcast {
 namespace {
 
 // A caller with --limit-rate, or a stalled disk, may take nothing for a long while.
-constexpr Seconds kPatienceWithCallers{60};
+constexpr Seconds kHandshakeTimeout{60};
 // A caller that has only finished sending looks like one that is gone. It still gets an answer that
 // is ready within this time.
 constexpr Seconds kGraceForHalfClosed{2};
@@ -60,7 +60,7 @@ struct AgentService {
   }
 
   void stop() {
-    activity.stop();
+    watchdog.stop();
     const std::scoped_lock lock(mutex);
     on_log = nullptr;
   }
@@ -70,7 +70,7 @@ struct AgentService {
   Transports transports;
   AgentCounts counts;
   std::atomic<std::uint64_t> strangers = 0;  // the connections that speak HTTP
-  Activity activity;
+  IoWatchdog watchdog;
   std::mutex mutex;  // for the rest
   std::set<std::string> refusals;
   Clock::time_point refusals_since;
@@ -166,12 +166,12 @@ class Agent::Impl {
 
   static void converse(const std::shared_ptr<AgentService>& service, const Channel& channel,
                        const std::string& heard, const std::string& caller) {
-    const Patience patience = Patience::until_stopped(kPatienceWithCallers, service->activity);
+    const WaitLimits wait = WaitLimits::until_stopped(kHandshakeTimeout, service->watchdog);
     if (!heard.empty()) {
-      serve_http(channel, heard, patience, [&](const WebRequest& request) {
+      serve_http(channel, heard, wait, [&](const WebRequest& request) {
         const Clock::time_point asked = Clock::now();
         auto reply = answer_route(request, service->exports, service->open, service->counts, [&] {
-          patience.check();
+          wait.check();
           if (Clock::now() - asked > kGraceForHalfClosed && channel.is_closed_by_peer())
             fail(ErrorCode::network, "the caller has stopped waiting", "ask for a shorter range");
         });
@@ -186,7 +186,7 @@ class Agent::Impl {
       service->log(LogLevel::debug, fmt::format("{} asks for {}", caller, root));
       return make_folder_origin(service->exports.locate(root), {service, &service->exports});
     };
-    serve_origin(channel, service->transports, locate, service->counts.own, patience,
+    serve_origin(channel, service->transports, locate, service->counts.own, wait,
                  [&](const Error& error) {
                    service->log_refusal(
                        fmt::format("a request from {} was refused: {}", caller, error.message()));

@@ -23,9 +23,9 @@ using RequestParser = http::request_parser<http::string_body>;
 enum class Heard : std::uint8_t { request, malformed, end };
 
 Heard read_request(const Channel& channel, std::string& pending, RequestParser& parser,
-                   const Patience& patience) {
+                   const WaitLimits& wait) {
   const Clock::time_point deadline = Clock::now() + to_duration(kTimeToAsk);
-  const Patience hurried{kTimeToAsk, patience.activity, patience.check};
+  const WaitLimits hurried{kTimeToAsk, wait.watchdog, wait.check};
   parser.body_limit(kLongestRequestBody);
   parser.eager(true);
   while (true) {
@@ -42,7 +42,7 @@ Heard read_request(const Channel& channel, std::string& pending, RequestParser& 
 }
 
 void write_response(const Channel& channel, const WebResponse& response, bool keep_alive,
-                    bool with_body, const Patience& patience) {
+                    bool with_body, const WaitLimits& wait) {
   http::response<http::empty_body> head;
   head.result(response.status);
   head.keep_alive(keep_alive);
@@ -52,26 +52,26 @@ void write_response(const Channel& channel, const WebResponse& response, bool ke
   for (const auto& [name, value] : response.headers) head.set(name, value);
   std::ostringstream text;
   text << head.base();
-  channel.write(text.str(), patience, with_body && length > 0);
+  channel.write(text.str(), wait, with_body && length > 0);
   if (!with_body) return;
-  channel.write(response.body, patience);
+  channel.write(response.body, wait);
   if (response.produce)
-    response.produce([&](std::span<const char> bytes) { channel.write(bytes, patience); });
+    response.produce([&](std::span<const char> bytes) { channel.write(bytes, wait); });
 }
 
 }  // namespace
 
-void serve_http(const Channel& channel, std::string_view heard, const Patience& patience,
+void serve_http(const Channel& channel, std::string_view heard, const WaitLimits& wait,
                 const std::function<WebResponse(const WebRequest&)>& answer) {
   std::string pending(heard);
   for (bool keep_alive = true; keep_alive;) {
     RequestParser parser;
-    const Heard outcome = read_request(channel, pending, parser, patience);
+    const Heard outcome = read_request(channel, pending, parser, wait);
     if (outcome == Heard::malformed)
       write_response(
           channel,
           {.status = 400, .type = "text/plain", .body = "the request is malformed or too long\n"},
-          false, true, patience);
+          false, true, wait);
     if (outcome != Heard::request) return;
     const auto request = parser.release();
     const std::string target(request.target());
@@ -79,7 +79,7 @@ void serve_http(const Channel& channel, std::string_view heard, const Patience& 
     write_response(channel,
                    answer({std::string(request.method_string()), target.substr(0, target.find('?')),
                            request.body()}),
-                   keep_alive, request.method() != http::verb::head, patience);
+                   keep_alive, request.method() != http::verb::head, wait);
   }
 }
 

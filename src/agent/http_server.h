@@ -26,7 +26,7 @@ struct WebResponse {
 
 // Answers one caller until it is done. `heard` is what has been read from it already. Throws
 // Failure if the connection breaks or falls silent.
-void serve_http(const Channel& channel, std::string_view heard, const Patience& patience,
+void serve_http(const Channel& channel, std::string_view heard, const WaitLimits& wait,
                 const std::function<WebResponse(const WebRequest&)>& answer);
 
 }  // namespace weightcast

@@ -55,12 +55,12 @@ struct ThreadPool::State {
 ThreadPool::ThreadPool() : state_(std::make_shared<State>()) {}
 
 ThreadPool::~ThreadPool() {
-  constexpr std::chrono::milliseconds kPatience{500};
+  constexpr std::chrono::milliseconds kTimeout{500};
   std::unique_lock lock(state_->mutex);
   state_->closing = true;
   state_->job_added.notify_all();
   const bool idle =
-      state_->job_ended.wait_for(lock, kPatience, [&] { return state_->unfinished == 0; });
+      state_->job_ended.wait_for(lock, kTimeout, [&] { return state_->unfinished == 0; });
   lock.unlock();
   for (std::thread& thread : state_->threads) {
     if (idle) {

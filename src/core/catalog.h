@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "core/file_identity.h"
 #include "core/manifest.h"
-#include "core/place.h"
 
 namespace weightcast {
 
@@ -66,9 +66,9 @@ struct Catalog {
   std::vector<StatedHash> hashes;  // by entry
   std::string revision;            // the commit, if the origin has such things
   bool single_file = false;
-  bool has_modes = false;          // otherwise each member's umask decides
-  std::optional<Attributes> root;  // of a folder on a file system
-  std::vector<Place> reached;      // see Source::reached()
+  bool has_modes = false;             // otherwise each member's umask decides
+  std::optional<Attributes> root;     // of a folder on a file system
+  std::vector<FileIdentity> reached;  // see Source::reached()
 
   // Adds an entry to a catalog of one replica.
   void append(Entry entry, Pin pin, StatedHash hash = {});

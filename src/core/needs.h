@@ -8,14 +8,14 @@
 
 #include "core/index_set.h"
 #include "core/layout.h"
-#include "core/planner.h"
+#include "plan/planner.h"
 
 namespace weightcast {
 
 // A receiver asks for a digest alone where it has bytes on its disk that may already be right.
 enum class Part : std::uint8_t { bytes, digest, last = digest };
 
-// What a member still has to get, and which supplier it should ask.
+// What a member still has to get, and which upstream it should ask.
 class Needs {
  public:
   // `layout` must outlive this.
@@ -23,18 +23,18 @@ class Needs {
 
   void set_routes(const std::vector<Route>& routes);
 
-  // Returns those that are new and have a route, by supplier.
+  // Returns those that are new and have a route, by upstream.
   std::map<Rank, ChunkList> add(Part part, const ChunkList& chunks);
   void remove(Part part, const ChunkList& chunks);
 
-  [[nodiscard]] bool any_from(Rank supplier) const;
-  // Everything to ask of a supplier when a link to it opens.
-  [[nodiscard]] ChunkList all_from(Rank supplier, Part part) const;
+  [[nodiscard]] bool any_from(Rank upstream) const;
+  // Everything to ask of a upstream when a link to it opens.
+  [[nodiscard]] ChunkList all_from(Rank upstream, Part part) const;
 
  private:
   struct LaneState {
     ChunkList chunks;
-    std::optional<Rank> supplier;
+    std::optional<Rank> upstream;
     std::size_t needed = 0;
   };
 

@@ -7,9 +7,9 @@
 namespace weightcast {
 namespace {
 
-std::uint64_t hash_of(const Rumour& rumour) {
-  if (rumour.version == 0 && rumour.health == Health::alive) return 0;
-  return chain({rumour.rank, rumour.version}, {static_cast<std::uint64_t>(rumour.health)}).low;
+std::uint64_t hash_of(const HealthClaim& claim) {
+  if (claim.version == 0 && claim.health == Health::alive) return 0;
+  return chain({claim.rank, claim.version}, {static_cast<std::uint64_t>(claim.health)}).low;
 }
 
 }  // namespace
@@ -64,37 +64,36 @@ void Ring::heard_from(Rank rank) {
   if (const auto found = watches_.find(rank); found != watches_.end()) found->second.silence = {};
 }
 
-void Ring::merge(const std::vector<Rumour>& rumours) {
-  for (const Rumour& rumour : rumours) {
-    if (rumour.rank >= machines_.size()) continue;
-    const Rumour known = rumour_of(rumour.rank);
-    if (std::pair(rumour.version, rumour.health) <= std::pair(known.version, known.health))
-      continue;
-    if (rumour.rank == self_ && rumour.health != Health::alive) {
-      believe({.rank = self_, .version = rumour.version + 1});
+void Ring::merge(const std::vector<HealthClaim>& claims) {
+  for (const HealthClaim& claim : claims) {
+    if (claim.rank >= machines_.size()) continue;
+    const HealthClaim known = rumour_of(claim.rank);
+    if (std::pair(claim.version, claim.health) <= std::pair(known.version, known.health)) continue;
+    if (claim.rank == self_ && claim.health != Health::alive) {
+      believe({.rank = self_, .version = claim.version + 1});
     } else {
-      believe(rumour);
+      believe(claim);
     }
   }
 }
 
 void Ring::declare(Rank rank, Health health) {
-  const Rumour known = rumour_of(rank);
+  const HealthClaim known = rumour_of(rank);
   if (rank == self_ || health == known.health) return;
   believe({rank, known.version + (health < known.health ? 1 : 0), health});
 }
 
-void Ring::believe(const Rumour& rumour) {
-  const Rumour known = rumour_of(rumour.rank);
-  hash_ ^= hash_of(known) ^ hash_of(rumour);
-  rumours_[rumour.rank] = rumour;
-  if (rumour.health == Health::alive) heard_from(rumour.rank);
-  if (rumour.health != known.health) news_.push_back({rumour.rank, known.health, rumour.health});
+void Ring::believe(const HealthClaim& claim) {
+  const HealthClaim known = rumour_of(claim.rank);
+  hash_ ^= hash_of(known) ^ hash_of(claim);
+  claims_[claim.rank] = claim;
+  if (claim.health == Health::alive) heard_from(claim.rank);
+  if (claim.health != known.health) news_.push_back({claim.rank, known.health, claim.health});
 }
 
-Rumour Ring::rumour_of(Rank rank) const {
-  const auto found = rumours_.find(rank);
-  return found == rumours_.end() ? Rumour{.rank = rank} : found->second;
+HealthClaim Ring::rumour_of(Rank rank) const {
+  const auto found = claims_.find(rank);
+  return found == claims_.end() ? HealthClaim{.rank = rank} : found->second;
 }
 
 Health Ring::health(Rank rank) const { return rumour_of(rank).health; }
@@ -105,10 +104,10 @@ std::set<Rank> Ring::links() const {
   return ranks;
 }
 
-std::vector<Rumour> Ring::rumours() const {
-  std::vector<Rumour> all;
-  all.reserve(rumours_.size());
-  for (const auto& [rank, rumour] : rumours_) all.push_back(rumour);
+std::vector<HealthClaim> Ring::claims() const {
+  std::vector<HealthClaim> all;
+  all.reserve(claims_.size());
+  for (const auto& [rank, claim] : claims_) all.push_back(claim);
   return all;
 }
 

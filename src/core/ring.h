@@ -16,12 +16,12 @@ enum class Health : std::uint8_t { alive, delayed, dead, last = dead };
 
 // What is said of a member. A higher version overrules a lower one, and at the same version worse
 // news wins. A member that hears ill of itself answers with a higher version.
-struct Rumour {
+struct HealthClaim {
   Rank rank = 0;
   std::uint32_t version = 0;
   Health health = Health::alive;
 
-  bool operator==(const Rumour&) const = default;
+  bool operator==(const HealthClaim&) const = default;
   static auto fields(auto& self) { return std::tie(self.rank, self.version, self.health); }
 };
 
@@ -39,7 +39,7 @@ class Ring {
   // Once a beat.
   void advance();
   void heard_from(Rank rank);
-  void merge(const std::vector<Rumour>& rumours);
+  void merge(const std::vector<HealthClaim>& claims);
   // On better authority than silence: rank 0 saw this member go, or come back.
   void declare(Rank rank, Health health);
 
@@ -47,9 +47,9 @@ class Ring {
   [[nodiscard]] std::set<Rank> links() const;
   [[nodiscard]] Health health(Rank rank) const;
 
-  // Keep-alives carry the hash, and the rumours travel only where two hashes differ.
+  // Keep-alives carry the hash, and the claims travel only where two hashes differ.
   [[nodiscard]] std::uint64_t hash() const { return hash_; }
-  [[nodiscard]] std::vector<Rumour> rumours() const;
+  [[nodiscard]] std::vector<HealthClaim> claims() const;
 
   struct News {
     Rank rank = 0;
@@ -59,14 +59,14 @@ class Ring {
   std::vector<News> take_news() { return std::exchange(news_, {}); }
 
  private:
-  [[nodiscard]] Rumour rumour_of(Rank rank) const;
-  void believe(const Rumour& rumour);
+  [[nodiscard]] HealthClaim rumour_of(Rank rank) const;
+  void believe(const HealthClaim& claim);
   void look_along(bool forward, std::set<Rank>& watched) const;
 
   Rank self_;
   std::vector<std::uint64_t> machines_;
   Seconds timeout_;
-  std::map<Rank, Rumour> rumours_;  // only of members of whom anything was ever said
+  std::map<Rank, HealthClaim> claims_;  // only of members of whom anything was ever said
   std::uint64_t hash_ = 0;
   struct Watch {
     Seconds silence{};

@@ -1,4 +1,4 @@
-// The supplier's side of "say what you want once". One pair of these serves for the bytes of
+// The upstream's side of "say what you want once". One pair of these serves for the bytes of
 // chunks, and another for their digests.
 #pragma once
 

@@ -1,7 +1,7 @@
 #include "engine/destination.h"
 
 #include "base/system.h"
-#include "store/link.h"
+#include "files/link.h"
 
 namespace weightcast {
 namespace {
@@ -14,10 +14,11 @@ IndexSet set_of(const Runs& runs, std::size_t bound) {
 
 }  // namespace
 
-Policy policy_for(const msg::Start& start, const Depot& depot, const Preparation::Result& prepared,
-                  const Catalog* catalog, PlaceSet reached, Seconds patience) {
-  const TransferOptions& options = depot.options;
-  const EntryId entries = depot.layout.manifest().size();
+Policy policy_for(const msg::Start& start, const ChunkStore& store,
+                  const Preparation::Result& prepared, const Catalog* catalog,
+                  FileIdentitySet reached, Seconds timeout) {
+  const TransferOptions& options = store.options;
+  const EntryId entries = store.layout.manifest().size();
   Policy policy{.sync = options.sync,
                 .dry_run = options.dry_run,
                 .bench_mode = options.bench_mode,
@@ -28,7 +29,7 @@ Policy policy_for(const msg::Start& start, const Depot& depot, const Preparation
                 .in_place = IndexSet(entries),
                 .spared = set_of(start.spared, entries),
                 .reached = std::move(reached),
-                .patience = patience};
+                .timeout = timeout};
   policy.sources.insert(start.sources);
   policy.sources.insert(prepared.origins);
   if (catalog != nullptr && !catalog->has_modes) policy.umask = process_umask();
@@ -38,24 +39,24 @@ Policy policy_for(const msg::Start& start, const Depot& depot, const Preparation
   policy.named.insert(prepared.named);
   for (EntryId entry = 0; entry < entries && prepared.in_place; ++entry) {
     // A member that came late has files in place that are no longer its own to serve.
-    if (depot.own.has(entry)) {
+    if (store.own.has(entry)) {
       policy.in_place.insert(entry);
     } else if (!start.serves_own &&
-               prepared.source->listing().find(depot.layout.manifest()[entry].path)) {
+               prepared.source->listing().find(store.layout.manifest()[entry].path)) {
       policy.spared.insert(entry);
     }
   }
   return policy;
 }
 
-std::optional<Error> link_and_tidy(const Assembler& assembler, const LinkOrder& link,
-                                   Activity& activity) {
-  if (assembler.policy().dry_run) return std::nullopt;
-  point_link(link, assembler.site(), assembler.policy().sync);
+std::optional<Error> link_and_tidy(const FileSink& sink, const LinkOrder& link,
+                                   IoWatchdog& watchdog) {
+  if (sink.policy().dry_run) return std::nullopt;
+  point_link(link, sink.destination(), sink.policy().sync);
   try {
-    assembler.site().remove_leftovers(activity);
+    sink.destination().remove_leftovers(watchdog);
     // Not only at the end, which a slow member may put off. Spared files are still served.
-    if (assembler.policy().spared.empty()) assembler.site().area().discard(activity);
+    if (sink.policy().spared.empty()) sink.destination().area().discard(watchdog);
   } catch (const Failure& failure) {
     return failure.error();
   }

@@ -8,7 +8,7 @@
 #include "base/codec.h"
 #include "base/fail.h"
 #include "base/system.h"
-#include "engine/local_member.h"
+#include "engine/blocking_client.h"
 #include "launch/launchers.h"
 
 namespace weightcast {
@@ -58,7 +58,8 @@ NodeRanks node_of(Rank self, const std::vector<Arrival>& arrivals) {
 class FirstRank::Impl {
  public:
   Impl(GroupOptions options, Scope scope, const Cancellation& cancellation)
-      : options_(std::move(options)), limits_(LocalMember::Limits::of(cancellation, std::nullopt)) {
+      : options_(std::move(options)),
+        limits_(BlockingClient::Limits::of(cancellation, std::nullopt)) {
     if (!options_.hosts.empty() || options_.local != 0) {
       weightcast::fail(ErrorCode::usage, "ranks that weightcast starts cannot take turns",
                        "run under a launcher, or give --rank, --world-size and --coordinator");
@@ -78,10 +79,10 @@ class FirstRank::Impl {
     if (!is_first) meet(0);
   }
 
-  // The one meeting at which the first ranks arrive last.
+  // The one barrier at which the first ranks arrive last.
   void meet(int own_status) {
     if (!member_) return;
-    const std::unique_ptr<LocalMember> member = std::move(member_);
+    const std::unique_ptr<BlockingClient> member = std::move(member_);
     // All others are waiting already, so this is quick, and they should get the status.
     if (within_node_ && is_first) limits_.request = [] { return Cancellation::Request::none; };
     const std::vector<std::string> words = with_rank_numbers_explained(
@@ -105,7 +106,7 @@ class FirstRank::Impl {
   void join_job(Scope scope, std::optional<int> local_rank) {
     const Membership membership = resolve_membership(options_, environment_variable, true);
     if (membership.size == 1) return;
-    member_ = std::make_unique<LocalMember>(membership, options_);
+    member_ = std::make_unique<BlockingClient>(membership, options_);
     member_->form(limits_);
     const std::vector<Arrival> arrivals = exchange({.whole_job = scope == Scope::job,
                                                     .host = membership.host,
@@ -126,7 +127,7 @@ class FirstRank::Impl {
 
   std::vector<Arrival> exchange(const Arrival& own) {
     std::vector<Arrival> arrivals;
-    LocalMember::Limits limits = limits_;
+    BlockingClient::Limits limits = limits_;
     limits.since = Clock::now();
     limits.timeout = options_.join_timeout;
     try {
@@ -158,7 +159,7 @@ class FirstRank::Impl {
     options_.send_invitation = nullptr;
     Membership membership = membership_in(launch, options_);
     membership.local = true;
-    member_ = std::make_unique<LocalMember>(membership, options_);
+    member_ = std::make_unique<BlockingClient>(membership, options_);
     with_rank_numbers_explained([&] { member_->form(limits_); });
   }
 
@@ -175,9 +176,9 @@ class FirstRank::Impl {
   }
 
   GroupOptions options_;
-  LocalMember::Limits limits_;
-  std::unique_ptr<LocalMember> member_;  // null once nobody waits
-  Rank first_ = 0;                       // of this node, in that member's group
+  BlockingClient::Limits limits_;
+  std::unique_ptr<BlockingClient> member_;  // null once nobody waits
+  Rank first_ = 0;                          // of this node, in that member's group
   bool within_node_ = false;
 };
 

@@ -5,11 +5,11 @@
 #include "base/fail.h"
 #include "base/system.h"
 #include "base/threads.h"
-#include "engine/local_member.h"
-#include "engine/pull/commission.h"
+#include "engine/blocking_client.h"
+#include "files/source.h"
 #include "launch/launchers.h"
 #include "origin/web/hub_cache.h"
-#include "store/source.h"
+#include "pull/pull_config.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -39,7 +39,7 @@ std::optional<Error> missing_source(const Transfer& transfer, const Membership& 
 }
 
 Report form_and_run(const GroupOptions& options, const Transfer& transfer,
-                    const LocalMember::Limits& limits) {
+                    const BlockingClient::Limits& limits) {
   const bool pulls = transfer.operation == Operation::pull;
   Membership membership;
   try {
@@ -55,17 +55,17 @@ Report form_and_run(const GroupOptions& options, const Transfer& transfer,
   }
   check_transfer(transfer, membership);
   // Only so that a wrong source is refused before the group has formed.
-  if (pulls) Commission::of(transfer, options, membership);
+  if (pulls) PullConfig::of(transfer, options, membership);
   Report unformed{.rank = static_cast<int>(membership.rank),
                   .dry_run = transfer.options.dry_run,
                   .error = missing_source(transfer, membership)};
-  if (unformed.error && !membership.crew.empty()) return unformed;
+  if (unformed.error && !membership.launched.empty()) return unformed;
 
   GroupOptions adjusted = options;
   // A launcher's ranks are sure to come, however far apart, and each should learn the cause.
   if (unformed.error && membership.credentials.job == 0 && membership.restartable)
     adjusted.join_timeout = std::min(options.join_timeout, kTimeToBringBadNews);
-  LocalMember member(membership, adjusted);
+  BlockingClient member(membership, adjusted);
   try {
     member.form(limits);
   } catch (const Failure& failure) {
@@ -78,7 +78,7 @@ Report form_and_run(const GroupOptions& options, const Transfer& transfer,
 
 // A cache that is mounted read-only, or is another user's, will do if it holds everything.
 std::optional<Report> verify_unwritable_cache(const GroupOptions& options, Transfer transfer,
-                                              const LocalMember::Limits& limits,
+                                              const BlockingClient::Limits& limits,
                                               const Report& failed) {
   if (!transfer.options.hf_cache || transfer.options.dry_run || failed.nodes.size() != 1 ||
       !failed.error || failed.error->code != ErrorCode::destination ||
@@ -110,13 +110,13 @@ bool found_no_group(const Report& report) {
 
 }  // namespace
 
-class Group::Impl : public LocalMember {
-  using LocalMember::LocalMember;
+class Group::Impl : public BlockingClient {
+  using BlockingClient::BlockingClient;
 };
 
 Group Group::form(const GroupOptions& options, const Cancellation& cancellation) {
   auto impl = std::make_unique<Impl>(resolve_membership(options, environment_variable), options);
-  impl->form(LocalMember::Limits::of(cancellation, std::nullopt));
+  impl->form(BlockingClient::Limits::of(cancellation, std::nullopt));
   return Group(std::move(impl));
 }
 
@@ -132,8 +132,8 @@ int Group::size() const { return static_cast<int>(impl_->membership().size); }
 bool Group::is_intact() const { return impl_->in_group() && !impl_->has_lost_a_member(); }
 
 Report Group::run(const Transfer& transfer) {
-  return impl_->run(
-      transfer, LocalMember::Limits::of(transfer.options.cancellation, transfer.options.timeout));
+  return impl_->run(transfer, BlockingClient::Limits::of(transfer.options.cancellation,
+                                                         transfer.options.timeout));
 }
 
 Report Group::broadcast(std::string source, std::string destination, TransferOptions options) {
@@ -165,7 +165,7 @@ Report run_transfer(const GroupOptions& options, const Transfer& transfer) {
          "leave it out, or leave out --hosts and --local");
   }
   const auto limits =
-      LocalMember::Limits::of(transfer.options.cancellation, transfer.options.timeout);
+      BlockingClient::Limits::of(transfer.options.cancellation, transfer.options.timeout);
   Report report = form_and_run(options, transfer, limits);
   if (auto verified = verify_unwritable_cache(options, transfer, limits, report))
     return std::move(*verified);

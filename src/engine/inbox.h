@@ -42,9 +42,9 @@ class Inbox {
     arrived_.notify_one();
   }
 
-  std::optional<Event> take(Seconds patience) {
+  std::optional<Event> take(Seconds timeout) {
     std::unique_lock lock(mutex_);
-    if (!arrived_.wait_for(lock, patience, [&] { return !events_.empty(); })) return std::nullopt;
+    if (!arrived_.wait_for(lock, timeout, [&] { return !events_.empty(); })) return std::nullopt;
     std::optional<Event> event = std::move(events_.front());
     events_.pop_front();
     return event;

@@ -13,7 +13,7 @@ constexpr Seconds kTimeToDial{10};
 constexpr Seconds kShortestPause{0.002};
 constexpr Seconds kLongestPause{0.5};
 // Enough for a resolver's hiccup. After that, the name is taken to be misspelt.
-constexpr Seconds kPatienceWithNames{3};
+constexpr Seconds kLookupTimeout{3};
 
 }  // namespace
 
@@ -46,7 +46,7 @@ void Joiner::find() {
 }
 
 void Joiner::on_unknown_host(const Error& error) {
-  if (context_.membership.name_may_appear_later || Clock::now() - began_ < kPatienceWithNames) {
+  if (context_.membership.name_may_appear_later || Clock::now() - began_ < kLookupTimeout) {
     try_again(error);
   } else {
     std::exchange(handlers_, {}).on_refused(error);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "engine/context.h"
+#include "control/context.h"
 #include "net/dialer.h"
 
 namespace weightcast {

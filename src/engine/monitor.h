@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "engine/context.h"
+#include "control/context.h"
 #include "health/ring_links.h"
 #include "health/status_server.h"
 

@@ -1,4 +1,4 @@
-// How much a member does at once. Each worker and each supplier has one buffer, so --buffers
+// How much a member does at once. Each worker and each upstream has one buffer, so --buffers
 // bounds both.
 #pragma once
 
@@ -31,8 +31,8 @@ inline std::size_t disk_workers(const TransferOptions& options) {
   return within_buffers(std::clamp<std::size_t>(usable_cores(), 2, 8), options);
 }
 
-// Enough to fill the link of a gather's root when some of its suppliers are slow.
-inline std::size_t suppliers_at_once(const TransferOptions& options) {
+// Enough to fill the link of a gather's root when some of its upstreams are slow.
+inline std::size_t upstreams_at_once(const TransferOptions& options) {
   return within_buffers(8, options);
 }
 

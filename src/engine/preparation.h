@@ -5,11 +5,11 @@
 #include <memory>
 #include <optional>
 
-#include "engine/background.h"
-#include "engine/pull/commission.h"
-#include "store/link.h"
-#include "store/site.h"
-#include "store/source.h"
+#include "files/destination.h"
+#include "files/link.h"
+#include "files/source.h"
+#include "member/job_runner.h"
+#include "pull/pull_config.h"
 #include "wire/messages.h"
 
 namespace weightcast {
@@ -19,25 +19,25 @@ bool offers_files(const msg::Terms& terms, Rank rank, const Peer& peer);
 bool wants_copy(const msg::Terms& terms, Rank rank, bool stores);
 bool suits_nccl(Operation operation);
 
-// A member's answers to the Negotiation: it looks at its source and at its destination, each on a
-// worker, and tells rank 0 what it found. Failures go to the Background's handler.
+// A member's answers to the SetupPhase: it looks at its source and at its destination, each on a
+// worker, and tells rank 0 what it found. Failures go to the JobRunner's handler.
 class Preparation {
  public:
   struct Result {
-    std::shared_ptr<Source> source;  // null if the member has none
-    std::shared_ptr<Site> site;      // null if it wants no copy
-    bool in_place = false;           // the two are one directory
-    std::optional<Attributes> root;  // for a destination that is new
-    std::vector<Place> origins;  // those of a pull's sources that this member's file systems show
-    std::vector<Place> named;    // see places_named_by()
+    std::shared_ptr<Source> source;            // null if the member has none
+    std::shared_ptr<Destination> destination;  // null if it wants no copy
+    bool in_place = false;                     // the two are one directory
+    std::optional<Attributes> root;            // for a destination that is new
+    std::vector<FileIdentity>
+        origins;  // those of a pull's sources that this member's file systems show
+    std::vector<FileIdentity> named;  // see places_named_by()
     LinkOrder link;
     bool has_nccl = false;  // and a GPU, which nobody asked for, and no RDMA
   };
 
-  // Must live as long as `background`. `transfer` must outlive it.
-  Preparation(const Context& context, Background& background, TransferId id,
-              const Transfer& transfer, std::shared_ptr<const Commission> commission,
-              std::function<void(const Message&)> send);
+  // Must live as long as `jobs`. `transfer` must outlive it.
+  Preparation(const Context& context, JobRunner& jobs, TransferId id, const Transfer& transfer,
+              std::shared_ptr<const PullConfig> config, std::function<void(const Message&)> send);
 
   // Sees to it that the transports that the user has named can start.
   void begin(const std::shared_ptr<Transports>& transports);
@@ -58,10 +58,10 @@ class Preparation {
   void send_fingerprints();
 
   const Context& context_;
-  Background& background_;
+  JobRunner& jobs_;
   TransferId id_;
   const Transfer& transfer_;
-  std::shared_ptr<const Commission> commission_;  // null except in a pull
+  std::shared_ptr<const PullConfig> config_;  // null except in a pull
   msg::Terms terms_;
   std::function<void(const Message&)> send_;
   Result result_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "engine/coordinator/lobby.h"
+#include "coordinator/membership_server.h"
 #include "launch/this_machine.h"
 
 namespace weightcast {
@@ -14,9 +14,10 @@ constexpr Seconds kLongestBetweenReminders{120};
 
 }  // namespace
 
-Reminder::Reminder(const Context& context, Lobby* lobby, std::function<std::string()> trouble)
+Reminder::Reminder(const Context& context, MembershipServer* membership,
+                   std::function<std::string()> trouble)
     : context_(context),
-      lobby_(lobby),
+      membership_(membership),
       trouble_(std::move(trouble)),
       timer_(context.loop),
       scope_(context.loop) {
@@ -29,7 +30,7 @@ void Reminder::remind(Seconds pause) {
     const Seconds left = context_.options.join_timeout - (Clock::now() - began_);
     if (left < Seconds(1)) return;
     const std::string time_left = fmt::format("for up to {:.0f} s more", left.count());
-    if (lobby_ != nullptr) {
+    if (membership_ != nullptr) {
       remind_of_members(time_left);
     } else if (const std::string trouble = trouble_(); !trouble.empty()) {
       context_.log(LogLevel::warning, fmt::format("waiting to join, {}: {}", time_left, trouble));
@@ -40,12 +41,12 @@ void Reminder::remind(Seconds pause) {
 
 void Reminder::remind_of_members(const std::string& time_left) {
   const Membership& membership = context_.membership;
-  const std::string waiting = "waiting for " + list_some(lobby_->missing()) + " to join";
+  const std::string waiting = "waiting for " + list_some(membership_->missing()) + " to join";
   const Frame frame = make_frame(0, msg::Warning{waiting});
-  for (Rank rank = 1; rank < membership.size; ++rank) lobby_->send(rank, frame);
+  for (Rank rank = 1; rank < membership.size; ++rank) membership_->send(rank, frame);
 
   std::string text = fmt::format("{} at port {}, {}", waiting, context_.contact.port, time_left);
-  if (!membership.crew.empty() && !membership.local) {
+  if (!membership.launched.empty() && !membership.local) {
     text +=
         "; the login has not ended, so either it is slow or they cannot connect back to this "
         "machine, as behind a jump host; in that case run the command on one of the hosts";

@@ -3,18 +3,19 @@
 #include <functional>
 #include <string>
 
-#include "engine/context.h"
+#include "control/context.h"
 
 namespace weightcast {
 
-class Lobby;
+class MembershipServer;
 
 // While a group forms, tells the user whom this member waits for: soon, and then ever less often.
 class Reminder {
  public:
-  // `lobby` is rank 0's, and null elsewhere. `trouble` says why rank 0 has not been reached, and is
-  // empty once it has been, since rank 0 then tells this member who is missing.
-  Reminder(const Context& context, Lobby* lobby, std::function<std::string()> trouble);
+  // `membership` is rank 0's, and null elsewhere. `trouble` says why rank 0 has not been reached,
+  // and is empty once it has been, since rank 0 then tells this member who is missing.
+  Reminder(const Context& context, MembershipServer* membership,
+           std::function<std::string()> trouble);
 
  private:
   void remind(Seconds pause);
@@ -22,7 +23,7 @@ class Reminder {
   void check_own_address();
 
   const Context& context_;
-  Lobby* lobby_;
+  MembershipServer* membership_;
   std::function<std::string()> trouble_;
   Clock::time_point began_ = Clock::now();
   bool checked_address_ = false;

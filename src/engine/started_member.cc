@@ -6,7 +6,7 @@
 
 #include "base/fail.h"
 #include "engine/bench/bench_group.h"
-#include "engine/local_member.h"
+#include "engine/blocking_client.h"
 #include "launch/orders.h"
 #include "weightcast/group.h"
 
@@ -63,9 +63,9 @@ void run_started_member(int input, const Cancellation& cancellation) {
   const Invitation invitation = read_invitation(orders.next_line([] { return true; }).value_or(""));
   adopt_settings(invitation.settings);
   // Rank 0 keeps the time for all of us.
-  const LocalMember::Limits limits{.request = [&] { return orders.request(); }};
+  const BlockingClient::Limits limits{.request = [&] { return orders.request(); }};
 
-  LocalMember member(invitation.membership, invitation.options);
+  BlockingClient member(invitation.membership, invitation.options);
   member.form(limits);
   // An unplugged host sees no end of its input, but it does notice that rank 0 has fallen silent.
   while (const auto line = orders.next_line([&] { return member.in_group(); })) {

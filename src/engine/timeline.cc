@@ -23,7 +23,7 @@ const char* longest_wait(const Waited& before, const Waited& after, bool starvin
   const Seconds cpu = after.cpu - before.cpu;
   // A wait is counted when it ends, so one that is still going on shows only as hunger.
   if (starving) return "its parent";
-  if (disk + parent + cpu < kPulsePeriod / 4) return "";
+  if (disk + parent + cpu < kHeartbeatPeriod / 4) return "";
   if (disk >= std::max(parent, cpu)) return "its disk";
   return parent >= cpu ? "its parent" : "its CPU";
 }
@@ -69,12 +69,12 @@ void Timeline::mark(Rank rank, std::string event) {
   marks_.emplace(rank, Text{now(), std::move(event)});
 }
 
-void Timeline::on_pulse(Rank rank, const Pulse& pulse, const msg::Counters& counters) {
+void Timeline::on_heartbeat(Rank rank, const Heartbeat& heartbeat, const msg::Counters& counters) {
   std::vector<Sample>& samples = samples_[rank];
   if (!samples.empty() && now() - samples.back().at < spacing_) return;
-  if (samples.empty()) samples.push_back({std::max(now() - pulse.span, Seconds(0))});
+  if (samples.empty()) samples.push_back({std::max(now() - heartbeat.span, Seconds(0))});
   set({rank + 1, kWaiting},
-      longest_wait(samples.back().counters.waited, counters.waited, pulse.starving));
+      longest_wait(samples.back().counters.waited, counters.waited, heartbeat.starving));
   samples.push_back({now(), counters});
   if (++recorded_ == kMostSamples) thin_out();
 }
@@ -83,7 +83,7 @@ void Timeline::thin_out() {
   for (auto& [rank, samples] : samples_)
     std::erase_if(samples, [drop = true](const Sample&) mutable { return drop = !drop; });
   recorded_ /= 2;
-  spacing_ = 2 * std::max(spacing_, kPulsePeriod);
+  spacing_ = 2 * std::max(spacing_, kHeartbeatPeriod);
 }
 
 void Timeline::write(const std::string& path, const Report& report) const {

@@ -10,15 +10,15 @@
 
 namespace weightcast {
 
-// One transfer as rank 0 saw it, for --trace. It is made from the pulses that come anyway, so it
-// costs the members nothing, needs no common clock, and shows a dead member up to its death.
+// One transfer as rank 0 saw it, for --trace. It is made from the heartbeats that come anyway, so
+// it costs the members nothing, needs no common clock, and shows a dead member up to its death.
 class Timeline {
  public:
   // Each lasts until the next on its track.
   void set_step(const std::string& step) { set({kGroup, kDoing}, step); }
   void set_doing(Rank rank, const std::string& doing) { set({rank + 1, kDoing}, doing); }
   void mark(Rank rank, std::string event);
-  void on_pulse(Rank rank, const Pulse& pulse, const msg::Counters& counters);
+  void on_heartbeat(Rank rank, const Heartbeat& heartbeat, const msg::Counters& counters);
 
   // In the Trace Event format, which Perfetto opens. Throws Failure (destination).
   void write(const std::string& path, const Report& report) const;

@@ -125,8 +125,8 @@ void RingLinks::on_message(std::uint64_t id, const Message& message) {
     const std::int64_t round_trip = difference(microseconds_now<Clock>(), echo->sent_us);
     const std::int64_t wall = microseconds_now<std::chrono::system_clock>();
     link.status = {link.rank, round_trip, difference(echo->wall_us, wall) + (round_trip / 2)};
-  } else if (const auto* rumours = std::get_if<msg::Rumours>(&message)) {
-    ring_.merge(rumours->rumours);
+  } else if (const auto* claims = std::get_if<msg::Gossip>(&message)) {
+    ring_.merge(claims->claims);
     spread_news();
   } else if (const auto* query = std::get_if<msg::Query>(&message)) {
     on_query(id, *query);
@@ -139,7 +139,7 @@ void RingLinks::on_message(std::uint64_t id, const Message& message) {
 
 void RingLinks::on_beat(Link& link, const msg::Beat& beat) {
   link.connection->send(0, msg::Echo{beat.sent_us, microseconds_now<std::chrono::system_clock>()});
-  if (beat.hash != ring_.hash()) link.connection->send(0, msg::Rumours{ring_.rumours()});
+  if (beat.hash != ring_.hash()) link.connection->send(0, msg::Gossip{ring_.claims()});
 }
 
 void RingLinks::declare(Rank rank, Health health) {
@@ -149,7 +149,7 @@ void RingLinks::declare(Rank rank, Health health) {
 
 void RingLinks::spread_news() {
   if (std::exchange(spread_hash_, ring_.hash()) != ring_.hash())
-    send_to_all(msg::Rumours{ring_.rumours()});
+    send_to_all(msg::Gossip{ring_.claims()});
   for (const Ring::News& item : ring_.take_news()) setup_.on_news(item);
 }
 
@@ -228,8 +228,8 @@ void RingLinks::end_surveys_that_are_due() {
     }
     // One silent member cannot cut the ring. Two can, until links past them have opened.
     const Seconds leg = std::min(ring_.delay(), kOneLeg);
-    const Seconds patience = std::min(survey->limit, missing > 1 ? 2 * leg : leg);
-    if (missing > 0 && Clock::now() - survey->since < patience) {
+    const Seconds timeout = std::min(survey->limit, missing > 1 ? 2 * leg : leg);
+    if (missing > 0 && Clock::now() - survey->since < timeout) {
       ++survey;
       continue;
     }

@@ -12,7 +12,7 @@
 
 namespace weightcast {
 
-// The health ring's connections. They carry keep-alives, rumours and status queries, and do not
+// The health ring's connections. They carry keep-alives, claims and status queries, and do not
 // pass through rank 0, so they work while it is frozen. The rule in net/event_loop.h holds.
 class RingLinks {
  public:

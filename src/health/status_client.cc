@@ -25,14 +25,14 @@ constexpr std::size_t kLongestReport = 64 << 20;
 // Up to the first line feed, or to the end. Empty if the server stops answering.
 std::string send_and_read(const Channel& channel, const std::string& line, Seconds silence,
                           bool to_the_end) {
-  Activity activity;
-  const Patience patience = Patience::until_stopped(silence, activity);
+  IoWatchdog watchdog;
+  const WaitLimits wait = WaitLimits::until_stopped(silence, watchdog);
   std::string answer;
   try {
-    channel.write(line, patience);
+    channel.write(line, wait);
     std::array<char, 16 << 10> piece{};
     while (answer.size() < kLongestReport && (to_the_end || !answer.ends_with('\n'))) {
-      const std::size_t got = channel.read_some(piece, patience);
+      const std::size_t got = channel.read_some(piece, wait);
       if (got == 0) break;
       answer.append(piece.data(), got);
     }
@@ -107,12 +107,11 @@ std::string ask_from_afar(const StatusOptions& options) {
   Credentials credentials{.job = Greeting::kAnyJob, .tls = options.tls};
   if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
   try {
-    Activity activity;
-    const Patience patience = Patience::until_stopped(options.timeout, activity);
-    const auto endpoints =
-        find_endpoints(address.host, address.port.value_or(kDefaultPort), patience);
+    IoWatchdog watchdog;
+    const WaitLimits wait = WaitLimits::until_stopped(options.timeout, watchdog);
+    const auto endpoints = find_endpoints(address.host, address.port.value_or(kDefaultPort), wait);
     std::string report = ask_for_report(
-        dial_channel(endpoints, credentials, {.purpose = Purpose::status}, patience), options);
+        dial_channel(endpoints, credentials, {.purpose = Purpose::status}, wait), options);
     if (report.empty()) fail(ErrorCode::timeout, "the member there stopped answering", "");
     return report;
   } catch (const Failure& failure) {

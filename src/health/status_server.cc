@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t kLongestLine = 1024;
 constexpr std::size_t kMostClients = 16;
 constexpr std::size_t kMostUnsentEvents = 64 << 10;
-constexpr Seconds kClientPatience{60};
+constexpr Seconds kClientTimeout{60};
 constexpr Seconds kDefaultLimit{10};
 
 std::optional<Seconds> parse_limit(std::string_view text) {
@@ -86,7 +86,7 @@ void StatusServer::serve(Socket socket) {
   }
   const ClientId id = ++clients_seen_;
   clients_[id] = std::make_unique<Client>(loop_, std::move(socket));
-  clients_[id]->deadline.after(kClientPatience, [this, id] { clients_.erase(id); });
+  clients_[id]->deadline.after(kClientTimeout, [this, id] { clients_.erase(id); });
   read_more(id);
 }
 

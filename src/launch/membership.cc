@@ -94,19 +94,19 @@ void join_by_invitation(Membership& membership, const GroupOptions& options) {
   membership.coordinator_contact = leader.coordinator_contact;
 }
 
-void lead_crew(Membership& membership, const GroupOptions& options) {
+void launch_others(Membership& membership, const GroupOptions& options) {
   membership.restartable = false;
   if (options.hosts.empty()) {
     set_rank(membership, 0, options.local);
     membership.local = true;
-    membership.crew.assign(membership.size - 1, membership.host);
+    membership.launched.assign(membership.size - 1, membership.host);
     return;
   }
   const HostSplit hosts = split_off_this_machine(distinct_hosts(options.hosts));
   set_rank(membership, 0, std::ssize(hosts.others) + 1);
   membership.stores = membership.stores && hosts.own_name.has_value();
   membership.host = hosts.own_name.value_or(membership.host);
-  membership.crew = hosts.others;
+  membership.launched = hosts.others;
 }
 
 void check_group_options(const GroupOptions& options) {
@@ -143,18 +143,19 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
   const bool all_given = options.rank && options.world_size && !options.coordinator.empty();
   const bool any_given = options.rank || options.world_size || !options.coordinator.empty();
   const bool invited = options.send_invitation || options.receive_invitation;
-  const bool leads_crew = !options.hosts.empty() || options.local != 0;
-  const bool told_of_others = all_given || invited || leads_crew;
+  const bool launches_others = !options.hosts.empty() || options.local != 0;
+  const bool told_of_others = all_given || invited || launches_others;
   const auto launch = options.alone || told_of_others ? std::nullopt : detect_launcher(environment);
-  if (options.alone || (is_switched_on(environment(kAloneVariable)) && !invited && !leads_crew) ||
+  if (options.alone ||
+      (is_switched_on(environment(kAloneVariable)) && !invited && !launches_others) ||
       (may_be_alone && !told_of_others && !launch && !any_given)) {
     set_rank(membership, 0, 1);
   } else if (invited) {
     join_by_invitation(membership, options);
   } else if (all_given) {
     join_by_rank(membership, options, {});
-  } else if (leads_crew) {
-    lead_crew(membership, options);
+  } else if (launches_others) {
+    launch_others(membership, options);
   } else if (launch || any_given) {
     join_by_rank(membership, options, launch.value_or(Launch{}));
   } else {

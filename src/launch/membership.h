@@ -32,8 +32,8 @@ struct Membership {
   bool name_may_appear_later = false;  // as a pod's does
   bool restartable = true;             // whether a killed member may come back as another process
 
-  bool local = false;             // --local: loopback only, and a subfolder for each rank
-  std::vector<std::string> crew;  // the hosts to start ranks 1, 2, ... on
+  bool local = false;                 // --local: loopback only, and a subfolder for each rank
+  std::vector<std::string> launched;  // the hosts to start ranks 1, 2, ... on
 };
 
 using Environment = std::function<std::optional<std::string>(const char*)>;

@@ -36,57 +36,56 @@ Channel::Channel(Fd socket) : socket_{std::move(socket)} { wake_up_every(period_
 
 // Silence is counted in periods, so time for which this process was itself stopped does not count.
 template <class Call>
-std::size_t Channel::patiently(const Patience& patience, const Call& call) const {
-  for (Seconds waited{}; waited < patience.silence; waited += period_) {
+std::size_t Channel::patiently(const WaitLimits& wait, const Call& call) const {
+  for (Seconds waited{}; waited < wait.silence; waited += period_) {
     const ssize_t moved = call();
     if (moved >= 0) return static_cast<std::size_t>(moved);
     if (errno != EAGAIN && errno != EINTR) fail(ErrorCode::network, system_reason(errno), "");
-    patience.check();
+    wait.check();
   }
-  patience.fail_silent();
+  wait.fail_silent();
 }
 
-std::size_t Channel::receive_some(std::span<char> bytes, int flags,
-                                  const Patience& patience) const {
-  return patiently(patience, [&] {
+std::size_t Channel::receive_some(std::span<char> bytes, int flags, const WaitLimits& wait) const {
+  return patiently(wait, [&] {
     return is_encrypted() ? socket_.tls->receive(fd(), bytes, 0)
                           : ::recv(fd(), bytes.data(), bytes.size(), flags);
   });
 }
 
-std::size_t Channel::read_some(std::span<char> bytes, const Patience& patience) const {
-  patience.check();
-  return receive_some(bytes, 0, patience);
+std::size_t Channel::read_some(std::span<char> bytes, const WaitLimits& wait) const {
+  wait.check();
+  return receive_some(bytes, 0, wait);
 }
 
-void Channel::read(std::span<char> bytes, const Patience& patience) const {
+void Channel::read(std::span<char> bytes, const WaitLimits& wait) const {
   while (!bytes.empty()) {
-    const std::size_t got = receive_some(bytes, MSG_WAITALL, patience);
+    const std::size_t got = receive_some(bytes, MSG_WAITALL, wait);
     if (got == 0) fail(ErrorCode::network, "the connection was closed", "");
     bytes = bytes.subspan(got);
-    if (!bytes.empty()) patience.check();
+    if (!bytes.empty()) wait.check();
   }
 }
 
-void Channel::write(std::span<const char> bytes, const Patience& patience, bool more) const {
+void Channel::write(std::span<const char> bytes, const WaitLimits& wait, bool more) const {
   const auto flags = [](bool more_follows) { return MSG_NOSIGNAL | (more_follows ? MSG_MORE : 0); };
   while (!bytes.empty()) {
     if (Tls* const tls = socket_.tls.get()) {
       bytes = bytes.subspan(tls->seal(bytes));
       while (tls->has_unsent())
-        patiently(patience, [&] { return tls->send_sealed(fd(), flags(more || !bytes.empty())); });
+        patiently(wait, [&] { return tls->send_sealed(fd(), flags(more || !bytes.empty())); });
     } else {
-      bytes = bytes.subspan(patiently(
-          patience, [&] { return ::send(fd(), bytes.data(), bytes.size(), flags(more)); }));
+      bytes = bytes.subspan(
+          patiently(wait, [&] { return ::send(fd(), bytes.data(), bytes.size(), flags(more)); }));
     }
-    if (!bytes.empty()) patience.check();
+    if (!bytes.empty()) wait.check();
   }
 }
 
 void Channel::write_file(int file, std::uint64_t offset, std::size_t size,
-                         const Patience& patience) const {
+                         const WaitLimits& wait) const {
   for (auto from = static_cast<off_t>(offset); size > 0;) {
-    const std::size_t sent = patiently(patience, [&] {
+    const std::size_t sent = patiently(wait, [&] {
       const ssize_t result = ::sendfile(fd(), file, &from, size);
       const bool of_file = errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP ||
                            errno == EIO || errno == ESTALE;
@@ -95,23 +94,23 @@ void Channel::write_file(int file, std::uint64_t offset, std::size_t size,
       return result;
     });
     size -= sent;
-    if (size > 0) patience.check();
+    if (size > 0) wait.check();
   }
 }
 
-std::optional<Message> Channel::next_frame(std::size_t most_bytes, const Patience& patience) const {
+std::optional<Message> Channel::next_frame(std::size_t most_bytes, const WaitLimits& wait) const {
   std::string frame(kFrameHeaderBytes, '\0');
-  read(frame, patience);
+  read(frame, wait);
   frame.resize(decode_frame_length(frame, most_bytes));
   if (frame.empty()) return std::nullopt;
-  read(frame, patience);
+  read(frame, wait);
   return decode_envelope(frame).message;
 }
 
-Message Channel::receive(std::size_t most_bytes, const Patience& patience) const {
+Message Channel::receive(std::size_t most_bytes, const WaitLimits& wait) const {
   while (true) {
-    if (auto message = next_frame(most_bytes, patience)) return std::move(*message);
-    patience.check();
+    if (auto message = next_frame(most_bytes, wait)) return std::move(*message);
+    wait.check();
   }
 }
 
@@ -133,11 +132,12 @@ bool Channel::is_closed_by_peer() const {
 void Channel::interrupt() const { ::shutdown(fd(), SHUT_RDWR); }
 
 std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port,
-                                     const Patience& patience) {
+                                     const WaitLimits& wait) {
   auto answer = start_detached([host] { return resolve_host(host); });
-  for (Vigil vigil; answer.wait_for(Patience::kCheckPeriod) != std::future_status::ready;) {
-    patience.check();
-    if (vigil.lap() > patience.silence)
+  for (Stopwatch stopwatch;
+       answer.wait_for(WaitLimits::kCheckPeriod) != std::future_status::ready;) {
+    wait.check();
+    if (stopwatch.lap() > wait.silence)
       fail(ErrorCode::network, fmt::format("the name server did not answer for '{}'", host), "");
   }
   std::vector<Endpoint> endpoints;
@@ -146,7 +146,7 @@ std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port
 }
 
 Channel dial_channel(const std::vector<Endpoint>& endpoints, const Credentials& credentials,
-                     const Introduction& introduction, const Patience& patience) {
+                     const Introduction& introduction, const WaitLimits& wait) {
   std::optional<Channel> connected;
   std::optional<Error> error;
   std::optional<Dialer> dialer;
@@ -160,13 +160,13 @@ Channel dial_channel(const std::vector<Endpoint>& endpoints, const Credentials& 
     // The loop ends by itself when the dialer and the timer are gone.
     EventLoop loop(end);
     loop.post([&] {
-      dialer.emplace(loop, credentials, endpoints, introduction, patience.silence,
+      dialer.emplace(loop, credentials, endpoints, introduction, wait.silence,
                      Dialer::Handlers{[&](Socket socket, const Endpoint&) {
                                         connected.emplace(std::move(socket));
                                         end(std::nullopt);
                                       },
                                       end});
-      watch.emplace(loop).every(Patience::kCheckPeriod, patience.check);
+      watch.emplace(loop).every(WaitLimits::kCheckPeriod, wait.check);
     });
   }
   if (!connected) throw Failure(error.value_or(Error{}));

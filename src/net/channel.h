@@ -1,10 +1,10 @@
-// Connections for threads that block. Every call ends by its Patience.
+// Connections for threads that block. Every call ends by its WaitLimits.
 #pragma once
 
 #include <span>
 
 #include "base/fd.h"
-#include "base/patience.h"
+#include "base/wait_limits.h"
 #include "net/credentials.h"
 #include "net/socket.h"
 #include "wire/frame.h"
@@ -15,28 +15,28 @@ namespace weightcast {
 // thread at a time may use it.
 class Channel {
  public:
-  // On the loop. A call checks its Patience every `period`, which can be long for a channel that is
-  // ended by interrupt().
-  explicit Channel(Socket socket, Seconds period = Patience::kCheckPeriod);
+  // On the loop. A call checks its WaitLimits every `period`, which can be long for a channel that
+  // is ended by interrupt().
+  explicit Channel(Socket socket, Seconds period = WaitLimits::kCheckPeriod);
   // Of a socket in blocking mode, whose other end counts as being on this machine.
   explicit Channel(Fd socket);
 
   // At least one byte, unless the other side has closed.
-  [[nodiscard]] std::size_t read_some(std::span<char> bytes, const Patience& patience) const;
-  void read(std::span<char> bytes, const Patience& patience) const;
+  [[nodiscard]] std::size_t read_some(std::span<char> bytes, const WaitLimits& wait) const;
+  void read(std::span<char> bytes, const WaitLimits& wait) const;
   // With `more`, the bytes may wait for the next write.
-  void write(std::span<const char> bytes, const Patience& patience, bool more = false) const;
+  void write(std::span<const char> bytes, const WaitLimits& wait, bool more = false) const;
   // Not if it is encrypted. The calling thread must have SIGPIPE blocked. If the file is at fault,
   // this throws Failure (source).
-  void write_file(int file, std::uint64_t offset, std::size_t size, const Patience& patience) const;
+  void write_file(int file, std::uint64_t offset, std::size_t size, const WaitLimits& wait) const;
 
   // Empty for a keep-alive.
   [[nodiscard]] std::optional<Message> next_frame(std::size_t most_bytes,
-                                                  const Patience& patience) const;
+                                                  const WaitLimits& wait) const;
   // Skips keep-alives.
-  [[nodiscard]] Message receive(std::size_t most_bytes, const Patience& patience) const;
-  void send(const Message& message, const Patience& patience, bool more = false) const {
-    write(*make_frame(0, message), patience, more);
+  [[nodiscard]] Message receive(std::size_t most_bytes, const WaitLimits& wait) const;
+  void send(const Message& message, const WaitLimits& wait, bool more = false) const {
+    write(*make_frame(0, message), wait, more);
   }
 
   // Has the kernel end the connection once its path has been dead for about so long. A firewall may
@@ -54,21 +54,21 @@ class Channel {
 
  private:
   template <class Call>
-  std::size_t patiently(const Patience& patience, const Call& call) const;
+  std::size_t patiently(const WaitLimits& wait, const Call& call) const;
 
-  std::size_t receive_some(std::span<char> bytes, int flags, const Patience& patience) const;
+  std::size_t receive_some(std::span<char> bytes, int flags, const WaitLimits& wait) const;
 
   bool is_loopback_ = true;
   Socket::Released socket_;
-  Seconds period_ = Patience::kCheckPeriod;
+  Seconds period_ = WaitLimits::kCheckPeriod;
 };
 
 // As resolve_host(), on a thread that can be left behind.
 std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port,
-                                     const Patience& patience);
+                                     const WaitLimits& wait);
 
 // One round of a Dialer. Throws Failure with its error.
 Channel dial_channel(const std::vector<Endpoint>& endpoints, const Credentials& credentials,
-                     const Introduction& introduction, const Patience& patience);
+                     const Introduction& introduction, const WaitLimits& wait);
 
 }  // namespace weightcast

@@ -20,7 +20,7 @@ struct Dialer::Attempt {
 };
 
 Dialer::Dialer(EventLoop& loop, Credentials credentials, std::vector<Endpoint> endpoints,
-               const Introduction& introduction, Seconds patience, Handlers handlers)
+               const Introduction& introduction, Seconds timeout, Handlers handlers)
     : loop_(loop),
       credentials_(std::move(credentials)),
       endpoints_(std::move(endpoints)),
@@ -28,7 +28,7 @@ Dialer::Dialer(EventLoop& loop, Credentials credentials, std::vector<Endpoint> e
       handlers_(std::move(handlers)),
       stagger_(loop),
       deadline_(loop) {
-  deadline_.after(endpoints_.empty() ? Seconds(0) : patience, [this] { give_up(); });
+  deadline_.after(endpoints_.empty() ? Seconds(0) : timeout, [this] { give_up(); });
   try_next();
 }
 

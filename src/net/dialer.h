@@ -25,7 +25,7 @@ class Dialer {
   };
 
   Dialer(EventLoop& loop, Credentials credentials, std::vector<Endpoint> endpoints,
-         const Introduction& introduction, Seconds patience, Handlers handlers);
+         const Introduction& introduction, Seconds timeout, Handlers handlers);
   Dialer(const Dialer&) = delete;
   Dialer& operator=(const Dialer&) = delete;
   ~Dialer();

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <functional>
-#include "store/file.h"
+#include "files/file.h"
 
 namespace weightcast {
 

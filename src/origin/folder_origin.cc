@@ -6,9 +6,9 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "files/scanner.h"
+#include "files/source.h"
 #include "origin/flat_listing.h"
-#include "store/scanner.h"
-#include "store/source.h"
 
 namespace weightcast {
 namespace {
@@ -34,17 +34,17 @@ class FolderReader final : public OriginReader {
       : root_(std::move(root)), exports_(std::move(exports)) {}
 
   void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
-            const Patience& patience) override {
+            const WaitLimits& wait) override {
     for (const Stretch& stretch : stretches) {
       const std::string path = join_path(root_, stretch.pin.key);
       std::optional<File> file;
       std::uint64_t offset = stretch.offset;
       for (const std::uint32_t length : stretch.lengths) {
-        patience.check();
+        wait.check();
         buffer_.resize(length);
         {
-          const auto using_disk = patience.activity.use_disk();
-          patience.activity.pulse();
+          const auto using_disk = wait.watchdog.use_disk();
+          wait.watchdog.heartbeat();
           if (!file) file = exports_ ? exports_->open(path) : open_regular_file(path);
           if (!file->read_at(offset, buffer_) || !has_version(*file, stretch.pin))
             fail_replaced(path);
@@ -69,7 +69,7 @@ class FolderOrigin final : public Origin {
   [[nodiscard]] std::string identity() const override { return std::filesystem::absolute(name()); }
   [[nodiscard]] std::size_t usual_streams() const override { return 8; }
 
-  [[nodiscard]] std::optional<Place> place() const override {
+  [[nodiscard]] std::optional<FileIdentity> place() const override {
     try {
       return Source::open(name())->facts().place;
     } catch (const Failure&) {
@@ -77,8 +77,8 @@ class FolderOrigin final : public Origin {
     }
   }
 
-  Catalog list(const Selection& selection, const Patience& patience) override {
-    const auto using_disk = patience.activity.use_disk();
+  Catalog list(const Selection& selection, const WaitLimits& wait) override {
+    const auto using_disk = wait.watchdog.use_disk();
     if (!exports_ && std::ranges::count(name(), '/') == 1 && !name().starts_with('/') &&
         !name().starts_with('.') && !Source::find(name())) {
       fail_at(ErrorCode::source, name(), "cannot read the source: " + system_reason(ENOENT),
@@ -87,13 +87,13 @@ class FolderOrigin final : public Origin {
     const SourceFacts facts = Source::open(name())->facts();
     const Directory home =
         Directory::open(default_destination(facts.path, facts.is_file), ErrorCode::source);
-    if (!facts.is_file && !selection.only.empty()) return list_only(home, selection.only, patience);
+    if (!facts.is_file && !selection.only.empty()) return list_only(home, selection.only, wait);
     Catalog catalog{.replicas = {{}}, .single_file = facts.is_file, .has_modes = true};
     // A version is also the key of receipts, which should outlive the mount.
     const bool with_inode =
         !home.networked() || !home.is_readable(".") || home.open_to_read("").has_lasting_inode();
     const auto take = [&](Entry entry, const Status& status, bool through_link) {
-      patience.check();
+      wait.check();
       if (through_link && exports_) exports_->require_inside(home.path(entry.path));
       if (through_link && !exports_) catalog.reached.push_back(home.place(entry.path));
       Pin pin;
@@ -107,7 +107,7 @@ class FolderOrigin final : public Origin {
       scan_file(home, std::string(name_of(facts.path)), selection.filter(), take);
     } else {
       catalog.root = facts.attributes;
-      scan_tree(home, selection.filter(), patience.activity, selection.warn, take);
+      scan_tree(home, selection.filter(), wait.watchdog, selection.warn, take);
     }
     return catalog;
   }
@@ -118,11 +118,11 @@ class FolderOrigin final : public Origin {
 
  private:
   [[nodiscard]] Catalog list_only(const Directory& home, const std::vector<std::string>& paths,
-                                  const Patience& patience) const {
+                                  const WaitLimits& wait) const {
     std::vector<ListedFile> files;
     for (const std::string& path : paths) {
-      patience.check();
-      patience.activity.pulse();
+      wait.check();
+      wait.watchdog.heartbeat();
       check_entry({.path = path});
       if (exports_) exports_->require_inside(home.path(path));
       const auto status = home.status(path, Links::follow);

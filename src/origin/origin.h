@@ -1,8 +1,8 @@
 // The seam between a pull and whatever holds its files outside the group.
 //
-// Every call blocks, and ends by its Patience. It throws Setback where trying again may help, and
-// otherwise a plain Failure: `source`, `auth`, or `source_changed` if a pinned version is gone. No
-// error ever holds a credential.
+// Every call blocks, and ends by its WaitLimits. It throws RetryableError where trying again may
+// help, and otherwise a plain Failure: `source`, `auth`, or `source_changed` if a pinned version is
+// gone. No error ever holds a credential.
 #pragma once
 
 #include <functional>
@@ -10,11 +10,11 @@
 #include <span>
 
 #include "base/digest.h"
-#include "base/patience.h"
+#include "base/wait_limits.h"
 #include "core/catalog.h"
 #include "core/filter.h"
 #include "core/needs.h"
-#include "origin/setback.h"
+#include "origin/retry.h"
 
 namespace weightcast {
 
@@ -43,7 +43,7 @@ class OriginReader {
   // Never gives a byte of another version than the pinned one. Part::digest is only for an origin
   // that vouches. After a failure it can be used again.
   virtual void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
-                    const Patience& patience) = 0;
+                    const WaitLimits& wait) = 0;
 };
 
 // Thread-safe. Making one, or a reader, does not block.
@@ -65,10 +65,10 @@ class Origin : public std::enable_shared_from_this<Origin> {
   // Whether it may limit each connection, so that still more are worth a try.
   [[nodiscard]] virtual bool may_ration() const { return false; }
   // Where it lies on this machine's file systems, so that a destination leaves it alone.
-  [[nodiscard]] virtual std::optional<Place> place() const { return std::nullopt; }
+  [[nodiscard]] virtual std::optional<FileIdentity> place() const { return std::nullopt; }
 
-  // A catalog of one replica. It tries again by itself, as long as its patience lasts.
-  virtual Catalog list(const Selection& selection, const Patience& patience) = 0;
+  // A catalog of one replica. It tries again by itself, as long as its timeout lasts.
+  virtual Catalog list(const Selection& selection, const WaitLimits& wait) = 0;
   virtual std::unique_ptr<OriginReader> open() = 0;
 
  private:

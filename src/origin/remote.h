@@ -10,7 +10,7 @@
 namespace weightcast {
 
 // Called on the reader's thread, each time that it needs a connection.
-using Dial = std::function<Channel(const Patience&)>;
+using Dial = std::function<Channel(const WaitLimits&)>;
 
 // `root` is a path at the other end. It vouches if that end has the files on a disk.
 std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, Dial dial,
@@ -32,6 +32,6 @@ struct ServingCounts {
 [[noreturn]] void serve_origin(
     const Channel& channel, Transports& transports,
     const std::function<std::shared_ptr<Origin>(const std::string&)>& locate, ServingCounts& counts,
-    const Patience& patience, const std::function<void(const Error&)>& on_refusal = {});
+    const WaitLimits& wait, const std::function<void(const Error&)>& on_refusal = {});
 
 }  // namespace weightcast

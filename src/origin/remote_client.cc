@@ -33,7 +33,7 @@ struct Remote {
 
 // Names the origin, and says whether another try may help. `talk` dials through its argument.
 template <class Talk>
-auto talking_to(const std::string& name, const Dial& dial, const Patience& patience,
+auto talking_to(const std::string& name, const Dial& dial, const WaitLimits& wait,
                 const Talk& talk) {
   const auto named = [&](Error error) {
     if (!error.path.empty() && !name.ends_with(error.path))
@@ -45,15 +45,16 @@ auto talking_to(const std::string& name, const Dial& dial, const Patience& patie
   try {
     return talk([&] {
       dialling = true;
-      Channel channel = dial(patience);
+      Channel channel = dial(wait);
       dialling = false;
       return channel;
     });
   } catch (const Refused& refused) {
     Error error = named(refused.refusal.error);
     if (const auto pause = refused.refusal.throttled)
-      throw Setback(Setback::Kind::throttled, std::move(error), *pause);
-    if (refused.refusal.general) throw Setback(Setback::Kind::broken, std::move(error));
+      throw RetryableError(RetryableError::Kind::throttled, std::move(error), *pause);
+    if (refused.refusal.general)
+      throw RetryableError(RetryableError::Kind::broken, std::move(error));
     if (error.code != ErrorCode::source_changed && error.code != ErrorCode::auth)
       error.code = ErrorCode::source;
     throw Failure(std::move(error));
@@ -62,10 +63,12 @@ auto talking_to(const std::string& name, const Dial& dial, const Patience& patie
     if (error.remedy.empty())
       error.remedy = "check that weightcast is running there, and the way to its port";
     if (error.code == ErrorCode::network)
-      throw Setback(dialling ? Setback::Kind::unreachable : Setback::Kind::silent, named(error));
+      throw RetryableError(
+          dialling ? RetryableError::Kind::unreachable : RetryableError::Kind::silent,
+          named(error));
     if (dialling && error.code != ErrorCode::cancelled) throw Failure(named(error));
     if (error.code == ErrorCode::corrupt || error.code == ErrorCode::protocol)
-      throw Setback(Setback::Kind::garbled, named(error));
+      throw RetryableError(RetryableError::Kind::garbled, named(error));
     throw;
   }
 }
@@ -75,21 +78,21 @@ class RemoteReader final : public OriginReader {
   explicit RemoteReader(std::shared_ptr<Remote> remote) : remote_(std::move(remote)) {}
 
   void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
-            const Patience& patience) override {
+            const WaitLimits& wait) override {
     std::uint32_t longest = limits::kSmallestChunk;
     for (const Stretch& stretch : stretches) {
       for (const std::uint32_t length : stretch.lengths) longest = std::max(longest, length);
     }
     // Taken out, so that a failure leaves no half-read connection behind.
     std::unique_ptr<Line> line = std::move(idle_);
-    talking_to(remote_->name, remote_->dial, patience, [&](const auto& dial) {
+    talking_to(remote_->name, remote_->dial, wait, [&](const auto& dial) {
       // The other end hangs up on the idle.
       if (!line || line->batch_bytes < longest || Clock::now() - idle_since_ > kTimeToConnect)
-        line = open_line(dial(), std::bit_ceil(longest), patience);
-      line->channel.send(msg::Read{remote_->root, part, stretches}, patience);
+        line = open_line(dial(), std::bit_ceil(longest), wait);
+      line->channel.send(msg::Read{remote_->root, part, stretches}, wait);
       for (const Stretch& stretch : stretches) {
         for (const std::uint32_t length : stretch.lengths)
-          take_next(*line->receiver, stretch, part == Part::bytes ? length : 0, take, patience);
+          take_next(*line->receiver, stretch, part == Part::bytes ? length : 0, take, wait);
       }
     });
     idle_ = std::move(line);
@@ -104,18 +107,17 @@ class RemoteReader final : public OriginReader {
   };
 
   std::unique_ptr<Line> open_line(Channel channel, std::uint32_t batch_bytes,
-                                  const Patience& patience) const {
+                                  const WaitLimits& wait) const {
     auto line = std::make_unique<Line>(Line{std::move(channel), batch_bytes, nullptr});
     line->receiver = remote_->transports->open_receiver(
-        line->channel, {remote_->name, batch_bytes, remote_->streams++, kReadsPerConnection},
-        patience);
+        line->channel, {remote_->name, batch_bytes, remote_->streams++, kReadsPerConnection}, wait);
     return line;
   }
 
   // With a `length` of 0, only a digest.
   static void take_next(BatchReceiver& receiver, const Stretch& stretch, std::uint32_t length,
-                        const TakeChunk& take, const Patience& patience) {
-    auto next = receiver.receive(patience);
+                        const TakeChunk& take, const WaitLimits& wait) {
+    auto next = receiver.receive(wait);
     if (auto* message = std::get_if<Message>(&next)) {
       const Message reply = unless_refused(std::move(*message));
       const auto* served = std::get_if<msg::Served>(&reply);
@@ -148,10 +150,10 @@ class RemoteOrigin final : public Origin {
     return std::max<std::size_t>(vouches_ ? 4 : 8, remote_->transports->cards_towards(false));
   }
 
-  Catalog list(const Selection& selection, const Patience& patience) override {
-    return persist(Backoff(patience.silence), patience, [&] {
-      return talking_to(name(), remote_->dial, patience,
-                        [&](const auto& dial) { return browse(dial(), selection, patience); });
+  Catalog list(const Selection& selection, const WaitLimits& wait) override {
+    return persist(Backoff(wait.silence), wait, [&] {
+      return talking_to(name(), remote_->dial, wait,
+                        [&](const auto& dial) { return browse(dial(), selection, wait); });
     });
   }
 
@@ -159,11 +161,11 @@ class RemoteOrigin final : public Origin {
 
  private:
   [[nodiscard]] Catalog browse(const Channel& channel, const Selection& selection,
-                               const Patience& patience) const {
+                               const WaitLimits& wait) const {
     channel.send(msg::Browse{remote_->root, selection.include, selection.exclude, selection.only},
-                 patience);
+                 wait);
     for (CatalogReader reader;;) {
-      const Message reply = unless_refused(channel.receive(limits::kMessageBytes, patience));
+      const Message reply = unless_refused(channel.receive(limits::kMessageBytes, wait));
       if (const auto* warning = std::get_if<msg::Warning>(&reply)) {
         selection.warn(warning->text);
       } else if (auto catalog = reader.take(reply)) {
@@ -190,17 +192,17 @@ std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, D
 Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token,
                 bool tls) {
   return [host = std::move(host), port, token = std::move(token), tls,
-          is_open = std::make_shared<std::atomic<bool>>(false)](const Patience& patience) {
-    const Patience short_patience{std::min(patience.silence, kTimeToConnect), patience.activity,
-                                  patience.check};
-    const auto endpoints = find_endpoints(host, port, short_patience);
+          is_open = std::make_shared<std::atomic<bool>>(false)](const WaitLimits& wait) {
+    const WaitLimits short_limits{std::min(wait.silence, kTimeToConnect), wait.watchdog,
+                                  wait.check};
+    const auto endpoints = find_endpoints(host, port, short_limits);
     const auto dial = [&](std::optional<std::string> secret) {
       return dial_channel(endpoints,
                           {.token = std::move(secret),
                            .job = Greeting::kAnyJob,
                            .tls = tls,
                            .version = kAgentProtocolVersion},
-                          {.purpose = Purpose::origin}, short_patience);
+                          {.purpose = Purpose::origin}, short_limits);
     };
     if (*is_open || !token) return dial(std::nullopt);
     try {

@@ -17,21 +17,21 @@ class Conversation {
   using Locate = std::function<std::shared_ptr<Origin>(const std::string&)>;
 
   Conversation(const Channel& channel, Transports& transports, const Locate& locate,
-               ServingCounts& counts, const Patience& patience)
+               ServingCounts& counts, const WaitLimits& wait)
       : channel_(channel),
         transports_(transports),
         locate_(locate),
         counts_(counts),
-        patience_(patience),
-        working_{patience.silence, patience.activity, [this] { show_life(); }} {}
+        wait_(wait),
+        working_{wait.silence, wait.watchdog, [this] { show_life(); }} {}
 
   void answer_next() {
-    const Message request = channel_.receive(kLongestRequest, patience_);
+    const Message request = channel_.receive(kLongestRequest, wait_);
     last_sign_ = Clock::now();
-    if (sender_ && sender_->claim(request, patience_)) return;
+    if (sender_ && sender_->claim(request, wait_)) return;
     if (const auto* opening = std::get_if<msg::OpenStream>(&request);
         opening != nullptr && !sender_) {
-      sender_ = transports_.open_sender(channel_, *opening, patience_);
+      sender_ = transports_.open_sender(channel_, *opening, wait_);
       batch_bytes_ = opening->batch_bytes;
       return;
     }
@@ -43,9 +43,9 @@ class Conversation {
       } else {
         fail_unexpected_message();
       }
-    } catch (const Setback& setback) {
-      const bool throttled = setback.kind == Setback::Kind::throttled;
-      refuse({setback.error(), true, throttled ? std::optional(setback.pause) : std::nullopt});
+    } catch (const RetryableError& error) {
+      const bool throttled = error.kind == RetryableError::Kind::throttled;
+      refuse({error.error(), true, throttled ? std::optional(error.pause) : std::nullopt});
     } catch (const Failure& failure) {
       if (failure.error().code == ErrorCode::network ||
           failure.error().code == ErrorCode::cancelled)
@@ -58,18 +58,18 @@ class Conversation {
 
  private:
   void show_life() {
-    patience_.check();
+    wait_.check();
     if (Clock::now() - last_sign_ < kSignOfLife) return;
     last_sign_ = Clock::now();
-    if (sender_) sender_->flush(patience_);
-    channel_.write(*keep_alive_frame(), patience_);
+    if (sender_) sender_->flush(wait_);
+    channel_.write(*keep_alive_frame(), wait_);
   }
 
   void refuse(const msg::Refusal& refusal) {
     ++counts_.refusals;
     if (on_refusal) on_refusal(refusal.error);
-    if (sender_) sender_->flush(patience_);
-    channel_.send(refusal, patience_);
+    if (sender_) sender_->flush(wait_);
+    channel_.send(refusal, wait_);
   }
 
   void list(const msg::Browse& browse) {
@@ -78,11 +78,11 @@ class Conversation {
     const Selection selection{browse.include, browse.exclude,
                               [&](std::string text) {
                                 if (++warnings <= kMostListingWarnings)
-                                  channel_.send(msg::Warning{std::move(text)}, patience_);
+                                  channel_.send(msg::Warning{std::move(text)}, wait_);
                               },
                               browse.only};
     for (const Message& page : pack_catalog(locate_(browse.root)->list(selection, working_)))
-      channel_.send(page, patience_);
+      channel_.send(page, wait_);
   }
 
   void read(const msg::Read& wanted) {
@@ -105,23 +105,23 @@ class Conversation {
         [&](std::span<const char> bytes, const Digest& digest) {
           counts_.bytes += bytes.size();
           if (bytes.empty()) {
-            channel_.send(msg::Served{digest}, patience_);
+            channel_.send(msg::Served{digest}, wait_);
           } else {
             const auto length = static_cast<std::uint32_t>(bytes.size());
-            sender_->send({{{.length = length, .digest = digest}}, bytes}, patience_);
+            sender_->send({{{.length = length, .digest = digest}}, bytes}, wait_);
           }
           last_sign_ = Clock::now();
         },
         working_);
-    sender_->flush(patience_);
+    sender_->flush(wait_);
   }
 
   const Channel& channel_;
   Transports& transports_;
   const Locate& locate_;
   ServingCounts& counts_;
-  const Patience& patience_;
-  Patience working_;  // tells the caller that we are still there
+  const WaitLimits& wait_;
+  WaitLimits working_;  // tells the caller that we are still there
   Clock::time_point last_sign_;
   std::unique_ptr<BatchSender> sender_;
   std::uint32_t batch_bytes_ = 0;
@@ -133,9 +133,9 @@ class Conversation {
 
 void serve_origin(const Channel& channel, Transports& transports,
                   const std::function<std::shared_ptr<Origin>(const std::string&)>& locate,
-                  ServingCounts& counts, const Patience& patience,
+                  ServingCounts& counts, const WaitLimits& wait,
                   const std::function<void(const Error&)>& on_refusal) {
-  Conversation conversation(channel, transports, locate, counts, patience);
+  Conversation conversation(channel, transports, locate, counts, wait);
   conversation.on_refusal = on_refusal;
   while (true) conversation.answer_next();
 }

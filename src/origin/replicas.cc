@@ -20,16 +20,16 @@ constexpr std::uint64_t kSampleBytes = 4 << 10;
 // Asks all at once. When one has answered, a silent one is not worth a long wait. Then `take` gets
 // the answers in order, and may throw. `drop` hears of each failure, unless all have failed.
 template <class Ask, class Take>
-void ask_each(const Origins& origins, const Patience& patience, const DropOrigin& drop,
+void ask_each(const Origins& origins, const WaitLimits& wait, const DropOrigin& drop,
               const Ask& ask, const Take& take) {
   std::atomic<Clock::time_point> deadline = Clock::time_point::max();
   const Clock::time_point began = Clock::now();
-  const Patience hurried{patience.silence, patience.activity, [&] {
-                           patience.check();
-                           if (Clock::now() > deadline.load())
-                             fail(ErrorCode::timeout, "it is much slower to answer than the others",
-                                  "");
-                         }};
+  const WaitLimits hurried{wait.silence, wait.watchdog, [&] {
+                             wait.check();
+                             if (Clock::now() > deadline.load())
+                               fail(ErrorCode::timeout,
+                                    "it is much slower to answer than the others", "");
+                           }};
   std::vector<std::future<decltype(ask(0, hurried))>> answers;
   answers.reserve(origins.size());
   for (std::uint32_t i = 0; i < origins.size(); ++i) {
@@ -50,7 +50,7 @@ void ask_each(const Origins& origins, const Patience& patience, const DropOrigin
       failures.emplace_back(i, failure.error());
     }
   }
-  patience.check();
+  wait.check();
   if (failures.size() == origins.size()) std::rethrow_exception(first_failure);
   for (const auto& [i, error] : failures) drop(*origins[i], error);
 }
@@ -101,7 +101,7 @@ void adopt_hashes(Catalog& ours, const Catalog& theirs) {
 using Samples = std::vector<std::pair<EntryId, Digest>>;
 
 Samples take_samples(Origin& origin, const Replica& replica, const std::vector<EntryId>& files,
-                     const Patience& patience) {
+                     const WaitLimits& wait) {
   Samples samples;
   const auto reader = origin.open();
   for (const EntryId id : files) {
@@ -112,10 +112,10 @@ Samples take_samples(Origin& origin, const Replica& replica, const std::vector<E
                            (pin.size - length) * i / (kSamplesPerFile - 1),
                            {static_cast<std::uint32_t>(length)}};
       Digest& found = samples.emplace_back(id, Digest{}).second;
-      persist(Backoff(patience.silence), patience, [&] {
+      persist(Backoff(wait.silence), wait, [&] {
         reader->read(
             {sample}, Part::bytes,
-            [&](std::span<const char>, const Digest& digest) { found = digest; }, patience);
+            [&](std::span<const char>, const Digest& digest) { found = digest; }, wait);
       });
     }
   }
@@ -142,7 +142,7 @@ void fail_other_content(const Origin& origin, const std::string& path) {
           "check that all sources hold the same files and stay as they are, then run again");
 }
 
-void drop_differing_replicas(Catalog& catalog, const Origins& origins, const Patience& patience,
+void drop_differing_replicas(Catalog& catalog, const Origins& origins, const WaitLimits& wait,
                              const DropOrigin& drop) {
   if (catalog.replicas.size() < 2) return;
   std::vector<EntryId> largest = files_and_links(catalog.manifest);
@@ -155,8 +155,8 @@ void drop_differing_replicas(Catalog& catalog, const Origins& origins, const Pat
   std::vector<Replica> kept;
   Samples first;
   ask_each(
-      asked, patience, drop,
-      [&](std::uint32_t i, const Patience& hurried) {
+      asked, wait, drop,
+      [&](std::uint32_t i, const WaitLimits& hurried) {
         return take_samples(*asked[i], catalog.replicas[i], largest, hurried);
       },
       [&](std::uint32_t i, const Samples& samples) {
@@ -168,14 +168,14 @@ void drop_differing_replicas(Catalog& catalog, const Origins& origins, const Pat
   catalog.replicas = std::move(kept);
 }
 
-Catalog list_replicas(const Origins& origins, const Selection& selection, const Patience& patience,
+Catalog list_replicas(const Origins& origins, const Selection& selection, const WaitLimits& wait,
                       const DropOrigin& drop) {
-  if (origins.size() == 1) return origins.front()->list(selection, patience);
+  if (origins.size() == 1) return origins.front()->list(selection, wait);
   Catalog catalog;
   std::map<std::uint32_t, Catalog> stated;  // by the other sources
   ask_each(
-      origins, patience, drop,
-      [&](std::uint32_t source, const Patience& hurried) {
+      origins, wait, drop,
+      [&](std::uint32_t source, const WaitLimits& hurried) {
         return origins[source]->list(selection, hurried);
       },
       [&](std::uint32_t source, Catalog listed) {
@@ -189,7 +189,7 @@ Catalog list_replicas(const Origins& origins, const Selection& selection, const 
         const auto& reached = stated[source].reached;
         catalog.reached.insert(catalog.reached.end(), reached.begin(), reached.end());
       });
-  drop_differing_replicas(catalog, origins, patience, drop);
+  drop_differing_replicas(catalog, origins, wait, drop);
   for (const Replica& replica : catalog.replicas) {
     if (stated.contains(replica.source)) adopt_hashes(catalog, stated[replica.source]);
   }

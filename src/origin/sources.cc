@@ -39,7 +39,7 @@ class WithheldOrigin final : public Origin {
   using Origin::Origin;
 
   [[nodiscard]] std::size_t usual_streams() const override { return 1; }
-  Catalog list(const Selection& /*selection*/, const Patience& /*patience*/) override { refuse(); }
+  Catalog list(const Selection& /*selection*/, const WaitLimits& /*wait*/) override { refuse(); }
   std::unique_ptr<OriginReader> open() override { refuse(); }
 
  private:

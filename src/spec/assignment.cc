@@ -41,11 +41,11 @@ std::vector<Claim> without_overlaps(const std::vector<Claim>& claims) {
 
 class Assigner {
  public:
-  Assigner(const Spec& spec, const AgentAccess& agents, const Patience& patience,
+  Assigner(const Spec& spec, const AgentAccess& agents, const WaitLimits& wait,
            const std::function<void(std::string)>& warn)
       : spec_(spec),
         agents_(agents),
-        patience_(patience),
+        wait_(wait),
         warn_(warn),
         files_(spec.files),
         sources_(spec.segments.size()) {}
@@ -59,13 +59,13 @@ class Assigner {
     for (const Spec::File& file : files_) {
       if (is_available(file)) place(file);
     }
-    commission();
+    config();
     return std::move(result_);
   }
 
  private:
   void name_the_one_file() {
-    const SourceFiles first = find_files(spec_, spec_.segments.front(), {}, agents_, patience_);
+    const SourceFiles first = find_files(spec_, spec_.segments.front(), {}, agents_, wait_);
     for (const auto& [path, pin] : first.pins) files_.push_back({path, pin.size});
   }
 
@@ -126,7 +126,7 @@ class Assigner {
   [[nodiscard]] SourceFiles ask(std::size_t segment, const std::vector<std::string>& paths) const {
     SourceFiles source =
         find_files(spec_, spec_.segments[segment],
-                   spec_.files.empty() ? std::vector<std::string>() : paths, agents_, patience_);
+                   spec_.files.empty() ? std::vector<std::string>() : paths, agents_, wait_);
     if (spec_.files.empty() && !source.pins.empty())
       source.pins = {{paths.front(), source.pins.begin()->second}};
     for (const Spec::File& file : files_) {
@@ -177,7 +177,7 @@ class Assigner {
     result_.targets.push_back(std::move(target));
   }
 
-  void commission() {
+  void config() {
     std::vector<ListedFile> listed;
     Digest all_files;
     for (const auto& [path, pulled] : pulled_) {
@@ -186,13 +186,13 @@ class Assigner {
     }
     const auto catalog =
         std::make_shared<Catalog>(catalog_of(std::move(listed), {}, spec_.temp_path));
-    result_.commission = std::make_shared<Commission>(
-        Commission{.terms = {fmt::format("files {:08x}", all_files.low >> 32)},
+    result_.config = std::make_shared<PullConfig>(
+        PullConfig{.terms = {fmt::format("files {:08x}", all_files.low >> 32)},
                    .catalog = catalog,
                    .streams = spec_.streams,
                    .most_tries = spec_.retries + 1,
                    .silence = spec_.timeout});
-    Commission& commission = *result_.commission;
+    PullConfig& config = *result_.config;
     std::vector<Replica> replicas;
     std::vector<std::vector<ByteRange>> ranges;
     for (std::size_t segment = 0; segment < sources_.size(); ++segment) {
@@ -200,15 +200,15 @@ class Assigner {
       replicas.push_back({static_cast<std::uint32_t>(replicas.size()),
                           std::vector<Pin>(catalog->manifest.size())});
       ranges.push_back(fill(replicas.back(), segment, catalog->manifest));
-      commission.origins.push_back(sources_[segment].origin);
-      commission.weights.push_back(spec_.segments[segment].weight);
+      config.origins.push_back(sources_[segment].origin);
+      config.weights.push_back(spec_.segments[segment].weight);
       result_.source_ids.push_back(spec_.segments[segment].id);
     }
     if (!replicas.empty()) catalog->replicas = std::move(replicas);
     if (spec_.mode != Spec::Mode::striped) {
-      commission.ranges = std::move(ranges);
+      config.ranges = std::move(ranges);
     } else {
-      drop_differing_replicas(*catalog, commission.origins, patience_,
+      drop_differing_replicas(*catalog, config.origins, wait_,
                               [&](const Origin& origin, const Error& error) {
                                 warn_(dropped_line(origin.name(), error));
                               });
@@ -241,7 +241,7 @@ class Assigner {
 
   const Spec& spec_;
   const AgentAccess& agents_;
-  const Patience& patience_;
+  const WaitLimits& wait_;
   const std::function<void(std::string)>& warn_;
   std::vector<Spec::File> files_;
   std::map<std::string, std::uint64_t> sizes_;
@@ -253,9 +253,9 @@ class Assigner {
 
 }  // namespace
 
-Assignment assign(const Spec& spec, const AgentAccess& agents, const Patience& patience,
+Assignment assign(const Spec& spec, const AgentAccess& agents, const WaitLimits& wait,
                   const std::function<void(std::string)>& warn) {
-  return Assigner(spec, agents, patience, warn).run();
+  return Assigner(spec, agents, wait, warn).run();
 }
 
 }  // namespace weightcast

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "engine/pull/commission.h"
+#include "pull/pull_config.h"
 #include "spec/spec.h"
 
 namespace weightcast {
@@ -31,15 +31,15 @@ struct Assignment {
   };
 
   std::vector<Target> targets;
-  bool has_gaps = false;                   // some bytes of the spec's files are in no portion
-  std::shared_ptr<Commission> commission;  // its catalog may be empty
-  std::vector<std::string> source_ids;     // by origin of the commission
-  std::string parking;                     // the folder of the `parked_at`
+  bool has_gaps = false;                // some bytes of the spec's files are in no portion
+  std::shared_ptr<PullConfig> config;   // its catalog may be empty
+  std::vector<std::string> source_ids;  // by origin of the configuration
+  std::string parking;                  // the folder of the `parked_at`
 };
 
 // Asks the sources what they hold. Blocks. Throws Failure: `usage` for a spec that contradicts
 // itself, and an origin's errors.
-Assignment assign(const Spec& spec, const AgentAccess& agents, const Patience& patience,
+Assignment assign(const Spec& spec, const AgentAccess& agents, const WaitLimits& wait,
                   const std::function<void(std::string)>& warn);
 
 }  // namespace weightcast

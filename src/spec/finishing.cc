@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
-#include "store/file.h"
+#include "files/file.h"
 
 namespace weightcast {
 namespace {
@@ -37,7 +37,7 @@ Directory folder_of(const std::string& canonical) {
 }  // namespace
 
 void place_parked_ranges(const Spec& spec, const Assignment& assignment, bool sync,
-                         const Patience& patience) {
+                         const WaitLimits& wait) {
   constexpr std::uint64_t kPlacingSlice = 1 << 20;
   const Directory root = Directory::open(spec.temp_path, ErrorCode::destination);
   std::vector<char> buffer;
@@ -48,7 +48,7 @@ void place_parked_ranges(const Spec& spec, const Assignment& assignment, bool sy
     for (const Assignment::Portion& portion : target.portions) {
       const File parked = root.open_to_read(portion.parked_at);
       for (std::uint64_t at = portion.start; at < portion.end; at += buffer.size()) {
-        patience.check();
+        wait.check();
         buffer.resize(std::min(kPlacingSlice, portion.end - at));
         if (!parked.read_at(at - portion.start, buffer))
           root.raise(EIO, "read it", portion.parked_at);
@@ -57,13 +57,13 @@ void place_parked_ranges(const Spec& spec, const Assignment& assignment, bool sy
     }
     if (sync) file.sync();
   }
-  root.remove_tree(assignment.parking, patience.activity);
+  root.remove_tree(assignment.parking, wait.watchdog);
 }
 
-void remove_stale_parking(const Spec& spec, Activity& activity) {
+void remove_stale_parking(const Spec& spec, IoWatchdog& watchdog) {
   const Directory root = Directory::open(spec.temp_path, ErrorCode::destination);
   for (const std::string& name : root.names()) {
-    if (name.starts_with(kParkingPrefix)) root.remove_tree(name, activity);
+    if (name.starts_with(kParkingPrefix)) root.remove_tree(name, watchdog);
   }
 }
 
@@ -79,9 +79,9 @@ bool rename_to_final(const Spec& spec, bool sync) {
   return true;
 }
 
-void remove_temp(const Spec& spec, Activity& activity) {
+void remove_temp(const Spec& spec, IoWatchdog& watchdog) {
   const std::string path = canonical_path(spec.temp_path, ErrorCode::destination);
-  folder_of(path).remove_tree(std::string(name_of(path)), activity);
+  folder_of(path).remove_tree(std::string(name_of(path)), watchdog);
 }
 
 }  // namespace weightcast

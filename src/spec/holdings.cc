@@ -13,14 +13,13 @@ namespace weightcast {
 namespace {
 
 std::map<std::string, Pin> listed_pins(Origin& origin, const std::vector<std::string>& files,
-                                       const Patience& patience) {
+                                       const WaitLimits& wait) {
   // Keeps a request within what an agent accepts, even with the longest paths.
   constexpr std::size_t kPathsPerListing = 200;
   std::map<std::string, Pin> pins;
   for (const auto& page : files.empty() ? std::vector<std::vector<std::string>>(1)
                                         : in_pages(files, kPathsPerListing)) {
-    const Catalog catalog =
-        origin.list({.warn = [](const std::string&) {}, .only = page}, patience);
+    const Catalog catalog = origin.list({.warn = [](const std::string&) {}, .only = page}, wait);
     if (files.empty() && !catalog.single_file)
       fail_at(ErrorCode::source, origin.name(), "this is a folder, and the spec names no files",
               "list them in logicalManifest.files");
@@ -38,9 +37,9 @@ std::map<std::string, Pin> listed_pins(Origin& origin, const std::vector<std::st
 
 SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
                        const std::vector<std::string>& files, const AgentAccess& agents,
-                       const Patience& patience) {
+                       const WaitLimits& wait) {
   const auto listed = [&](const std::shared_ptr<Origin>& origin) {
-    return SourceFiles{origin, listed_pins(*origin, files, patience)};
+    return SourceFiles{origin, listed_pins(*origin, files, wait)};
   };
   if (!segment.server) return listed(make_folder_origin(segment.path));
 
@@ -49,9 +48,9 @@ SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
       server.site() + (segment.path.starts_with('/') ? "" : "/") + segment.path;
   const auto routes = std::make_shared<ExportOrigin>(name, server, segment.path);
   const auto insist = [&](const auto& attempt) {
-    return persist(Backoff(patience.silence, spec.retries + 1), patience, attempt);
+    return persist(Backoff(wait.silence, spec.retries + 1), wait, attempt);
   };
-  if (insist([&] { return routes->is_weightcast(patience); })) {
+  if (insist([&] { return routes->is_weightcast(wait); })) {
     const auto port = static_cast<std::uint16_t>(parse_unsigned(server.port).value_or(80));
     return listed(agents.origin(name, server.bare_host(), port, segment.path));
   }
@@ -61,7 +60,7 @@ SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
   if (files.empty()) return listed(routes);
   SourceFiles found{routes};
   for (const std::string& path : files) {
-    if (const auto size = insist([&] { return routes->size_of(path, patience); }))
+    if (const auto size = insist([&] { return routes->size_of(path, wait); }))
       found.pins[path] = {.key = path, .size = *size};
   }
   return found;

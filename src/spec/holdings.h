@@ -19,6 +19,6 @@ struct SourceFiles {
 // origin's errors.
 SourceFiles find_files(const Spec& spec, const Spec::Segment& segment,
                        const std::vector<std::string>& files, const AgentAccess& agents,
-                       const Patience& patience);
+                       const WaitLimits& wait);
 
 }  // namespace weightcast

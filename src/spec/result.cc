@@ -11,7 +11,7 @@
 #include "base/system.h"
 #include "base/threads.h"
 #include "core/limits.h"
-#include "store/file.h"
+#include "files/file.h"
 
 namespace weightcast {
 namespace {
@@ -54,12 +54,12 @@ std::vector<Assignment::Portion> with_peers_portions(std::vector<Spec::Range> th
 }
 
 std::uint32_t crc_of(const Directory& root, const ReportedChunk& chunk, std::vector<char>& buffer,
-                     const Patience& patience) {
+                     const WaitLimits& wait) {
   constexpr std::uint64_t kCrcSlice = 256 << 10;
   const File file = root.open_to_read(chunk.path);
   std::uint32_t crc = 0;
   for (std::uint64_t done = 0; done < chunk.size; done += buffer.size()) {
-    patience.check();
+    wait.check();
     buffer.resize(std::min(kCrcSlice, chunk.size - done));
     if (!file.read_at(chunk.offset + done, buffer))
       fail_at(ErrorCode::destination, root.path(chunk.path),
@@ -108,10 +108,10 @@ std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& as
 }
 
 void take_crcs(const Spec& spec, std::vector<ReportedChunk>& chunks, std::size_t workers,
-               const Patience& patience) {
+               const WaitLimits& wait) {
   const Directory root = Directory::open(spec.temp_path, ErrorCode::destination);
   in_parallel(workers, chunks.size(), [&](std::size_t i, std::vector<char>& buffer) {
-    chunks[i].crc = crc_text(crc_of(root, chunks[i], buffer, patience));
+    chunks[i].crc = crc_text(crc_of(root, chunks[i], buffer, wait));
   });
 }
 

@@ -22,7 +22,7 @@ std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& as
 
 // Reads the chunks from the temporary path. Blocks, and throws Failure (destination).
 void take_crcs(const Spec& spec, std::vector<ReportedChunk>& chunks, std::size_t workers,
-               const Patience& patience);
+               const WaitLimits& wait);
 
 std::string result_json(const Spec& spec, const Assignment& assignment,
                         const std::vector<ReportedChunk>& chunks, bool succeeded,

@@ -7,12 +7,12 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
-#include "engine/local_member.h"
+#include "engine/blocking_client.h"
 #include "engine/parallelism.h"
+#include "files/file.h"
 #include "launch/launchers.h"
 #include "spec/finishing.h"
 #include "spec/result.h"
-#include "store/file.h"
 #include "weightcast/group.h"
 #include "weightcast/spec.h"
 #include "weightcast/text.h"
@@ -26,8 +26,9 @@ class SpecRun {
       : spec_(std::move(spec)),
         options_(options),
         group_(options.group),
-        limits_(LocalMember::Limits::of(options.transfer.cancellation, options.transfer.timeout)),
-        patience_{spec_.timeout, activity_, [this] { limits_.check(); }} {
+        limits_(
+            BlockingClient::Limits::of(options.transfer.cancellation, options.transfer.timeout)),
+        wait_{spec_.timeout, watchdog_, [this] { limits_.check(); }} {
     group_.hosts.clear();
     group_.local = group_.min_members = 0;
     group_.alone = true;
@@ -38,9 +39,8 @@ class SpecRun {
     try {
       check_paths();
       const AgentAccess agents(group_, transfer_options());
-      assignment_ =
-          assign(spec_, agents, patience_, [this](const std::string& text) { warn(text); });
-      assignment_.commission->transports = agents.transports;
+      assignment_ = assign(spec_, agents, wait_, [this](const std::string& text) { warn(text); });
+      assignment_.config->transports = agents.transports;
       if (temp_is_final_ && assignment_.has_gaps)
         fail_spec("targetFinalPath", "is targetTempPath, and the ranges leave gaps");
       chunks_ = cut_for_report(spec_, assignment_, {});
@@ -100,32 +100,32 @@ class SpecRun {
 
   // Whether this member is complete.
   bool pull() {
-    Commission& commission = *assignment_.commission;
-    const Manifest& manifest = commission.catalog->manifest;
+    PullConfig& config = *assignment_.config;
+    const Manifest& manifest = config.catalog->manifest;
     if (manifest.files() == 0)
       fail(ErrorCode::source, "the spec leaves nothing to transfer",
            "check its files and byteRanges");
     Provenance provenance;
     if (spec_.mode == Spec::Mode::striped) {
-      commission.on_fetched = [&](std::uint32_t source, const Extent& extent) {
+      config.on_fetched = [&](std::uint32_t source, const Extent& extent) {
         provenance[{manifest[extent.entry].path, extent.offset}] = assignment_.source_ids[source];
       };
     }
     Transfer transfer{
         .operation = Operation::pull,
-        .source = commission.origins.empty() ? "the peers" : commission.origins.front()->name(),
+        .source = config.origins.empty() ? "the peers" : config.origins.front()->name(),
         .destination = spec_.temp_path,
         .options = transfer_options()};
     transfer.options.trace = options_.transfer.trace;
     transfer.options.delete_extra = !spec_.preserve && !temp_is_final_;
     if (!spec_.final_path.empty() && !temp_is_final_) transfer.options.reuse = {spec_.final_path};
     {
-      LocalMember member(membership(), group_);
+      BlockingClient member(membership(), group_);
       joined_ = true;
       member.form(limits_);
-      report_ = member.run(transfer, limits_, assignment_.commission);
+      report_ = member.run(transfer, limits_, assignment_.config);
     }
-    if (commission.on_fetched) chunks_ = cut_for_report(spec_, assignment_, provenance);
+    if (config.on_fetched) chunks_ = cut_for_report(spec_, assignment_, provenance);
     return report_.self() != nullptr && report_.self()->state == NodeState::complete;
   }
 
@@ -135,40 +135,40 @@ class SpecRun {
     GroupOptions hurried = group_;
     hurried.join_timeout = std::min(group_.join_timeout, kTimeToTellPeers);
     try {
-      LocalMember member(membership(), hurried);
+      BlockingClient member(membership(), hurried);
       member.form(limits_);
       member.run(
           {.operation = Operation::pull, .source = "the peers", .destination = spec_.temp_path},
-          limits_, std::make_shared<Commission>(Commission{.failure = error}));
+          limits_, std::make_shared<PullConfig>(PullConfig{.failure = error}));
     } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): they will say that we never joined
     }
   }
 
   void finish() {
     const bool sync = options_.transfer.sync;
-    place_parked_ranges(spec_, assignment_, sync, patience_);
-    if (spec_.crc) take_crcs(spec_, chunks_, disk_workers(options_.transfer), patience_);
+    place_parked_ranges(spec_, assignment_, sync, wait_);
+    if (spec_.crc) take_crcs(spec_, chunks_, disk_workers(options_.transfer), wait_);
     if (!options_.rename || spec_.final_path.empty() || temp_is_final_) return;
     if (assignment_.has_gaps) {
       warn("the ranges leave gaps, so the files stay in targetTempPath");
       return;
     }
-    remove_stale_parking(spec_, activity_);
+    remove_stale_parking(spec_, watchdog_);
     if (rename_to_final(spec_, sync)) return;
     TransferOptions merging = transfer_options();
     merging.on_progress = nullptr;
     const Report merged = run_transfer(
         group_, {.source = spec_.temp_path, .destination = spec_.final_path, .options = merging});
     if (!merged.ok()) throw Failure(merged.error.value_or(Error{}));
-    remove_temp(spec_, activity_);
+    remove_temp(spec_, watchdog_);
   }
 
   Spec spec_;
   const SpecOptions& options_;
   GroupOptions group_;
-  LocalMember::Limits limits_;
-  Activity activity_;
-  Patience patience_;
+  BlockingClient::Limits limits_;
+  IoWatchdog watchdog_;
+  WaitLimits wait_;
   std::int64_t started_ns_ = wall_time_ns();
   bool temp_is_final_ = false;
   bool joined_ = false;

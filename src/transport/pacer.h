@@ -13,7 +13,7 @@ class Pacer {
   // 0 for no limit.
   explicit Pacer(std::uint64_t bytes_per_second) : rate_(static_cast<double>(bytes_per_second)) {}
 
-  // Books the bytes, and returns when their turn comes.
+  // TransferState the bytes, and returns when their turn comes.
   Clock::time_point book(std::uint64_t bytes, Clock::time_point now) {
     if (rate_ == 0) return now;
     // Sleeps run over, so a little lost time may be made up. An idle stream saves no more than

@@ -28,20 +28,20 @@ class BatchSender {
   virtual ~BatchSender() = default;
 
   // A buffer of the stream's batch size, which is the caller's until send().
-  virtual std::span<char> lend(const Patience& patience) = 0;
+  virtual std::span<char> lend(const WaitLimits& wait) = 0;
   // A payload that does not lie at the start of the lent buffer may have to be copied there.
-  virtual void send(const Batch& batch, const Patience& patience) = 0;
+  virtual void send(const Batch& batch, const WaitLimits& wait) = 0;
   // Some can also send a payload that lies in an open file, without a copy in this process. What
   // leaves is what the file holds then.
   [[nodiscard]] virtual bool sends_files() const { return false; }
   virtual void send_file(const std::vector<ChunkHeader>& /*headers*/, int /*file*/,
-                         std::uint64_t /*offset*/, const Patience& /*patience*/) {
+                         std::uint64_t /*offset*/, const WaitLimits& /*wait*/) {
     throw std::logic_error("this transport sends no files");
   }
   // Until this has returned, what was sent may stay where it is. So call it before any other wait.
-  virtual void flush(const Patience& patience) = 0;
+  virtual void flush(const WaitLimits& wait) = 0;
   // For an owner that reads from the channel itself: true if the message was meant for the stream.
-  virtual bool claim(const Message& /*message*/, const Patience& /*patience*/) { return false; }
+  virtual bool claim(const Message& /*message*/, const WaitLimits& /*wait*/) { return false; }
 };
 
 class BatchReceiver {
@@ -53,7 +53,7 @@ class BatchReceiver {
 
   // The next batch, or a message from the sender's owner. A payload is valid until the next call,
   // and is as long as its headers say. Nothing else about the batch has been checked.
-  virtual std::variant<Batch, Message> receive(const Patience& patience) = 0;
+  virtual std::variant<Batch, Message> receive(const WaitLimits& wait) = 0;
 };
 
 // Holds the headers of the most chunks that a batch may have, or an error with the longest path.

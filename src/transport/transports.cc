@@ -64,7 +64,7 @@ std::optional<msg::Fallback> Transports::failure_of(const Path& path) {
 
 std::unique_ptr<BatchReceiver> Transports::open_receiver(const Channel& channel,
                                                          const Opening& opening,
-                                                         const Patience& patience) {
+                                                         const WaitLimits& wait) {
   const std::vector<const Card*> cards = probe().towards(channel.is_loopback());
   const Card* card = cards.empty() ? nullptr : cards[opening.stream % cards.size()];
   const Path path{opening.peer, card == nullptr ? "" : card->name};
@@ -75,17 +75,16 @@ std::unique_ptr<BatchReceiver> Transports::open_receiver(const Channel& channel,
     if (required()) throw Failure(fallback->why);
   }
   if (fallback) {
-    if (wishes_.transport != Transport::tcp) ledger.note(*fallback);
-    channel.send(msg::OpenStream{.batch_bytes = opening.batch_bytes, .otherwise = *fallback},
-                 patience);
-    return make_tcp_receiver(channel, opening.batch_bytes, ledger);
+    if (wishes_.transport != Transport::tcp) stats.note(*fallback);
+    channel.send(msg::OpenStream{.batch_bytes = opening.batch_bytes, .otherwise = *fallback}, wait);
+    return make_tcp_receiver(channel, opening.batch_bytes, stats);
   }
 
   // Once RDMA has started, a card that fails is no reason to fail, whichever stream finds it out.
-  const bool must_start = required() && ledger.rdma == 0;
+  const bool must_start = required() && stats.rdma == 0;
   const auto on_fallback = [this, path, must_start](const Error& why, bool midway) {
     if (must_start && !midway) throw Failure(why);
-    ledger.note({why});
+    stats.note({why});
     const std::scoped_lock lock(mutex_);
     failed_.emplace(path, msg::Fallback{why});
   };
@@ -93,17 +92,17 @@ std::unique_ptr<BatchReceiver> Transports::open_receiver(const Channel& channel,
       wishes_.buffers == 0 ? opening.reads : std::min(opening.reads, wishes_.buffers);
   return open_rdma_receiver(channel,
                             {*card, opening.batch_bytes,
-                             std::min(reads, most_slots(opening.batch_bytes)), ledger, on_fallback},
+                             std::min(reads, most_slots(opening.batch_bytes)), stats, on_fallback},
                             {.peer = opening.peer,
                              .stream = opening.stream,
                              .trial = must_start ? kLongestTrial : kShortTrial,
                              .deadline = std::min(kLongestRead, wishes_.peer_timeout / 2)},
-                            patience);
+                            wait);
 }
 
 std::unique_ptr<BatchSender> Transports::open_sender(const Channel& channel,
                                                      const msg::OpenStream& request,
-                                                     const Patience& patience) {
+                                                     const WaitLimits& wait) {
   const std::uint32_t bytes = request.batch_bytes;
   const auto& bid = request.bid;
   if (bytes == 0 || bytes > limits::kLargestChunk ||
@@ -113,17 +112,16 @@ std::unique_ptr<BatchSender> Transports::open_sender(const Channel& channel,
   const CardChoice& choice = probe();
   const Card* card = bid ? choice.answering(*bid, channel.is_loopback()) : nullptr;
   if (bid && card != nullptr) {
-    const auto on_fallback = [this](const Error& why, bool /*midway*/) { ledger.note({why}); };
-    return open_rdma_sender(channel, {*card, bytes, bid->slots, ledger, on_fallback}, *bid,
-                            patience);
+    const auto on_fallback = [this](const Error& why, bool /*midway*/) { stats.note({why}); };
+    return open_rdma_sender(channel, {*card, bytes, bid->slots, stats, on_fallback}, *bid, wait);
   }
 
   // Where only one end has a card, that end did not expect TCP.
   msg::Fallback fallback = choice.otherwise.value_or(msg::Fallback{request.otherwise.why});
   if (bid && !choice.otherwise) fallback = placed({choice.why_none_answers(*bid)});
-  if (wishes_.transport != Transport::tcp) ledger.note(fallback);
-  if (bid) channel.send(fallback, patience);
-  return make_tcp_sender(channel, bytes, ledger);
+  if (wishes_.transport != Transport::tcp) stats.note(fallback);
+  if (bid) channel.send(fallback, wait);
+  return make_tcp_sender(channel, bytes, stats);
 }
 
 }  // namespace weightcast

@@ -4,9 +4,9 @@
 #include <memory>
 #include <mutex>
 
-#include "transport/ledger.h"
 #include "transport/rdma/cards.h"
 #include "transport/transport.h"
+#include "transport/transport_stats.h"
 #include "weightcast/options.h"
 
 namespace weightcast {
@@ -43,12 +43,12 @@ class Transports {
   // If the user asked for RDMA and that does not reach the peer, receiving throws Failure
   // (transport).
   std::unique_ptr<BatchReceiver> open_receiver(const Channel& channel, const Opening& opening,
-                                               const Patience& patience);
+                                               const WaitLimits& wait);
   // `request` is the first that the receiver has said.
   std::unique_ptr<BatchSender> open_sender(const Channel& channel, const msg::OpenStream& request,
-                                           const Patience& patience);
+                                           const WaitLimits& wait);
 
-  Ledger ledger;
+  TransportStats stats;
 
  private:
   using Path = std::pair<std::string, std::string>;  // a peer, and our card

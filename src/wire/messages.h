@@ -14,15 +14,15 @@
 
 #include "base/digest.h"
 #include "core/call.h"
-#include "core/gauge.h"
+#include "core/file_identity.h"
 #include "core/index_set.h"
 #include "core/layout.h"
 #include "core/needs.h"
-#include "core/place.h"
-#include "core/planner.h"
 #include "core/roster.h"
 #include "core/status.h"
-#include "core/stores.h"
+#include "plan/link_stats.h"
+#include "plan/planner.h"
+#include "plan/shared_destinations.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
 #include "wire/pull_messages.h"
@@ -73,13 +73,13 @@ struct Farewell {
   static auto fields(auto& m) { return std::tie(m.error, m.would_stay, m.unwelcomed); }
 };
 
-// A member's part in a meeting, which is no transfer. Rank 0 answers with everyone's.
-struct Word {
+// A member's part in a barrier, which is no transfer. Rank 0 answers with everyone's.
+struct BarrierEntry {
   std::string text;
   static auto fields(auto& m) { return std::tie(m.text); }
 };
 
-struct Words {
+struct BarrierRelease {
   std::vector<std::string> words;  // by rank
   static auto fields(auto& m) { return std::tie(m.words); }
 };
@@ -118,8 +118,8 @@ struct Begin {
   std::uint64_t limit_rate = 0;
   std::vector<Cut> cuts;
   CallPaths paths;
-  bool has_link = false;     // its --link names a link that exists
-  std::vector<Place> named;  // what its SRC names, and the links on the way there
+  bool has_link = false;            // its --link names a link that exists
+  std::vector<FileIdentity> named;  // what its SRC names, and the links on the way there
   static auto fields(auto& m) {
     return std::tie(m.terms, m.source, m.in_place, m.chunk_size, m.limit_rate, m.cuts, m.paths,
                     m.has_link, m.named);
@@ -135,19 +135,19 @@ struct Entries {
 // A page of what a source takes from outside its tree, through links. Rank 0 passes it on to the
 // writers on the same file system, which must leave it alone.
 struct Reached {
-  std::vector<Place> places;
+  std::vector<FileIdentity> places;
   static auto fields(auto& m) { return std::tie(m.places); }
 };
 
 struct Listed {
-  Place home;  // SourceFacts::home, looked at again
+  FileIdentity home;  // SourceFacts::home, looked at again
   static auto fields(auto& m) { return std::tie(m.home); }
 };
 
 struct Marked {
   std::uint64_t kernel = 0;
-  std::optional<Place> place;  // of its destination, if that exists
-  bool sees_source = false;    // its destination is the source of a broadcast, so it left no mark
+  std::optional<FileIdentity> place;  // of its destination, if that exists
+  bool sees_source = false;  // its destination is the source of a broadcast, so it left no mark
   std::string path;
   static auto fields(auto& m) { return std::tie(m.kernel, m.place, m.sees_source, m.path); }
 };
@@ -191,11 +191,11 @@ struct Counters {
   }
 };
 
-// Every kPulsePeriod, from a member that takes or gives chunks.
+// Every kHeartbeatPeriod, from a member that takes or gives chunks.
 struct Update {
   Counters counters;
-  Pulse pulse;
-  static auto fields(auto& m) { return std::tie(m.counters, m.pulse); }
+  Heartbeat heartbeat;
+  static auto fields(auto& m) { return std::tie(m.counters, m.heartbeat); }
 };
 
 // From a source: its files did not change while it read them. From rank 0: every source said so.
@@ -260,11 +260,11 @@ struct Start {
   bool writes = false;
   bool serves_own = false;  // its listing is part of the manifest
   Granularity granularity;
-  Runs lost;                   // places in its listing where another member's content won
-  Runs spared;                 // entries at whose paths its destination has a source's files
-  std::vector<Place> sources;  // all that there are
+  Runs lost;                          // places in its listing where another member's content won
+  Runs spared;                        // entries at whose paths its destination has a source's files
+  std::vector<FileIdentity> sources;  // all that there are
   // What --delete must leave alone: the other writers' destinations, and what members named as SRC.
-  std::vector<Place> bystanders;
+  std::vector<FileIdentity> bystanders;
   std::vector<Cut> cuts;
   std::optional<Rank>
       proxy;  // of a pull: it reaches the origin for those that cannot, and stores nothing
@@ -283,8 +283,8 @@ struct Reroute {
 
 // To a member that shares a directory with its writer: these files should now be visible there.
 struct Confirm {
-  std::vector<Witness> witnesses;
-  static auto fields(auto& m) { return std::tie(m.witnesses); }
+  std::vector<SentinelFile> sentinels;
+  static auto fields(auto& m) { return std::tie(m.sentinels); }
 };
 
 struct Overall {
@@ -302,7 +302,7 @@ struct Outcome {
   static auto fields(auto& m) { return std::tie(m.report); }
 };
 
-// ---- On a link between a receiver and its supplier ----
+// ---- On a link between a receiver and its upstream ----
 
 struct Want {
   Part part = Part::bytes;
@@ -311,7 +311,7 @@ struct Want {
   static auto fields(auto& m) { return std::tie(m.part, m.chunks, m.withdrawn); }
 };
 
-// From the supplier: its threads for this link are running flat out.
+// From the upstream: its threads for this link are running flat out.
 struct Widen : Empty {};
 
 struct Digests {
@@ -323,7 +323,7 @@ struct Digests {
 // ---- On the health ring ----
 
 struct Beat {
-  std::uint64_t hash = 0;    // of the sender's rumours
+  std::uint64_t hash = 0;    // of the sender's claims
   std::int64_t sent_us = 0;  // by the sender's own clock
   static auto fields(auto& m) { return std::tie(m.hash, m.sent_us); }
 };
@@ -334,9 +334,9 @@ struct Echo {
   static auto fields(auto& m) { return std::tie(m.sent_us, m.wall_us); }
 };
 
-struct Rumours {
-  std::vector<Rumour> rumours;
-  static auto fields(auto& m) { return std::tie(m.rumours); }
+struct Gossip {
+  std::vector<HealthClaim> claims;
+  static auto fields(auto& m) { return std::tie(m.claims); }
 };
 
 struct Query {
@@ -352,16 +352,15 @@ struct Answers {
 
 }  // namespace msg
 
-using Message =
-    std::variant<msg::Join, msg::Welcome, msg::Returned, msg::Farewell, msg::Begin, msg::Entries,
-                 msg::Reached, msg::Listed, msg::Marked, msg::Looked, msg::Fingerprints,
-                 msg::Update, msg::Sealed, msg::Published, msg::Failed, msg::Stopped, msg::Warning,
-                 msg::List, msg::Mark, msg::Look, msg::Compare, msg::Start, msg::Reroute,
-                 msg::Confirm, msg::Overall, msg::Stop, msg::Outcome, msg::Want, msg::Digests,
-                 msg::Beat, msg::Echo, msg::Rumours, msg::Query, msg::Answers, msg::Pins,
-                 msg::Refusal, msg::Stock, msg::Ask, msg::Share, msg::GiveBack, msg::Release,
-                 msg::Dropped, msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served,
-                 msg::Word, msg::Words, msg::OpenStream, msg::Pool, msg::Fallback, msg::Chunks,
-                 msg::Taken, msg::Lacking, msg::Pass, msg::Rendezvous, msg::PassOver, msg::Widen>;
+using Message = std::variant<
+    msg::Join, msg::Welcome, msg::Returned, msg::Farewell, msg::Begin, msg::Entries, msg::Reached,
+    msg::Listed, msg::Marked, msg::Looked, msg::Fingerprints, msg::Update, msg::Sealed,
+    msg::Published, msg::Failed, msg::Stopped, msg::Warning, msg::List, msg::Mark, msg::Look,
+    msg::Compare, msg::Start, msg::Reroute, msg::Confirm, msg::Overall, msg::Stop, msg::Outcome,
+    msg::Want, msg::Digests, msg::Beat, msg::Echo, msg::Gossip, msg::Query, msg::Answers, msg::Pins,
+    msg::Refusal, msg::Stock, msg::Ask, msg::Share, msg::GiveBack, msg::Release, msg::Dropped,
+    msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served, msg::BarrierEntry,
+    msg::BarrierRelease, msg::OpenStream, msg::Pool, msg::Fallback, msg::Chunks, msg::Taken,
+    msg::Lacking, msg::Pass, msg::Rendezvous, msg::PassOver, msg::Widen>;
 
 }  // namespace weightcast

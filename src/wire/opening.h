@@ -46,7 +46,7 @@ struct Greeting {
 
 enum class Purpose : std::uint8_t {
   join,    // a member's connection to rank 0
-  link,    // a receiver's connection to its supplier, for wants and digests
+  link,    // a receiver's connection to its upstream, for wants and digests
   bulk,    // a stream of chunks that belongs to a link
   ring,    // a link of the health ring
   status,  // someone who asks for a report, in the line protocol

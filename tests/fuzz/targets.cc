@@ -13,6 +13,7 @@
 #include "base/strings.h"
 #include "core/layout.h"
 #include "core/limits.h"
+#include "files/area_name.h"
 #include "health/status_server.h"
 #include "launch/host_list.h"
 #include "launch/launchers.h"
@@ -22,7 +23,6 @@
 #include "origin/sources.h"
 #include "origin/web/aws.h"
 #include "spec/spec.h"
-#include "store/area_name.h"
 #include "weightcast/text.h"
 #include "wire/catalog_pages.h"
 #include "wire/entry_pages.h"
@@ -208,8 +208,8 @@ void fuzz_status(std::string_view input) {
   ::shutdown(ends.first.get(), SHUT_WR);
 
   const bool stays_open = lower_case(input).find("monitor") != std::string::npos;
-  const timeval patience = stays_open ? timeval{.tv_usec = 2000} : timeval{.tv_sec = 30};
-  ::setsockopt(ends.first.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  const timeval wait = stays_open ? timeval{.tv_usec = 2000} : timeval{.tv_sec = 30};
+  ::setsockopt(ends.first.get(), SOL_SOCKET, SO_RCVTIMEO, &wait, sizeof wait);
 
   static auto& loop = *new EventLoop([](const Error&) { std::abort(); });
   std::optional<StatusServer> server;

@@ -13,7 +13,7 @@
 namespace weightcast::sim {
 namespace {
 
-// What the dispatcher may cost the healthy hosts: a fixed share, and about a second for each
+// What the route controller may cost the healthy hosts: a fixed share, and about a second for each
 // incident.
 double allowance(const Scenario& scenario) {
   const auto faults = std::ranges::count_if(

@@ -10,16 +10,16 @@ Network::Network(std::size_t hosts, std::size_t owners, double bytes, double buf
       lane_bytes_(bytes / static_cast<double>(lanes_)),
       buffer_bytes_(buffer_bytes),
       held_(hosts * lanes_),
-      inlets_(hosts),
-      outlets_(hosts) {
+      inbound_(hosts),
+      links_(hosts) {
   for (Lane lane = 0; lane < lanes_; ++lane) held_[index(lane / 2, lane)] = lane_bytes_;
 }
 
 void Network::set_routes(Rank host, const std::vector<Route>& routes) {
   std::vector<Link> links;
   for (const Route& route : routes) {
-    const auto open = std::ranges::find(inlets_[host], route, &Link::route);
-    Link& link = links.emplace_back(open == inlets_[host].end() ? Link{route, host} : *open);
+    const auto open = std::ranges::find(inbound_[host], route, &Link::route);
+    Link& link = links.emplace_back(open == inbound_[host].end() ? Link{route, host} : *open);
     link.lanes = route.lanes;
     for (Lane lane = 0; lane < lanes_ && route.lanes.empty(); ++lane) {
       const auto names_it = [&](const Route& other) {
@@ -28,15 +28,15 @@ void Network::set_routes(Rank host, const std::vector<Route>& routes) {
       if (std::ranges::none_of(routes, names_it)) link.lanes.push_back(lane);
     }
   }
-  inlets_[host] = std::move(links);
+  inbound_[host] = std::move(links);
 }
 
 void Network::step(const std::vector<Limits>& limits, Seconds span) {
   const std::vector<double> before = held_;
   std::vector<Link*> links;
-  for (auto& flows : outlets_) flows.clear();
-  for (auto& inlets : inlets_) {
-    for (Link& link : inlets) {
+  for (auto& flows : links_) flows.clear();
+  for (auto& inbound : inbound_) {
+    for (Link& link : inbound) {
       if (link.opening > 0) {
         --link.opening;
         continue;
@@ -44,7 +44,7 @@ void Network::step(const std::vector<Limits>& limits, Seconds span) {
       link.granted = link.backlog = 0;
       for (const Lane lane : link.lanes) {
         link.backlog +=
-            std::max(0.0, before[index(link.route.supplier, lane)] - before[index(link.to, lane)]);
+            std::max(0.0, before[index(link.route.upstream, lane)] - before[index(link.to, lane)]);
       }
       links.push_back(&link);
     }
@@ -53,10 +53,10 @@ void Network::step(const std::vector<Limits>& limits, Seconds span) {
   for (Link* link : links) {
     deliver(*link, before);
     // All of a host's links wait for its one disk.
-    for (Link& each : inlets_[link->to]) {
+    for (Link& each : inbound_[link->to]) {
       if (limits[link->to].disk_bound) each.on_disk += span * link->granted / limits[link->to].down;
     }
-    outlets_[link->route.supplier].push_back(
+    links_[link->route.upstream].push_back(
         {.peer = link->to, .strained = link->backlog - link->granted > buffer_bytes_});
   }
 }
@@ -65,19 +65,19 @@ void Network::step(const std::vector<Limits>& limits, Seconds span) {
 void Network::share(const std::vector<Link*>& links, std::vector<Limits> left) {
   for (int round = 0; round < 4; ++round) {
     const auto is_hungry = [&](const Link* link) {
-      return link->granted < link->backlog && left[link->route.supplier].up > 1 &&
+      return link->granted < link->backlog && left[link->route.upstream].up > 1 &&
              left[link->to].down > 1;
     };
     std::vector<Link*> hungry;
     std::ranges::copy_if(links, std::back_inserter(hungry), is_hungry);
     std::vector<Limits> count(left.size());
     for (const Link* link : hungry) {
-      ++count[link->route.supplier].up;
+      ++count[link->route.upstream].up;
       ++count[link->to].down;
     }
     const std::vector<Limits> offered = left;
     for (Link* link : hungry) {
-      const Rank from = link->route.supplier;
+      const Rank from = link->route.upstream;
       const double more =
           std::min({link->backlog - link->granted, offered[from].up / count[from].up,
                     offered[link->to].down / count[link->to].down});
@@ -88,9 +88,9 @@ void Network::share(const std::vector<Link*>& links, std::vector<Limits> left) {
   }
 }
 
-// The owners of whom the supplier holds most came to it first, so they go first.
+// The owners of whom the upstream holds most came to it first, so they go first.
 void Network::deliver(Link& link, const std::vector<double>& before) {
-  const Rank from = link.route.supplier;
+  const Rank from = link.route.upstream;
   const auto gap = [&](Lane lane) {
     return std::max(0.0, before[index(from, lane)] - held_[index(link.to, lane)]);
   };
@@ -118,18 +118,18 @@ bool Network::has_everything(Rank host) const {
   return true;
 }
 
-Pulse Network::take_pulse(Rank host, Seconds span) {
-  Pulse pulse{.span = span,
-              .out = outlets_[host],
-              .starving = !has_everything(host),
-              .assembled = has_everything(host)};
-  for (Link& link : inlets_[host]) {
-    if (link.received >= 1) pulse.starving = false;
-    pulse.in.push_back({.peer = link.route.supplier,
-                        .bytes = static_cast<std::uint64_t>(std::exchange(link.received, 0)),
-                        .on_disk = std::exchange(link.on_disk, {})});
+Heartbeat Network::take_heartbeat(Rank host, Seconds span) {
+  Heartbeat heartbeat{.span = span,
+                      .out = links_[host],
+                      .starving = !has_everything(host),
+                      .assembled = has_everything(host)};
+  for (Link& link : inbound_[host]) {
+    if (link.received >= 1) heartbeat.starving = false;
+    heartbeat.in.push_back({.peer = link.route.upstream,
+                            .bytes = static_cast<std::uint64_t>(std::exchange(link.received, 0)),
+                            .on_disk = std::exchange(link.on_disk, {})});
   }
-  return pulse;
+  return heartbeat;
 }
 
 }  // namespace weightcast::sim

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "core/gauge.h"
+#include "plan/link_stats.h"
 
 namespace weightcast::sim {
 
@@ -16,14 +16,14 @@ class Network {
     bool disk_bound = false;
   };
 
-  // The first `owners` hosts each own an equal share. A supplier counts as strained with more than
+  // The first `owners` hosts each own an equal share. A upstream counts as strained with more than
   // `buffer_bytes` to send, since that much fits its socket.
   Network(std::size_t hosts, std::size_t owners, double bytes, double buffer_bytes);
 
   void set_routes(Rank host, const std::vector<Route>& routes);
   void step(const std::vector<Limits>& limits, Seconds span);
   [[nodiscard]] bool has_everything(Rank host) const;
-  Pulse take_pulse(Rank host, Seconds span);
+  Heartbeat take_heartbeat(Rank host, Seconds span);
 
  private:
   struct Link {
@@ -33,7 +33,7 @@ class Network {
     int opening = 2;  // steps
     double backlog = 0;
     double granted = 0;
-    double received = 0;  // since the receiver's last pulse
+    double received = 0;  // since the receiver's last heartbeat
     Seconds on_disk{};
   };
 
@@ -45,8 +45,8 @@ class Network {
   double lane_bytes_;
   double buffer_bytes_;
   std::vector<double> held_;
-  std::vector<std::vector<Link>> inlets_;   // by host
-  std::vector<std::vector<Flow>> outlets_;  // by host, as of the last step
+  std::vector<std::vector<Link>> inbound_;  // by host
+  std::vector<std::vector<Flow>> links_;    // by host, as of the last step
 };
 
 }  // namespace weightcast::sim

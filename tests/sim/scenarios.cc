@@ -3,7 +3,7 @@
 #include <array>
 #include <random>
 
-#include "core/gauge.h"
+#include "plan/link_stats.h"
 #include "simulator.h"
 
 namespace weightcast::sim {
@@ -59,7 +59,7 @@ std::uint32_t Scenario::batch_bytes() const {
   std::vector<PlanMember> members(hosts.size());
   for (Rank host = 0; host < members.size(); ++host)
     members[host] = {
-        .rank = host, .machine = host, .duty = Duty::relay, .owns = all_gather || host == 0};
+        .rank = host, .machine = host, .role = RelayRole::relay, .owns = all_gather || host == 0};
   return choose_granularity({static_cast<std::uint64_t>(bytes), longest_way(members)}).batch_bytes;
 }
 
@@ -94,8 +94,8 @@ Scenario short_scenario(std::uint64_t seed) {
   constexpr Seconds kLatency{100e-6};
   Scenario scenario{
       .seed = seed, .rate = 25e9 / 8, .bytes = 1 << 30, .hosts = std::vector<Fault>(1024)};
-  scenario.steps_per_pulse =
-      static_cast<int>(kPulsePeriod / (kLatency + Seconds(scenario.batch_bytes() / scenario.rate)));
+  scenario.steps_per_heartbeat = static_cast<int>(
+      kHeartbeatPeriod / (kLatency + Seconds(scenario.batch_bytes() / scenario.rate)));
   return scenario;
 }
 

@@ -6,15 +6,15 @@
 #include <numeric>
 #include <random>
 
-#include "core/dispatcher.h"
 #include "core/ring.h"
 #include "network.h"
+#include "plan/route_controller.h"
 
 namespace weightcast::sim {
 namespace {
 
-// Short, so that the ring beats once a pulse and its verdicts fall within a run.
-constexpr Seconds kPeerTimeout = 60 * kPulsePeriod;
+// Short, so that the ring beats once a heartbeat and its verdicts fall within a run.
+constexpr Seconds kPeerTimeout = 60 * kHeartbeatPeriod;
 constexpr double kJitter = 0.04;  // each step, a link loses up to this much
 
 class Simulation {
@@ -25,7 +25,7 @@ class Simulation {
         owners_(scenario.all_gather ? hosts_ : 1),
         random_(scenario.seed),
         network_(hosts_, owners_, scenario.bytes, 4 << 20),
-        dispatcher_(members(), static_cast<std::uint64_t>(scenario.bytes), scenario.batch_bytes()),
+        controller_(members(), static_cast<std::uint64_t>(scenario.bytes), scenario.batch_bytes()),
         finished_(hosts_) {
     std::vector<std::uint64_t> machines(hosts_);
     std::iota(machines.begin(), machines.end(), 0);
@@ -35,17 +35,17 @@ class Simulation {
   Result run() {
     const double busiest = scenario_.bytes * (scenario_.all_gather ? 1 - (1.0 / hosts_) : 1);
     const double one_copy = busiest / (scenario_.rate * (1 - (kJitter / 2)));
-    while (now() < 12 * one_copy && !everyone_is_done() && !dispatcher_.starved()) step();
+    while (now() < 12 * one_copy && !everyone_is_done() && !controller_.starved()) step();
 
-    Result result{.all_finished = everyone_is_done(), .starved = dispatcher_.starved()};
+    Result result{.all_finished = everyone_is_done(), .starved = controller_.starved()};
     for (Rank host = 0; host < hosts_; ++host) {
-      result.blamed.push_back(dispatcher_.slowness(host));
+      result.blamed.push_back(controller_.slowness(host));
       if (!scenario_.hosts[host].healthy()) continue;
       result.healthy_ratio =
           std::max(result.healthy_ratio, finished_[host].value_or(now()) / one_copy);
     }
     // Time for the slowest verdict: on a row of silent hosts, each found after the one before.
-    for (int beats = 0; beats < 150; ++beats, steps_ += scenario_.steps_per_pulse) beat();
+    for (int beats = 0; beats < 150; ++beats, steps_ += scenario_.steps_per_heartbeat) beat();
     result.ring_fault = check_rings();
     return result;
   }
@@ -53,8 +53,8 @@ class Simulation {
  private:
   [[nodiscard]] double now() const { return steps_ * step_.count(); }
 
-  [[nodiscard]] std::vector<Dispatcher::Member> members() const {
-    std::vector<Dispatcher::Member> all(hosts_);
+  [[nodiscard]] std::vector<RouteController::Member> members() const {
+    std::vector<RouteController::Member> all(hosts_);
     for (Rank host = 0; host < hosts_; ++host) all[host] = {host, host, true, host < owners_};
     return all;
   }
@@ -97,24 +97,24 @@ class Simulation {
     ++steps_;
 
     for (Rank host = 0; host < hosts_; ++host) report(host);
-    if (steps_ % scenario_.steps_per_pulse == 0) {
-      dispatcher_.tick();
+    if (steps_ % scenario_.steps_per_heartbeat == 0) {
+      controller_.tick();
       beat();
     }
-    for (auto& [host, routes] : dispatcher_.take_changes()) undelivered_[host] = std::move(routes);
+    for (auto& [host, routes] : controller_.take_changes()) undelivered_[host] = std::move(routes);
   }
 
   void report(Rank host) {
     // A kill closes the host's connection at once. A freeze shows only when the ring says so.
     if (!is_up(host)) {
       if (trouble(host) == Fault::Kind::killed || rings_[0].health(host) == Health::dead) {
-        dispatcher_.update({.rank = host, .machine = host});
+        controller_.update({.rank = host, .machine = host});
       }
       return;
     }
     if (!finished_[host] && network_.has_everything(host)) finished_[host] = now();
-    if ((steps_ + (7 * static_cast<int>(host))) % scenario_.steps_per_pulse == 0) {
-      dispatcher_.on_pulse(host, network_.take_pulse(host, kPulsePeriod));
+    if ((steps_ + (7 * static_cast<int>(host))) % scenario_.steps_per_heartbeat == 0) {
+      controller_.on_heartbeat(host, network_.take_heartbeat(host, kHeartbeatPeriod));
     }
   }
 
@@ -133,8 +133,8 @@ class Simulation {
         rings_[host].heard_from(peer);
         rings_[peer].heard_from(host);
         if (rings_[host].hash() == rings_[peer].hash()) continue;
-        rings_[host].merge(rings_[peer].rumours());
-        rings_[peer].merge(rings_[host].rumours());
+        rings_[host].merge(rings_[peer].claims());
+        rings_[peer].merge(rings_[host].claims());
       }
       std::ranges::reverse(links);
     }
@@ -152,13 +152,13 @@ class Simulation {
   }
 
   const Scenario& scenario_;
-  Seconds step_ = kPulsePeriod / scenario_.steps_per_pulse;
+  Seconds step_ = kHeartbeatPeriod / scenario_.steps_per_heartbeat;
   Rank hosts_;
   Rank owners_;
   std::mt19937_64 random_;
   int steps_ = 0;
   Network network_;
-  Dispatcher dispatcher_;
+  RouteController controller_;
   std::vector<Ring> rings_;
   Plan undelivered_;
   std::vector<std::optional<double>> finished_;

@@ -1,4 +1,5 @@
-// Runs the real Dispatcher, planner and Ring on a fake clock, against hosts with rates and faults.
+// Runs the real RouteController, planner and Ring on a fake clock, against hosts with rates and
+// faults.
 //
 // Bytes are a fluid. Each host holds a prefix of each lane, and links share their hosts' uplinks
 // and downlinks fairly. Every hop and every message takes one step, and opening a link two more.
@@ -30,7 +31,7 @@ struct Scenario {
   bool all_gather = false;
   double rate = 50e6;  // bytes a second, in each direction
   double bytes = 512 << 20;
-  int steps_per_pulse = 20;
+  int steps_per_heartbeat = 20;
   std::vector<Fault> hosts;  // host 0 is the source of a broadcast, and coordinates
 
   [[nodiscard]] std::string describe() const;

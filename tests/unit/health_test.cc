@@ -1,7 +1,8 @@
-// The simulator in tests/sim covers the dispatcher and the ring as wholes. These are their corners.
-#include "core/dispatcher.h"
+// The simulator in tests/sim covers the route controller and the ring as wholes. These are their
+// corners.
 #include "core/ring.h"
 #include "health/status_report.h"
+#include "plan/route_controller.h"
 #include "support.h"
 
 namespace weightcast {
@@ -41,8 +42,8 @@ TEST(Ring, AMemberThatHearsIllOfItselfPutsThatRight) {
   Ring sleeper(1, {0, 1, 2}, Seconds(60));
   pass(watcher, 8, {2});
   EXPECT_NE(watcher.hash(), sleeper.hash());
-  sleeper.merge(watcher.rumours());
-  watcher.merge(sleeper.rumours());
+  sleeper.merge(watcher.claims());
+  watcher.merge(sleeper.claims());
   EXPECT_EQ(watcher.health(1), Health::alive);
   EXPECT_EQ(watcher.hash(), sleeper.hash());
   pass(watcher, 62, {1, 2});
@@ -52,12 +53,13 @@ TEST(Ring, AMemberThatHearsIllOfItselfPutsThatRight) {
 TEST(Trees, EveryMemberSendsNoMoreThanItReceives) {
   for (const Rank size : {2U, 3U, 34U, 35U, 1024U}) {
     std::vector<PlanMember> members(size);
-    for (Rank rank = 0; rank < size; ++rank) members[rank] = {rank, rank, Duty::relay, rank == 0};
+    for (Rank rank = 0; rank < size; ++rank)
+      members[rank] = {rank, rank, RelayRole::relay, rank == 0};
     std::map<Rank, std::size_t> lanes_sent;
     for (const auto& [rank, routes] : make_plan(Shape::trees, members)) {
       std::vector<Lane> lanes;
       for (const Route& route : routes) {
-        lanes_sent[route.supplier] += route.lanes.size();
+        lanes_sent[route.upstream] += route.lanes.size();
         lanes.insert(lanes.end(), route.lanes.begin(), route.lanes.end());
       }
       EXPECT_THAT(lanes, ElementsAre(0, 1));
@@ -66,77 +68,78 @@ TEST(Trees, EveryMemberSendsNoMoreThanItReceives) {
   }
 }
 
-TEST(Dispatcher, BlamesNobodyWhenTheWholeClusterSlowsDown) {
-  std::vector<Dispatcher::Member> members(6);
+TEST(RouteController, BlamesNobodyWhenTheWholeClusterSlowsDown) {
+  std::vector<RouteController::Member> members(6);
   for (Rank rank = 0; rank < 6; ++rank) members[rank] = {rank, rank, true, true};
-  Dispatcher dispatcher(members, 1ULL << 40, 1 << 16);
+  RouteController controller(members, 1ULL << 40, 1 << 16);
   Plan plan;
   for (int tick = 0; tick < 200; ++tick) {
-    for (auto& [rank, routes] : dispatcher.take_changes()) plan[rank] = routes;
+    for (auto& [rank, routes] : controller.take_changes()) plan[rank] = routes;
     const std::uint64_t bytes = tick / 25 % 2 == 0 ? 8 << 20 : 1 << 20;
-    std::vector<Pulse> pulses(6, {.span = kPulsePeriod});
+    std::vector<Heartbeat> heartbeats(6, {.span = kHeartbeatPeriod});
     for (const auto& [rank, routes] : plan) {
       ASSERT_EQ(routes.size(), 1U);
-      pulses[rank].in.push_back({.peer = routes[0].supplier, .bytes = bytes});
-      pulses[routes[0].supplier].out.push_back({.peer = rank, .strained = true});
+      heartbeats[rank].in.push_back({.peer = routes[0].upstream, .bytes = bytes});
+      heartbeats[routes[0].upstream].out.push_back({.peer = rank, .strained = true});
     }
-    for (Rank rank = 0; rank < 6; ++rank) dispatcher.on_pulse(rank, pulses[rank]);
-    dispatcher.tick();
+    for (Rank rank = 0; rank < 6; ++rank) controller.on_heartbeat(rank, heartbeats[rank]);
+    controller.tick();
   }
-  for (Rank rank = 0; rank < 6; ++rank) EXPECT_EQ(dispatcher.slowness(rank), Slowness::none);
+  for (Rank rank = 0; rank < 6; ++rank) EXPECT_EQ(controller.slowness(rank), Slowness::none);
 }
 
 // Just after a change of plan, only the straggler's own link can be read.
-TEST(Dispatcher, AStragglerIsNotPardonedForBeingAsFastAsItself) {
+TEST(RouteController, AStragglerIsNotPardonedForBeingAsFastAsItself) {
   constexpr Rank kSlow = 3;
   constexpr std::uint64_t kUsual = 8 << 20;
-  std::vector<Dispatcher::Member> members(6);
+  std::vector<RouteController::Member> members(6);
   for (Rank rank = 0; rank < 6; ++rank) members[rank] = {rank, rank, rank != 0, rank == 0};
-  Dispatcher dispatcher(members, 1ULL << 40, 1 << 16);
+  RouteController controller(members, 1ULL << 40, 1 << 16);
   Plan plan;
   const auto tick = [&](std::uint64_t slow_bytes, bool others_are_read) {
-    for (auto& [rank, routes] : dispatcher.take_changes()) plan[rank] = routes;
-    std::vector<Pulse> pulses(6, {.span = kPulsePeriod});
+    for (auto& [rank, routes] : controller.take_changes()) plan[rank] = routes;
+    std::vector<Heartbeat> heartbeats(6, {.span = kHeartbeatPeriod});
     for (const auto& [rank, routes] : plan) {
       if (routes.empty() || (rank != kSlow && !others_are_read)) continue;
-      pulses[rank].in.push_back(
-          {.peer = routes[0].supplier, .bytes = rank == kSlow ? slow_bytes : kUsual});
-      pulses[routes[0].supplier].out.push_back({.peer = rank, .strained = rank == kSlow});
+      heartbeats[rank].in.push_back(
+          {.peer = routes[0].upstream, .bytes = rank == kSlow ? slow_bytes : kUsual});
+      heartbeats[routes[0].upstream].out.push_back({.peer = rank, .strained = rank == kSlow});
     }
-    for (Rank rank = 0; rank < 6; ++rank) dispatcher.on_pulse(rank, pulses[rank]);
-    dispatcher.tick();
+    for (Rank rank = 0; rank < 6; ++rank) controller.on_heartbeat(rank, heartbeats[rank]);
+    controller.tick();
   };
-  for (int ticks = 0; ticks < 100 && dispatcher.slowness(kSlow) == Slowness::none; ++ticks)
+  for (int ticks = 0; ticks < 100 && controller.slowness(kSlow) == Slowness::none; ++ticks)
     tick(kUsual / 8, true);
   for (int ticks = 0; ticks < 8; ++ticks) tick(kUsual / 4, false);
-  EXPECT_EQ(dispatcher.slowness(kSlow), Slowness::downlink);
+  EXPECT_EQ(controller.slowness(kSlow), Slowness::downlink);
 }
 
 // Acknowledgements share the uplink, so such a member also receives slowly while it relays.
-TEST(Dispatcher, NamesTheUplinkOfAMemberThatReceivesWellOnceItStopsSending) {
+TEST(RouteController, NamesTheUplinkOfAMemberThatReceivesWellOnceItStopsSending) {
   constexpr Rank kSlow = 2;
   constexpr std::uint64_t kUsual = 8 << 20;
-  std::vector<Dispatcher::Member> members(5);
+  std::vector<RouteController::Member> members(5);
   for (Rank rank = 0; rank < 5; ++rank) members[rank] = {rank, rank, rank != 0, rank == 0};
-  Dispatcher dispatcher(members, 1ULL << 40, 1 << 16);
+  RouteController controller(members, 1ULL << 40, 1 << 16);
   Plan plan;
   for (int tick = 0; tick < 100; ++tick) {
-    for (auto& [rank, routes] : dispatcher.take_changes()) plan[rank] = routes;
+    for (auto& [rank, routes] : controller.take_changes()) plan[rank] = routes;
     const bool relays = std::ranges::any_of(plan, [&](const auto& entry) {
-      return !entry.second.empty() && entry.second[0].supplier == kSlow;
+      return !entry.second.empty() && entry.second[0].upstream == kSlow;
     });
-    std::vector<Pulse> pulses(5, {.span = kPulsePeriod});
+    std::vector<Heartbeat> heartbeats(5, {.span = kHeartbeatPeriod});
     for (const auto& [rank, routes] : plan) {
       if (routes.empty()) continue;
-      const bool slow = routes[0].supplier == kSlow || (rank == kSlow && relays);
-      pulses[rank].in.push_back({.peer = routes[0].supplier, .bytes = slow ? kUsual / 8 : kUsual});
-      pulses[routes[0].supplier].out.push_back({.peer = rank, .strained = slow});
+      const bool slow = routes[0].upstream == kSlow || (rank == kSlow && relays);
+      heartbeats[rank].in.push_back(
+          {.peer = routes[0].upstream, .bytes = slow ? kUsual / 8 : kUsual});
+      heartbeats[routes[0].upstream].out.push_back({.peer = rank, .strained = slow});
     }
-    for (Rank rank = 0; rank < 5; ++rank) dispatcher.on_pulse(rank, pulses[rank]);
-    dispatcher.tick();
+    for (Rank rank = 0; rank < 5; ++rank) controller.on_heartbeat(rank, heartbeats[rank]);
+    controller.tick();
   }
   for (Rank rank = 0; rank < 5; ++rank)
-    EXPECT_EQ(dispatcher.slowness(rank), rank == kSlow ? Slowness::uplink : Slowness::none);
+    EXPECT_EQ(controller.slowness(rank), rank == kSlow ? Slowness::uplink : Slowness::none);
 }
 
 TEST(StatusReport, GroupsTheAlikeAndNamesTheOdd) {

@@ -139,7 +139,7 @@ TEST(Launchers, FlagsAndAloneOverrideThem) {
   const Membership given = resolve(slurm_step(), {.rank = 0, .world_size = 2, .coordinator = "h"});
   EXPECT_THAT(given.coordinator_ports, ElementsAre(29700));
   EXPECT_EQ(resolve(slurm_step(), {.alone = true}).size, 1U);
-  EXPECT_EQ(resolve(slurm_step(), {.local = 2}).crew.size(), 1U);
+  EXPECT_EQ(resolve(slurm_step(), {.local = 2}).launched.size(), 1U);
 }
 
 TEST(Orders, CarryAnyBytesAndNameAnotherVersion) {

@@ -1,8 +1,8 @@
+#include "core/file_identity.h"
 #include "core/needs.h"
-#include "core/place.h"
-#include "core/planner.h"
-#include "core/stores.h"
 #include "core/supply.h"
+#include "plan/planner.h"
+#include "plan/shared_destinations.h"
 #include "support.h"
 
 namespace weightcast {
@@ -13,19 +13,20 @@ Plan plan_for(std::string_view roles, std::string_view machines = "abcdefgh") {
   std::vector<PlanMember> members;
   members.reserve(roles.size());
   for (Rank rank = 0; rank < roles.size(); ++rank) {
-    members.push_back({.rank = rank,
-                       .machine = static_cast<std::uint64_t>(machines[rank]),
-                       .duty = roles[rank] == 'W' || roles[rank] == 'B' ? Duty::relay : Duty::none,
-                       .owns = roles[rank] == 'O' || roles[rank] == 'B'});
+    members.push_back(
+        {.rank = rank,
+         .machine = static_cast<std::uint64_t>(machines[rank]),
+         .role = roles[rank] == 'W' || roles[rank] == 'B' ? RelayRole::relay : RelayRole::none,
+         .owns = roles[rank] == 'O' || roles[rank] == 'B'});
   }
   members = arrange(members);
   for (std::size_t seat = 0; seat < members.size(); ++seat) members[seat].seat = seat;
   return make_plan(choose_shape(members), members);
 }
 
-Route rest_from(Rank supplier) { return {.supplier = supplier}; }
+Route rest_from(Rank upstream) { return {.upstream = upstream}; }
 Route lane_from(Rank owner) {
-  return {.supplier = owner, .lanes = {lane_of(owner, 0), lane_of(owner, 1)}};
+  return {.upstream = owner, .lanes = {lane_of(owner, 0), lane_of(owner, 1)}};
 }
 
 TEST(Planner, ABroadcastIsAChainFromItsRoot) {
@@ -48,11 +49,11 @@ TEST(Planner, MembersOfOneMachineAreNeighbours) {
 
 TEST(Stores, TheWriterIsWhoeverHasLeastToFetch) {
   EXPECT_THAT(elect_writers({{0, 0}, {1, 1}, {2, 0, true, false}, {3, 0, true, true}, {4, 1}}),
-              ElementsAre(Store{3, {0, 2}}, Store{1, {4}}));
+              ElementsAre(DestinationGroup{3, {0, 2}}, DestinationGroup{1, {4}}));
 }
 
-TEST(Place, ClonedDisksAreNotOneDirectory) {
-  const Place here{.kernel = 1, .device = 8, .inode = 77, .ctime_ns = 5};
+TEST(FileIdentity, ClonedDisksAreNotOneDirectory) {
+  const FileIdentity here{.kernel = 1, .device = 8, .inode = 77, .ctime_ns = 5};
   EXPECT_FALSE(same_place(here, {.kernel = 2, .device = 8, .inode = 77, .ctime_ns = 5}));
   EXPECT_TRUE(
       same_place(here, {.kernel = 2, .device = 9, .inode = 77, .ctime_ns = 5, .networked = true}));
@@ -73,8 +74,8 @@ TEST(Needs, FollowTheRoutes) {
   const Layout layout(manifest_of({file("a", 8192, 0), file("b", 4096, 1)}), {4096, 4096});
   Needs needs(layout);
   needs.set_routes({rest_from(5), lane_from(1)});
-  using BySupplier = std::map<Rank, ChunkList>;
-  EXPECT_EQ(needs.add(Part::bytes, {0, 1, 2, 2}), (BySupplier{{1, {2}}, {5, {0, 1}}}));
+  using ByUpstream = std::map<Rank, ChunkList>;
+  EXPECT_EQ(needs.add(Part::bytes, {0, 1, 2, 2}), (ByUpstream{{1, {2}}, {5, {0, 1}}}));
 
   needs.remove(Part::bytes, {0});
   needs.set_routes({rest_from(6)});

@@ -6,7 +6,7 @@
 #include "base/codec.h"
 #include "base/strings.h"
 #include "core/layout.h"
-#include "store/sparse.h"
+#include "files/sparse.h"
 #include "support.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
@@ -131,7 +131,7 @@ std::string any_frame() {
                 .peer = {.host = any_bytes(), .contact = {.addresses = {{.ip = "::1"}}}}},
       msg::Begin{.terms = {.include = {any_bytes()}}, .source = SourceFacts{.path = any_bytes()}},
       msg::Reroute{.routes = {{1, {2, 3}}}},
-      msg::Update{.pulse = {.in = {{.peer = 4, .on_disk = Seconds(0.5)}}}},
+      msg::Update{.heartbeat = {.in = {{.peer = 4, .on_disk = Seconds(0.5)}}}},
       msg::Outcome{
           {.nodes = {{.shares_with = 2, .changes = {{.path = any_bytes()}}, .error = error}}}},
       msg::Digests{.chunks = {{0, 1}}, .digests = {{1, 2}}},

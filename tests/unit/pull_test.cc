@@ -1,12 +1,12 @@
 #include <numeric>
 #include <set>
 
-#include "core/piece_size.h"
-#include "core/shares.h"
-#include "core/stream_count.h"
 #include "origin/origin.h"
 #include "origin/sources.h"
 #include "origin/web/aws.h"
+#include "plan/piece_size.h"
+#include "plan/shares.h"
+#include "plan/stream_count.h"
 #include "support.h"
 #include "wire/catalog_pages.h"
 
@@ -156,15 +156,15 @@ TEST(Cutter, GivesTheSameChunksHoweverTheBytesArrive) {
 }
 
 // The seconds of pauses after which it gives up on an origin that always fails so.
-double endurance(const Setback& setback, Backoff backoff = Backoff(Seconds(60))) {
+double endurance(const RetryableError& error, Backoff backoff = Backoff(Seconds(60))) {
   const Clock::time_point start;
   Clock::time_point now = start;
-  while (const auto pause = backoff.after(setback, {}, now)) now += to_duration(*pause);
+  while (const auto pause = backoff.after(error, {}, now)) now += to_duration(*pause);
   return Seconds(now - start).count();
 }
 
 TEST(Backoff, AnOriginThatWasNeverReachedIsSoonGivenUp) {
-  const Setback unreachable(Setback::Kind::unreachable, {});
+  const RetryableError unreachable(RetryableError::Kind::unreachable, {});
   EXPECT_LT(endurance(unreachable), 4);
   Backoff after_contact(Seconds(60));
   after_contact.on_progress();
@@ -172,9 +172,9 @@ TEST(Backoff, AnOriginThatWasNeverReachedIsSoonGivenUp) {
 }
 
 TEST(Backoff, RequestsToWaitAreHonouredButNotForEver) {
-  EXPECT_THAT(endurance({Setback::Kind::throttled, {}, Seconds(300)}),
+  EXPECT_THAT(endurance({RetryableError::Kind::throttled, {}, Seconds(300)}),
               testing::DoubleNear(600.5, 0.5));
-  EXPECT_EQ(endurance({Setback::Kind::throttled, {}, Seconds(86'400)}), 0);
+  EXPECT_EQ(endurance({RetryableError::Kind::throttled, {}, Seconds(86'400)}), 0);
 }
 
 TEST(Sources, ALoginOrAQueryIsNeverShown) {

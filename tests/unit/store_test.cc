@@ -1,8 +1,8 @@
 #include <unistd.h>
 
 #include "base/system.h"
-#include "store/assembler.h"
-#include "store/publish.h"
+#include "files/file_sink.h"
+#include "files/publish.h"
 #include "support.h"
 
 namespace weightcast {
@@ -30,14 +30,14 @@ TEST(Neighbours, AreJudgedByWhatCanBeProved) {
   const auto owner_of = [&](const AreaName& name, std::chrono::seconds later, bool locked = false) {
     std::optional<StagingArea> area(std::in_place, anchor, name);
     const std::int64_t now = area->now_ns() + std::chrono::nanoseconds(later).count();
-    Activity activity;
+    IoWatchdog watchdog;
     if (!locked) {
-      area->discard(activity);
+      area->discard(watchdog);
       area.reset();
       fs::create_directory(scratch / name.text());
     }
     const auto found = find_neighbours(*anchor, 0, 99, now);
-    anchor->remove_tree(name.text(), activity);
+    anchor->remove_tree(name.text(), watchdog);
     return found.at(0).owner;
   };
   using std::chrono::seconds;
@@ -61,25 +61,26 @@ TEST(Neighbours, AreJudgedByWhatCanBeProved) {
 
 // One file of two chunks, on its way into "dst".
 struct Assembling : testing::Test {
-  Assembler& open() {
-    const auto site = std::make_shared<Site>(scratch / "dst");
-    site->mark(1, 0);
-    assembler = std::make_unique<Assembler>(
-        site, Policy{.in_place = IndexSet(1), .spared = IndexSet(1), .patience = Seconds(0.1)},
-        layout, digests, activity);
-    return *assembler;
+  FileSink& open() {
+    const auto destination = std::make_shared<Destination>(scratch / "dst");
+    destination->mark(1, 0);
+    sink = std::make_unique<FileSink>(
+        destination,
+        Policy{.in_place = IndexSet(1), .spared = IndexSet(1), .timeout = Seconds(0.1)}, layout,
+        digests, watchdog);
+    return *sink;
   }
 
-  Assembler::Arrival deliver(ChunkId chunk, const std::string& hashed,
-                             const std::string& sent) const {
+  FileSink::Arrival deliver(ChunkId chunk, const std::string& hashed,
+                            const std::string& sent) const {
     Cursor fresh;
-    return assembler->accept({.chunk = chunk, .digest = digest_of(hashed)}, sent, fresh);
+    return sink->accept({.chunk = chunk, .digest = digest_of(hashed)}, sent, fresh);
   }
 
   void complete() {
     deliver(0, first, first);
     deliver(1, "end", "end");
-    assembler->finish(0, cursor, activity);
+    sink->finish(0, cursor, watchdog);
   }
 
   Scratch scratch;
@@ -87,14 +88,14 @@ struct Assembling : testing::Test {
   Layout layout{manifest_of({{.path = "f", .size = 4099, .attributes = {.mode = 0600}}}),
                 {4096, 4096}};
   DigestTable digests{2};
-  Activity activity;
+  IoWatchdog watchdog;
   Cursor cursor;
-  std::unique_ptr<Assembler> assembler;
+  std::unique_ptr<FileSink> sink;
 };
 
 TEST_F(Assembling, OnlyBytesThatMatchTheFirstDigestAreStored) {
-  using Arrival = Assembler::Arrival;
-  Assembler& files = open();
+  using Arrival = FileSink::Arrival;
+  FileSink& files = open();
   EXPECT_EQ(deliver(1, "end", "enD"), Arrival::damaged);
   EXPECT_EQ(deliver(1, "long", "long"), Arrival::damaged);
   EXPECT_EQ(deliver(1, "end", "end"), Arrival::stored);
@@ -103,32 +104,32 @@ TEST_F(Assembling, OnlyBytesThatMatchTheFirstDigestAreStored) {
   EXPECT_THROW(deliver(2, "end", "end"), Failure);
   complete();
   EXPECT_FALSE(fs::exists(scratch / "dst"));
-  publish(files, 0, activity);
+  publish(files, 0, watchdog);
   EXPECT_EQ(scratch.read("dst/f"), first + "end");
 }
 
 TEST_F(Assembling, AStagedFileThatVanishesIsNotMadeAgainWithAHole) {
-  const Assembler& files = open();
+  const FileSink& files = open();
   deliver(0, first, first);
-  fs::remove(files.site().area().tree().path("f"));
+  fs::remove(files.destination().area().tree().path("f"));
   EXPECT_EQ(error_of([&] { deliver(1, "end", "end"); }).code, ErrorCode::destination);
 }
 
 TEST_F(Assembling, AJobThatWasTakenForDeadCannotPublish) {
-  Assembler& files = open();
+  FileSink& files = open();
   complete();
-  const AreaName& name = files.site().area().name();
+  const AreaName& name = files.destination().area().name();
   fs::rename(scratch / name.text(), scratch / name.with(AreaState::fenced).text());
-  EXPECT_THAT(error_of([&] { publish(files, 0, activity); }).cause,
+  EXPECT_THAT(error_of([&] { publish(files, 0, watchdog); }).cause,
               HasSubstr("took this one for dead"));
   EXPECT_FALSE(fs::exists(scratch / "dst"));
 }
 
 TEST_F(Assembling, ADestinationThatAppearsMeanwhileIsMergedInto) {
-  Assembler& files = open();
+  FileSink& files = open();
   complete();
   scratch.write("dst/theirs", "x");
-  publish(files, 0, activity);
+  publish(files, 0, watchdog);
   EXPECT_EQ(scratch.read("dst/f"), first + "end");
   EXPECT_EQ(scratch.read("dst/theirs"), "x");
 }
@@ -137,21 +138,21 @@ TEST_F(Assembling, ItWaitsForAnotherJobsTurnButNotForEver) {
   const std::string turn =
       "dst/" + AreaName::for_this_process(0, 2, 0).with(AreaState::turn).text();
   fs::create_directories(scratch / turn);
-  Assembler& files = open();
+  FileSink& files = open();
   complete();
-  EXPECT_THAT(error_of([&] { publish(files, 0, activity); }).cause, HasSubstr("another job"));
+  EXPECT_THAT(error_of([&] { publish(files, 0, watchdog); }).cause, HasSubstr("another job"));
   EXPECT_FALSE(fs::exists(scratch / "dst/f"));
 }
 
 TEST_F(Assembling, AKeptFileThatChangesBeforePublishingIsAnError) {
   scratch.write("dst/f", first + "end");
-  Assembler& files = open();
+  FileSink& files = open();
   ASSERT_TRUE(digests.record(0, digest_of(first)) &&
               digests.record(1, digest_of(std::string("end"))));
   ASSERT_TRUE(files.adopt(0, cursor) && files.adopt(1, cursor));
   scratch.write("other", first + "END");
   fs::rename(scratch / "other", scratch / "dst/f");
-  EXPECT_THAT(error_of([&] { publish(files, 0, activity); }).cause,
+  EXPECT_THAT(error_of([&] { publish(files, 0, watchdog); }).cause,
               HasSubstr("another process changed"));
 }
 

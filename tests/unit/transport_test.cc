@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/system.h"
-#include "core/rounds.h"
 #include "engine/parallelism.h"
+#include "plan/rounds.h"
 #include "support.h"
 #include "transport/nccl/dedicated_thread.h"
 #include "transport/rdma/fabric_link.h"
@@ -37,24 +37,24 @@ class Stream {
     if (!card_.info) throw std::runtime_error("libfabric has no provider " + provider);
     const auto note = [this](const Error&, bool) { ++fallbacks; };
     auto answering = std::async(std::launch::async, [&] {
-      const auto request = std::get<msg::OpenStream>(from.receive(kStreamMessageBytes, patience));
+      const auto request = std::get<msg::OpenStream>(from.receive(kStreamMessageBytes, wait));
       sender = open_rdma_sender(from, {card_, sender_batch, kSlots, sent, note},
-                                request.bid.value_or(msg::Bid{}), patience);
+                                request.bid.value_or(msg::Bid{}), wait);
     });
     receiver = open_rdma_receiver(to, {card_, receiver_batch, kSlots, received, note},
-                                  {.trial = kLongestTrial, .deadline = deadline}, patience);
+                                  {.trial = kLongestTrial, .deadline = deadline}, wait);
     answering.get();
   }
 
   // Its bytes and its length both depend on `n`.
   void send(ChunkId n, std::uint32_t most) {
-    const std::span<char> buffer = sender->lend(patience).first(length_of(n, most));
+    const std::span<char> buffer = sender->lend(wait).first(length_of(n, most));
     std::ranges::fill(buffer, static_cast<char>(n));
-    sender->send({headers_of(n, most), buffer}, patience);
+    sender->send({headers_of(n, most), buffer}, wait);
   }
 
   void expect(ChunkId n, std::uint32_t most) {
-    const Batch batch = std::get<Batch>(receiver->receive(patience));
+    const Batch batch = std::get<Batch>(receiver->receive(wait));
     EXPECT_EQ(batch.headers, headers_of(n, most));
     EXPECT_EQ(std::string_view(batch.payload.data(), batch.payload.size()),
               std::string(length_of(n, most), static_cast<char>(n)));
@@ -67,15 +67,15 @@ class Stream {
   }
 
   std::pair<Fd, Fd> sockets_ = make_socket_pair();
-  Activity activity_;
+  IoWatchdog watchdog_;
   Card card_;
 
  public:
-  const Patience patience{Seconds(60), activity_, [] {}};
+  const WaitLimits wait{Seconds(60), watchdog_, [] {}};
   const Channel from{std::move(sockets_.first)};
   const Channel to{std::move(sockets_.second)};
-  Ledger sent;
-  Ledger received;
+  TransportStats sent;
+  TransportStats received;
   std::atomic<int> fallbacks = 0;
   std::unique_ptr<BatchSender> sender;
   std::unique_ptr<BatchReceiver> receiver;
@@ -91,7 +91,7 @@ TEST_P(Conformance, BatchesArriveWholeAndInOrder) {
   {
     const std::jthread sending([&] {
       for (ChunkId n = 0; n < kCount; ++n) stream.send(n, kBatch);
-      stream.sender->flush(stream.patience);
+      stream.sender->flush(stream.wait);
     });
     for (ChunkId n = 0; n < kCount; ++n) stream.expect(n, kBatch);
   }
@@ -102,22 +102,21 @@ TEST_P(Conformance, BatchesArriveWholeAndInOrder) {
 TEST_P(Conformance, APayloadMayLieElsewhereAndAMessageMayFollowAFlush) {
   Stream stream(GetParam(), 4096, 4096);
   const std::jthread sending([&] {
-    stream.sender->send({{{.length = 3}}, std::string_view("abc")}, stream.patience);
-    stream.from.write(*keep_alive_frame(), stream.patience);
-    stream.sender->flush(stream.patience);
-    stream.from.send(msg::Warning{"hello"}, stream.patience);
+    stream.sender->send({{{.length = 3}}, std::string_view("abc")}, stream.wait);
+    stream.from.write(*keep_alive_frame(), stream.wait);
+    stream.sender->flush(stream.wait);
+    stream.from.send(msg::Warning{"hello"}, stream.wait);
   });
-  EXPECT_THAT(std::get<Batch>(stream.receiver->receive(stream.patience)).payload,
+  EXPECT_THAT(std::get<Batch>(stream.receiver->receive(stream.wait)).payload,
               ElementsAre('a', 'b', 'c'));
-  EXPECT_EQ(
-      std::get<msg::Warning>(std::get<Message>(stream.receiver->receive(stream.patience))).text,
-      "hello");
+  EXPECT_EQ(std::get<msg::Warning>(std::get<Message>(stream.receiver->receive(stream.wait))).text,
+            "hello");
 }
 
 TEST_P(Conformance, InterruptingEndsABlockedCallOnEitherHalf) {
   Stream idle(GetParam(), 4096, 4096);
-  auto receiving = std::async(
-      std::launch::async, [&] { return error_of([&] { idle.receiver->receive(idle.patience); }); });
+  auto receiving = std::async(std::launch::async,
+                              [&] { return error_of([&] { idle.receiver->receive(idle.wait); }); });
   idle.to.interrupt();
   EXPECT_EQ(receiving.get().code, ErrorCode::network);
 
@@ -133,7 +132,7 @@ TEST_P(Conformance, InterruptingEndsABlockedCallOnEitherHalf) {
 
 TEST_P(Conformance, ASenderGivesUpOnAReceiverThatTakesNothing) {
   Stream stream(GetParam(), 4096, 4096);
-  const Patience brief{Seconds(0.1), stream.patience.activity, [] {}};
+  const WaitLimits brief{Seconds(0.1), stream.wait.watchdog, [] {}};
   const Error error = error_of([&] {
     while (true) stream.sender->send({{{.length = 4096}}, stream.sender->lend(brief)}, brief);
   });
@@ -143,7 +142,7 @@ TEST_P(Conformance, ASenderGivesUpOnAReceiverThatTakesNothing) {
 TEST_P(Conformance, AnOversizedBatchIsRefused) {
   Stream stream(GetParam(), 8192, 4096);
   stream.send(8, 8192);
-  EXPECT_EQ(error_of([&] { stream.receiver->receive(stream.patience); }).code, ErrorCode::protocol);
+  EXPECT_EQ(error_of([&] { stream.receiver->receive(stream.wait); }).code, ErrorCode::protocol);
 }
 
 TEST_P(Conformance, ASendersDeathIsNoFallback) {
@@ -152,7 +151,7 @@ TEST_P(Conformance, ASendersDeathIsNoFallback) {
   stream.sender.reset();
   stream.from.interrupt();
   const Error error = error_of([&] {
-    while (true) stream.receiver->receive(stream.patience);
+    while (true) stream.receiver->receive(stream.wait);
   });
   EXPECT_EQ(error.code, ErrorCode::network);
   EXPECT_EQ(stream.fallbacks, 0);
@@ -184,8 +183,8 @@ TEST(Rdma, BatchesThatCannotBeReadInTimeComeOverTcp) {
 
 TEST(Rdma, AFallbackMayFindTheSenderIdle) {
   Stream stream("tcp", 4096, 4096);
-  EXPECT_FALSE(stream.sender->claim(msg::Read{}, stream.patience));
-  EXPECT_TRUE(stream.sender->claim(msg::Fallback{}, stream.patience));
+  EXPECT_FALSE(stream.sender->claim(msg::Read{}, stream.wait));
+  EXPECT_TRUE(stream.sender->claim(msg::Fallback{}, stream.wait));
   stream.send(8, 4096);
   EXPECT_EQ(stream.sent.carried(), (Carried{.tcp = 4096}));
 }

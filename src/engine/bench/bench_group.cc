@@ -6,9 +6,9 @@
 #include <fstream>
 #include <map>
 
-#include "base/patience.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "base/wait_limits.h"
 #include "core/limits.h"
 #include "engine/parallelism.h"
 #include "engine/preparation.h"
@@ -62,10 +62,10 @@ void check_bench(const BenchOptions& options, const Membership& membership) {
 
 }  // namespace
 
-BenchGroup::BenchGroup(LocalMember& member, const BenchOptions& given,
-                       const LocalMember::Limits& limits)
+BenchGroup::BenchGroup(BlockingClient& member, const BenchOptions& given,
+                       const BlockingClient::Limits& limits)
     : options(given),
-      workbench(bench_folder(given), limits, member.options().peer_timeout),
+      scratch(bench_folder(given), limits, member.options().peer_timeout),
       result{.rank = static_cast<int>(member.membership().rank)},
       member_(member),
       limits_(limits) {
@@ -74,8 +74,8 @@ BenchGroup::BenchGroup(LocalMember& member, const BenchOptions& given,
                                  .pid = static_cast<std::uint32_t>(::getpid()),
                                  .nccl_version = with_nccl ? nccl_version() : ""},
                       .stores = member.membership().stores,
-                      .disk = workbench.disk(),
-                      .free_bytes = workbench.free_bytes(),
+                      .disk = scratch.disk(),
+                      .free_bytes = scratch.free_bytes(),
                       .folder = bench_folder(options),
                       .terms = terms_of(options)});
   for (const Seat& seat : seats_) {
@@ -114,8 +114,8 @@ Report BenchGroup::transfer(Operation operation, BenchMode mode) {
   chosen.bench_mode = mode;
   const bool in_place = operation == Operation::broadcast && rank() == root();
   Report report = member_.take_part({.operation = operation,
-                                     .source = workbench.path("source"),
-                                     .destination = in_place ? "" : workbench.path("copy"),
+                                     .source = scratch.path("source"),
+                                     .destination = in_place ? "" : scratch.path("copy"),
                                      .options = chosen},
                                     limits_);
   if (report.error) throw Failure(*report.error);
@@ -128,9 +128,9 @@ Report BenchGroup::transfer(Operation operation, BenchMode mode) {
 }
 
 void BenchGroup::pause() const {
-  Activity none;
-  Patience{{}, none, [&] { limits_.check(); }}.sleep_until(Clock::now() +
-                                                           to_duration(options.pause));
+  IoWatchdog none;
+  WaitLimits{{}, none, [&] { limits_.check(); }}.sleep_until(Clock::now() +
+                                                             to_duration(options.pause));
 }
 
 void BenchGroup::update() {
@@ -139,8 +139,8 @@ void BenchGroup::update() {
   if (options.on_update) options.on_update(result);
 }
 
-BenchResult bench_as(LocalMember& member, const BenchOptions& options,
-                     const LocalMember::Limits& limits) {
+BenchResult bench_as(BlockingClient& member, const BenchOptions& options,
+                     const BlockingClient::Limits& limits) {
   try {
     BenchGroup group(member, options, limits);
     options.bottleneck ? find_bottleneck(group) : sweep(group);
@@ -156,14 +156,14 @@ BenchResult bench_as(LocalMember& member, const BenchOptions& options,
 
 BenchResult run_bench(const GroupOptions& group, const BenchOptions& options) {
   const auto limits =
-      LocalMember::Limits::of(options.transfer.cancellation, options.transfer.timeout);
+      BlockingClient::Limits::of(options.transfer.cancellation, options.transfer.timeout);
   const Membership membership = resolve_membership(group, environment_variable, options.bottleneck);
   check_bench(options, membership);
-  LocalMember member(membership, group);
+  BlockingClient member(membership, group);
   member.form(limits);
   BenchOptions for_others = options;
   if (!options.folder.empty()) for_others.folder = std::filesystem::absolute(options.folder);
-  member.order_crew({.bench = for_others});
+  member.instruct_launched({.bench = for_others});
   return bench_as(member, options, limits);
 }
 

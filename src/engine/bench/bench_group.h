@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/codec.h"
-#include "engine/bench/workbench.h"
+#include "engine/bench/scratch_folder.h"
 #include "weightcast/bench.h"
 
 namespace weightcast {
@@ -25,7 +25,8 @@ class BenchGroup {
   };
 
   // All three must outlive this.
-  BenchGroup(LocalMember& member, const BenchOptions& given, const LocalMember::Limits& limits);
+  BenchGroup(BlockingClient& member, const BenchOptions& given,
+             const BlockingClient::Limits& limits);
 
   [[nodiscard]] Rank rank() const { return member_.membership().rank; }
   [[nodiscard]] Rank root() const { return static_cast<Rank>(options.transfer.root); }
@@ -49,12 +50,12 @@ class BenchGroup {
   void update();
 
   const BenchOptions& options;
-  const Workbench workbench;
+  const ScratchFolder scratch;
   BenchResult result;
 
  private:
-  LocalMember& member_;
-  const LocalMember::Limits& limits_;
+  BlockingClient& member_;
+  const BlockingClient::Limits& limits_;
   std::vector<Seat> seats_;
 };
 
@@ -62,7 +63,7 @@ void sweep(BenchGroup& group);
 void find_bottleneck(BenchGroup& group);
 
 // On a group that has formed. If it throws, the member has left the group.
-BenchResult bench_as(LocalMember& member, const BenchOptions& options,
-                     const LocalMember::Limits& limits);
+BenchResult bench_as(BlockingClient& member, const BenchOptions& options,
+                     const BlockingClient::Limits& limits);
 
 }  // namespace weightcast

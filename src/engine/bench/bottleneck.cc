@@ -13,7 +13,7 @@ const char* in_words(Bottleneck::Part part) {
 
 using Limit = Bottleneck::Part;
 
-// Long enough for the dispatcher to find a slow member, and to free the others from it.
+// Long enough for the route controller to find a slow member, and to free the others from it.
 constexpr Seconds kNetworkTrial{4};
 // Members within this share of each other count as alike.
 constexpr double kAlike = 0.85;
@@ -34,11 +34,11 @@ void measure_disks(BenchGroup& group, std::vector<Bottleneck::Rates>& rates) {
   group.require_room([&](Rank rank) { return writes(rank) ? bytes : 0; });
   group.update();
   const std::vector<Seconds> writing =
-      group.share(writes(group.rank()) ? group.workbench.write("file", bytes, 0) : Seconds());
-  if (group.rank() == group.root()) group.workbench.forget("file");
-  const Seconds reading = group.share(group.rank() == group.root() ? group.workbench.read("file")
+      group.share(writes(group.rank()) ? group.scratch.write("file", bytes, 0) : Seconds());
+  if (group.rank() == group.root()) group.scratch.forget("file");
+  const Seconds reading = group.share(group.rank() == group.root() ? group.scratch.read("file")
                                                                    : Seconds())[group.root()];
-  group.workbench.remove("file");
+  group.scratch.remove("file");
   rates[group.root()].read = static_cast<double>(bytes) / reading.count();
   for (Rank rank = 0; rank < rates.size(); ++rank) {
     if (group.seats()[rank].stores && (rank != group.root() || rates.size() == 1))
@@ -53,9 +53,9 @@ Report measure_network(BenchGroup& group, std::vector<Bottleneck::Rates>& rates)
   for (double bytes = 4 << 20; report.seconds < kNetworkTrial / 2 && bytes < 1e12;
        bytes *= std::min(16.0, kNetworkTrial / report.seconds)) {
     if (group.rank() == group.root())
-      group.workbench.make_hollow("source/file", static_cast<std::uint64_t>(bytes));
+      group.scratch.make_hollow("source/file", static_cast<std::uint64_t>(bytes));
     report = group.transfer(Operation::broadcast, BenchMode::memory);
-    group.workbench.remove("source");
+    group.scratch.remove("source");
   }
   for (const NodeReport& node : report.nodes) {
     if (node.bytes_received > 0)

@@ -33,7 +33,7 @@ class SizeSweep {
     count_ = bytes / sources_.size();
     const auto sources = static_cast<double>(sources_.size());
     if (is_source(group_.rank()))
-      group_.workbench.write("source/" + file_of(group_.rank()), count_, group_.rank());
+      group_.scratch.write("source/" + file_of(group_.rank()), count_, group_.rank());
     // A transfer waits only so long for a member to start it.
     group_.share(true);
     const BenchRow row{
@@ -43,7 +43,7 @@ class SizeSweep {
         .bus_factor = operation_ == Operation::broadcast ? 1 : (sources - 1) / sources,
         .disk = iterate(BenchMode::none),
         .memory = iterate(BenchMode::memory)};
-    group_.workbench.remove("source");
+    group_.scratch.remove("source");
     return row;
   }
 
@@ -60,7 +60,7 @@ class SizeSweep {
   [[nodiscard]] std::uint64_t count_wrong() const {
     std::uint64_t wrong = 0;
     for (const Rank source : gets_copy(group_.rank()) ? sources_ : std::vector<Rank>())
-      wrong += group_.workbench.count_wrong("copy/" + file_of(source), count_, source);
+      wrong += group_.scratch.count_wrong("copy/" + file_of(source), count_, source);
     return wrong;
   }
 
@@ -72,10 +72,10 @@ class SizeSweep {
     for (std::uint64_t i = 0; i < std::uint64_t{options.warmup_iterations} + options.iterations;
          ++i) {
       if (on_disk && is_source(group_.rank()))
-        group_.workbench.forget("source/" + file_of(group_.rank()));
+        group_.scratch.forget("source/" + file_of(group_.rank()));
       const Report report = group_.transfer(operation_, mode);
       if (options.check) wrong += on_disk ? count_wrong() : report.self()->chunks_damaged;
-      group_.workbench.remove("copy");
+      group_.scratch.remove("copy");
       if (i < options.warmup_iterations) continue;
       measurement.time += report.seconds / options.iterations;
       for (const NodeReport& node : report.nodes) measurement.carried += node.carried;

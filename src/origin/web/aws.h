@@ -45,8 +45,8 @@ std::string aws_variable(const char* name);
 // Finds credentials where AWS's own tools do, and renews those that expire. Thread-safe.
 class AwsKeyring {
  public:
-  // Throws Setback or Failure (auth) if a provider that is configured does not deliver.
-  AwsKeys keys(const AwsSettings& settings, const Patience& patience);
+  // Throws RetryableError or Failure (auth) if a provider that is configured does not deliver.
+  AwsKeys keys(const AwsSettings& settings, const WaitLimits& wait);
   // The server has refused this token as too old.
   void forget(const std::string& token);
 

@@ -25,8 +25,8 @@ std::string secret_in(const std::string& path) {
 }
 
 HttpReply ask_provider(const HttpRequest& request, std::string_view provider,
-                       const Patience& patience) {
-  HttpReply reply = HttpClient().send(request, patience);
+                       const WaitLimits& wait) {
+  HttpReply reply = HttpClient().send(request, wait);
   if (reply.succeeded()) return reply;
   const std::string code = aws_error_code(reply);
   const Error error{.code = ErrorCode::auth,
@@ -59,7 +59,7 @@ AwsKeys keys_in_json(const HttpReply& reply, const Url& from) {
 }
 
 AwsKeys web_identity_keys(const AwsSettings& settings, const std::string& token_file,
-                          const Patience& patience) {
+                          const WaitLimits& wait) {
   const Url own{.scheme = "https",
                 .host = fmt::format("sts.{}.{}", settings.region, aws_domain(settings.region)),
                 .path = "/"};
@@ -74,7 +74,7 @@ AwsKeys web_identity_keys(const AwsSettings& settings, const std::string& token_
           percent_encode(secret_in(token_file))),
       .ca_file = settings.ca_file};
   pugi::xml_document document;
-  document.load_string(ask_provider(request, "STS", patience).body.c_str());
+  document.load_string(ask_provider(request, "STS", wait).body.c_str());
   const auto found =
       document.document_element().child("AssumeRoleWithWebIdentityResult").child("Credentials");
   return require_whole(
@@ -83,7 +83,7 @@ AwsKeys web_identity_keys(const AwsSettings& settings, const std::string& token_
       request.url);
 }
 
-AwsKeys container_keys(const std::string& address, const Patience& patience) {
+AwsKeys container_keys(const std::string& address, const WaitLimits& wait) {
   HttpRequest request{.url = parse_endpoint(address, "the container's credentials URI"),
                       .direct = true};
   const std::string& host = request.url.host;
@@ -101,11 +101,11 @@ AwsKeys container_keys(const std::string& address, const Patience& patience) {
           file ? secret_in(*file) : aws_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN");
       !token.empty())
     request.headers["authorization"] = token;
-  return keys_in_json(ask_provider(request, "the container's agent", patience), request.url);
+  return keys_in_json(ask_provider(request, "the container's agent", wait), request.url);
 }
 
-AwsKeys instance_keys(const Patience& usual) {
-  const Patience patience{kTimeToFindInstanceRole, usual.activity, usual.check};
+AwsKeys instance_keys(const WaitLimits& usual) {
+  const WaitLimits wait{kTimeToFindInstanceRole, usual.watchdog, usual.check};
   const Url service = parse_endpoint(
       environment_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").value_or("http://169.254.169.254"),
       "AWS_EC2_METADATA_SERVICE_ENDPOINT");
@@ -114,17 +114,17 @@ AwsKeys instance_keys(const Patience& usual) {
                          .method = "PUT",
                          .headers = {{"x-aws-ec2-metadata-token-ttl-seconds", "60"}},
                          .direct = true},
-                        patience);
+                        wait);
   HttpRequest request{.url = service.with("/latest/meta-data/iam/security-credentials/"),
                       .direct = true};
   if (session.succeeded()) request.headers["x-aws-ec2-metadata-token"] = trim(session.body);
-  request.url.path += percent_encode(trim(ask_provider(request, "the instance", patience).body));
-  return keys_in_json(ask_provider(request, "the instance", patience), request.url);
+  request.url.path += percent_encode(trim(ask_provider(request, "the instance", wait).body));
+  return keys_in_json(ask_provider(request, "the instance", wait), request.url);
 }
 
 // Roles, SSO and helper programs are left to the user's own tool, which also keeps their caches.
 AwsKeys keys_from_aws_command(const AwsSettings& settings, const std::string& because,
-                              const Patience& patience) {
+                              const WaitLimits& wait) {
   // A login may have to be renewed over the network, or confirmed on another device.
   constexpr Seconds kLeastTimeForCommand{60};
   const auto refuse = [&](const std::string& what, const std::string& remedy) {
@@ -147,11 +147,11 @@ AwsKeys keys_from_aws_command(const AwsSettings& settings, const std::string& be
     throw;
   }
   child->close_input();
-  const Seconds limit = std::max(patience.silence, kLeastTimeForCommand);
+  const Seconds limit = std::max(wait.silence, kLeastTimeForCommand);
   for (const Clock::time_point began = Clock::now(); !child->poll();) {
     if (Clock::now() - began > limit)
       refuse(fmt::format("did not end within {:g} s", limit.count()), "run it by hand to see why");
-    patience.sleep_until(Clock::now() + std::chrono::milliseconds(5));
+    wait.sleep_until(Clock::now() + std::chrono::milliseconds(5));
   }
   AwsKeys keys = keys_in(read_small_file(fmt::format("/proc/self/fd/{}", output.get()),
                                          kLongestToken, ErrorCode::auth, "the AWS credentials"),
@@ -166,7 +166,7 @@ AwsKeys keys_from_aws_command(const AwsSettings& settings, const std::string& be
   return keys;
 }
 
-AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& patience) {
+AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const WaitLimits& wait) {
   const auto first_set = [&](std::initializer_list<const char*> names) -> std::string {
     const auto* found =
         std::ranges::find_if(names, [&](const char* name) { return !settings.get(name).empty(); });
@@ -176,9 +176,9 @@ AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& pa
                aws_variable("AWS_SESSION_TOKEN")};
   if (keys.id.empty()) {
     if (const std::string way = first_set({"role_arn", "sso_account_id"}); !way.empty())
-      return keys_from_aws_command(settings, way, patience);
+      return keys_from_aws_command(settings, way, wait);
     if (const auto file = environment_variable("AWS_WEB_IDENTITY_TOKEN_FILE"))
-      return web_identity_keys(settings, *file, patience);
+      return web_identity_keys(settings, *file, wait);
     keys = {settings.get("aws_access_key_id"), settings.get("aws_secret_access_key"),
             settings.get("aws_session_token")};
   }
@@ -189,15 +189,15 @@ AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& pa
   if (const std::string way =
           first_set({"credential_process", "sso_session", "sso_start_url", "login_session"});
       !way.empty()) {
-    return keys_from_aws_command(settings, way, patience);
+    return keys_from_aws_command(settings, way, wait);
   }
   if (const auto path = environment_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"))
-    return container_keys("http://169.254.170.2" + *path, patience);
+    return container_keys("http://169.254.170.2" + *path, wait);
   if (const auto address = environment_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"))
-    return container_keys(*address, patience);
+    return container_keys(*address, wait);
   if (lower_case(aws_variable("AWS_EC2_METADATA_DISABLED")) == "true") return {};
   try {
-    return instance_keys(patience);
+    return instance_keys(wait);
   } catch (const Failure& failure) {
     if (had_keys || failure.error().code == ErrorCode::cancelled) throw;
     return {};
@@ -206,13 +206,13 @@ AwsKeys find_keys(const AwsSettings& settings, bool had_keys, const Patience& pa
 
 }  // namespace
 
-AwsKeys AwsKeyring::keys(const AwsSettings& settings, const Patience& patience) {
+AwsKeys AwsKeyring::keys(const AwsSettings& settings, const WaitLimits& wait) {
   const std::scoped_lock lock(mutex_);
   const std::int64_t now = wall_time_ns();
   if (keys_ && now < renew_at_ns_) return *keys_;
   try {
-    keys_ = find_keys(settings, keys_ && !keys_->id.empty(), patience);
-  } catch (const Setback&) {
+    keys_ = find_keys(settings, keys_ && !keys_->id.empty(), wait);
+  } catch (const RetryableError&) {
     if (!keys_ || now >= keys_->expires_ns.value_or(0)) throw;
   }
   const std::int64_t expires = keys_->expires_ns.value_or(INT64_MAX);

@@ -18,12 +18,12 @@ namespace {
 constexpr std::uint64_t kBytesPerExportRead = 4 << 20;
 
 HttpReply post(HttpClient& client, const Url& server, const char* route, const nlohmann::json& body,
-               const Patience& patience) {
+               const WaitLimits& wait) {
   return client.send({.url = server.with(route),
                       .method = "POST",
                       .headers = {{"content-type", "application/json"}},
                       .body = body.dump()},
-                     patience);
+                     wait);
 }
 
 [[noreturn]] void fail_export(const HttpReply& reply, const std::string& path) {
@@ -37,11 +37,11 @@ HttpReply post(HttpClient& client, const Url& server, const char* route, const n
 }
 
 [[noreturn]] void fail_export_reply(const std::string& path, std::string cause) {
-  throw Setback(Setback::Kind::garbled,
-                {.code = ErrorCode::corrupt,
-                 .path = path,
-                 .cause = std::move(cause),
-                 .remedy = "check the server and the network, then run again"});
+  throw RetryableError(RetryableError::Kind::garbled,
+                       {.code = ErrorCode::corrupt,
+                        .path = path,
+                        .cause = std::move(cause),
+                        .remedy = "check the server and the network, then run again"});
 }
 
 }  // namespace
@@ -51,31 +51,31 @@ class ExportOrigin::Reader final : public OriginReader {
   explicit Reader(std::shared_ptr<const ExportOrigin> origin) : origin_(std::move(origin)) {}
 
   void read(const std::vector<Stretch>& stretches, Part /*part*/, const TakeChunk& take,
-            const Patience& patience) override {
+            const WaitLimits& wait) override {
     for (const Stretch& stretch : stretches) {
       Cutter cutter(stretch, take);
       const std::uint64_t end = stretch.offset + stretch.bytes();
       for (std::uint64_t offset = stretch.offset; offset < end; offset += kBytesPerExportRead) {
         cutter.add(read_checked(stretch.pin.key, offset,
-                                std::min(kBytesPerExportRead, end - offset), patience));
+                                std::min(kBytesPerExportRead, end - offset), wait));
       }
     }
   }
 
  private:
   std::string read_checked(const std::string& key, std::uint64_t offset, std::uint64_t length,
-                           const Patience& patience) {
+                           const WaitLimits& wait) {
     const std::string path = join_path(origin_->name(), key);
     const nlohmann::json request{{"rootPath", origin_->root_},
                                  {"relativePath", key},
                                  {"offset", offset},
                                  {"length", length}};
-    HttpReply reply = post(client_, origin_->server_, has_raw_route_ ? kRawRoute : kBase64Route,
-                           request, patience);
+    HttpReply reply =
+        post(client_, origin_->server_, has_raw_route_ ? kRawRoute : kBase64Route, request, wait);
     const bool raw = has_raw_route_ && reply.succeeded();
     if (has_raw_route_ && !raw) {
       has_raw_route_ = reply.status != 404 && reply.status != 405 && reply.status != 501;
-      HttpReply second = post(client_, origin_->server_, kBase64Route, request, patience);
+      HttpReply second = post(client_, origin_->server_, kBase64Route, request, wait);
       if (second.succeeded() || !has_raw_route_) reply = std::move(second);
     }
     if (!reply.succeeded()) fail_export(reply, path);
@@ -103,23 +103,22 @@ class ExportOrigin::Reader final : public OriginReader {
   bool has_raw_route_ = true;
 };
 
-bool ExportOrigin::is_weightcast(const Patience& patience) const {
+bool ExportOrigin::is_weightcast(const WaitLimits& wait) const {
   try {
     return server_.scheme == "http" &&
-           HttpClient()
-                   .send({.url = server_.with(kHealthRoute)}, patience)
-                   .header(kProtocolHeader) == std::to_string(kAgentProtocolVersion);
-  } catch (const Setback& setback) {
-    if (setback.kind != Setback::Kind::garbled) throw;
+           HttpClient().send({.url = server_.with(kHealthRoute)}, wait).header(kProtocolHeader) ==
+               std::to_string(kAgentProtocolVersion);
+  } catch (const RetryableError& error) {
+    if (error.kind != RetryableError::Kind::garbled) throw;
     return false;
   }
 }
 
 std::optional<std::uint64_t> ExportOrigin::size_of(const std::string& key,
-                                                   const Patience& patience) const {
+                                                   const WaitLimits& wait) const {
   HttpClient client;
   const HttpReply reply =
-      post(client, server_, kStatRoute, {{"rootPath", root_}, {"relativePath", key}}, patience);
+      post(client, server_, kStatRoute, {{"rootPath", root_}, {"relativePath", key}}, wait);
   if (reply.status == 404) return std::nullopt;
   if (!reply.succeeded()) fail_export(reply, join_path(name(), key));
   const auto json = nlohmann::json::parse(reply.body, nullptr, false);
@@ -128,9 +127,8 @@ std::optional<std::uint64_t> ExportOrigin::size_of(const std::string& key,
   return json["sizeBytes"].get<std::uint64_t>();
 }
 
-Catalog ExportOrigin::list(const Selection& selection, const Patience& patience) {
-  const auto size =
-      persist(Backoff(patience.silence), patience, [&] { return size_of("", patience); });
+Catalog ExportOrigin::list(const Selection& selection, const WaitLimits& wait) {
+  const auto size = persist(Backoff(wait.silence), wait, [&] { return size_of("", wait); });
   if (!size)
     fail_at(ErrorCode::source, name(), "there is no such file", "check the endpoint's path");
   return catalog_of_file({.path = std::string(name_of(root_)), .pin = {.size = *size}}, selection,

@@ -1,4 +1,4 @@
-// The export routes of openFuyao weight-dispatcher, as a client uses them.
+// The export routes of openFuyao weight-route controller, as a client uses them.
 #pragma once
 
 #include "origin/origin.h"
@@ -20,14 +20,14 @@ class ExportOrigin final : public Origin {
       : Origin(std::move(name)), server_(std::move(server)), root_(std::move(root)) {}
 
   // Each is one try.
-  [[nodiscard]] bool is_weightcast(const Patience& patience) const;
+  [[nodiscard]] bool is_weightcast(const WaitLimits& wait) const;
   // Empty if there is no such file.
   [[nodiscard]] std::optional<std::uint64_t> size_of(const std::string& key,
-                                                     const Patience& patience) const;
+                                                     const WaitLimits& wait) const;
 
   [[nodiscard]] std::size_t usual_streams() const override { return 8; }
   // The root, as one file.
-  Catalog list(const Selection& selection, const Patience& patience) override;
+  Catalog list(const Selection& selection, const WaitLimits& wait) override;
   std::unique_ptr<OriginReader> open() override;
 
  private:

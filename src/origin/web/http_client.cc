@@ -113,7 +113,7 @@ void choose_certificates(CURL* easy, const HttpRequest& request) {
     curl().easy_setopt(easy, CURLOPT_CAPATH, folder->c_str());
 }
 
-void configure(CURL* easy, const HttpRequest& request, const Patience& patience) {
+void configure(CURL* easy, const HttpRequest& request, const WaitLimits& wait) {
   curl().easy_reset(easy);
   curl().easy_setopt(easy, CURLOPT_URL, request.url.text().c_str());
   curl().easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
@@ -124,7 +124,7 @@ void configure(CURL* easy, const HttpRequest& request, const Patience& patience)
   curl().easy_setopt(easy, CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
   curl().easy_setopt(easy, CURLOPT_USERAGENT, fmt::format("weightcast/{}", version()).c_str());
   curl().easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS,
-                     static_cast<long>(std::min(patience.silence, kTimeToConnect).count() * 1000));
+                     static_cast<long>(std::min(wait.silence, kTimeToConnect).count() * 1000));
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
   curl().easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);  // or giving up would wait for the resolver
 #endif
@@ -152,12 +152,14 @@ void configure(CURL* easy, const HttpRequest& request, const Patience& patience)
   }
   if (call.reply.status == 0 && code != CURLE_GOT_NOTHING) {
     if (const auto lack = find_exhaustion()) throw Failure(*lack);
-    throw Setback(Setback::Kind::unreachable, error);
+    throw RetryableError(RetryableError::Kind::unreachable, error);
   }
   error.cause = code == CURLE_WRITE_ERROR ? "the reply is too long"
                                           : "the reply was cut short: " + error.cause;
   error.remedy = "check the server and any proxy before it, then run again";
-  throw Setback(code == CURLE_WRITE_ERROR ? Setback::Kind::garbled : Setback::Kind::broken, error);
+  throw RetryableError(
+      code == CURLE_WRITE_ERROR ? RetryableError::Kind::garbled : RetryableError::Kind::broken,
+      error);
 }
 
 Seconds asked_pause(const HttpReply& reply) {
@@ -200,13 +202,13 @@ HttpClient::HttpClient() : handles_(std::make_unique<Handles>()) {
 
 HttpClient::~HttpClient() = default;
 
-HttpReply HttpClient::send(const HttpRequest& request, const Patience& patience,
+HttpReply HttpClient::send(const HttpRequest& request, const WaitLimits& wait,
                            const BodySink* sink) {
   CURL* const easy = handles_->easy.get();
   CURLM* const multi = handles_->multi.get();
   HttpCall call{.sink = sink};
   const HeaderList headers = header_list(request);
-  configure(easy, request, patience);
+  configure(easy, request, wait);
   curl().easy_setopt(easy, CURLOPT_HTTPHEADER, headers.get());
   curl().easy_setopt(easy, CURLOPT_HEADERFUNCTION, HttpCall::callback<&HttpCall::on_header>);
   curl().easy_setopt(easy, CURLOPT_HEADERDATA, &call);
@@ -222,17 +224,19 @@ HttpReply HttpClient::send(const HttpRequest& request, const Patience& patience,
     curl_off_t connected_us = 0;
     curl().easy_getinfo(easy, CURLINFO_PRETRANSFER_TIME_T, &connected_us);
     // Until then libcurl keeps the time.
-    if (silence > patience.silence + (connected_us > 0 ? Seconds(0) : kTimeToConnect)) {
-      throw Setback(Setback::Kind::silent,
-                    {.code = ErrorCode::network,
-                     .path = request.url.site(),
-                     .cause = fmt::format("nothing was heard for {:g} s", patience.silence.count()),
-                     .remedy = "check the server; if it is only slow, raise --peer-timeout"});
+    if (silence > wait.silence + (connected_us > 0 ? Seconds(0) : kTimeToConnect)) {
+      throw RetryableError(
+          RetryableError::Kind::silent,
+          {.code = ErrorCode::network,
+           .path = request.url.site(),
+           .cause = fmt::format("nothing was heard for {:g} s", wait.silence.count()),
+           .remedy = "check the server; if it is only slow, raise --peer-timeout"});
     }
-    patience.check();
+    wait.check();
     const Clock::time_point began = Clock::now();
-    curl().multi_poll(multi, nullptr, 0, static_cast<int>(Patience::kCheckPeriod.count()), nullptr);
-    silence += std::min<Seconds>(Clock::now() - began, 2 * Patience::kCheckPeriod);
+    curl().multi_poll(multi, nullptr, 0, static_cast<int>(WaitLimits::kCheckPeriod.count()),
+                      nullptr);
+    silence += std::min<Seconds>(Clock::now() - began, 2 * WaitLimits::kCheckPeriod);
   }
   if (call.thrown) std::rethrow_exception(call.thrown);
   int left = 0;
@@ -250,8 +254,8 @@ void throw_if_passing(const HttpReply& reply, Error error) {
   error.code = ErrorCode::network;
   error.remedy = throttled ? "run again later, or with fewer --buffers"
                            : "run again when the server has recovered";
-  throw Setback(throttled ? Setback::Kind::throttled : Setback::Kind::broken, std::move(error),
-                asked_pause(reply));
+  throw RetryableError(throttled ? RetryableError::Kind::throttled : RetryableError::Kind::broken,
+                       std::move(error), asked_pause(reply));
 }
 
 std::optional<std::int64_t> parse_time(const std::string& text) {

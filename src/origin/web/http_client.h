@@ -1,4 +1,4 @@
-// libcurl, behind blocking calls that a Patience can end.
+// libcurl, behind blocking calls that a WaitLimits can end.
 #pragma once
 
 #include <functional>
@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "origin/setback.h"
+#include "origin/retry.h"
 #include "origin/web/url.h"
 
 namespace weightcast {
@@ -47,9 +47,10 @@ class HttpClient {
   HttpClient& operator=(const HttpClient&) = delete;
   ~HttpClient();
 
-  // One request, with no redirect followed. Throws Setback if no whole reply comes, and Failure
-  // (source) if TLS refuses the server. Errors name the site, and never the rest of the URL.
-  HttpReply send(const HttpRequest& request, const Patience& patience,
+  // One request, with no redirect followed. Throws RetryableError if no whole reply comes, and
+  // Failure (source) if TLS refuses the server. Errors name the site, and never the rest of the
+  // URL.
+  HttpReply send(const HttpRequest& request, const WaitLimits& wait,
                  const BodySink* sink = nullptr);
 
  private:
@@ -57,7 +58,7 @@ class HttpClient {
   std::unique_ptr<Handles> handles_;
 };
 
-// Throws Setback, with `error`, if this status may pass.
+// Throws RetryableError, with `error`, if this status may pass.
 void throw_if_passing(const HttpReply& reply, Error error);
 
 // In nanoseconds since the Unix epoch, of an HTTP date or an ISO 8601 time.

@@ -9,10 +9,10 @@
 #include "base/checksums.h"
 #include "base/fail.h"
 #include "base/strings.h"
+#include "files/file.h"
 #include "origin/web/hub_cache.h"
 #include "origin/web/hub_settings.h"
 #include "origin/web/web_origin.h"
-#include "store/file.h"
 
 namespace weightcast {
 namespace {
@@ -48,8 +48,8 @@ class HubOrigin final : public WebOrigin {
   // A pin's version is its content's hash, so a receipt holds for every revision.
   [[nodiscard]] std::string identity() const override { return address_.folder_in("hf:"); }
 
-  Catalog list(const Selection& selection, const Patience& patience) override {
-    tree_ = use_.cache ? list_for_cache(selection, patience) : list_for_folder(selection, patience);
+  Catalog list(const Selection& selection, const WaitLimits& wait) override {
+    tree_ = use_.cache ? list_for_cache(selection, wait) : list_for_folder(selection, wait);
     if (token_rejected_)
       selection.warn(
           fmt::format("the Hub rejects the token in {}, so it was not used", hub_token().place));
@@ -89,10 +89,10 @@ class HubOrigin final : public WebOrigin {
   }
 
   // Empty if there is no snapshot, or it is known to lack a file that is wanted.
-  std::optional<HubTree> list_cache(const Selection& selection, const Patience& patience) const {
-    const auto using_disk = patience.activity.use_disk();
+  std::optional<HubTree> list_cache(const Selection& selection, const WaitLimits& wait) const {
+    const auto using_disk = wait.watchdog.use_disk();
     const std::string folder = cache_folder();
-    auto tree = folder.empty() ? std::nullopt : read_snapshot(folder, address_, patience.activity);
+    auto tree = folder.empty() ? std::nullopt : read_snapshot(folder, address_, wait.watchdog);
     if (!tree) return std::nullopt;
     const Filter filter = selection.filter();
     const auto is_wanted = [&](const std::string& path) {
@@ -106,49 +106,48 @@ class HubOrigin final : public WebOrigin {
 
   // The variable is often set for the program that is to load the files, after this pull.
   HubTree list_hub_though_offline(const std::string& variable, const Selection& selection,
-                                  const Patience& patience) {
+                                  const WaitLimits& wait) {
     try {
-      HubTree tree = list_hub(patience);
+      HubTree tree = list_hub(wait);
       selection.warn(variable +
                      " is set, but the cache does not hold these files, so they come from the Hub");
       return tree;
-    } catch (const Setback& setback) {
-      Error error = setback.error();
+    } catch (const RetryableError& failure) {
+      Error error = failure.error();
       error.cause = fmt::format(
           "{} is set, the cache lacks some of these files, and the Hub does not answer: {}",
           variable, error.cause);
-      throw Setback(setback.kind, error);
+      throw RetryableError(failure.kind, error);
     }
   }
 
   // A partial snapshot must not become the whole content of a folder.
-  HubTree list_for_folder(const Selection& selection, const Patience& patience) {
+  HubTree list_for_folder(const Selection& selection, const WaitLimits& wait) {
     const auto offline = hub_offline_variable();
-    if (!offline) return list_hub(patience);
-    auto cached = list_cache(selection, patience);
-    if (!cached || !cached->knows_all)
-      return list_hub_though_offline(*offline, selection, patience);
+    if (!offline) return list_hub(wait);
+    auto cached = list_cache(selection, wait);
+    if (!cached || !cached->knows_all) return list_hub_though_offline(*offline, selection, wait);
     reads_cache_ = true;
     return std::move(*cached);
   }
 
-  HubTree list_for_cache(const Selection& selection, const Patience& patience) {
+  HubTree list_for_cache(const Selection& selection, const WaitLimits& wait) {
     const auto offline = hub_offline_variable();
-    auto cached = list_cache(selection, patience);
+    auto cached = list_cache(selection, wait);
     if (!cached)
-      return offline ? list_hub_though_offline(*offline, selection, patience) : list_hub(patience);
+      return offline ? list_hub_though_offline(*offline, selection, wait) : list_hub(wait);
     const bool pinned = is_commit(address_.revision);
     if (!offline && !(pinned && cached->knows_all)) {
       try {
-        return cached->knows_all ? list_hub_briefly(patience) : list_hub(patience);
-      } catch (const Setback& setback) {
+        return cached->knows_all ? list_hub_briefly(wait) : list_hub(wait);
+      } catch (const RetryableError& error) {
         // A branch may have moved, which another member may be able to find out.
-        const bool is_for_all = use_.alone || setback.kind == Setback::Kind::broken ||
-                                setback.kind == Setback::Kind::throttled;
+        const bool is_for_all = use_.alone || error.kind == RetryableError::Kind::broken ||
+                                error.kind == RetryableError::Kind::throttled;
         if (!pinned && !(cached->knows_all && is_for_all)) throw;
         selection.warn(
             fmt::format("taking commit {} from the cache, since the Hub does not answer: {}",
-                        cached->commit, setback.error().cause));
+                        cached->commit, error.error().cause));
       }
     }
     if (!cached->knows_all) {
@@ -163,27 +162,28 @@ class HubOrigin final : public WebOrigin {
   }
 
   // However long the Hub asks us to wait.
-  HubTree list_hub_briefly(const Patience& patience) {
-    const Seconds brief = std::min(patience.silence, kTimeToConnect);
+  HubTree list_hub_briefly(const WaitLimits& wait) {
+    const Seconds brief = std::min(wait.silence, kTimeToConnect);
     last_answer_ = Clock::now();
-    return list_hub({brief, patience.activity, [&] {
-                       patience.check();
-                       if (Clock::now() - last_answer_ > 2 * brief)
-                         throw Setback(Setback::Kind::throttled, {.code = ErrorCode::network,
-                                                                  .path = name(),
-                                                                  .cause = "it asks us to wait"});
-                     }});
+    return list_hub(
+        {brief, wait.watchdog, [&] {
+           wait.check();
+           if (Clock::now() - last_answer_ > 2 * brief)
+             throw RetryableError(
+                 RetryableError::Kind::throttled,
+                 {.code = ErrorCode::network, .path = name(), .cause = "it asks us to wait"});
+         }});
   }
 
-  HubTree list_hub(const Patience& patience) {
+  HubTree list_hub(const WaitLimits& wait) {
     try {
       HttpClient client;
       HubTree tree{.address = address_, .knows_all = true};
-      const auto revision = nlohmann::json::parse(find_revision(client, tree.address, patience));
+      const auto revision = nlohmann::json::parse(find_revision(client, tree.address, wait));
       tree.commit = revision.at("sha").get<std::string>();
       if (!is_commit(tree.commit)) fail_strange();
       // A cache has to know what is left out.
-      tree.files = list_around(client, tree.commit, use_.cache ? "" : tree.address.path, patience);
+      tree.files = list_around(client, tree.commit, use_.cache ? "" : tree.address.path, wait);
       const auto date = revision.find("lastModified");
       for (ListedFile& file : tree.files) {
         if (date != revision.end() && date->is_string()) file.mtime_ns = parse_time(*date);
@@ -194,16 +194,16 @@ class HubOrigin final : public WebOrigin {
     }
   }
 
-  std::string find_revision(HttpClient& client, HubAddress& address, const Patience& patience) {
+  std::string find_revision(HttpClient& client, HubAddress& address, const WaitLimits& wait) {
     for (;; address = address.with_longer_revision()) {
       try {
         return get_document(
-                   client, [&] { return api("revision", address.revision, ""); }, patience)
+                   client, [&] { return api("revision", address.revision, ""); }, wait)
             .body;
-      } catch (const Setback&) {
+      } catch (const RetryableError&) {
         throw;
       } catch (const Failure&) {
-        patience.check();
+        wait.check();
         if (address.path.empty()) throw;
       }
     }
@@ -218,26 +218,26 @@ class HubOrigin final : public WebOrigin {
 
   // Only a folder can be listed, and `path` may be a file's.
   std::vector<ListedFile> list_around(HttpClient& client, const std::string& commit,
-                                      std::string_view path, const Patience& patience) {
+                                      std::string_view path, const WaitLimits& wait) {
     for (; !path.empty(); path = parent_of(path)) {
       try {
         const Url page =
             api("tree", commit, "").with("/" + percent_encode(path, true), "recursive=true");
-        if (auto files = list_tree(client, page, commit, patience); !files.empty()) return files;
-      } catch (const Setback&) {
+        if (auto files = list_tree(client, page, commit, wait); !files.empty()) return files;
+      } catch (const RetryableError&) {
         throw;
       } catch (const Failure&) {
-        patience.check();
+        wait.check();
       }
     }
-    return list_tree(client, api("tree", commit, "recursive=true"), commit, patience);
+    return list_tree(client, api("tree", commit, "recursive=true"), commit, wait);
   }
 
   std::vector<ListedFile> list_tree(HttpClient& client, Url page, const std::string& commit,
-                                    const Patience& patience) {
+                                    const WaitLimits& wait) {
     std::vector<ListedFile> files;
     for (std::set<std::string> seen; seen.insert(page.text()).second;) {
-      const HttpReply reply = get_document(client, [&] { return page; }, patience);
+      const HttpReply reply = get_document(client, [&] { return page; }, wait);
       last_answer_ = Clock::now();
       // Never copied, because that recurses as deeply as the reply is nested.
       const auto items = nlohmann::json::parse(reply.body);
@@ -291,7 +291,7 @@ class HubOrigin final : public WebOrigin {
     return url.site() == hub_endpoint().site() || is_hub_site(url);
   }
 
-  void authorize(HttpRequest& request, const Patience& /*patience*/) override {
+  void authorize(HttpRequest& request, const WaitLimits& /*wait*/) override {
     if (const Url mirror = hub_endpoint();
         !mirror.login.empty() && request.url.site() == mirror.site()) {
       request.headers["authorization"] = "Basic " + to_base64(percent_decode(mirror.login));

@@ -88,7 +88,7 @@ std::optional<HubTree> find_cached_commit(const std::string& folder, HubAddress 
 }
 
 // False if files are missing that no record names.
-bool list_cached_files(const std::string& folder, HubTree& tree, Activity& activity) {
+bool list_cached_files(const std::string& folder, HubTree& tree, IoWatchdog& watchdog) {
   namespace fs = std::filesystem;
   const std::string snapshot = fmt::format("{}/snapshots/{}", folder, tree.commit);
   auto [absent, count] = read_records(folder, tree.commit);
@@ -96,7 +96,7 @@ bool list_cached_files(const std::string& folder, HubTree& tree, Activity& activ
   std::error_code error;
   for (fs::recursive_directory_iterator item(snapshot, error), end; item != end;
        item.increment(error)) {
-    activity.step();
+    watchdog.step();
     const std::string path = item->path().lexically_relative(snapshot);
     struct stat raw{};
     if (::stat(item->path().c_str(), &raw) != 0) absent.insert(path);
@@ -121,15 +121,15 @@ class CacheReader final : public OriginReader {
   explicit CacheReader(std::string folder) : folder_(std::move(folder)) {}
 
   void read(const std::vector<Stretch>& stretches, Part /*part*/, const TakeChunk& take,
-            const Patience& patience) override {
+            const WaitLimits& wait) override {
     for (const Stretch& stretch : stretches) {
       const std::string path = folder_ + "/snapshots/" + stretch.pin.key;
       const File file = open_regular_file(path);
       std::uint64_t offset = stretch.offset;
       for (const std::uint32_t length : stretch.lengths) {
-        patience.check();
+        wait.check();
         buffer_.resize(length);
-        if (const auto using_disk = patience.activity.use_disk();
+        if (const auto using_disk = wait.watchdog.use_disk();
             !file.read_at(std::exchange(offset, offset + length), buffer_)) {
           fail_replaced(path);
         }
@@ -155,9 +155,9 @@ bool is_commit(std::string_view text) {
 }
 
 std::optional<HubTree> read_snapshot(const std::string& folder, const HubAddress& address,
-                                     Activity& activity) {
+                                     IoWatchdog& watchdog) {
   auto tree = find_cached_commit(folder, address);
-  return tree && list_cached_files(folder, *tree, activity) ? std::move(tree) : std::nullopt;
+  return tree && list_cached_files(folder, *tree, watchdog) ? std::move(tree) : std::nullopt;
 }
 
 Catalog lay_out_as_cache(const Catalog& catalog, const HubTree& tree, const std::string& origin) {

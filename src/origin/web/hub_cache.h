@@ -31,6 +31,6 @@ Catalog lay_out_as_cache(const Catalog& catalog, const HubTree& tree, const std:
 std::unique_ptr<OriginReader> open_snapshots(std::string folder);
 // Blocks. Empty if the folder has no snapshot of this revision, or files have been removed from it.
 std::optional<HubTree> read_snapshot(const std::string& folder, const HubAddress& address,
-                                     Activity& activity);
+                                     IoWatchdog& watchdog);
 
 }  // namespace weightcast

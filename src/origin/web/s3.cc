@@ -56,14 +56,14 @@ class S3Origin final : public WebOrigin {
         prefix_(std::move(prefix)),
         pays_(pays) {}
 
-  Catalog list(const Selection& selection, const Patience& patience) override {
+  Catalog list(const Selection& selection, const WaitLimits& wait) override {
     HttpClient client;
     Error why_not{.code = ErrorCode::source,
                   .path = name(),
                   .cause = "there is no object under this prefix",
                   .remedy = "check the bucket and the prefix"};
     try {
-      std::vector<ListedFile> files = list_objects(client, patience);
+      std::vector<ListedFile> files = list_objects(client, wait);
       if (!std::ranges::all_of(files,
                                [](const ListedFile& file) { return file.path.ends_with('/'); })) {
         return catalog_of(std::move(files), selection.filter(), name());
@@ -75,9 +75,9 @@ class S3Origin final : public WebOrigin {
     }
     try {
       if (!prefix_.empty())
-        return catalog_of_file(probe(client, std::string(name_of(prefix_)), patience), selection,
+        return catalog_of_file(probe(client, std::string(name_of(prefix_)), wait), selection,
                                name());
-    } catch (const Setback&) {
+    } catch (const RetryableError&) {
       throw;
     } catch (const Failure& failure) {
       // That there is no such object says less than why there is no listing.
@@ -102,7 +102,7 @@ class S3Origin final : public WebOrigin {
     return bucket_url().with("/" + percent_encode(prefix_ + slash + key, true));
   }
 
-  std::vector<ListedFile> list_objects(HttpClient& client, const Patience& patience) {
+  std::vector<ListedFile> list_objects(HttpClient& client, const WaitLimits& wait) {
     const std::string folder = prefix_.empty() ? "" : prefix_ + "/";
     std::vector<ListedFile> files;
     for (ListingPosition position;;) {
@@ -113,7 +113,7 @@ class S3Origin final : public WebOrigin {
         return url;
       };
       pugi::xml_document document;
-      const bool parsed = document.load_string(get_document(client, page, patience).body.c_str(),
+      const bool parsed = document.load_string(get_document(client, page, wait).body.c_str(),
                                                pugi::parse_default | pugi::parse_ws_pcdata_single);
       const pugi::xml_node result = document.child("ListBucketResult");
       if (!parsed || result.empty()) fail_strange();
@@ -138,12 +138,12 @@ class S3Origin final : public WebOrigin {
     }
   }
 
-  void authorize(HttpRequest& request, const Patience& patience) override {
+  void authorize(HttpRequest& request, const WaitLimits& wait) override {
     const AwsSettings now = settings();
     request.ca_file = now.ca_file;
     if (request.url.site() != bucket_url().site()) return;
     if (pays_) request.headers["x-amz-request-payer"] = "requester";
-    const AwsKeys keys = keyring_.keys(now, patience);
+    const AwsKeys keys = keyring_.keys(now, wait);
     signs_ = !keys.id.empty();
     if (signs_) sign_for_s3(request, keys, now.region, wall_time_ns());
   }

@@ -70,9 +70,9 @@ bool is_unpacked(const HttpReply& reply, const Pin& pin) {
           (pin.version.starts_with(kByEtag) && reply.header("etag").starts_with("W/")));
 }
 
-void hold(std::unique_lock<std::mutex>& lock, const Patience& patience) {
+void hold(std::unique_lock<std::mutex>& lock, const WaitLimits& wait) {
   while (!lock.owns_lock() && !lock.try_lock())
-    patience.sleep_until(Clock::now() + std::chrono::milliseconds(1));
+    wait.sleep_until(Clock::now() + std::chrono::milliseconds(1));
 }
 
 class WebReader final : public OriginReader {
@@ -80,9 +80,9 @@ class WebReader final : public OriginReader {
   explicit WebReader(std::shared_ptr<WebOrigin> origin) : origin_(std::move(origin)) {}
 
   void read(const std::vector<Stretch>& stretches, Part /*part*/, const TakeChunk& take,
-            const Patience& patience) override {
+            const WaitLimits& wait) override {
     if (!client_) client_.emplace();
-    for (const Stretch& stretch : stretches) origin_->read(*client_, stretch, take, patience);
+    for (const Stretch& stretch : stretches) origin_->read(*client_, stretch, take, wait);
   }
 
  private:
@@ -97,16 +97,16 @@ class HttpOrigin final : public WebOrigin {
   // Two queries may name two objects. It is only ever stored as a hash.
   [[nodiscard]] std::string identity() const override { return url_.text(); }
 
-  Catalog list(const Selection& selection, const Patience& patience) override {
+  Catalog list(const Selection& selection, const WaitLimits& wait) override {
     HttpClient client;
-    return catalog_of_file(probe(client, percent_decode(name_of(url_.path)), patience), selection,
+    return catalog_of_file(probe(client, percent_decode(name_of(url_.path)), wait), selection,
                            name());
   }
 
  private:
   Url url_of(const std::string& /*key*/) override { return url_; }
 
-  void authorize(HttpRequest& request, const Patience& /*patience*/) override {
+  void authorize(HttpRequest& request, const WaitLimits& /*wait*/) override {
     if (url_.login.empty() || request.url.site() != url_.site()) return;
     request.headers["authorization"] = "Basic " + to_base64(percent_decode(url_.login));
   }
@@ -142,11 +142,11 @@ Error WebOrigin::explain(const HttpRequest& /*request*/, const HttpReply& reply)
 }
 
 void WebOrigin::fail_garbled(const std::string& key, std::string cause) const {
-  throw Setback(Setback::Kind::garbled,
-                {.code = ErrorCode::network,
-                 .path = join_path(name(), key),
-                 .cause = std::move(cause),
-                 .remedy = "check the server and any proxy before it, then run again"});
+  throw RetryableError(RetryableError::Kind::garbled,
+                       {.code = ErrorCode::network,
+                        .path = join_path(name(), key),
+                        .cause = std::move(cause),
+                        .remedy = "check the server and any proxy before it, then run again"});
 }
 
 void WebOrigin::fail_web_page(const std::string& key, const Url& from) const {
@@ -158,47 +158,47 @@ void WebOrigin::fail_web_page(const std::string& key, const Url& from) const {
 }
 
 HttpReply WebOrigin::send(HttpClient& client, const HttpRequest& request, const std::string& key,
-                          const Patience& patience, const BodySink* sink) const {
+                          const WaitLimits& wait, const BodySink* sink) const {
   try {
-    return client.send(request, patience, sink);
-  } catch (const Setback& setback) {
-    Error error = setback.error();
+    return client.send(request, wait, sink);
+  } catch (const RetryableError& failure) {
+    Error error = failure.error();
     if (error.path != request.url.site()) throw;
     if (!name().starts_with(error.path)) error.cause = error.path + ": " + error.cause;
     error.path = join_path(name(), key);
-    throw Setback(setback.kind, error);
+    throw RetryableError(failure.kind, error);
   }
 }
 
 // Asks again with no range, now that the answer is known to be a redirect and not the whole file.
 Url WebOrigin::unbound(HttpClient& client, HttpRequest request, const std::string& key, Url bound,
-                       const Patience& patience) {
+                       const WaitLimits& wait) {
   if (bound.query.empty()) return bound;
   request.headers.clear();
-  authorize(request, patience);
+  authorize(request, wait);
   const BodySink no_body{.begin = [](const HttpReply&) {},
                          .take = [](std::span<const char>) { return false; }};
-  const HttpReply reply = send(client, request, key, patience, &no_body);
+  const HttpReply reply = send(client, request, key, wait, &no_body);
   return is_redirect(reply) ? request.url.resolve(reply.header("location")).value_or(bound) : bound;
 }
 
 HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
-                         const Asking& asking, const Patience& patience, const BodySink* sink,
+                         const Asking& asking, const WaitLimits& wait, const BodySink* sink,
                          Url* landed) {
   const std::string& key = asking.key;
   Url url = locate();
   for (int hops = 0, lessons = 0; hops <= kMostRedirects; ++hops) {
     HttpRequest request{.url = url, .headers = asking.headers, .takes_gzip = asking.takes_gzip};
-    authorize(request, patience);
+    authorize(request, wait);
     if (landed != nullptr) *landed = url;
-    HttpReply reply = send(client, request, key, patience, sink);
+    HttpReply reply = send(client, request, key, wait, sink);
     if (reply.succeeded() || (reply.status == 416 && sink != nullptr)) return reply;
     if (lessons < 2 && learns_from(request, reply)) {
       ++lessons;
       url = locate();
     } else if (const auto next =
                    is_redirect(reply) ? url.resolve(reply.header("location")) : std::nullopt) {
-      url = asking.unbinds_redirects ? unbound(client, request, key, *next, patience) : *next;
+      url = asking.unbinds_redirects ? unbound(client, request, key, *next, wait) : *next;
       request.url.require_as_safe(url);
     } else if (reply.status == 412) {
       fail_replaced(join_path(name(), key));
@@ -214,19 +214,18 @@ HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
 }
 
 HttpReply WebOrigin::get_document(HttpClient& client, const std::function<Url()>& locate,
-                                  const Patience& patience) {
-  return persist(Backoff(patience.silence), patience,
-                 [&] { return get(client, locate, {}, patience); });
+                                  const WaitLimits& wait) {
+  return persist(Backoff(wait.silence), wait, [&] { return get(client, locate, {}, wait); });
 }
 
 // A GET, because a presigned URL is good for one method only.
-ListedFile WebOrigin::probe(HttpClient& client, std::string file_name, const Patience& patience) {
+ListedFile WebOrigin::probe(HttpClient& client, std::string file_name, const WaitLimits& wait) {
   ListedFile file{.path = std::move(file_name)};
   constexpr std::size_t kStartBytes = 512;
   std::string start;
   Url landed;
   const auto ask = [&](const Headers& headers) {
-    return persist(Backoff(patience.silence), patience, [&] {
+    return persist(Backoff(wait.silence), wait, [&] {
       std::optional<std::uint64_t> size;
       std::uint64_t counted = 0;
       start.clear();
@@ -246,7 +245,7 @@ ListedFile WebOrigin::probe(HttpClient& client, std::string file_name, const Pat
                 return !size || start.size() < kStartBytes;
               }};
       HttpReply reply =
-          get(client, [&] { return url_of(""); }, {.headers = headers}, patience, &sink, &landed);
+          get(client, [&] { return url_of(""); }, {.headers = headers}, wait, &sink, &landed);
       file.pin.size = size.value_or(counted);
       return reply;
     });
@@ -302,7 +301,7 @@ std::shared_ptr<WebOrigin::Shortcut> WebOrigin::shortcut_to(const std::string& k
 }
 
 void WebOrigin::read_from(HttpClient& client, const std::optional<Url>& known, Asking asking,
-                          const Stretch& stretch, const TakeChunk& take, const Patience& patience,
+                          const Stretch& stretch, const TakeChunk& take, const WaitLimits& wait,
                           Url& landed, const std::function<void()>& on_begin) {
   const Pin& pin = stretch.pin;
   std::optional<Cutter> cutter;
@@ -336,14 +335,14 @@ void WebOrigin::read_from(HttpClient& client, const std::optional<Url>& known, A
             cutter->add(bytes);
             return left == 0 || !cutter->done();
           }};
-  const HttpReply reply = get(
-      client, [&] { return known ? *known : url_of(pin.key); }, asking, patience, &sink, &landed);
+  const HttpReply reply =
+      get(client, [&] { return known ? *known : url_of(pin.key); }, asking, wait, &sink, &landed);
   if (reply.status == 416) fail_replaced(join_path(name(), pin.key));
   if (!cutter || !cutter->done()) fail_garbled(pin.key, "the reply was cut short");
 }
 
 void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
-                     const Patience& patience) {
+                     const WaitLimits& wait) {
   const Pin& pin = stretch.pin;
   const auto shortcut =
       stretch.bytes() < pin.size ? shortcut_to(pin.key) : std::make_shared<Shortcut>();
@@ -351,7 +350,7 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
   std::unique_lock finding(shortcut->finding, std::defer_lock);
   std::string refused;
   for (int attempt = 0;; ++attempt) {
-    hold(finding, patience);
+    hold(finding, wait);
     if (shortcut->url.value_or(Url{}).text() == refused) shortcut->url.reset();
     // The last tries go the whole way for this one range, which every server allows.
     const bool shares = attempt < 2;
@@ -362,7 +361,7 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
     if (known || !shares) finding.unlock();
     Url landed;
     try {
-      read_from(client, known, asking, stretch, take, patience, landed, [&] {
+      read_from(client, known, asking, stretch, take, wait, landed, [&] {
         if (!finding.owns_lock()) return;
         shortcut->url = landed;
         finding.unlock();

@@ -20,7 +20,7 @@ class WebOrigin : public Origin {
   std::unique_ptr<OriginReader> open() override;
 
   void read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
-            const Patience& patience);
+            const WaitLimits& wait);
 
  protected:
   // For a Pin's version.
@@ -28,7 +28,7 @@ class WebOrigin : public Origin {
 
   virtual Url url_of(const std::string& key) = 0;
   // Adds credentials, if the request goes to the site that they belong to.
-  virtual void authorize(HttpRequest& request, const Patience& patience) = 0;
+  virtual void authorize(HttpRequest& request, const WaitLimits& wait) = 0;
   // Whether this reply has taught it something, so that the same request may now succeed.
   virtual bool learns_from(const HttpRequest& /*request*/, const HttpReply& /*reply*/) {
     return false;
@@ -47,26 +47,26 @@ class WebOrigin : public Origin {
   // The successful reply at the end of any redirects, whose URL goes to `landed`. `locate` is
   // asked anew if learns_from() says so.
   HttpReply get(HttpClient& client, const std::function<Url()>& locate, const Asking& asking,
-                const Patience& patience, const BodySink* sink = nullptr, Url* landed = nullptr);
+                const WaitLimits& wait, const BodySink* sink = nullptr, Url* landed = nullptr);
   // The same for a document, with retries.
   HttpReply get_document(HttpClient& client, const std::function<Url()>& locate,
-                         const Patience& patience);
+                         const WaitLimits& wait);
   // Learns the size and version of the root itself, and whether it has ranges.
-  ListedFile probe(HttpClient& client, std::string file_name, const Patience& patience);
+  ListedFile probe(HttpClient& client, std::string file_name, const WaitLimits& wait);
 
   [[noreturn]] void fail_garbled(const std::string& key, std::string cause) const;
 
  private:
   HttpReply send(HttpClient& client, const HttpRequest& request, const std::string& key,
-                 const Patience& patience, const BodySink* sink) const;
+                 const WaitLimits& wait, const BodySink* sink) const;
   Url unbound(HttpClient& client, HttpRequest request, const std::string& key, Url bound,
-              const Patience& patience);
+              const WaitLimits& wait);
   [[noreturn]] void fail_web_page(const std::string& key, const Url& from) const;
 
   // At `known`, or else at the pin's own URL. `landed` is set before `on_begin` is called.
   void read_from(HttpClient& client, const std::optional<Url>& known, Asking asking,
-                 const Stretch& stretch, const TakeChunk& take, const Patience& patience,
-                 Url& landed, const std::function<void()>& on_begin);
+                 const Stretch& stretch, const TakeChunk& take, const WaitLimits& wait, Url& landed,
+                 const std::function<void()>& on_begin);
 
   // Where an object's URL led last time. Following it costs the Hub's users a limited resource.
   struct Shortcut {

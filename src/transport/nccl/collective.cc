@@ -13,12 +13,12 @@ constexpr std::chrono::microseconds kPollPause{100};
 constexpr Seconds kTimeToAbort{2.5};
 constexpr const char* kNcclRemedy = "set NCCL_DEBUG=WARN to hear NCCL's own account";
 
-void pause_polling(Vigil& vigil, const Patience& patience) {
-  patience.check();
+void pause_polling(Stopwatch& stopwatch, const WaitLimits& wait) {
+  wait.check();
   std::this_thread::sleep_for(kPollPause);
-  if (vigil.lap() <= patience.silence) return;
-  fail(ErrorCode::transport,
-       fmt::format("NCCL made no progress for {:g} s", patience.silence.count()), kNcclRemedy);
+  if (stopwatch.lap() <= wait.silence) return;
+  fail(ErrorCode::transport, fmt::format("NCCL made no progress for {:g} s", wait.silence.count()),
+       kNcclRemedy);
 }
 
 }  // namespace
@@ -32,7 +32,8 @@ Collective::~Collective() {
         std::ignore = context->enter();
         if (communicator != nullptr) nccl.ncclCommAbort(communicator);
         // The copies that were queued behind the aborted broadcasts still run.
-        for (Vigil vigil; slots && slots->any_stream_busy() && vigil.lap() < kTimeToAbort;)
+        for (Stopwatch stopwatch;
+             slots && slots->any_stream_busy() && stopwatch.lap() < kTimeToAbort;)
           std::this_thread::sleep_for(kPollPause);
         slots.reset();
         context.reset();
@@ -68,9 +69,9 @@ bool Collective::is_settled() const {
 }
 
 // Until then NCCL takes no other call, and its work may not even be on the stream yet.
-void Collective::finish_call(NcclApi::Result result, const Patience& patience) const {
+void Collective::finish_call(NcclApi::Result result, const WaitLimits& wait) const {
   require(result);
-  for (Vigil vigil; !is_settled();) pause_polling(vigil, patience);
+  for (Stopwatch stopwatch; !is_settled();) pause_polling(stopwatch, wait);
 }
 
 std::string Collective::new_id() {
@@ -79,14 +80,13 @@ std::string Collective::new_id() {
   return {id.bytes.begin(), id.bytes.end()};
 }
 
-void Collective::join(const std::string& id, int rank, int size, const Patience& patience) {
+void Collective::join(const std::string& id, int rank, int size, const WaitLimits& wait) {
   NcclApi::UniqueId unique{};
   id.copy(unique.bytes.data(), unique.bytes.size());
   NcclApi::Config config;
   rank_ = rank;
   on_own_thread([&] {
-    finish_call(nccl_.ncclCommInitRankConfig(&communicator_, size, unique, rank, &config),
-                patience);
+    finish_call(nccl_.ncclCommInitRankConfig(&communicator_, size, unique, rank, &config), wait);
   });
 }
 
@@ -98,7 +98,7 @@ void Collective::prepare_slots(std::size_t count, std::size_t bytes) {
   slots_->allocate(count, bytes);
 }
 
-void Collective::enqueue(const Round& round, const GpuSlot& slot, const Patience& patience) const {
+void Collective::enqueue(const Round& round, const GpuSlot& slot, const WaitLimits& wait) const {
   const CudaApi& cuda = context_->cuda;
   if (round.root == rank_) {
     cuda.require(cuda.cuMemcpyHtoDAsync_v2(slot.device, slot.host, round.bytes, slot.stream),
@@ -107,7 +107,7 @@ void Collective::enqueue(const Round& round, const GpuSlot& slot, const Patience
   auto* const in_place = std::bit_cast<void*>(slot.device);
   finish_call(nccl_.ncclBroadcast(in_place, in_place, round.bytes, NcclApi::kUint8, round.root,
                                   communicator_, slot.stream),
-              patience);
+              wait);
   if (round.root != rank_ && round.wanted) {
     cuda.require(cuda.cuMemcpyDtoHAsync_v2(slot.host, slot.device, round.bytes, slot.stream),
                  "copy from the GPU");
@@ -122,12 +122,12 @@ bool Collective::has_landed(const GpuSlot& slot) const {
 }
 
 void Collective::run(const std::vector<Round>& rounds, std::size_t slots, const Hand& fill,
-                     const Hand& take, const Patience& patience) {
-  if (!rounds.empty()) on_own_thread([&] { run_rounds(rounds, slots, fill, take, patience); });
+                     const Hand& take, const WaitLimits& wait) {
+  if (!rounds.empty()) on_own_thread([&] { run_rounds(rounds, slots, fill, take, wait); });
 }
 
 void Collective::run_rounds(const std::vector<Round>& rounds, std::size_t slots, const Hand& fill,
-                            const Hand& take, const Patience& patience) {
+                            const Hand& take, const WaitLimits& wait) {
   prepare_slots(std::min(slots, rounds.size()), std::ranges::max(rounds, {}, &Round::bytes).bytes);
   const auto lend = [&](const Hand& hand, std::size_t round) {
     GpuSlot& slot = slots_->of_round(round);
@@ -141,15 +141,15 @@ void Collective::run_rounds(const std::vector<Round>& rounds, std::size_t slots,
   std::size_t claimed = 0;
   std::size_t queued = 0;
   std::size_t landed = 0;
-  for (Vigil vigil; landed < rounds.size() || slots_->any_lent();) {
+  for (Stopwatch stopwatch; landed < rounds.size() || slots_->any_lent();) {
     const std::size_t before = queued + landed;
     for (; claimed < std::min(rounds.size(), landed + slots_->count()) && is_ours(claimed);
          ++claimed) {
       if (rounds[claimed].root == rank_) lend(fill, claimed);
     }
     if (queued < claimed && is_ours(queued)) {
-      patience.check();
-      enqueue(rounds[queued], slots_->of_round(queued), patience);
+      wait.check();
+      enqueue(rounds[queued], slots_->of_round(queued), wait);
       ++queued;
     }
     if (landed < queued && has_landed(slots_->of_round(landed))) {
@@ -157,9 +157,9 @@ void Collective::run_rounds(const std::vector<Round>& rounds, std::size_t slots,
       ++landed;
     }
     if (queued + landed == before) {
-      pause_polling(vigil, patience);
+      pause_polling(stopwatch, wait);
     } else {
-      vigil = {};
+      stopwatch = {};
     }
   }
 }

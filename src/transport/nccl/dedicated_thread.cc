@@ -66,7 +66,7 @@ void DedicatedThread::call(const std::function<void()>& job) {
   if (state_->thrown) std::rethrow_exception(std::exchange(state_->thrown, nullptr));
 }
 
-void DedicatedThread::end_with(std::function<void()> job, Seconds patience) {
+void DedicatedThread::end_with(std::function<void()> job, Seconds timeout) {
   const std::shared_ptr<State> state = std::move(state_);
   {
     const std::scoped_lock lock(state->mutex);
@@ -75,7 +75,7 @@ void DedicatedThread::end_with(std::function<void()> job, Seconds patience) {
   }
   state->changed.notify_all();
   const std::int64_t end =
-      wall_time_ns() + std::chrono::duration_cast<std::chrono::nanoseconds>(patience).count();
+      wall_time_ns() + std::chrono::duration_cast<std::chrono::nanoseconds>(timeout).count();
   const timespec deadline{.tv_sec = end / 1'000'000'000, .tv_nsec = end % 1'000'000'000};
   // Joined, so that a library's own clean-up of the thread is over before the process ends.
   if (::pthread_timedjoin_np(thread_, nullptr, &deadline) != 0) ::pthread_detach(thread_);

@@ -21,9 +21,9 @@ class DedicatedThread {
 
   // Returns when `job` has ended, and throws what it threw.
   void call(const std::function<void()>& job);
-  // Runs a last job, and waits at most `patience` for the thread to be gone. The job may therefore
+  // Runs a last job, and waits at most `timeout` for the thread to be gone. The job may therefore
   // outlive this object, and must own all that it touches. It must not throw.
-  void end_with(std::function<void()> job, Seconds patience);
+  void end_with(std::function<void()> job, Seconds timeout);
 
  private:
   struct State;

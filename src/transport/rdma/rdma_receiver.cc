@@ -17,7 +17,7 @@ class RdmaReceiver final : public BatchReceiver {
         reading_(std::move(reading)),
         memory_(std::size_t{terms_.slots} * terms_.batch_bytes) {}
 
-  void open(const Patience& patience) {
+  void open(const WaitLimits& wait) {
     const Card& card = terms_.card;
     msg::OpenStream opening{.batch_bytes = terms_.batch_bytes};
     if (const auto failure = try_fabric([&] {
@@ -27,33 +27,33 @@ class RdmaReceiver final : public BatchReceiver {
         })) {
       opening.otherwise = fall_back({*failure});
     }
-    channel_.send(opening, patience);
+    channel_.send(opening, wait);
     if (tcp_) return;
-    const Message answer = channel_.receive(kStreamMessageBytes, patience);
+    const Message answer = channel_.receive(kStreamMessageBytes, wait);
     if (const auto* refusal = std::get_if<msg::Fallback>(&answer)) {
       fall_back(*refusal);
     } else if (const auto* pool = std::get_if<msg::Pool>(&answer)) {
-      on_fabric(patience, [&] { try_path(*pool, patience); });
+      on_fabric(wait, [&] { try_path(*pool, wait); });
     } else {
       fail_unexpected_message();
     }
   }
 
-  std::variant<Batch, Message> receive(const Patience& patience) override {
+  std::variant<Batch, Message> receive(const WaitLimits& wait) override {
     if (std::exchange(lent_, false)) {
       offers_.pop_front();
       ++first_;
     }
-    if (link_) on_fabric(patience, [&] { fetch(patience); });
+    if (link_) on_fabric(wait, [&] { fetch(wait); });
     if (first_ < taken_) {
       lent_ = true;
       const std::size_t bytes = payload_bytes(offers_.front().headers);
-      terms_.ledger.rdma += bytes;
+      terms_.stats.rdma += bytes;
       return Batch{std::move(offers_.front().headers),
                    memory_.bytes().subspan(offset_of(first_), bytes)};
     }
     if (auto message = std::exchange(other_, std::nullopt)) return std::move(*message);
-    auto next = tcp_->receive(patience);
+    auto next = tcp_->receive(wait);
     if (const auto why = std::exchange(untold_, std::nullopt)) terms_.on_fallback(*why, tried_);
     return next;
   }
@@ -71,14 +71,14 @@ class RdmaReceiver final : public BatchReceiver {
     }
   }
 
-  void on_fabric(const Patience& patience, const std::function<void()>& work) {
-    if (const auto failure = try_fabric(work)) channel_.send(fall_back({*failure}), patience);
+  void on_fabric(const WaitLimits& wait, const std::function<void()>& work) {
+    if (const auto failure = try_fabric(work)) channel_.send(fall_back({*failure}), wait);
   }
 
   msg::Fallback fall_back(msg::Fallback fallback) {
     link_.reset();
     untold_ = fallback.why;
-    tcp_ = make_tcp_receiver(channel_, terms_.batch_bytes, terms_.ledger);
+    tcp_ = make_tcp_receiver(channel_, terms_.batch_bytes, terms_.stats);
     return fallback;
   }
 
@@ -96,22 +96,22 @@ class RdmaReceiver final : public BatchReceiver {
          "check the fabric between the two hosts, or choose cards with --rdma-device");
   }
 
-  void try_path(const msg::Pool& pool, const Patience& patience) {
+  void try_path(const msg::Pool& pool, const WaitLimits& wait) {
     link_->connect(pool);
     bool posted = false;
-    for (Vigil vigil; link_->advance().empty();) {
+    for (Stopwatch stopwatch; link_->advance().empty();) {
       posted = posted || link_->read(0, 0, 1);
       // The sender has nothing to say now, so this can only be the end of the channel.
-      if (link_->wait(channel_.fd(), Patience::kCheckPeriod)) hear(patience);
-      patience.check();
-      if (vigil.lap() > reading_.trial) fail_late("no connection was made", reading_.trial);
+      if (link_->wait(channel_.fd(), WaitLimits::kCheckPeriod)) hear(wait);
+      wait.check();
+      if (stopwatch.lap() > reading_.trial) fail_late("no connection was made", reading_.trial);
     }
     tried_ = true;
-    channel_.send(msg::Taken{}, patience);
+    channel_.send(msg::Taken{}, wait);
   }
 
-  void hear(const Patience& patience) {
-    auto message = channel_.next_frame(kStreamMessageBytes, patience);
+  void hear(const WaitLimits& wait) {
+    auto message = channel_.next_frame(kStreamMessageBytes, wait);
     if (!message) return;
     auto* chunks = std::get_if<msg::Chunks>(&*message);
     const std::uint64_t untaken = first_ + offers_.size() - taken_;
@@ -134,31 +134,31 @@ class RdmaReceiver final : public BatchReceiver {
   }
 
   // Reads may end in any order, but slots are given back in theirs. True if any has ended.
-  bool collect(const Patience& patience) {
+  bool collect(const WaitLimits& wait) {
     const std::vector<std::uint32_t> ended = link_->advance();
     for (const std::uint32_t slot : ended) arrived_[slot] = true;
     const std::uint64_t before = taken_;
     while (taken_ < posted_ && arrived_[slot_of(taken_)]) ++taken_;
     if (taken_ > before)
-      channel_.send(msg::Taken{static_cast<std::uint32_t>(taken_ - before)}, patience);
+      channel_.send(msg::Taken{static_cast<std::uint32_t>(taken_ - before)}, wait);
     return !ended.empty();
   }
 
   // Returns once there is something for the caller, with every read under way that can be.
-  void fetch(const Patience& patience) {
-    for (Vigil vigil;;) {
+  void fetch(const WaitLimits& wait) {
+    for (Stopwatch stopwatch;;) {
       if (offers_.empty() && !other_) {
-        hear(patience);
-        vigil = {};
+        hear(wait);
+        stopwatch = {};
       }
-      while (!other_ && link_->wait(channel_.fd(), {})) hear(patience);
+      while (!other_ && link_->wait(channel_.fd(), {})) hear(wait);
       post_reads();
-      if (collect(patience)) vigil = {};
+      if (collect(wait)) stopwatch = {};
       if (first_ < taken_ || other_) return;
-      patience.check();
+      wait.check();
       if (offers_.empty()) continue;
-      link_->wait(channel_.fd(), Patience::kCheckPeriod);
-      if (vigil.lap() > reading_.deadline) fail_late("no read ended", reading_.deadline);
+      link_->wait(channel_.fd(), WaitLimits::kCheckPeriod);
+      if (stopwatch.lap() > reading_.deadline) fail_late("no read ended", reading_.deadline);
     }
   }
 
@@ -185,9 +185,9 @@ class RdmaReceiver final : public BatchReceiver {
 
 std::unique_ptr<BatchReceiver> open_rdma_receiver(const Channel& channel, const RdmaTerms& terms,
                                                   const RdmaReading& reading,
-                                                  const Patience& patience) {
+                                                  const WaitLimits& wait) {
   auto receiver = std::make_unique<RdmaReceiver>(channel, terms, reading);
-  receiver->open(patience);
+  receiver->open(wait);
   return receiver;
 }
 

@@ -15,50 +15,50 @@ class RdmaSender final : public BatchSender {
         terms_(std::move(terms)),
         memory_(std::size_t{terms_.slots} * terms_.batch_bytes) {}
 
-  void open(const msg::Bid& bid, const Patience& patience) {
+  void open(const msg::Bid& bid, const WaitLimits& wait) {
     try {
       link_.emplace(terms_.card, memory_.bytes(), FabricLink::End::target);
-      channel_.send(link_->expect(bid.address), patience);
+      channel_.send(link_->expect(bid.address), wait);
     } catch (const Failure& failure) {
       if (failure.error().code != ErrorCode::transport) throw;
       const msg::Fallback fallback{on_host(failure.error(), local_host_name())};
-      fall_back(fallback, patience);
-      channel_.send(fallback, patience);
+      fall_back(fallback, wait);
+      channel_.send(fallback, wait);
       return;
     }
     // The receiver's own deadline comes first.
-    Patience longer = patience;
+    WaitLimits longer = wait;
     longer.silence += kLongestTrial;
     listen_until([&] { return tried_; }, longer);
   }
 
-  std::span<char> lend(const Patience& patience) override {
-    listen_until([&] { return offered_.size() < terms_.slots; }, patience);
-    return tcp_ ? tcp_->lend(patience) : slot(taken_ + offered_.size());
+  std::span<char> lend(const WaitLimits& wait) override {
+    listen_until([&] { return offered_.size() < terms_.slots; }, wait);
+    return tcp_ ? tcp_->lend(wait) : slot(taken_ + offered_.size());
   }
 
-  void send(const Batch& batch, const Patience& patience) override {
-    const std::span<char> buffer = tcp_ ? std::span<char>() : lend(patience);
+  void send(const Batch& batch, const WaitLimits& wait) override {
+    const std::span<char> buffer = tcp_ ? std::span<char>() : lend(wait);
     if (tcp_) {
-      tcp_->send(batch, patience);
+      tcp_->send(batch, wait);
       return;
     }
     if (batch.payload.size() > buffer.size()) fail_protocol("a batch is larger than was agreed");
     if (batch.payload.data() != buffer.data()) std::ranges::copy(batch.payload, buffer.begin());
     offered_.push_back(batch.headers);
-    terms_.ledger.rdma += batch.payload.size();
-    channel_.send(msg::Chunks{.headers = batch.headers, .in_pool = true}, patience);
+    terms_.stats.rdma += batch.payload.size();
+    channel_.send(msg::Chunks{.headers = batch.headers, .in_pool = true}, wait);
     serve({});
   }
 
-  void flush(const Patience& patience) override {
-    listen_until([&] { return offered_.empty(); }, patience);
+  void flush(const WaitLimits& wait) override {
+    listen_until([&] { return offered_.empty(); }, wait);
   }
 
-  bool claim(const Message& message, const Patience& patience) override {
+  bool claim(const Message& message, const WaitLimits& wait) override {
     const auto* fallback = std::get_if<msg::Fallback>(&message);
     if (fallback == nullptr || tcp_) return false;
-    fall_back(*fallback, patience);
+    fall_back(*fallback, wait);
     return true;
   }
 
@@ -78,19 +78,19 @@ class RdmaSender final : public BatchSender {
     return true;
   }
 
-  void listen_until(const std::function<bool()>& done, const Patience& patience) {
-    for (Vigil vigil; !tcp_ && !done();) {
-      if (serve(Patience::kCheckPeriod)) {
-        on_message(channel_.receive(kStreamMessageBytes, patience), patience);
-        vigil = {};
+  void listen_until(const std::function<bool()>& done, const WaitLimits& wait) {
+    for (Stopwatch stopwatch; !tcp_ && !done();) {
+      if (serve(WaitLimits::kCheckPeriod)) {
+        on_message(channel_.receive(kStreamMessageBytes, wait), wait);
+        stopwatch = {};
       }
-      patience.check();
-      if (vigil.lap() > patience.silence) patience.fail_silent();
+      wait.check();
+      if (stopwatch.lap() > wait.silence) wait.fail_silent();
     }
   }
 
-  void on_message(const Message& message, const Patience& patience) {
-    if (claim(message, patience)) return;
+  void on_message(const Message& message, const WaitLimits& wait) {
+    if (claim(message, wait)) return;
     const auto* taken = std::get_if<msg::Taken>(&message);
     if (taken == nullptr || taken->batches > offered_.size()) fail_unexpected_message();
     tried_ = true;
@@ -98,14 +98,14 @@ class RdmaSender final : public BatchSender {
     offered_.erase(offered_.begin(), offered_.begin() + taken->batches);
   }
 
-  void fall_back(const msg::Fallback& fallback, const Patience& patience) {
+  void fall_back(const msg::Fallback& fallback, const WaitLimits& wait) {
     link_.reset();
     terms_.on_fallback(fallback.why, tried_);
-    tcp_ = make_tcp_sender(channel_, terms_.batch_bytes, terms_.ledger);
+    tcp_ = make_tcp_sender(channel_, terms_.batch_bytes, terms_.stats);
     for (auto& headers : std::exchange(offered_, {})) {
       const auto payload = slot(taken_++).first(payload_bytes(headers));
-      terms_.ledger.rdma -= payload.size();
-      tcp_->send({std::move(headers), payload}, patience);
+      terms_.stats.rdma -= payload.size();
+      tcp_->send({std::move(headers), payload}, wait);
     }
   }
 
@@ -122,9 +122,9 @@ class RdmaSender final : public BatchSender {
 }  // namespace
 
 std::unique_ptr<BatchSender> open_rdma_sender(const Channel& channel, const RdmaTerms& terms,
-                                              const msg::Bid& bid, const Patience& patience) {
+                                              const msg::Bid& bid, const WaitLimits& wait) {
   auto sender = std::make_unique<RdmaSender>(channel, terms);
-  sender->open(bid, patience);
+  sender->open(bid, wait);
   return sender;
 }
 

@@ -9,9 +9,9 @@
 
 #include <functional>
 
-#include "transport/ledger.h"
 #include "transport/rdma/cards.h"
 #include "transport/transport.h"
+#include "transport/transport_stats.h"
 
 namespace weightcast {
 
@@ -19,7 +19,7 @@ struct RdmaTerms {
   const Card& card;
   std::uint32_t batch_bytes;
   std::uint32_t slots;
-  Ledger& ledger;
+  TransportStats& stats;
   // Hears, once, why the stream goes on over TCP, and whether RDMA had worked before. A peer's
   // death breaks the fabric too, so this waits until the peer has shown that it is there. It may
   // throw.
@@ -28,7 +28,7 @@ struct RdmaTerms {
 
 // Answers a bid, and returns once the receiver has tried the path.
 std::unique_ptr<BatchSender> open_rdma_sender(const Channel& channel, const RdmaTerms& terms,
-                                              const msg::Bid& bid, const Patience& patience);
+                                              const msg::Bid& bid, const WaitLimits& wait);
 
 inline constexpr Seconds kLongestTrial{10};
 
@@ -42,6 +42,6 @@ struct RdmaReading {
 // Bids, and returns once it has tried the path.
 std::unique_ptr<BatchReceiver> open_rdma_receiver(const Channel& channel, const RdmaTerms& terms,
                                                   const RdmaReading& reading,
-                                                  const Patience& patience);
+                                                  const WaitLimits& wait);
 
 }  // namespace weightcast

@@ -7,76 +7,76 @@ namespace {
 
 class TcpSender final : public BatchSender {
  public:
-  TcpSender(const Channel& channel, std::uint32_t batch_bytes, Ledger& ledger)
-      : channel_(channel), batch_bytes_(batch_bytes), ledger_(ledger) {
+  TcpSender(const Channel& channel, std::uint32_t batch_bytes, TransportStats& stats)
+      : channel_(channel), batch_bytes_(batch_bytes), stats_(stats) {
     avoid_bbr_nearby(channel.fd());
   }
 
-  std::span<char> lend(const Patience& /*patience*/) override {
+  std::span<char> lend(const WaitLimits& /*wait*/) override {
     buffer_.resize(batch_bytes_);
     return buffer_;
   }
 
-  void send(const Batch& batch, const Patience& patience) override {
+  void send(const Batch& batch, const WaitLimits& wait) override {
     // Counted first, because the receiver may finish the job before this thread runs again.
-    ledger_.tcp += batch.payload.size();
-    channel_.send(msg::Chunks{batch.headers}, patience, !batch.payload.empty());
-    channel_.write(batch.payload, patience);
+    stats_.tcp += batch.payload.size();
+    channel_.send(msg::Chunks{batch.headers}, wait, !batch.payload.empty());
+    channel_.write(batch.payload, wait);
   }
 
   [[nodiscard]] bool sends_files() const override { return !channel_.is_encrypted(); }
 
   void send_file(const std::vector<ChunkHeader>& headers, int file, std::uint64_t offset,
-                 const Patience& patience) override {
+                 const WaitLimits& wait) override {
     const std::size_t bytes = payload_bytes(headers);
-    ledger_.tcp += bytes;
-    channel_.send(msg::Chunks{headers}, patience, true);
-    channel_.write_file(file, offset, bytes, patience);
+    stats_.tcp += bytes;
+    channel_.send(msg::Chunks{headers}, wait, true);
+    channel_.write_file(file, offset, bytes, wait);
   }
 
-  void flush(const Patience& /*patience*/) override {}
+  void flush(const WaitLimits& /*wait*/) override {}
 
  private:
   const Channel& channel_;
   std::uint32_t batch_bytes_;
-  Ledger& ledger_;
+  TransportStats& stats_;
   std::vector<char> buffer_;
 };
 
 class TcpReceiver final : public BatchReceiver {
  public:
-  TcpReceiver(const Channel& channel, std::uint32_t batch_bytes, Ledger& ledger)
-      : channel_(channel), ledger_(ledger), buffer_(batch_bytes) {}
+  TcpReceiver(const Channel& channel, std::uint32_t batch_bytes, TransportStats& stats)
+      : channel_(channel), stats_(stats), buffer_(batch_bytes) {}
 
-  std::variant<Batch, Message> receive(const Patience& patience) override {
+  std::variant<Batch, Message> receive(const WaitLimits& wait) override {
     while (true) {
-      Message message = channel_.receive(kStreamMessageBytes, patience);
+      Message message = channel_.receive(kStreamMessageBytes, wait);
       auto* chunks = std::get_if<msg::Chunks>(&message);
       if (chunks == nullptr) return message;
       if (chunks->in_pool) continue;
       const auto payload = std::span(buffer_).first(checked_payload_bytes(*chunks, buffer_.size()));
-      channel_.read(payload, patience);
-      ledger_.tcp += payload.size();
+      channel_.read(payload, wait);
+      stats_.tcp += payload.size();
       return Batch{std::move(chunks->headers), payload};
     }
   }
 
  private:
   const Channel& channel_;
-  Ledger& ledger_;
+  TransportStats& stats_;
   std::vector<char> buffer_;
 };
 
 }  // namespace
 
 std::unique_ptr<BatchSender> make_tcp_sender(const Channel& channel, std::uint32_t batch_bytes,
-                                             Ledger& ledger) {
-  return std::make_unique<TcpSender>(channel, batch_bytes, ledger);
+                                             TransportStats& stats) {
+  return std::make_unique<TcpSender>(channel, batch_bytes, stats);
 }
 
 std::unique_ptr<BatchReceiver> make_tcp_receiver(const Channel& channel, std::uint32_t batch_bytes,
-                                                 Ledger& ledger) {
-  return std::make_unique<TcpReceiver>(channel, batch_bytes, ledger);
+                                                 TransportStats& stats) {
+  return std::make_unique<TcpReceiver>(channel, batch_bytes, stats);
 }
 
 }  // namespace weightcast

@@ -1,0 +1,264 @@
+#include "coordinator/membership_server.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "launch/host_list.h"
+
+namespace weightcast {
+namespace {
+
+// A live member sends something at least once a second.
+constexpr Seconds kTimeToShowLife{3};
+constexpr Seconds kContestPeriod{0.05};
+
+}  // namespace
+
+struct MembershipServer::Caller {
+  explicit Caller(EventLoop& loop) : timer(loop) {}
+
+  std::unique_ptr<Connection> connection;
+  Timer timer;
+};
+
+MembershipServer::MembershipServer(const Context& context, Handlers handlers)
+    : context_(context),
+      handlers_(std::move(handlers)),
+      seats_(context.membership.size),
+      roster_(context.membership.size),
+      group_(random_number()) {
+  const std::vector<std::string>& launched = context.membership.launched;
+  for (std::size_t i = 0; i < launched.size(); ++i) roster_[i + 1].host = without_user(launched[i]);
+}
+
+MembershipServer::~MembershipServer() = default;
+
+void MembershipServer::admit(Socket socket) {
+  const auto caller = callers_.emplace(callers_.end(), context_.loop);
+  caller->connection =
+      std::make_unique<Connection>(context_.loop, std::move(socket), context_.options.peer_timeout);
+  caller->connection->start({.on_message =
+                                 [this, caller](const Envelope& envelope) {
+                                   const auto* join = std::get_if<msg::Join>(&envelope.message);
+                                   if (join == nullptr) fail_unexpected_message();
+                                   on_join(caller, *join);
+                                 },
+                             .on_lost = [this, caller](const Error&) { callers_.erase(caller); }});
+}
+
+void MembershipServer::on_join(Callers::iterator caller, const msg::Join& join) {
+  if (disbanded_) {
+    turn_away(caller, *disbanded_);
+  } else if (join.world_size != seats_.size() || join.rank >= seats_.size()) {
+    const Error error = make_error(
+        ErrorCode::mismatch,
+        fmt::format(
+            "the members disagree on the world size: {} (rank 0) has {}, and {} (rank {}) has {}",
+            context_.membership.host, seats_.size(), join.peer.host, join.rank, join.world_size),
+        "give every member the same --world-size");
+    turn_away(caller, error);
+    if (!formed_) disband(error);
+  } else if (seats_[join.rank].connection) {
+    contest(caller, join);
+  } else {
+    seat(caller, join);
+  }
+}
+
+// A restarted member may call before its old connection is known to be dead. So the seat goes to
+// the newcomer unless the one who has it shows life.
+void MembershipServer::contest(Callers::iterator caller, const msg::Join& join) {
+  caller->timer.every(kContestPeriod, [this, caller, join, since = Clock::now()] {
+    const Seat& held = seats_[join.rank];
+    if (held.connection && held.connection->last_heard() > since) {
+      const Peer& holder = roster_[join.rank];
+      const Error error = make_error(
+          ErrorCode::mismatch,
+          fmt::format("two processes claim rank {}: {} on {} has it, and {} on {} was turned away",
+                      join.rank, holder.pid, holder.host, join.peer.pid, join.peer.host),
+          "give each process a rank of its own");
+      note_refusal(error);
+      turn_away(caller, error);
+    } else if (!held.connection || Clock::now() - since > kTimeToShowLife) {
+      unseat(join.rank, make_error(ErrorCode::member_lost, "it was restarted", "run again"));
+      seat(caller, join);
+    }
+  });
+}
+
+void MembershipServer::seat(Callers::iterator caller, const msg::Join& join) {
+  std::unique_ptr<Connection> connection = std::move(caller->connection);
+  const Rank rank = join.rank;
+  const Peer peer = join.peer;
+  callers_.erase(caller);
+  // With no transfer to join, it may be the next command of a script whose rank 0 is still
+  // finishing. It will call again.
+  const TransferId running = handlers_.running_transfer();
+  if (disbanded_ || (formed_ && running == 0)) return;
+
+  connection->start(
+      {.on_message = [this, rank](const Envelope& envelope) { on_message(rank, envelope); },
+       .on_lost =
+           [this, rank](const Error& error) {
+             unseat(rank, make_error(ErrorCode::member_lost,
+                                     fmt::format("rank {} was lost: {}", rank, error.cause),
+                                     "see what happened to it, then run again to finish"));
+           }});
+  seats_[rank] = {.connection = std::move(connection)};
+  roster_[rank] = peer;
+  context_.debug("{} joined", describe(roster_, rank));
+  ++seated_;
+  if (formed_) {
+    const Frame news = make_frame(0, msg::Returned{rank, peer});
+    for (Rank other = 0; other < seats_.size(); ++other) {
+      if (other != rank) send(other, news);
+    }
+    send(rank, make_frame(0, msg::Welcome{group_, roster_, running - 1}));
+  }
+  handlers_.on_seated(rank);
+  form_if_complete();
+}
+
+void MembershipServer::form_if_complete() {
+  const auto hopeless = static_cast<std::size_t>(std::ranges::count_if(seats_, &Seat::hopeless));
+  if (formed_ || disbanded_ || seated_ + hopeless < seats_.size()) return;
+  const auto least = static_cast<std::size_t>(std::max(context_.options.min_members, 2));
+  if (hopeless > 0 && seated_ < least) {
+    disband(std::ranges::find_if(seats_, &Seat::hopeless)->absence.value_or(Error{}));
+  } else {
+    form({});
+  }
+}
+
+void MembershipServer::form(const Error& why_absent) {
+  formed_ = true;
+  const Frame welcome = make_frame(0, msg::Welcome{.group = group_, .roster = roster_});
+  for (Rank rank = 0; rank < seats_.size(); ++rank) {
+    Seat& each = seats_[rank];
+    if (!each.connection && !each.absence) {
+      each.absence = on_host(why_absent, roster_[rank].host);
+      each.absence->cause = fmt::format("rank {} never joined", rank);
+    }
+    send(rank, welcome);
+  }
+}
+
+void MembershipServer::turn_away(Callers::iterator caller, const Error& error) {
+  caller->connection->send(0, msg::Farewell{error});
+  callers_.erase(caller);
+}
+
+void MembershipServer::on_message(Rank rank, const Envelope& envelope) {
+  if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
+    on_farewell(rank, *farewell);
+  } else if (formed_) {
+    handlers_.on_message(rank, envelope);
+  }
+}
+
+// While the group is forming, only rank 0 can tell a member that has run out of time who is
+// missing.
+void MembershipServer::on_farewell(Rank rank, const msg::Farewell& farewell) {
+  const Error& error = farewell.error;
+  const bool timed_out = farewell.unwelcomed && error.code == ErrorCode::timeout;
+  if (timed_out && formed_) return;  // it crossed our Welcome
+  const int least = context_.options.min_members;
+  if (!formed_ && farewell.would_stay && least > 0 && std::cmp_greater_equal(seated_, least)) {
+    form(make_error(ErrorCode::timeout, "", error.remedy));
+    return;
+  }
+  const Error reason = timed_out ? who_is_missing(error) : error;
+  if (!formed_ && (rank == 0 || error.code == ErrorCode::cancelled)) {
+    disband(reason);
+    return;
+  }
+  send(rank, make_frame(0, msg::Farewell{reason}));
+  const std::unique_ptr<Connection> lingering = std::move(seats_[rank].connection);
+  --seated_;
+  seats_[rank].absence = reason;
+  if (formed_) handlers_.on_lost(rank, reason, false);
+}
+
+void MembershipServer::unseat(Rank rank, const Error& error) {
+  Seat& held = seats_[rank];
+  if (!held.connection) return;
+  const Error placed = on_host(error, roster_[rank].host);
+  // One that fell silent has had its time.
+  const bool may_return =
+      context_.membership.restartable && silence_of(rank) < context_.options.peer_timeout;
+  held.connection->drop();
+  held = {.absence = placed};
+  --seated_;
+  if (formed_) handlers_.on_lost(rank, placed, may_return);
+}
+
+void MembershipServer::give_up_on(Rank rank, const Error& error) {
+  if (formed_ || rank >= seats_.size()) return;
+  unseat(rank, error);
+  seats_[rank] = {.absence = error, .hopeless = true};
+  form_if_complete();
+}
+
+void MembershipServer::disband(const Error& error) {
+  if (disbanded_) return;
+  disbanded_ = error;
+  const Frame farewell = make_frame(0, msg::Farewell{error});
+  for (Seat& each : seats_) {
+    if (each.connection) each.connection->send(farewell);
+    each.connection.reset();
+  }
+}
+
+void MembershipServer::note_refusal(const Error& error) {
+  if (last_refusal_ && last_refusal_->cause == error.cause) return;
+  last_refusal_ = error;
+  context_.log(LogLevel::warning, error.message());
+}
+
+std::vector<std::string> MembershipServer::missing(bool once_seated) const {
+  std::vector<std::string> names;
+  for (Rank rank = 0; rank < seats_.size(); ++rank) {
+    if (!seats_[rank].connection && (roster_[rank].pid != 0) == once_seated)
+      names.push_back(describe(roster_, rank));
+  }
+  return names;
+}
+
+std::vector<std::string> MembershipServer::missing() const {
+  std::vector<std::string> names = missing(false);
+  std::ranges::move(missing(true), std::back_inserter(names));
+  return names;
+}
+
+Error MembershipServer::who_is_missing(const Error& timeout) const {
+  const std::vector<std::string> never_came = missing(false);
+  const std::vector<std::string> left = missing(true);
+  Error error = timeout;
+  error.cause += never_came.empty() ? fmt::format(": {} joined and was lost", list_some(left))
+                                    : fmt::format(": {} never joined", list_some(never_came));
+  if (last_refusal_) {
+    error.cause += ", and " + last_refusal_->cause;
+    error.remedy = last_refusal_->remedy;
+  }
+  return error;
+}
+
+Seconds MembershipServer::silence_of(Rank rank) const {
+  const auto& connection = seats_[rank].connection;
+  return connection ? Clock::now() - connection->last_heard() : Seconds(0);
+}
+
+void MembershipServer::send(Rank rank, Frame frame) {
+  if (seats_[rank].connection) seats_[rank].connection->send(std::move(frame));
+}
+
+std::vector<std::optional<Error>> MembershipServer::absences() const {
+  std::vector<std::optional<Error>> absences;
+  absences.reserve(seats_.size());
+  for (const Seat& each : seats_) absences.push_back(each.absence);
+  return absences;
+}
+
+}  // namespace weightcast

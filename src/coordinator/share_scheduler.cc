@@ -1,0 +1,145 @@
+#include "coordinator/share_scheduler.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "origin/replicas.h"
+#include "origin/sources.h"
+
+namespace weightcast {
+
+ShareScheduler::ShareScheduler(TransferState& state, RouteController& controller, Terms terms)
+    : state_(state),
+      controller_(controller),
+      terms_(std::move(terms)),
+      shares_(terms_.layout->chunk_count(), terms_.indivisible) {
+  for (const EntryId entry : terms_.hashed) checkers_[entry] = kUnassigned;
+}
+
+void ShareScheduler::on_message(Rank rank, const Message& message) {
+  if (!state_.members[rank].is_writing()) return;
+  const ChunkId chunks = terms_.layout->chunk_count();
+  if (const auto* stock = std::get_if<msg::Stock>(&message)) {
+    stocked_.insert(rank);
+    cut_off_.erase(rank);
+    if (stock->fetches || !stock->chunks.empty()) able_.insert(rank);
+    shares_.on_stock(rank, stock->chunks, stock->fetches);
+  } else if (const auto* ask = std::get_if<msg::Ask>(&message)) {
+    shares_.on_ask(rank, ask->chunks);
+  } else if (const auto* given = std::get_if<msg::GiveBack>(&message)) {
+    shares_.on_given_back(rank, from_runs(given->chunks, chunks));
+    return;  // the reason may be right behind it
+  } else if (const auto* dropped = std::get_if<msg::Dropped>(&message)) {
+    on_dropped(rank, *dropped);
+  } else if (const auto* verified = std::get_if<msg::Verified>(&message)) {
+    on_verified(rank, *verified);
+  }
+  send_shares();
+}
+
+void ShareScheduler::on_dropped(Rank rank, const msg::Dropped& dropped) {
+  if (!error_ || error_->code != ErrorCode::source_changed) error_ = dropped.error;
+  if (dropped.last) {
+    able_.erase(rank);
+    cut_off_.insert(rank);
+    shares_.on_unable(rank);
+  }
+  // Chunks that matched the old voucher and chunks that match the new one may not belong together.
+  if (dropped.was_voucher && terms_.replicated && !std::exchange(voucher_lost_, true)) {
+    for (EntryId entry = 0; entry < terms_.layout->manifest().size(); ++entry) {
+      if (terms_.layout->chunks_of(entry).count > 1) checkers_.try_emplace(entry, kUnassigned);
+    }
+  }
+  assign_checks();
+  send_shares();
+  if (!reported_.emplace(dropped.source, dropped.error.code).second) return;
+  state_.context.log(LogLevel::warning,
+                     dropped.error.host + ": " + dropped_line(dropped.source, dropped.error));
+}
+
+void ShareScheduler::on_verified(Rank rank, const msg::Verified& verified) {
+  if (!content_) content_ = verified.content;
+  if (verified.content != content_)
+    throw Failure(on_host(divergence_error(), state_.roster[rank].host));
+  for (const EntryId entry : from_runs(verified.entries, terms_.layout->manifest().size())) {
+    // One that is cut off passes what it cannot compare, so its word counts only as a last resort.
+    const auto check = checkers_.find(entry);
+    if (check != checkers_.end() && (check->second == rank || !cut_off_.contains(rank)))
+      checkers_.erase(check);
+  }
+}
+
+void ShareScheduler::follow_plan() {
+  std::erase_if(stocked_, [&](Rank rank) {
+    if (state_.members[rank].is_writing()) return false;
+    shares_.forget(rank);
+    return true;
+  });
+  const std::vector<Rank> relays = controller_.relays();
+  const bool changed = std::exchange(relays_, relays) != relays;
+  shares_.set_relays(relays);
+  if (changed) assign_checks();
+  send_shares();
+}
+
+void ShareScheduler::assign_checks() {
+  if (relays_.empty()) return;
+  // Any relay can take a hash, but a comparison needs a source.
+  std::vector<Rank> hashers = relays_;
+  std::ranges::sort(hashers);
+  std::vector<Rank> comparers;
+  std::ranges::set_difference(hashers, cut_off_, std::back_inserter(comparers));
+  if (comparers.empty()) comparers = hashers;
+  std::map<Rank, std::vector<EntryId>> assigned;
+  std::size_t turn = 0;
+  for (auto& [entry, checker] : checkers_) {
+    const auto& fit = std::ranges::binary_search(terms_.hashed, entry) ? hashers : comparers;
+    if (std::ranges::binary_search(fit, checker)) continue;
+    checker = fit[turn++ % fit.size()];
+    assigned[checker].push_back(entry);
+  }
+  for (const auto& [rank, entries] : assigned) state_.send(rank, msg::Check{to_runs(entries)});
+}
+
+void ShareScheduler::send_shares() {
+  for (const Shares::Order& order : shares_.take_orders()) {
+    if (order.release) {
+      state_.send(order.rank, msg::Release{});
+    } else {
+      state_.send(order.rank, msg::Share{to_runs(order.chunks), order.left});
+    }
+  }
+  const auto chunk = shares_.stranded();
+  if (!chunk) return;
+  bool hope = false;
+  for (Rank rank = 0; rank < state_.members.size(); ++rank) {
+    const MemberState& member = state_.members[rank];
+    if (member.may_return > Seconds(0) && (able_.contains(rank) || member.connected)) hope = true;
+    if (!member.is_writing() || std::ranges::count(relays_, rank) > 0 ||
+        !shares_.could_help(rank, *chunk))
+      continue;
+    controller_.depend_on(rank);
+    hope = true;
+  }
+  if (!hope) fail_stranded(*chunk);
+}
+
+void ShareScheduler::fail_stranded(ChunkId chunk) const {
+  const Extent extent = terms_.layout->extent(chunk);
+  const std::string& path = terms_.layout->manifest()[extent.entry].path;
+  for (const Rank rank : able_) {
+    std::optional<Error> loss = state_.members[rank].report.error;
+    if (!loss || (error_ && error_->code == ErrorCode::source_changed)) continue;
+    loss->cause += ", and no other member can fetch " + path;
+    throw Failure(*loss);
+  }
+  if (error_) throw Failure(*error_);
+  for (const MemberState& member : state_.members) {
+    if (member.report.error) throw Failure(*member.report.error);
+  }
+  fail_at(ErrorCode::source, path,
+          fmt::format("no member pulls the bytes from {} on", extent.offset),
+          "give them to one peer's byteRanges");
+}
+
+}  // namespace weightcast

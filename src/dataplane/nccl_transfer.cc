@@ -1,0 +1,244 @@
+#include "dataplane/nccl_transfer.h"
+
+#include <algorithm>
+
+#include "dataplane/round_buffer.h"
+#include "engine/parallelism.h"
+#include "transport/nccl/collective.h"
+#include "transport/nccl/gpu.h"
+
+namespace weightcast {
+
+// From the loop to the threads.
+struct NcclTransfer::Signals {
+  void check() const {
+    if (stopped) fail(ErrorCode::cancelled, "NCCL's pass was stopped", "");
+  }
+
+  std::atomic<bool> stopped = false;
+  std::atomic<bool> has_id = false;
+  std::string id;  // written once, before `has_id`
+};
+
+// The job that waits for the Collective. It reaches its NcclTransfer only through `post_`.
+class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
+ public:
+  Driver(NcclTransfer& pass, const msg::Pass& order)
+      : pass_(pass),
+        post_(pass.jobs_.poster()),
+        store_(pass.store_),
+        signals_(pass.signals_),
+        silence_(pass.context_.options.peer_timeout),
+        ranks_(from_runs(order.ranks, pass.context_.roster.size())),
+        lacking_(pass.lacking_),
+        packed_(pack_rounds(store_->layout, from_runs(order.chunks, store_->layout.chunk_count()),
+                            ranks_, order.round_bytes)),
+        place_(place_of(pass.context_.rank())) {
+    if (!std::ranges::binary_search(ranks_, pass.context_.rank())) fail_unexpected_message();
+    neighbours_before_ = static_cast<std::size_t>(std::ranges::count_if(
+        std::span(ranks_).first(static_cast<std::size_t>(place_)), [&](Rank rank) {
+          return pass.context_.roster[rank].host == pass.context_.membership.host;
+        }));
+  }
+
+  [[nodiscard]] bool has_work() const { return !packed_.empty(); }
+
+  // `kept` has no collective unless that is to be used again.
+  void run(KeptCollective kept, IoWatchdog& watchdog) {
+    const WaitLimits wait{silence_, watchdog, [&] { signals_->check(); }};
+    std::optional<Error> failure;
+    try {
+      const Meter::During waiting(lacking_.empty() ? Meter::Phase::idle : Meter::Phase::parent);
+      if (!kept.collective) join(kept, wait);
+      post_([&pass = pass_, gpu = kept.gpu] { pass.gpu_ = gpu; });
+      kept.collective->run(rounds(), nccl_slots(store_->options), hand(&Driver::load),
+                           hand(&Driver::unload), wait);
+    } catch (const std::exception&) {
+      failure = current_error();
+    }
+    post_([&pass = pass_, failure,
+           kept = std::make_shared<KeptCollective>(failure ? KeptCollective{} : std::move(kept))] {
+      *pass.context_.kept_collective = std::move(*kept);
+      pass.on_driver_ended(failure);
+    });
+    // After a failure, returning aborts the communicator, which makes the others fail too. Rank 0
+    // must have the cause before it hears of those effects.
+    for (Stopwatch stopwatch; failure && !signals_->stopped && stopwatch.lap() < kTimeToBeHeard;)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+
+ private:
+  static constexpr Seconds kTimeToBeHeard{1};
+
+  using Work = JobRunner::Then (Driver::*)(const PackedRound&, std::span<char>,
+                                           const WaitLimits&) const;
+
+  [[nodiscard]] int place_of(Rank rank) const {
+    return static_cast<int>(std::ranges::lower_bound(ranks_, rank) - ranks_.begin());
+  }
+
+  void join(KeptCollective& kept, const WaitLimits& wait) const {
+    kept.gpu =
+        store_->options.gpu.value_or(static_cast<int>(neighbours_before_ % list_gpus().size()));
+    kept.ranks = to_runs(ranks_);
+    kept.collective = std::make_shared<Collective>(kept.gpu);
+    if (place_ == 0)
+      post_([&pass = pass_, id = kept.collective->new_id()] { pass.send_(msg::Rendezvous{id}); });
+    for (Stopwatch stopwatch; !signals_->has_id;) {
+      wait.sleep_until(Clock::now() + std::chrono::milliseconds(1));
+      if (stopwatch.lap() > silence_) {
+        fail(ErrorCode::transport, fmt::format("rank {} did not start NCCL", ranks_.front()),
+             "check nvidia-smi on its host");
+      }
+    }
+    kept.id = signals_->id;
+    kept.collective->join(kept.id, place_, static_cast<int>(ranks_.size()), wait);
+  }
+
+  [[nodiscard]] std::vector<Collective::Round> rounds() const {
+    std::vector<Collective::Round> all(packed_.size());
+    std::ranges::transform(packed_, all.begin(), [&](const PackedRound& round) {
+      return Collective::Round{place_of(round.owner), round.bytes(),
+                               std::ranges::any_of(round.chunks, [&](ChunkId chunk) {
+                                 return lacking_.contains(chunk);
+                               })};
+    });
+    return all;
+  }
+
+  // The work goes by way of the loop, so that the transfer waits for it and watches its disk.
+  Collective::Hand hand(Work work) {
+    return [self = shared_from_this(), work](std::size_t round, std::span<char> memory,
+                                             const std::function<void()>& done) {
+      self->post_([=] {
+        self->pass_.jobs_.run_stream(
+            [=](IoWatchdog& watchdog) {
+              const WaitLimits wait = WaitLimits::until_stopped(self->silence_, watchdog);
+              self->post_(((*self).*work)(self->packed_[round], memory, wait));
+              done();
+            },
+            self->pass_.jobs_.error_handler());
+      });
+    };
+  }
+
+  JobRunner::Then load(const PackedRound& round, std::span<char> memory,
+                       const WaitLimits& wait) const {
+    load_round(*store_, round, memory, wait);
+    return [&pass = pass_] { pass.chunks_.on_digests_recorded(); };
+  }
+
+  JobRunner::Then unload(const PackedRound& round, std::span<char> memory,
+                         const WaitLimits& wait) const {
+    return [&pass = pass_, stored = unload_round(*store_, round, memory, lacking_, wait)] {
+      pass.chunks_.on_fetched(stored, {});
+    };
+  }
+
+  NcclTransfer& pass_;
+  Poster post_;
+  std::shared_ptr<ChunkStore> store_;
+  std::shared_ptr<Signals> signals_;
+  Seconds silence_;
+  std::vector<Rank> ranks_;
+  IndexSet lacking_;
+  std::vector<PackedRound> packed_;
+  int place_;                          // in the communicator
+  std::size_t neighbours_before_ = 0;  // on this host
+};
+
+NcclTransfer::NcclTransfer(const Context& context, JobRunner& jobs,
+                           std::shared_ptr<ChunkStore> store, ChunkScheduler& chunks,
+                           std::function<void(const Message&)> send)
+    : context_(context),
+      jobs_(jobs),
+      store_(std::move(store)),
+      chunks_(chunks),
+      send_(std::move(send)),
+      signals_(std::make_shared<Signals>()),
+      lacking_(store_->layout.chunk_count()) {}
+
+void NcclTransfer::begin(bool writes) {
+  if (writes) {
+    chunks_.withhold([this](const ChunkList& chunks) { on_lacking(chunks); });
+  } else {
+    on_lacking({});
+  }
+}
+
+void NcclTransfer::on_lacking(ChunkList chunks) {
+  for (const ChunkId chunk : chunks) lacking_.insert(chunk);
+  std::ranges::sort(chunks);
+  msg::Lacking lacking{.chunks = to_runs(chunks)};
+  lacking.chunks.resize(std::min(lacking.chunks.size(), limits::kRunsPerPass));
+  const KeptCollective& kept = *context_.kept_collective;
+  if (kept.collective && store_->options.gpu.value_or(kept.gpu) == kept.gpu) {
+    lacking.kept_id = kept.id;
+    lacking.kept_ranks = kept.ranks;
+  }
+  send_(lacking);
+}
+
+void NcclTransfer::on(const msg::Pass& order) {
+  if (std::exchange(began_, Clock::now())) fail_unexpected_message();
+  const auto driver = std::make_shared<Driver>(*this, order);
+  if (!driver->has_work() || signals_->stopped) {
+    on_driver_ended(std::nullopt);
+    return;
+  }
+  jobs_.run_stream(
+      [driver, reuse = order.reuse,
+       kept = std::exchange(*context_.kept_collective, {})](IoWatchdog& watchdog) mutable {
+        if (!reuse) kept = {};
+        driver->run(std::move(kept), watchdog);
+      },
+      jobs_.error_handler());
+}
+
+void NcclTransfer::on(const msg::Rendezvous& rendezvous) {
+  if (signals_->has_id) fail_unexpected_message();
+  signals_->id = rendezvous.id;
+  signals_->has_id = true;
+}
+
+void NcclTransfer::on(const msg::PassOver& over) {
+  stop();
+  broken_ = true;
+  drop_kept();
+  if (std::exchange(ended_, true)) return;
+  if (over.failure) store_->transports->stats.note({*over.failure});
+  chunks_.release();
+}
+
+void NcclTransfer::on_driver_ended(const std::optional<Error>& failure) {
+  if (broken_) drop_kept();
+  if (signals_->stopped) return;
+  if (failure) {
+    // Rank 0 answers with the first failure that it hears of, which is the likeliest cause.
+    send_(msg::PassOver{on_host(*failure, context_.membership.host)});
+    return;
+  }
+  send_(msg::PassOver{});
+  ended_ = true;
+  chunks_.release();
+}
+
+void NcclTransfer::drop_kept() {
+  if (!context_.kept_collective->collective) return;
+  jobs_.run_stream([aborted = std::exchange(*context_.kept_collective, {})](IoWatchdog&) {}, {});
+}
+
+void NcclTransfer::stop() { signals_->stopped = true; }
+
+void NcclTransfer::describe(MemberStatus& status) const {
+  status.gpu = gpu_;
+  if (ended_ || !began_) return;
+  const Seconds elapsed = Clock::now() - *began_;
+  status.transport = "nccl";
+  status.parents.clear();
+  status.rate =
+      static_cast<std::uint64_t>(static_cast<double>(store_->bytes_received) / elapsed.count());
+  if (status.waits_for != "its disk") status.waits_for = "NCCL";
+}
+
+}  // namespace weightcast

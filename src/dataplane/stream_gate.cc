@@ -1,0 +1,84 @@
+#include "dataplane/stream_gate.h"
+
+#include <utility>
+
+#include "core/limits.h"
+
+namespace weightcast {
+
+std::shared_ptr<const Channel> StreamGate::attach(Socket socket, Seconds peer_timeout) {
+  constexpr Seconds kIdleWakeUp{0.25};
+  auto channel = std::make_shared<const Channel>(std::move(socket), kIdleWakeUp);
+  channel->probe_when_idle(peer_timeout);
+  channels_.push_back(channel);
+  return channel;
+}
+
+void StreamGate::push(const ChunkList& chunks) {
+  if (chunks.empty()) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    queue_.insert(queue_.end(), chunks.begin(), chunks.end());
+  }
+  changed_.notify_all();
+}
+
+void StreamGate::close() {
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+  for (const auto& weak : channels_) {
+    if (const auto channel = weak.lock()) channel->interrupt();
+  }
+  changed_.notify_all();
+}
+
+Flow StreamGate::take_flow() {
+  const std::scoped_lock lock(mutex_);
+  // A link is not slow while it is trying a fabric.
+  flow_.strained = !queue_.empty() && (flowing_ || channels_.empty());
+  flow_.on_disk /= static_cast<double>(std::max<std::size_t>(channels_.size(), 1));
+  return std::exchange(flow_, {});
+}
+
+bool StreamGate::take_saturation() {
+  constexpr double kBusy = 0.7;
+  const std::scoped_lock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  const Seconds span = now - std::exchange(running_since_, now);
+  return std::exchange(running_, {}) > kBusy * span * static_cast<double>(channels_.size());
+}
+
+void StreamGate::count(std::uint64_t bytes, Seconds on_disk) {
+  const std::scoped_lock lock(mutex_);
+  flow_.bytes += bytes;
+  flow_.on_disk += on_disk;
+  running_ += Meter::take_running_time();
+}
+
+ChunkList StreamGate::pop_batch(const Layout& layout, const std::function<void()>& before_waiting) {
+  std::unique_lock lock(mutex_);
+  flowing_ = true;
+  if (queue_.empty()) {
+    lock.unlock();
+    before_waiting();
+    lock.lock();
+  }
+  changed_.wait(lock, [&] { return closed_ || !queue_.empty(); });
+  ChunkList batch;
+  std::uint64_t bytes = 0;
+  while (!closed_ && !queue_.empty() && batch.size() < limits::kChunksPerBatch) {
+    bytes += layout.extent(queue_.front()).length;
+    if (bytes > layout.granularity().batch_bytes) break;
+    batch.push_back(queue_.front());
+    queue_.pop_front();
+  }
+  return batch;
+}
+
+bool StreamGate::wait_until(Clock::time_point time) {
+  std::unique_lock lock(mutex_);
+  if (time > Clock::now()) changed_.wait_until(lock, time, [&] { return closed_; });
+  return !closed_;
+}
+
+}  // namespace weightcast

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "base/clock.h"
+#include "core/layout.h"
+#include "net/channel.h"
+#include "plan/link_stats.h"
+
+namespace weightcast {
+
+// How the loop steers the threads that drive one end of a link, one for each stream. Thread-safe.
+class StreamGate {
+ public:
+  // From the loop.
+
+  // For a new stream, whose thread owns the result. Closing the gate interrupts it.
+  std::shared_ptr<const Channel> attach(Socket socket, Seconds peer_timeout);
+  [[nodiscard]] std::size_t streams() const { return channels_.size(); }
+  void push(const ChunkList& chunks);
+  void close();
+  // What has passed since the last call. The peer is left for the caller to fill in.
+  Flow take_flow();
+  // Whether the threads have been running for most of the time since the last call.
+  bool take_saturation();
+
+  // From a stream's thread. The waits end at once when the gate is closed.
+
+  // Takes as many chunks to send as fit one batch. If there are none, it calls `before_waiting`,
+  // and then waits for some. Empty if closed.
+  ChunkList pop_batch(const Layout& layout, const std::function<void()>& before_waiting);
+  // False if closed.
+  bool wait_until(Clock::time_point time);
+  void count(std::uint64_t bytes, Seconds on_disk);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<ChunkId> queue_;
+  std::vector<std::weak_ptr<const Channel>> channels_;  // touched only on the loop
+  Flow flow_;
+  Seconds running_{};
+  Clock::time_point running_since_ = Clock::now();
+  bool flowing_ = false;  // some stream has opened
+  bool closed_ = false;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,209 @@
+#include "engine/blocking_client.h"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "base/system.h"
+#include "engine/timeline.h"
+#include "launch/orders.h"
+#include "member/group_member.h"
+#include "pull/pull_config.h"
+
+namespace weightcast {
+namespace {
+
+constexpr Seconds kPollPeriod{0.02};
+
+// A started member has another working directory, and is not given the secrets in a URL.
+Transfer as_told_to_others(Transfer transfer) {
+  const auto make_absolute = [](std::string& path) {
+    if (!path.empty()) path = std::filesystem::absolute(path).string();
+  };
+  if (transfer.operation == Operation::pull) {
+    transfer.source = anchored(without_secrets(transfer.source));
+    for (std::string& replica : transfer.replicas) replica = anchored(without_secrets(replica));
+  } else {
+    make_absolute(transfer.source);
+  }
+  make_absolute(transfer.destination);
+  make_absolute(transfer.options.link);
+  std::ranges::for_each(transfer.options.reuse, make_absolute);
+  return transfer;
+}
+
+Error time_limit_error(Seconds timeout) {
+  return make_error(ErrorCode::timeout,
+                    fmt::format("the time limit of {:g} s ran out", timeout.count()),
+                    "raise --timeout, or run again to finish");
+}
+
+// Under --local every path of a member's own gets its rank as a subfolder.
+Transfer placed_for(const Membership& membership, Transfer transfer) {
+  if (!membership.local) return transfer;
+  const auto place = [&](std::string& path) {
+    if (!path.empty()) path = join_path(path, std::to_string(membership.rank));
+  };
+  place(transfer.destination);
+  place(transfer.options.link);
+  std::ranges::for_each(transfer.options.reuse, place);
+  return transfer;
+}
+
+}  // namespace
+
+BlockingClient::Limits BlockingClient::Limits::of(const Cancellation& cancellation,
+                                                  std::optional<Seconds> timeout) {
+  return {.request = [cancellation] { return cancellation.request(); }, .timeout = timeout};
+}
+
+void BlockingClient::Limits::check() const {
+  if (request() != Cancellation::Request::none)
+    fail(ErrorCode::cancelled, "interrupted", "run again to finish");
+  if (timeout && Clock::now() - since > *timeout) throw Failure(time_limit_error(*timeout));
+}
+
+BlockingClient::BlockingClient(Membership membership, GroupOptions options)
+    : membership_(std::move(membership)),
+      options_(std::move(options)),
+      loop_([this](const Error& error) { node_ ? node_->leave(error) : inbox_.put(error); }) {
+  // Rank 0 has a connection to each member, and one more to each that it starts.
+  constexpr std::uint64_t kForEverythingElse = 1024;
+  if (membership_.rank == 0)
+    allow_open_files((2 * std::uint64_t{membership_.size}) + kForEverythingElse);
+}
+
+BlockingClient::~BlockingClient() {  // NOLINT(bugprone-exception-escape): only when out of memory
+  loop_.post([this] { node_.reset(); });
+}
+
+void BlockingClient::tell(std::function<void(GroupMember&)> task) {
+  loop_.post([this, task = std::move(task)] { task(*node_); });
+}
+
+void BlockingClient::form(const Limits& limits) {
+  GroupOptions without_callbacks = options_;
+  without_callbacks.on_log = nullptr;
+  without_callbacks.on_wait = nullptr;
+  without_callbacks.send_invitation = nullptr;
+  without_callbacks.receive_invitation = nullptr;
+  loop_.post([this, options = std::move(without_callbacks)] {
+    node_ = std::make_unique<GroupMember>(loop_, pool_, inbox_, membership_, options);
+    node_->start();
+  });
+  while (true) {
+    const Inbox::Event event = wait(limits, {});
+    if (const auto* error = std::get_if<Error>(&event)) throw Failure(*error);
+    const auto* listening = std::get_if<Inbox::Listening>(&event);
+    if (listening == nullptr) return;
+    if (!membership_.launched.empty()) launched_.emplace(membership_, options_, listening->contact);
+    if (membership_.rank == 0 && membership_.size > 1 && options_.send_invitation)
+      options_.send_invitation(
+          write_invitation(invitation_from(membership_, {}, listening->contact)));
+  }
+}
+
+Report BlockingClient::run(const Transfer& transfer, const Limits& limits,
+                           std::shared_ptr<const PullConfig> config) {
+  check_transfer(transfer, membership_);
+  if (transfer.operation == Operation::pull && !config)
+    config = PullConfig::of(placed_for(membership_, transfer), options_, membership_);
+  if (launched_) instruct_launched({.transfer = as_told_to_others(transfer)});
+  return take_part(placed_for(membership_, transfer), limits, std::move(config));
+}
+
+void BlockingClient::instruct_launched(const Order& order) {
+  if (launched_) launched_->order(order);
+}
+
+Report BlockingClient::take_part(const Transfer& transfer, const Limits& limits,
+                                 std::shared_ptr<const PullConfig> config) {
+  Transfer ours = transfer;
+  ours.options.on_progress = nullptr;
+  const bool traces = membership_.rank == 0 && !ours.options.trace.empty();
+  const auto timeline = traces ? std::make_shared<Timeline>() : nullptr;
+  stop_asked_ = false;
+  tell([ours = std::move(ours), config = std::move(config), timeline](GroupMember& node) {
+    node.begin(ours, config, timeline);
+  });
+  Report report = std::get<Report>(wait(limits, transfer.options.on_progress));
+  try {
+    if (timeline) timeline->write(transfer.options.trace, report);
+  } catch (const Failure& failure) {
+    if (options_.on_log) options_.on_log(LogLevel::warning, failure.what());
+  }
+  return report;
+}
+
+std::vector<std::string> BlockingClient::meet(std::string word, const Limits& limits) {
+  stop_asked_ = false;
+  tell([word = std::move(word)](GroupMember& node) { node.meet(word); });
+  Inbox::Event event = wait(limits, {});
+  if (const auto* error = std::get_if<Error>(&event)) throw Failure(*error);
+  return std::get<Inbox::Met>(std::move(event)).words;
+}
+
+void BlockingClient::leave(const Error& why) {
+  tell([why](GroupMember& node) { node.leave(why); });
+}
+
+void BlockingClient::call_user(const std::function<void()>& callback) {
+  try {
+    if (callback && !callback_error_) callback();
+  } catch (...) {
+    callback_error_ = std::current_exception();
+  }
+}
+
+Inbox::Event BlockingClient::wait(const Limits& limits,
+                                  const std::function<void(const Progress&)>& on_progress) {
+  while (true) {
+    call_user(options_.on_wait);
+    pass_on_requests(limits);
+    std::optional<Inbox::Event> event = inbox_.take(kPollPeriod);
+    if (!event) {
+      if (!launched_) continue;
+      for (auto& ended : launched_->poll()) {
+        tell([ended](GroupMember& node) {
+          node.on_started_member_ended(ended.first, ended.second);
+        });
+      }
+      continue;
+    }
+    const auto* log = std::get_if<Inbox::Log>(&*event);
+    const auto* progress = std::get_if<Progress>(&*event);
+    if (log == nullptr && progress == nullptr) {
+      if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
+      return std::move(*event);
+    }
+    call_user([&] {
+      if (log != nullptr && options_.on_log) options_.on_log(log->level, log->text);
+      if (progress != nullptr && on_progress) on_progress(*progress);
+    });
+  }
+}
+
+void BlockingClient::pass_on_requests(const Limits& limits) {
+  if (stop_asked_) return;
+  const Cancellation::Request request = limits.request();
+  const char* const resume = "run again to finish";
+  if (request == Cancellation::Request::leave) {
+    const Error error = make_error(
+        ErrorCode::member_lost, fmt::format("rank {} was told to leave", membership_.rank), resume);
+    tell([error](GroupMember& node) { node.leave(error); });
+  } else if (request == Cancellation::Request::cancel || callback_error_) {
+    const Error error = make_error(ErrorCode::cancelled,
+                                   fmt::format("interrupted on rank {}", membership_.rank), resume);
+    tell([error](GroupMember& node) { node.cancel(error); });
+  } else if (limits.timeout && Clock::now() - limits.since > *limits.timeout) {
+    const Error error = time_limit_error(*limits.timeout);
+    tell([error](GroupMember& node) { node.cancel(error); });
+  } else {
+    return;
+  }
+  stop_asked_ = true;
+}
+
+}  // namespace weightcast

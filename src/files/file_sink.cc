@@ -1,0 +1,300 @@
+#include "files/file_sink.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/strings.h"
+#include "files/space.h"
+#include "files/sparse.h"
+
+namespace weightcast {
+namespace {
+
+constexpr std::uint64_t kWritebackBytes = 8 << 20;
+// Each fsync costs a journal commit, while one syncfs also waits for other programs' writes. Only a
+// local file system is sure to honour syncfs.
+constexpr std::uint64_t kMostFilesToSyncSingly = 256;
+
+// A candidate that cannot be read is no worse than one that does not match.
+template <class Read>
+std::optional<Content> unless_unreadable(const Read& read) {
+  try {
+    return read();
+  } catch (const Failure&) {
+    return std::nullopt;
+  }
+}
+
+Policy sparing_reuse(Policy policy) {
+  for (const std::string& folder : policy.reuse) {
+    policy.bystanders.insert(places_named_by(folder));
+  }
+  return policy;
+}
+
+}  // namespace
+
+FileSink::FileSink(std::shared_ptr<Destination> destination, Policy policy, const Layout& layout,
+                   DigestTable& digests, IoWatchdog& watchdog)
+    : destination_(std::move(destination)),
+      policy_(sparing_reuse(std::move(policy))),
+      layout_(layout),
+      digests_(digests),
+      survey_(take_survey(*destination_, manifest(), policy_, watchdog)),
+      sync_each_file_(policy_.sync && !policy_.dry_run &&
+                      (manifest().files() <= kMostFilesToSyncSingly ||
+                       destination_->area().tree().networked())),
+      homes_(layout.chunk_count()),
+      created_(manifest().size()) {
+  for (EntryId entry = 0; entry < manifest().size(); ++entry) {
+    if (finding(entry).staged_bytes > 0) created_[entry] = true;
+  }
+}
+
+bool FileSink::has_candidate(ChunkId chunk) const {
+  const Extent extent = layout_.extent(chunk);
+  const Finding& found = finding(extent.entry);
+  const std::uint64_t existing_bytes = found.status.is_file() ? found.status.size : 0;
+  return extent.offset + extent.length <=
+         std::max({existing_bytes, found.staged_bytes, found.donor_bytes});
+}
+
+bool FileSink::adopt(ChunkId chunk, Cursor& cursor) {
+  const Extent extent = layout_.extent(chunk);
+  const Finding& found = finding(extent.entry);
+  const std::uint64_t end = extent.offset + extent.length;
+  const auto buffer = cursor.buffer(extent.length);
+
+  std::optional<Content> content;
+  if (found.status.is_file() && end <= found.status.size) {
+    content = read_existing(chunk, buffer, cursor);
+    // The whole file may prove right, so nothing is copied before finish().
+    if (content && found.match == Finding::Match::candidate) return claim(chunk, Home::existing);
+  }
+  if (end <= found.staged_bytes && unless_unreadable([&] {
+        return matching(staged_file(extent.entry, cursor), chunk, buffer);
+      })) {
+    return claim(chunk, Home::staged);
+  }
+  if (content && end <= found.staged_bytes) content = read_existing(chunk, buffer, cursor);
+  for (const Directory& donor : survey_.donors) {
+    if (content || end > found.donor_bytes) break;
+    content = unless_unreadable([&] {
+      const auto file = donor.open_if_there(manifest()[extent.entry].path, Links::follow);
+      return file ? matching(*file, chunk, buffer) : std::nullopt;
+    });
+  }
+  return content && store(chunk, content->to_write(), cursor);
+}
+
+std::vector<File> FileSink::whole_candidates(EntryId entry) const {
+  const Entry& wanted = manifest()[entry];
+  std::vector<File> files;
+  const auto look_in = [&](const Directory& folder) {
+    try {
+      const auto status = folder.status(wanted.path, Links::follow);
+      if (status && status->is_file() && status->size == wanted.size)
+        files.push_back(folder.open_to_read(wanted.path, Links::follow));
+    } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): then it is no candidate
+    }
+  };
+  if (finding(entry).match == Finding::Match::candidate) look_in(*destination_->directory());
+  std::ranges::for_each(survey_.donors, look_in);
+  return files;
+}
+
+std::optional<Content> FileSink::matching(const File& file, ChunkId chunk,
+                                          std::span<char> buffer) const {
+  const Extent extent = layout_.extent(chunk);
+  const auto content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
+  return content && content->digest() == digests_.find(chunk) ? content : std::nullopt;
+}
+
+std::optional<Content> FileSink::read_existing(ChunkId chunk, std::span<char> buffer,
+                                               Cursor& cursor) const {
+  const EntryId entry = layout_.extent(chunk).entry;
+  return unless_unreadable([&] {
+    const auto open = [&] {
+      return destination_->directory()->open_to_read(manifest()[entry].path,
+                                                     policy_.links_to_files);
+    };
+    return matching(cursor.existing.get(entry, open), chunk, buffer);
+  });
+}
+
+FileSink::Arrival FileSink::accept(const ChunkHeader& header, std::span<const char> payload,
+                                   Cursor& cursor) {
+  if (header.chunk >= layout_.chunk_count() || policy_.dry_run) {
+    fail_protocol("a peer sent a chunk that nobody asked for");
+  }
+  const Extent extent = layout_.extent(header.chunk);
+  const bool sparse = manifest()[extent.entry].sparse();
+  if (policy_.in_place.contains(extent.entry)) return Arrival::duplicate;
+
+  std::optional<Digest> digest;
+  if (header.encoding == Encoding::plain && payload.size() == extent.length) {
+    digest = digest_of(payload);
+  } else if (header.encoding == Encoding::zeros && sparse && payload.empty()) {
+    digest = digest_of_zeros(extent.length);
+  } else if (header.encoding == Encoding::sparse && sparse &&
+             expand(payload, cursor.buffer(extent.length))) {
+    payload = cursor.buffer(extent.length);
+    digest = digest_of(payload);
+  }
+  // A relay that has written nothing passes on made-up bytes, so one chunk may have two digests.
+  if (digest != header.digest ||
+      (!skips_writing(policy_.bench_mode) && !digests_.record(header.chunk, header.digest))) {
+    ++damaged_;
+    return Arrival::damaged;
+  }
+  return store(header.chunk, payload, cursor) ? Arrival::stored : Arrival::duplicate;
+}
+
+// The claim keeps a second copy of a chunk from touching a file that is finished or published.
+bool FileSink::claim(ChunkId chunk, Home home) {
+  Home expected = Home::none;
+  return homes_[chunk].compare_exchange_strong(expected, home);
+}
+
+bool FileSink::store(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
+  if (!claim(chunk, Home::claimed)) return false;
+  if (writes()) write(chunk, bytes, cursor);
+  return true;
+}
+
+// Empty `bytes` stand for a hole.
+void FileSink::write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
+  const Extent extent = layout_.extent(chunk);
+  const File& file = open_to_write(extent.entry, cursor);
+  if (manifest()[extent.entry].sparse()) {
+    write_sparsely(file, extent.offset, bytes);
+  } else {
+    file.write_at(extent.offset, bytes);
+  }
+  homes_[chunk] = Home::staged;
+  cursor.unflushed_bytes += bytes.size();
+  if (policy_.sync && cursor.unflushed_bytes >= kWritebackBytes) {
+    file.start_writeback();
+    cursor.unflushed_bytes = 0;
+  }
+}
+
+// A file is created exactly once. If it were created again after someone removed it, it would be
+// published with holes where the earlier chunks were.
+const File& FileSink::open_to_write(EntryId entry, Cursor& cursor) {
+  return cursor.writing.get(entry, [&] {
+    const Entry& wanted = manifest()[entry];
+    const Directory& tree = destination_->area().tree();
+    const std::scoped_lock lock(creating_.at(entry % creating_.size()));
+    if (created_[entry]) return tree.open_to_write(wanted.path, false);
+    if (finding(entry).match == Finding::Match::candidate) {
+      IoWatchdog unwatched;
+      require_space(*destination_, {wanted.data_bytes(), 1}, unwatched);
+    }
+    File file = tree.open_to_write(wanted.path, true);
+    if (wanted.sparse()) file.resize(wanted.size);
+    created_[entry] = true;
+    return file;
+  });
+}
+
+File FileSink::open_staged(EntryId entry) const {
+  const std::string& path = manifest()[entry].path;
+  if (auto file = destination_->area().tree().open_if_there(path, Links::stop))
+    return std::move(*file);
+  if (!exposed_) fail_disturbed(entry);
+  return Directory::open(destination_->path(), ErrorCode::destination).open_to_read(path);
+}
+
+const File& FileSink::staged_file(EntryId entry, Cursor& cursor) const {
+  return cursor.staged.get(entry, [&] { return open_staged(entry); });
+}
+
+Content FileSink::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
+  const Extent extent = layout_.extent(chunk);
+  std::optional<Content> content;
+  if (is_staged(chunk) && !exposed_) {
+    const File& file = staged_file(extent.entry, cursor);
+    content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
+  } else {
+    content = read_if_intact(chunk, buffer, cursor);
+  }
+  if (!content) fail_disturbed(extent.entry);
+  return *content;
+}
+
+std::optional<Content> FileSink::read_if_intact(ChunkId chunk, std::span<char> buffer,
+                                                Cursor& cursor) const {
+  if (!is_staged(chunk)) return read_existing(chunk, buffer, cursor);
+  return unless_unreadable(
+      [&] { return matching(staged_file(layout_.extent(chunk).entry, cursor), chunk, buffer); });
+}
+
+bool FileSink::keeps(EntryId entry) const {
+  if (policy_.in_place.contains(entry)) return true;
+  if (finding(entry).match != Finding::Match::candidate) return false;
+  // A new mode or time would reach the file's other names too.
+  const Status& found = finding(entry).status;
+  if (found.hard_linked && !policy_.umask && found.attributes() != manifest()[entry].attributes)
+    return false;
+  const Run run = layout_.chunks_of(entry);
+  return std::ranges::all_of(std::span(homes_).subspan(run.first, run.count),
+                             [](const auto& home) { return home == Home::existing; });
+}
+
+bool FileSink::still_matches(EntryId entry, IoWatchdog& watchdog) const {
+  const auto status = status_at(*destination_->directory(), manifest()[entry], policy_);
+  if (!status || !looks_like(*destination_->directory(), manifest()[entry], *status)) return false;
+  Cursor cursor;
+  const Run run = layout_.chunks_of(entry);
+  for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
+    watchdog.step();
+    if (!read_existing(chunk, cursor.buffer(layout_.extent(chunk).length), cursor)) return false;
+  }
+  return true;
+}
+
+void FileSink::finish(EntryId entry, Cursor& cursor, IoWatchdog& watchdog) {
+  watchdog.step();
+  if (!writes() || policy_.spared.contains(entry) || keeps(entry)) return;
+  const Entry& wanted = manifest()[entry];
+  const Directory& tree = destination_->area().tree();
+  if (wanted.kind == EntryKind::link) {
+    tree.make_parents(wanted.path);
+    tree.make_link(wanted.path, wanted.target);
+    tree.set_mtime(wanted.path, wanted.attributes.mtime_ns);
+    return;
+  }
+
+  const Run run = layout_.chunks_of(entry);
+  for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
+    if (is_staged(chunk)) continue;
+    watchdog.step();
+    const Content content = read(chunk, cursor.buffer(layout_.extent(chunk).length), cursor);
+    write(chunk, content.to_write(), cursor);
+  }
+  // Opened before its mode may forbid that. This is also what creates an empty file.
+  const bool needs_opening = sync_each_file_ || !created_[entry];
+  const File* file = needs_opening ? &open_to_write(entry, cursor) : nullptr;
+  tree.set_mode(wanted.path, policy_.mode_of(wanted));
+  tree.set_mtime(wanted.path, wanted.attributes.mtime_ns);
+  if (sync_each_file_ && file != nullptr) {
+    const auto flushing = watchdog.flush();
+    file->sync();
+  }
+}
+
+void FileSink::flush(IoWatchdog& watchdog) const {
+  const bool any_written = std::ranges::any_of(created_, [](const auto& is) { return is.load(); });
+  if (!policy_.sync || sync_each_file_ || !any_written) return;
+  const auto flushing = watchdog.flush();
+  destination_->area().tree().open_to_read("").sync_file_system();
+}
+
+void FileSink::fail_disturbed(EntryId entry) const {
+  fail_at(ErrorCode::destination, join_path(destination_->path(), manifest()[entry].path),
+          "another process changed this file during the transfer",
+          "let one job at a time write there, then run again");
+}
+
+}  // namespace weightcast

@@ -1,0 +1,319 @@
+#include "member/chunk_scheduler.h"
+
+#include <algorithm>
+
+#include "engine/parallelism.h"
+
+namespace weightcast {
+namespace {
+
+std::size_t count_not_owned(const ChunkStore& store, const ChunkList& chunks) {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(chunks, [&](ChunkId chunk) { return !store.owns(chunk); }));
+}
+
+}  // namespace
+
+ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs,
+                               std::shared_ptr<ChunkStore> store, TransferId transfer,
+                               Handlers handlers)
+    : jobs_(jobs),
+      store_(std::move(store)),
+      layout_(store_->layout),
+      dry_run_(store_->options.dry_run),
+      handlers_(std::move(handlers)),
+      server_(context, jobs, store_,
+              {.on_digests_wanted = [this](const ChunkList& chunks) { find_digests(chunks); },
+               .on_digests_taken = [this] { on_digests_recorded(); },
+               .on_error = handlers_.on_error}),
+      fetcher_(context, jobs, store_, transfer, upstreams_at_once(store_->options),
+               {.on_stored = [this](const ChunkList& chunks) { on_held(chunks); },
+                .on_digests_recorded = [this] { on_digests_recorded(); },
+                .on_error = handlers_.on_error}),
+      disk_queue_(jobs, store_, disk_workers(store_->options),
+                  {.on_hashed = [this] { on_digests_recorded(); },
+                   .on_taken = [this](const DiskQueue::Taken& taken) { on_taken(taken); },
+                   .on_finished = [this](std::size_t entries) { on_finished(entries); }}),
+      stages_(layout_.chunk_count()),
+      diverted_(layout_.chunk_count()) {
+  const ChunkList own = store_->own.chunks();
+  own_unread_ = own.size();
+  server_.offer(Part::bytes, own);
+  on_digests_recorded();
+}
+
+void ChunkScheduler::seal_when_read() {
+  seal_due_ = true;
+  seal_if_read();
+}
+
+void ChunkScheduler::seal_if_read() {
+  if (own_unread_ > 0 || !std::exchange(seal_due_, false)) return;
+  jobs_.run([this, store = store_](IoWatchdog& watchdog) {
+    store->own.seal(watchdog);
+    return [this] { handlers_.on_sealed(); };
+  });
+}
+
+void ChunkScheduler::assemble(std::shared_ptr<Destination> destination, Policy policy,
+                              Companion companion) {
+  assembling_ = true;
+  companion_ = std::move(companion);
+  jobs_.run([this, store = store_, destination = std::move(destination), policy = std::move(policy),
+             prepare = companion_.prepare](IoWatchdog& watchdog) {
+    store->open_destination(destination, policy, watchdog);
+    if (prepare) prepare(watchdog);
+    return [this] { sort_chunks(); };
+  });
+}
+
+void ChunkScheduler::sort_chunks() {
+  if (!assembling_) return;
+  const FileSink& sink = store_->sink();
+  const Manifest& manifest = layout_.manifest();
+  std::vector<EntryId> without_chunks;
+  ChunkList wanted;
+  chunks_left_.resize(manifest.size());
+  for (EntryId entry = 0; entry < manifest.size(); ++entry) {
+    if (manifest[entry].kind == EntryKind::directory) continue;
+    if (sink.policy().in_place.contains(entry)) {
+      counters_.verified += manifest[entry].size;
+      continue;
+    }
+    ++entries_left_;
+    const Run run = layout_.chunks_of(entry);
+    chunks_left_[entry] = run.count;
+    if (run.count == 0) without_chunks.push_back(entry);
+    append_run(wanted, run);
+  }
+  store_->takes_batches = true;
+  const ChunkList expected = seek(wanted);
+  on_digests_recorded();
+  if (companion_.on_sorted) companion_.on_sorted(expected);
+  tell_if_known();
+  disk_queue_.finish(without_chunks);
+  on_finished(0);
+}
+
+// Decides for each chunk where to try first.
+ChunkList ChunkScheduler::seek(const ChunkList& chunks) {
+  const FileSink& sink = store_->sink();
+  // In a dry run nothing is fetched, so no further digest will come from outside the group.
+  const bool digests_come = !dry_run_ || !companion_.on_sorted;
+  ChunkList local;
+  ChunkList unverifiable;
+  ChunkList missing;
+  for (const ChunkId chunk : chunks) {
+    const bool candidate = sink.has_candidate(chunk);
+    if (store_->owns(chunk) || (candidate && store_->digests.find(chunk))) {
+      stages_[chunk] = Stage::checking;
+      local.push_back(chunk);
+    } else if (candidate && digests_come) {
+      stages_[chunk] = Stage::unverifiable;
+      unverifiable.push_back(chunk);
+    } else {
+      missing.push_back(chunk);
+    }
+  }
+  undecided_ += unverifiable.size() + count_not_owned(*store_, local);
+  fetcher_.need(Part::digest, unverifiable);
+  on_missing(missing);
+  disk_queue_.take_locally(local);
+  return local;
+}
+
+void ChunkScheduler::withhold(std::function<void(const ChunkList&)> on_known) {
+  withheld_.emplace();
+  on_known_ = std::move(on_known);
+}
+
+void ChunkScheduler::tell_if_known() {
+  if (withheld_ && on_known_ && undecided_ == 0) std::exchange(on_known_, {})(*withheld_);
+}
+
+void ChunkScheduler::release() {
+  if (const auto chunks = std::exchange(withheld_, std::nullopt)) on_missing(*chunks);
+}
+
+ChunkList ChunkScheduler::divert(const ChunkList& chunks) {
+  ChunkList lacking;
+  for (const ChunkId chunk : chunks) {
+    if (holds(chunk) || !diverted_.insert(chunk) || stages_[chunk] == Stage::checking) continue;
+    stages_[chunk] = Stage::missing;
+    lacking.push_back(chunk);
+  }
+  fetcher_.withdraw(lacking);
+  return lacking;
+}
+
+void ChunkScheduler::undivert(const ChunkList& chunks) {
+  ChunkList lacking;
+  for (const ChunkId chunk : chunks) {
+    if (diverted_.erase(chunk) && stages_[chunk] == Stage::missing) lacking.push_back(chunk);
+  }
+  if (assembling_) seek(lacking);
+}
+
+ChunkList ChunkScheduler::diverted() const {
+  ChunkList chunks;
+  for (ChunkId chunk = 0; chunks.size() < diverted_.size(); ++chunk) {
+    if (diverted_.contains(chunk)) chunks.push_back(chunk);
+  }
+  return chunks;
+}
+
+void ChunkScheduler::on_fetched(const ChunkList& stored, const ChunkList& found) {
+  counters_.reused += bytes_of(found);
+  for (const ChunkList* chunks : {&stored, &found}) {
+    fetcher_.satisfied(Part::bytes, *chunks);
+    on_held(*chunks);
+  }
+}
+
+void ChunkScheduler::find_digests(const ChunkList& chunks) {
+  ChunkList own;
+  ChunkList others;
+  for (const ChunkId chunk : chunks) (store_->owns(chunk) ? own : others).push_back(chunk);
+  disk_queue_.hash(own);
+  fetcher_.need(Part::digest, others);
+}
+
+void ChunkScheduler::on_digests_recorded() {
+  const ChunkList fresh = store_->digests.take_fresh();
+  ChunkList checkable;
+  for (const ChunkId chunk : fresh) {
+    if (store_->owns(chunk)) --own_unread_;
+    if (stages_[chunk] != Stage::unverifiable) continue;
+    stages_[chunk] = Stage::checking;
+    checkable.push_back(chunk);
+  }
+  server_.offer(Part::digest, fresh);
+  fetcher_.satisfied(Part::digest, fresh);
+  if (assembling_) disk_queue_.take_locally(checkable);
+  seal_if_read();
+}
+
+void ChunkScheduler::on_taken(const DiskQueue::Taken& taken) {
+  on_fetched(taken.own, taken.found);
+  on_missing(taken.missing);
+  undecided_ -= count_not_owned(*store_, taken.found) + taken.missing.size();
+  tell_if_known();
+}
+
+void ChunkScheduler::on_missing(const ChunkList& chunks) {
+  if (dry_run_) {
+    counters_.received += bytes_of(chunks);
+    settle(chunks);
+    return;
+  }
+  ChunkList from_upstreams;
+  ChunkList from_outside;
+  for (const ChunkId chunk : chunks) {
+    if (holds(chunk)) continue;
+    stages_[chunk] = Stage::missing;
+    (diverted_.contains(chunk) ? from_outside : from_upstreams).push_back(chunk);
+  }
+  if (withheld_) {
+    withheld_->insert(withheld_->end(), from_upstreams.begin(), from_upstreams.end());
+  } else {
+    fetcher_.need(Part::bytes, from_upstreams);
+  }
+  if (!from_outside.empty()) companion_.on_lacking(from_outside);
+}
+
+void ChunkScheduler::on_held(const ChunkList& chunks) {
+  for (const ChunkId chunk : chunks) {
+    stages_[chunk] = Stage::held;
+    diverted_.erase(chunk);
+  }
+  if (!dry_run_) server_.offer(Part::bytes, chunks);
+  if (companion_.on_held) companion_.on_held(chunks);
+  on_digests_recorded();
+  settle(chunks);
+}
+
+void ChunkScheduler::settle(const ChunkList& chunks) {
+  if (!assembling_) return;
+  counters_.verified += bytes_of(chunks);
+  std::vector<EntryId> whole;
+  for (const ChunkId chunk : chunks) {
+    const EntryId entry = layout_.extent(chunk).entry;
+    if (--chunks_left_[entry] == 0) whole.push_back(entry);
+  }
+  disk_queue_.finish(whole);
+}
+
+void ChunkScheduler::on_finished(std::size_t entries) {
+  entries_left_ -= entries;
+  if (entries_left_ > 0 || !std::exchange(assembling_, false)) return;
+  assembled_ = true;
+  // A link's thread keeps its last file open for writing, and such a file cannot be executed.
+  fetcher_.close_idle_links();
+  handlers_.on_assembled();
+}
+
+void ChunkScheduler::give_up_destination() {
+  assembling_ = false;
+  fetcher_.stop();
+  disk_queue_.give_up_destination();
+}
+
+void ChunkScheduler::stop() {
+  give_up_destination();
+  server_.stop();
+}
+
+msg::Counters ChunkScheduler::counters() const {
+  msg::Counters counters = counters_;
+  counters.fetched = store_->bytes_fetched;
+  counters.received += store_->bytes_received + counters.fetched;
+  counters.sent = store_->bytes_sent;
+  counters.damaged = store_->chunks_damaged();
+  return counters;
+}
+
+Heartbeat ChunkScheduler::take_heartbeat() {
+  const Clock::time_point now = Clock::now();
+  last_heartbeat_ = {.span = now - std::exchange(last_heartbeat_at_, now),
+                     .in = fetcher_.take_flows(),
+                     .out = server_.take_flows(),
+                     .assembled = assembled_,
+                     .fetched = store_->bytes_fetched - fetched_at_last_heartbeat_};
+  if (std::exchange(store_->saturated, false)) counters_.cpu_bound += last_heartbeat_.span;
+  fetched_at_last_heartbeat_ += last_heartbeat_.fetched;
+  last_heartbeat_.starving = assembling_ && entries_left_ > 0 && !withheld_ &&
+                             !disk_queue_.busy() &&
+                             std::ranges::none_of(last_heartbeat_.in, &Flow::bytes);
+  return last_heartbeat_;
+}
+
+void ChunkScheduler::describe(MemberStatus& status) const {
+  const double span = std::max(last_heartbeat_.span.count(), 1e-3);
+  const auto on_disk = [&](const Flow& flow) { return flow.on_disk.count() > span / 2; };
+  status.phase = assembling_ ? "transferring" : "serving";
+  if (!assembling_) {
+    if (std::ranges::any_of(last_heartbeat_.out, on_disk)) status.waits_for = "its disk";
+    return;
+  }
+  status.bytes = layout_.manifest().bytes();
+  status.bytes_done = counters_.verified;
+  status.parents = fetcher_.upstreams();
+  status.rate = static_cast<std::uint64_t>(static_cast<double>(last_heartbeat_.fetched) / span);
+  for (const Flow& flow : last_heartbeat_.in) {
+    status.rate += static_cast<std::uint64_t>(static_cast<double>(flow.bytes) / span);
+  }
+  if (entries_left_ == 0 || jobs_.stalled() || std::ranges::any_of(last_heartbeat_.in, on_disk) ||
+      (disk_queue_.busy() && status.rate == 0)) {
+    status.waits_for = "its disk";
+  } else {
+    status.waits_for = status.parents.empty() ? "a parent to be free" : "its parent";
+  }
+}
+
+std::uint64_t ChunkScheduler::bytes_of(const ChunkList& chunks) const {
+  std::uint64_t bytes = 0;
+  for (const ChunkId chunk : chunks) bytes += layout_.extent(chunk).length;
+  return bytes;
+}
+
+}  // namespace weightcast

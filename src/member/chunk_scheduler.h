@@ -1,0 +1,123 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "member/disk_queue.h"
+#include "member/fetcher.h"
+#include "member/server.h"
+
+namespace weightcast {
+
+// The one copy loop. Given what a member holds at the start, it fetches what is missing, serves
+// what is held, and says when the member's own files are sealed and its destination is assembled.
+// It does not know which command it is running.
+class ChunkScheduler {
+ public:
+  struct Handlers {
+    std::function<void()> on_sealed;
+    std::function<void()> on_assembled;
+    std::function<void(const Error&)> on_error;
+  };
+
+  // Serves the member's own files from now on. Must live as long as `jobs`.
+  ChunkScheduler(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
+                 TransferId transfer, Handlers handlers);
+
+  // Seals the member's own files as soon as all of them have been read once.
+  void seal_when_read();
+  // Something that gets chunks from outside the group. All of it is optional.
+  struct Companion {
+    std::function<void(IoWatchdog&)>
+        prepare;  // on a worker, after the survey. It may record digests
+    std::function<void(const ChunkList&)>
+        on_sorted;  // with those that the disk is expected to have
+    std::function<void(const ChunkList&)> on_held;
+    std::function<void(const ChunkList&)>
+        on_lacking;  // diverted ones that it did not have after all
+  };
+
+  // Starts to fill the member's destination.
+  void assemble(std::shared_ptr<Destination> destination, Policy policy, Companion companion = {});
+
+  // Before assemble(). No upstream is asked for bytes until release(). `on_known` gets the chunks
+  // that are not on the disk, once all have been looked for.
+  void withhold(std::function<void(const ChunkList&)> on_known);
+  void release();
+  // Something else has added to the store's digests.
+  void on_digests_recorded();
+
+  // Once sorted: these are to come from the companion, and not from a upstream. Returns those that
+  // it should start on now.
+  ChunkList divert(const ChunkList& chunks);
+  void undivert(const ChunkList& chunks);
+  [[nodiscard]] ChunkList diverted() const;
+  // `found` were on the disk already.
+  void on_fetched(const ChunkList& stored, const ChunkList& found);
+  [[nodiscard]] bool holds(ChunkId chunk) const { return stages_[chunk] == Stage::held; }
+
+  void set_routes(std::vector<Route> routes) { fetcher_.set_routes(std::move(routes)); }
+  void accept(const Introduction& introduction, Socket socket) {
+    server_.accept(introduction, std::move(socket));
+  }
+
+  // Goes on serving, and fetches nothing more.
+  void give_up_destination();
+  void stop();
+
+  [[nodiscard]] msg::Counters counters() const;
+  Heartbeat take_heartbeat();
+  // Fills in what the last heartbeat showed.
+  void describe(MemberStatus& status) const;
+
+ private:
+  enum class Stage : std::uint8_t {
+    missing,
+    unverifiable,  // on the disk perhaps, and waiting for its digest
+    checking,
+    held,
+  };
+
+  void sort_chunks();
+  // Returns those that the disk is expected to have.
+  ChunkList seek(const ChunkList& chunks);
+  void find_digests(const ChunkList& chunks);
+  void tell_if_known();
+  void on_taken(const DiskQueue::Taken& taken);
+  void on_missing(const ChunkList& chunks);
+  void on_held(const ChunkList& chunks);
+  void settle(const ChunkList& chunks);
+  void on_finished(std::size_t entries);
+  void seal_if_read();
+  [[nodiscard]] std::uint64_t bytes_of(const ChunkList& chunks) const;
+
+  JobRunner& jobs_;
+  std::shared_ptr<ChunkStore> store_;
+  const Layout& layout_;
+  bool dry_run_;
+  Handlers handlers_;
+  Server server_;
+  Fetcher fetcher_;
+  DiskQueue disk_queue_;
+
+  std::size_t own_unread_ = 0;
+  bool seal_due_ = false;
+
+  bool assembling_ = false;
+  bool assembled_ = false;
+  Companion companion_;
+  std::optional<ChunkList> withheld_;
+  std::function<void(const ChunkList&)> on_known_;
+  std::size_t undecided_ = 0;  // others' chunks that may yet be found on the disk
+  std::vector<Stage> stages_;  // by chunk
+  IndexSet diverted_;
+  std::vector<std::uint32_t> chunks_left_;  // by entry
+  std::size_t entries_left_ = 0;
+  msg::Counters counters_;
+  Heartbeat last_heartbeat_;
+  std::uint64_t fetched_at_last_heartbeat_ = 0;
+  Clock::time_point last_heartbeat_at_ = Clock::now();
+};
+
+}  // namespace weightcast

@@ -1,0 +1,227 @@
+#include "member/fetcher.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/system.h"
+
+namespace weightcast {
+namespace {
+
+constexpr int kMostTriesPerChunk = 4;
+constexpr Seconds kFirstRedial{0.02};
+constexpr Seconds kLongestRedial{1};
+
+// The lanes that a upstream is asked for depend on the other routes too, if it has "the rest".
+bool asks_for_less(const std::vector<Route>& before, const std::vector<Route>& after,
+                   Rank upstream) {
+  const auto old_route = std::ranges::find(before, upstream, &Route::upstream);
+  if (old_route == before.end() || std::ranges::count(after, *old_route) == 0) return true;
+  return old_route->lanes.empty() && before != after;
+}
+
+}  // namespace
+
+struct Fetcher::Upstream {
+  explicit Upstream(EventLoop& loop) : retry(loop) {}
+
+  std::unique_ptr<InboundLink> link;  // null between tries
+  Timer retry;
+  std::optional<Clock::time_point> failing_since;
+  std::optional<Clock::time_point> open_since;
+};
+
+Fetcher::Fetcher(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
+                 TransferId transfer, std::size_t most_links, Handlers handlers)
+    : context_(context),
+      jobs_(jobs),
+      store_(std::move(store)),
+      transfer_(transfer),
+      most_links_(most_links),
+      handlers_(std::move(handlers)),
+      needs_(store_->layout) {}
+
+Fetcher::~Fetcher() = default;
+
+void Fetcher::set_routes(std::vector<Route> routes) {
+  for (const Route& route : routes) {
+    if (route.upstream >= context_.roster.size()) fail_unexpected_message();
+  }
+  std::erase_if(upstreams_,
+                [&](const auto& item) { return asks_for_less(routes_, routes, item.first); });
+  routes_ = std::move(routes);
+  needs_.set_routes(routes_);
+  open_links();
+}
+
+void Fetcher::need(Part part, const ChunkList& chunks) {
+  for (const auto& [rank, added] : needs_.add(part, chunks)) {
+    const auto found = upstreams_.find(rank);
+    if (found != upstreams_.end() && found->second->link) found->second->link->want(part, added);
+  }
+  if (!chunks.empty()) open_links();
+}
+
+void Fetcher::satisfied(Part part, const ChunkList& chunks) {
+  needs_.remove(part, chunks);
+  const auto is_idle = [&](const auto& item) { return !needs_.any_from(item.first); };
+  if (upstreams_.size() < routes_.size() && std::ranges::any_of(upstreams_, is_idle)) open_links();
+}
+
+void Fetcher::withdraw(const ChunkList& chunks) {
+  needs_.remove(Part::bytes, chunks);
+  for (const auto& [rank, upstream] : upstreams_) {
+    if (upstream->link) upstream->link->want(Part::bytes, chunks, true);
+  }
+}
+
+void Fetcher::close_idle_links() {
+  std::erase_if(upstreams_, [&](const auto& item) { return !needs_.any_from(item.first); });
+}
+
+std::vector<Rank> Fetcher::upstreams() const {
+  std::vector<Rank> ranks(upstreams_.size());
+  std::ranges::transform(upstreams_, ranks.begin(), [](const auto& item) { return item.first; });
+  return ranks;
+}
+
+std::vector<Flow> Fetcher::take_flows() {
+  std::vector<Flow> flows;
+  for (const auto& [rank, upstream] : upstreams_) {
+    Flow& flow = flows.emplace_back(upstream->link ? upstream->link->take_flow() : Flow{});
+    flow.peer = rank;
+    flow.strained = !upstream->link || upstream->failing_since;
+  }
+  return flows;
+}
+
+void Fetcher::stop() {
+  stopped_ = true;
+  upstreams_.clear();
+}
+
+// The route for "the rest" does not count against the limit. It may be waiting for chunks that can
+// only enter the ring here, so it must never keep another route closed.
+void Fetcher::open_links() {
+  if (stopped_) return;
+  const bool has_rest = std::ranges::any_of(routes_, [&](const Route& route) {
+    return route.lanes.empty() && upstreams_.contains(route.upstream);
+  });
+  std::size_t most = most_links_ + (has_rest ? 1 : 0);
+  for (const Route& route : routes_) {
+    if (upstreams_.contains(route.upstream) || !needs_.any_from(route.upstream)) continue;
+    if (route.lanes.empty()) ++most;
+    if (upstreams_.size() >= most) {
+      std::erase_if(upstreams_, [&](const auto& item) {
+        return !needs_.any_from(item.first) &&
+               std::ranges::count(routes_, Route{.upstream = item.first}) == 0;
+      });
+    }
+    if (upstreams_.size() >= most) return;
+    upstreams_[route.upstream] = std::make_unique<Upstream>(context_.loop);
+    open_link(route.upstream);
+  }
+}
+
+void Fetcher::open_link(Rank rank) {
+  const Introduction introduction{.purpose = Purpose::link,
+                                  .from = context_.rank(),
+                                  .to = rank,
+                                  .group = context_.group,
+                                  .transfer = transfer_,
+                                  .link = random_number()};
+  Upstream& upstream = *upstreams_.at(rank);
+  upstream.link = std::make_unique<InboundLink>(
+      context_, jobs_, store_, introduction,
+      InboundLink::Handlers{
+          .on_open =
+              [this, rank, &upstream] {
+                upstream.open_since = Clock::now();
+                for (const Part part : {Part::digest, Part::bytes}) {
+                  upstream.link->want(part, needs_.all_from(rank, part));
+                }
+              },
+          .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
+          .on_broken = [this, rank](const Error& error) { on_broken(rank, error, kFirstRedial); },
+          .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
+          .on_error = handlers_.on_error});
+}
+
+void Fetcher::on_digests(Rank rank, const msg::Digests& answer) {
+  const ChunkList chunks = from_runs(answer.chunks, store_->layout.chunk_count());
+  if (chunks.size() != answer.digests.size()) fail_unexpected_message();
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (!store_->digests.record(chunks[i], answer.digests[i])) {
+      fail_protocol("a peer gave a second digest for one chunk");
+    }
+  }
+  note_progress(rank);
+  handlers_.on_digests_recorded();
+}
+
+void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
+  if (stopped_) return;
+  bool damaged_again = false;
+  for (const ChunkId chunk : delivery.damaged) {
+    const Extent extent = store_->layout.extent(chunk);
+    const std::string& path = store_->layout.manifest()[extent.entry].path;
+    context_.debug("{} failed its digest at byte {}", path, extent.offset);
+    damaged_again = damaged_again || times_damaged_[chunk] > 0;
+    if (++times_damaged_[chunk] < kMostTriesPerChunk) continue;
+    handlers_.on_error(
+        {.code = ErrorCode::corrupt,
+         .path = path,
+         .cause = fmt::format("the chunk at byte {} came damaged {} times, last from {}",
+                              extent.offset, kMostTriesPerChunk, describe(context_.roster, rank)),
+         .remedy = "check the memory, disks and network cards of both hosts"});
+    return;
+  }
+  needs_.remove(Part::bytes, delivery.damaged);
+  need(Part::bytes, delivery.damaged);
+  // Resting the link for long enough makes rank 0 find us another upstream, if there is one.
+  if (damaged_again && upstreams_.contains(rank) && upstreams_.at(rank)->link) {
+    on_broken(rank, make_error(ErrorCode::corrupt, "it delivers damaged chunks", ""),
+              kLongestRedial);
+  }
+  if (delivery.stored.empty()) return;
+  note_progress(rank);
+  satisfied(Part::bytes, delivery.stored);
+  handlers_.on_stored(delivery.stored);
+}
+
+void Fetcher::note_progress(Rank rank) {
+  if (const auto found = upstreams_.find(rank); found != upstreams_.end()) {
+    found->second->failing_since.reset();
+  }
+}
+
+// If the upstream is dead, new routes come long before this runs out of timeout.
+void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
+  context_.debug("the link to {} broke: {}", describe(context_.roster, rank), error.cause);
+  Upstream& upstream = *upstreams_.at(rank);
+  upstream.link.reset();
+  if (!needs_.any_from(rank)) {
+    upstreams_.erase(rank);
+    return;
+  }
+  // A link that has outlasted the timeout with a silent one was only idle.
+  if (const auto open_since = std::exchange(upstream.open_since, std::nullopt);
+      open_since && Clock::now() - *open_since > 2 * context_.options.peer_timeout)
+    upstream.failing_since.reset();
+  const Clock::time_point since = upstream.failing_since.value_or(Clock::now());
+  upstream.failing_since = since;
+  const Seconds failing = Clock::now() - since;
+  if (failing <= context_.options.peer_timeout + kLongestRedial) {
+    upstream.retry.after(std::clamp(failing / 4, least_pause, kLongestRedial),
+                         [this, rank] { open_link(rank); });
+    return;
+  }
+  handlers_.on_error(
+      make_error(ErrorCode::network,
+                 fmt::format("could get nothing from {} for {:.0f} s: {}",
+                             describe(context_.roster, rank), failing.count(), error.cause),
+                 "check the network and any firewall between them, or choose with --interface and "
+                 "--port-range"));
+}
+
+}  // namespace weightcast

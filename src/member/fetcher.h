@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "core/needs.h"
+#include "dataplane/inbound_link.h"
+
+namespace weightcast {
+
+// The receiving side of a member. It keeps a link open to each upstream from which it needs
+// something, reopens links that break, and asks again for chunks that arrive damaged.
+class Fetcher {
+ public:
+  struct Handlers {
+    std::function<void(const ChunkList&)> on_stored;
+    std::function<void()> on_digests_recorded;
+    std::function<void(const Error&)> on_error;
+  };
+
+  // Must live as long as `jobs`.
+  Fetcher(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
+          TransferId transfer, std::size_t most_links, Handlers handlers);
+  Fetcher(const Fetcher&) = delete;
+  Fetcher& operator=(const Fetcher&) = delete;
+  ~Fetcher();
+
+  // Links that the new routes leave as they were stay open.
+  void set_routes(std::vector<Route> routes);
+  void need(Part part, const ChunkList& chunks);
+  void satisfied(Part part, const ChunkList& chunks);
+  // Their bytes will come another way.
+  void withdraw(const ChunkList& chunks);
+  // Closes the links from which nothing is needed now.
+  void close_idle_links();
+  [[nodiscard]] std::vector<Rank> upstreams() const;
+  // One for each upstream in use.
+  std::vector<Flow> take_flows();
+  void stop();
+
+ private:
+  struct Upstream;
+
+  void open_links();
+  void open_link(Rank rank);
+  void on_digests(Rank rank, const msg::Digests& answer);
+  void on_delivery(Rank rank, const Delivery& delivery);
+  void on_broken(Rank rank, const Error& error, Seconds least_pause);
+  void note_progress(Rank rank);
+
+  const Context& context_;
+  JobRunner& jobs_;
+  std::shared_ptr<ChunkStore> store_;
+  TransferId transfer_;
+  std::size_t most_links_;
+  Handlers handlers_;
+  Needs needs_;
+  std::vector<Route> routes_;
+  std::map<Rank, std::unique_ptr<Upstream>> upstreams_;
+  std::map<ChunkId, int> times_damaged_;
+  bool stopped_ = false;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "member/job_runner.h"
+#include "origin/remote.h"
+#include "pull/pull_config.h"
+
+namespace weightcast {
+
+// A member that rank 0 asks to list a pull's origins. If it succeeds and writes no copy, as on a
+// login node, it then reads them for the members that cannot.
+class OriginLister {
+ public:
+  // Must live as long as `jobs`.
+  OriginLister(const Context& context, JobRunner& jobs, std::shared_ptr<const PullConfig> config,
+               std::function<void(const Message&)> send);
+
+  // Answers with a catalog or a Refusal.
+  void list(const TransferOptions& options);
+  // Rank 0 has a catalog, perhaps another member's.
+  void stand_down() { *stood_down_ = true; }
+  void serve(Socket socket);
+
+  [[nodiscard]] bool listing() const { return listing_; }
+  [[nodiscard]] std::uint64_t bytes_served() const { return counts_->bytes; }
+
+ private:
+  const Context& context_;
+  JobRunner& jobs_;
+  std::shared_ptr<const PullConfig> config_;
+  std::function<void(const Message&)> send_;
+  std::shared_ptr<std::atomic<bool>> stood_down_ = std::make_shared<std::atomic<bool>>(false);
+  bool listing_ = false;
+  std::shared_ptr<const Catalog> catalog_;
+  std::shared_ptr<Origin> served_;
+  std::shared_ptr<ServingCounts> counts_ = std::make_shared<ServingCounts>();
+};
+
+// The origin that a OriginLister at `rank` serves.
+std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank,
+                                          std::shared_ptr<Transports> transports);
+
+}  // namespace weightcast

@@ -1,0 +1,136 @@
+#include "pull/piece.h"
+
+#include <algorithm>
+
+#include "origin/replicas.h"
+#include "origin/sources.h"
+
+namespace weightcast {
+namespace {
+
+// Keeps a request within what an agent accepts, even with the longest paths.
+constexpr std::size_t kStretchesPerRead = 128;
+
+// Puts chunks into the destination, and reports them a batch at a time.
+class Landing {
+ public:
+  Landing(ChunkStore& store, const WaitLimits& wait,
+          const std::function<void(FetchResult)>& deliver)
+      : store_(store), wait_(wait), deliver_(deliver) {}
+
+  void record(const Origin& origin, ChunkId chunk, const Digest& digest) const {
+    if (!store_.digests.record(chunk, digest))
+      fail_other_content(origin, store_.layout.manifest()[store_.layout.extent(chunk).entry].path);
+  }
+
+  // Its digest must be known.
+  bool adopt(ChunkId chunk) {
+    FileSink& sink = store_.sink();
+    if (!sink.has_candidate(chunk)) return false;
+    const auto using_disk = wait_.watchdog.use_disk();
+    wait_.watchdog.step();
+    if (!sink.adopt(chunk, cursor_)) return false;
+    report(result_.found, chunk);
+    return true;
+  }
+
+  void store(ChunkId chunk, std::span<const char> bytes) {
+    const auto using_disk = wait_.watchdog.use_disk();
+    wait_.watchdog.step();
+    if (store_.sink().store(chunk, bytes, cursor_)) report(result_.stored, chunk);
+  }
+
+  // The last file is closed first, since one that is open for writing cannot be executed.
+  void finish() {
+    cursor_ = {};
+    flush();
+  }
+
+ private:
+  void report(ChunkList& list, ChunkId chunk) {
+    list.push_back(chunk);
+    unreported_ += store_.layout.extent(chunk).length;
+    if (unreported_ >= store_.layout.granularity().batch_bytes) flush();
+  }
+
+  void flush() {
+    if (std::exchange(unreported_, 0) > 0) deliver_(std::exchange(result_, {}));
+  }
+
+  ChunkStore& store_;
+  const WaitLimits& wait_;
+  const std::function<void(FetchResult)>& deliver_;
+  Cursor cursor_;
+  FetchResult result_;
+  std::uint64_t unreported_ = 0;
+};
+
+}  // namespace
+
+void OriginHandle::read(
+    const Layout& layout, const ChunkList& chunks, Part part, const WaitLimits& wait,
+    const std::function<void(ChunkId, std::span<const char>, const Digest&)>& take) {
+  const Meter::During waiting(Meter::Phase::parent);
+  if (!reader) reader = origin->open();
+  auto next = chunks.begin();
+  const TakeChunk take_next = [&](std::span<const char> bytes, const Digest& digest) {
+    take(*next++, bytes, digest);
+  };
+  std::vector<Stretch> stretches;
+  const auto read_stretches = [&] {
+    if (!stretches.empty()) reader->read(std::exchange(stretches, {}), part, take_next, wait);
+  };
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    const Extent extent = layout.extent(chunks[i]);
+    const Pin& pin = (*pins)[extent.entry];
+    if (pin.access == Pin::Access::literal) {
+      read_stretches();
+      const std::string bytes = pin.version.substr(extent.offset, extent.length);
+      take_next(bytes, digest_of(bytes));
+      continue;
+    }
+    if (i == 0 || chunks[i] != chunks[i - 1] + 1 || extent.offset == 0) {
+      if (stretches.size() == kStretchesPerRead) read_stretches();
+      stretches.push_back({.pin = pin, .offset = pin.base + extent.offset});
+    }
+    stretches.back().lengths.push_back(extent.length);
+  }
+  read_stretches();
+}
+
+void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
+                  const std::function<void(FetchResult)>& deliver) {
+  Landing landing(store, wait, deliver);
+  try {
+    ChunkList wanted = chunks;
+    const bool may_reuse = std::ranges::any_of(
+        chunks, [&](ChunkId chunk) { return store.sink().has_candidate(chunk); });
+    const bool has_digests = voucher || (may_reuse && source.origin->vouches());
+    if (has_digests) {
+      OriginHandle& handle = voucher ? *voucher : source;
+      voucher_failed = voucher.has_value();
+      handle.read(store.layout, chunks, Part::digest, wait,
+                  [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
+                    landing.record(*handle.origin, chunk, digest);
+                  });
+      voucher_failed = false;
+      std::erase_if(wanted, [&](ChunkId chunk) { return landing.adopt(chunk); });
+    }
+    source.read(store.layout, wanted, Part::bytes, wait,
+                [&](ChunkId chunk, std::span<const char> bytes, const Digest& digest) {
+                  wait.check();
+                  store.bytes_fetched += bytes.size();
+                  landing.record(*source.origin, chunk, digest);
+                  // A correct file is never rewritten, even if it took a download to know.
+                  if (has_digests || !landing.adopt(chunk)) landing.store(chunk, bytes);
+                  ++fetched;
+                  wait.sleep_until(store.receiving.book(bytes.size(), Clock::now()));
+                  last_progress = Clock::now();
+                });
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  landing.finish();
+}
+
+}  // namespace weightcast

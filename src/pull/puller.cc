@@ -1,0 +1,174 @@
+#include "pull/puller.h"
+
+#include <algorithm>
+
+#include "engine/parallelism.h"
+
+namespace weightcast {
+namespace {
+
+// A kill loses the receipts of so long, and with them the use of those chunks.
+constexpr Seconds kReceiptPeriod{0.2};
+
+// A digest may have come from any of the replicas, so it holds only for all of them together.
+std::string identity_of_replicas(const Puller::Setup& setup) {
+  std::string identity;
+  for (const Replica& replica : setup.catalog->replicas)
+    identity += setup.config->origins.at(replica.source)->identity() + "\n";
+  return identity;
+}
+
+// With all that it borrows.
+struct KeptReceipts {
+  KeptReceipts(const Puller::Setup& setup, std::shared_ptr<ChunkStore> of)
+      : store(std::move(of)),
+        catalog(setup.catalog),
+        receipts(identity_of_replicas(setup), setup.destination, store->layout,
+                 catalog->replicas.front().pins) {}
+
+  std::shared_ptr<ChunkStore> store;
+  std::shared_ptr<const Catalog> catalog;
+  Receipts receipts;
+};
+
+}  // namespace
+
+Puller::Puller(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
+               ChunkScheduler& chunks, Setup setup)
+    : jobs_(jobs),
+      store_(std::move(store)),
+      chunks_(chunks),
+      setup_(std::move(setup)),
+      dry_run_(store_->options.dry_run),
+      workers_(disk_workers(store_->options)),
+      fetcher_(context, jobs, store_, setup_.config, setup_.catalog, setup_.proxy,
+               {.send = setup_.send,
+                .on_fetched =
+                    [this](const FetchResult& result) {
+                      chunks_.on_fetched(result.stored, result.found);
+                    },
+                .on_given_back = [this](const ChunkList& chunks) { chunks_.undivert(chunks); },
+                .on_sources_changed = [this] { checker_.start_jobs(); },
+                .on_error = setup_.on_error}),
+      checker_(jobs, store_, setup_.catalog, fetcher_, workers_,
+               {.holds = [this](ChunkId chunk) { return chunks_.holds(chunk); },
+                .on_idle = [this] { report_if_verified(); },
+                .on_error = setup_.on_error}),
+      ticker_(context.loop) {
+  // A spec's sources give digests or have no versions, so receipts would add nothing.
+  if (setup_.config->catalog) return;
+  const auto kept = std::make_shared<KeptReceipts>(setup_, store_);
+  receipts_ = {kept, &kept->receipts};
+  ticker_.every(kReceiptPeriod, [this] { note_receipts(); });
+}
+
+ChunkScheduler::Companion Puller::companion() {
+  return {.prepare =
+              [store = store_, catalog = setup_.catalog, receipts = receipts_, recalled = recalled_,
+               workers = workers_](IoWatchdog& watchdog) {
+                *recalled = find_known_digests(*store, *catalog, receipts.get(), workers, watchdog);
+              },
+          .on_sorted = [this](const ChunkList& expected) { on_sorted(expected); },
+          .on_held = [this](const ChunkList& chunks) { on_held(chunks); },
+          .on_lacking = [this](const ChunkList& chunks) { fetcher_.add(chunks); }};
+}
+
+void Puller::on_sorted(ChunkList expected) {
+  sorted_ = true;
+  if (dry_run_) return;
+  if (!fetcher_.takes_shares()) {
+    expected.clear();
+    for (ChunkId chunk = 0; chunk < store_->layout.chunk_count(); ++chunk) {
+      if (fetcher_.covers(chunk)) expected.push_back(chunk);
+    }
+  }
+  setup_.send(msg::Stock{to_runs(expected), fetcher_.takes_shares()});
+  fetcher_.add({});
+  start_checks();
+}
+
+void Puller::on(const msg::Share& share) {
+  if (!sorted_) fail_unexpected_message();
+  if (stopped_) return;
+  fetcher_.on_share(share.left);
+  fetcher_.add(chunks_.divert(from_runs(share.chunks, store_->layout.chunk_count())));
+}
+
+void Puller::on(const msg::Release& /*release*/) {
+  if (!sorted_ || stopped_) return;
+  const ChunkList chunks = chunks_.diverted();
+  fetcher_.remove(chunks);
+  chunks_.undivert(chunks);
+}
+
+void Puller::on(const msg::Check& check) {
+  for (const EntryId entry : from_runs(check.entries, store_->layout.manifest().size()))
+    unstarted_checks_.push_back(entry);
+  if (sorted_ && !stopped_) start_checks();
+}
+
+void Puller::start_checks() {
+  if (unstarted_checks_.empty()) return;
+  for (const EntryId entry : std::exchange(unstarted_checks_, {})) {
+    unreported_checks_.push_back(entry);
+    if (!recalled_->proven.contains(entry)) checker_.check(entry);
+  }
+  report_if_verified();
+}
+
+void Puller::on_held(const ChunkList& chunks) {
+  fetcher_.remove(chunks);
+  if (dry_run_ || stopped_) return;
+  checker_.on_held(chunks);
+  if (receipts_)
+    std::ranges::copy_if(chunks, std::back_inserter(unnoted_),
+                         [&](ChunkId chunk) { return !recalled_->on_record.contains(chunk); });
+}
+
+void Puller::on_assembled() {
+  assembled_ = true;
+  report_if_verified();
+}
+
+void Puller::report_if_verified() {
+  if (!assembled_ || dry_run_ || stopped_ || !checker_.idle()) return;
+  setup_.send(
+      msg::Verified{store_->digests.fingerprint(), to_runs(std::exchange(unreported_checks_, {}))});
+}
+
+void Puller::note_receipts() {
+  if (unnoted_.empty() || std::exchange(noting_, true)) return;
+  jobs_.run([this, store = store_, receipts = receipts_,
+             chunks = std::exchange(unnoted_, {})](IoWatchdog&) {
+    receipts->note(chunks, store->digests);
+    return [this] { noting_ = false; };
+  });
+}
+
+void Puller::describe(MemberStatus& status) const {
+  if (status.phase != "transferring" || status.waits_for == "its disk") return;
+  if (std::string origin = fetcher_.waits_for(); !origin.empty())
+    status.waits_for = std::move(origin);
+}
+
+void Puller::stop() {
+  stopped_ = true;
+  ticker_.cancel();
+  fetcher_.stop();
+}
+
+std::function<void()> Puller::completion() const {
+  return [store = store_, receipts = dry_run_ ? nullptr : receipts_] {
+    if (receipts) receipts->complete(store->digests);
+  };
+}
+
+std::function<void()> Puller::closing(bool keep) {
+  return [store = store_, receipts = dry_run_ ? nullptr : receipts_, keep,
+          chunks = std::exchange(unnoted_, {})] {
+    if (receipts && keep) receipts->note(chunks, store->digests);
+    if (receipts && !keep) receipts->discard();
+  };
+}
+
+}  // namespace weightcast
