@@ -47,7 +47,7 @@ wheel:
 	@scripts/install-packages build python
 	scripts/build-wheel . dist
 
-# $(call build-tests,PRESET,FOLDER,FLAGS) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS,FILES)
+# $(call build-tests,PRESET,FOLDER,FLAGS) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS,FILES,SIMULATED_SECONDS)
 define build-tests
 	@scripts/install-packages build test
 	cmake --preset $(1) -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(3) $(CMAKE_FLAGS)
@@ -56,6 +56,8 @@ endef
 define run-tests
 	timeout 900 $(1)/weightcast_tests --gtest_brief=1
 	$(1)/weightcast_sim random 0 $(3) >$(1)/sim.log || { grep FAILED $(1)/sim.log; exit 1; }
+	$(1)/weightcast_sim engine 0 10000 $(5)
+	$(1)/weightcast_sim traffic 256
 	WEIGHTCAST_BUILD=$(1) $(PYTEST) --numprocesses=$(2) $(or $(4),tests/e2e)
 endef
 
@@ -77,7 +79,7 @@ tests: build/python-tools/ready
 	$(call build-tests,release,build,$(WITH_PYTHON))
 
 test: tests
-	$(call run-tests,build,4,400)
+	$(call run-tests,build,4,400,,60)
 	$(PYTEST) --numprocesses=4 tests/python
 
 test-all: test
@@ -106,7 +108,7 @@ tests-asan tests-tsan: tests-%:
 	$(call build-tests,$*,build/$*)
 
 test-asan test-tsan: test-%: tests-%
-	$(call run-tests,build/$*,2,20,$(ONLY:%=tests/e2e/test_%.py))
+	$(call run-tests,build/$*,2,20,$(ONLY:%=tests/e2e/test_%.py),10)
 
 gpu-kit:
 	@scripts/install-packages build test

@@ -10,10 +10,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The core takes events and time in, and gives actions out.
-_NOT_FOR_THE_CORE = re.compile(
+# These take events and time in, and give actions out, so that the simulator can run them.
+_WITHOUT_IO = {"core", "plan", "wire", "store", "control", "coordinator", "member"}
+_IO_HEADERS = re.compile(
     r"sys/.*|unistd\.h|fcntl\.h|thread|future|filesystem|fstream|boost/asio.*"
-    r"|base/(activity|fd|patience|system|thread_pool)\.h"
+    r"|base/(fd|library|system|thread_pool|threads|wait_limits)\.h"
 )
 
 
@@ -34,10 +35,13 @@ def violations(checkout: Path) -> Iterator[str]:
         if folder not in allowed:
             yield f"{name}: docs/design.md has no row for {folder}/"
             continue
-        for quote, header in re.findall(r'^#include (["<])([^">]+)', path.read_text(), re.M):
+        text = path.read_text()
+        if folder in _WITHOUT_IO and "Clock::now" in text:
+            yield f"{name}: {folder}/ may take the time only from its Scheduler"
+        for quote, header in re.findall(r'^#include (["<])([^">]+)', text, re.M):
             is_ours = quote == '"' and "/" in header
             if (is_ours and header.split("/")[0] not in allowed[folder]) or (
-                folder == "core" and _NOT_FOR_THE_CORE.fullmatch(header)
+                folder in _WITHOUT_IO and _IO_HEADERS.fullmatch(header)
             ):
                 yield f"{name}: {folder}/ may not include {header}"
 

@@ -14,7 +14,7 @@ target_link_libraries(weightcast_library
           PkgConfig::weightcast_xxhash pugixml::pugixml Threads::Threads)
 # libcurl and libfabric are loaded at run time. A wheel carries only what is linked, so it links libcurl.
 target_include_directories(weightcast_library SYSTEM
-  PRIVATE ${CURL_INCLUDE_DIRS} ${libfabric_INCLUDE_DIRS})
+  PRIVATE ${CURL_INCLUDE_DIRS} ${libfabric_INCLUDE_DIRS} ${PROTOZERO_HEADERS})
 target_link_libraries(weightcast_library PRIVATE ${CMAKE_DL_LIBS})
 if(SKBUILD)
   target_link_libraries(weightcast_library

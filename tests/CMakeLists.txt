@@ -21,6 +21,7 @@ target_compile_definitions(weightcast_tests PRIVATE WEIGHTCAST_PROGRAM="$<TARGET
                                                     WEIGHTCAST_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # Optimising the tests' own code would double the time that they take to build.
 target_compile_options(weightcast_tests PRIVATE -O0)
+target_include_directories(weightcast_tests SYSTEM PRIVATE ${PROTOZERO_HEADERS})
 target_link_libraries(weightcast_tests
   PRIVATE weightcast_fuzz_targets GTest::gmock GTest::gtest_main rapidcheck)
 add_dependencies(weightcast_tests weightcast)
@@ -37,10 +38,10 @@ target_link_options(weightcast_faults PRIVATE -fno-sanitize=all)
 target_link_libraries(weightcast_faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(weightcast_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-file(GLOB sim_sources CONFIGURE_DEPENDS sim/*.cc)
+file(GLOB_RECURSE sim_sources CONFIGURE_DEPENDS sim/*.cc)
 add_executable(weightcast_sim ${sim_sources})
 target_include_directories(weightcast_sim PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(weightcast_sim PRIVATE -O2)
+target_compile_options(weightcast_sim PRIVATE $<IF:$<BOOL:${WEIGHTCAST_SANITIZE}>,-O0,-O1>)
 target_link_libraries(weightcast_sim PRIVATE weightcast::weightcast fmt::fmt)
 weightcast_unify(weightcast_sim)
 

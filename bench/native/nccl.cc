@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "core/layout.h"
-#include "engine/parallelism.h"
+#include "core/parallelism.h"
 #include "transport/nccl/collective.h"
 #include "transport/nccl/gpu.h"
 #include "yardsticks.h"

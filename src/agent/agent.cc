@@ -77,14 +77,14 @@ struct AgentService {
   std::function<void(LogLevel, std::string_view)> on_log;
 };
 
-class Agent::Impl {
+class Agent::Impl : Pinned {
  public:
   explicit Impl(const AgentOptions& options)
       : service_(std::make_shared<AgentService>(options)),
         loop_([this](const Error& error) { service_->log(LogLevel::warning, error.message()); }) {
     const Endpoint address = parse_listen_address(options.listen, {.port = kAgentPort}, "--listen");
     Credentials credentials{
-        .job = Greeting::kAnyJob, .tls = options.tls, .version = kAgentProtocolVersion};
+        .job = Greeting::kAnyJob, .tls = options.tls, .versions = kAgentVersions};
     if (!options.no_auth) credentials.token = load_token(options.token, options.token_file);
     most_strangers_ = std::min(limits::kAgentConnections / 2,
                                allow_open_files(kFilesPerCaller * limits::kAgentConnections) / 4);
@@ -97,9 +97,6 @@ class Agent::Impl {
     loop_.post([task = std::make_shared<decltype(listen)>(std::move(listen))] { (*task)(); });
     listening.get();
   }
-
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
 
   ~Impl() {  // NOLINT(bugprone-exception-escape): only when out of memory
     service_->stop();

@@ -7,8 +7,6 @@
 #include <boost/beast/http/write.hpp>
 #include <sstream>
 
-#include "base/fail.h"
-
 namespace weightcast {
 namespace {
 

@@ -28,7 +28,7 @@ WebResponse refusal(unsigned status, const std::string& why) {
 class ExportRequest {
  public:
   explicit ExportRequest(const std::string& body)
-      : json_(nlohmann::json::parse(to_plain_text(body), nullptr, false)) {
+      : json_(nlohmann::json::parse(body, nullptr, false)) {
     if (!json_.is_object()) throw Declined{400, "the body is not a JSON object"};
   }
 
@@ -158,7 +158,7 @@ WebResponse answer_route(const WebRequest& request, const Exports& exports, bool
   const std::string& path = request.path;
   if (path == kHealthRoute)
     return {.type = "text/plain",
-            .headers = {{kProtocolHeader, std::to_string(kAgentProtocolVersion)}},
+            .headers = {{kProtocolHeader, std::to_string(kAgentVersions.lowest)}},
             .body = "ok\n"};
   if (path == "/metrics") return {.type = "text/plain; version=0.0.4", .body = metrics(counts)};
   if (path.starts_with("/v1/exports/rdma") || path.starts_with("/v1/collectives"))

@@ -1,6 +1,5 @@
 #include "base/codec.h"
 
-#include "base/clock.h"
 #include "base/fail.h"
 
 namespace weightcast {
@@ -17,10 +16,6 @@ void Encoder::put(std::string_view text) {
 void Encoder::put(const Digest& digest) {
   put_fixed(digest.low, 8);
   put_fixed(digest.high, 8);
-}
-
-void Encoder::put(std::chrono::duration<double> span) {
-  put_signed(std::chrono::round<std::chrono::microseconds>(to_duration(span)).count());
 }
 
 void Encoder::put_unsigned(std::uint64_t value) {
@@ -57,14 +52,6 @@ void Decoder::get(Digest& digest) {
   digest.high = get_fixed(8);
 }
 
-void Decoder::get(std::chrono::duration<double>& span) {
-  span = std::chrono::microseconds(read<std::int64_t>());
-}
-
-void Decoder::expect_done() const {
-  if (!done()) fail_protocol("a message has bytes left over");
-}
-
 std::uint64_t Decoder::get_unsigned(std::uint64_t most) {
   std::uint64_t value = 0;
   for (unsigned shift = 0; shift < 64; shift += 7) {
@@ -77,9 +64,9 @@ std::uint64_t Decoder::get_unsigned(std::uint64_t most) {
   fail_protocol("a message holds a number that is out of range");
 }
 
-std::int64_t Decoder::get_signed(std::int64_t most) {
-  const std::uint64_t zigzag = get_unsigned((static_cast<std::uint64_t>(most) << 1) | 1);
-  return static_cast<std::int64_t>((zigzag & 1) != 0 ? ~(zigzag >> 1) : zigzag >> 1);
+void Decoder::get(std::int64_t& value) {
+  const std::uint64_t zigzag = get_unsigned(UINT64_MAX);
+  value = static_cast<std::int64_t>((zigzag & 1) != 0 ? ~(zigzag >> 1) : zigzag >> 1);
 }
 
 }  // namespace weightcast

@@ -14,7 +14,7 @@
 namespace weightcast {
 
 Digest digest_of(std::span<const char> bytes) {
-  // The route controller chooses on its first call, without a lock.
+  // The dispatcher chooses on its first call, without a lock.
   [[maybe_unused]] static const XXH128_hash_t kChosen = [] {
     const std::array<char, 1024> long_enough{};
     return XXH3_128bits(long_enough.data(), long_enough.size());

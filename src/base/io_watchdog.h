@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/meter.h"
+#include "base/pinned.h"
 
 namespace weightcast {
 
@@ -13,14 +14,12 @@ namespace weightcast {
 class IoWatchdog {
  public:
   // Counts one job for as long as it lives.
-  class Span {
+  class Span : Pinned {
    public:
     explicit Span(std::atomic<int>& count, Meter::Phase phase = Meter::Phase::disk)
         : count_(count), phase_(phase) {
       ++count_;
     }
-    Span(const Span&) = delete;
-    Span& operator=(const Span&) = delete;
     ~Span() { --count_; }
 
    private:

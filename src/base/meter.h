@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/clock.h"
+#include "base/pinned.h"
 
 namespace weightcast {
 
@@ -24,16 +25,14 @@ class TimeAccount {
 // While it lives, the calling thread's time goes to an account. Running, and queueing for a core,
 // count as the CPU's whatever the thread is doing: writing to the page cache is no wait for a disk.
 // The rest counts for the phase that the thread is in.
-class Meter {
+class Meter : Pinned {
  public:
   enum class Phase : std::uint8_t { idle, disk, parent };
 
   // Both do nothing on a thread that has no Meter.
-  class During {
+  class During : Pinned {
    public:
     explicit During(Phase phase);
-    During(const During&) = delete;
-    During& operator=(const During&) = delete;
     ~During();
 
    private:
@@ -43,8 +42,6 @@ class Meter {
   static Seconds take_running_time();
 
   explicit Meter(TimeAccount& account);
-  Meter(const Meter&) = delete;
-  Meter& operator=(const Meter&) = delete;
   ~Meter();
 
  private:

@@ -4,12 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <boost/algorithm/hex.hpp>
 #include <boost/locale/utf.hpp>
 #include <charconv>
 #include <span>
 
+#include <bit>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/locale/encoding_utf.hpp>
+#include <cstring>
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -29,18 +32,6 @@ std::size_t printable_length(std::string_view text) {
   return utf::is_valid_codepoint(point) && !is_harmful(point)
              ? static_cast<std::size_t>(next - text.begin())
              : 0;
-}
-
-// `text` starts with its byte order mark.
-std::string ascii_of_utf16(std::string_view text) {
-  const std::size_t low = text.front() == '\xff' ? 0 : 1;
-  std::string ascii;
-  for (std::size_t i = 2; i + 1 < text.size(); i += 2) {
-    const bool is_ascii =
-        text[i + 1 - low] == 0 && static_cast<unsigned char>(text[i + low]) < 0x80;
-    ascii += is_ascii ? text[i + low] : '?';
-  }
-  return ascii;
 }
 
 }  // namespace
@@ -66,19 +57,18 @@ std::string_view trim(std::string_view text) {
 }
 
 std::string to_plain_text(std::string_view saved) {
-  const std::string utf8 = saved.starts_with("\xff\xfe") || saved.starts_with("\xfe\xff")
-                               ? ascii_of_utf16(saved)
-                               : std::string(saved);
-  using Rule = std::pair<std::string_view, std::string_view>;
-  static constexpr std::array kRules{Rule{"\xef\xbb\xbf", ""}, Rule{"\xc2\xa0", " "},
-                                     Rule{"\r\n", "\n"}, Rule{"\r", "\n"}};
-  std::string text;
-  for (std::string_view rest = utf8; !rest.empty();) {
-    const auto* const rule =
-        std::ranges::find_if(kRules, [&](const Rule& r) { return rest.starts_with(r.first); });
-    text += rule == kRules.end() ? rest.substr(0, 1) : rule->second;
-    rest.remove_prefix(rule == kRules.end() ? 1 : rule->first.size());
+  std::string text(saved);
+  if (saved.starts_with("\xff\xfe") || saved.starts_with("\xfe\xff")) {
+    std::u16string units(saved.size() / 2, 0);
+    std::memcpy(units.data(), saved.data(), 2 * units.size());
+    if (units.front() != u'\ufeff') {
+      for (char16_t& unit : units) unit = std::rotl<std::uint16_t>(unit, 8);
+    }
+    text = boost::locale::conv::utf_to_utf<char>(units);
   }
+  for (const auto& [from, to] :
+       {std::pair{"\xef\xbb\xbf", ""}, {"\xc2\xa0", " "}, {"\r\n", "\n"}, {"\r", "\n"}})
+    boost::replace_all(text, from, to);
   return text;
 }
 

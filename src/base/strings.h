@@ -11,7 +11,7 @@ namespace weightcast {
 
 std::string_view trim(std::string_view text);
 // A text file as any editor saves it, as UTF-8 with LF line ends, ordinary spaces and no byte order
-// mark. Of UTF-16, only the ASCII characters survive; others become '?'.
+// mark.
 std::string to_plain_text(std::string_view saved);
 std::string lower_case(std::string_view text);
 // Keeps empty pieces. The views point into `text`.

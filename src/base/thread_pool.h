@@ -3,6 +3,8 @@
 #include <functional>
 #include <memory>
 
+#include "base/pinned.h"
+
 namespace weightcast {
 
 // Runs blocking jobs, each at once: it takes an idle thread or starts one, so callers bound the
@@ -11,11 +13,9 @@ namespace weightcast {
 // A thread that is stuck in a dead mount can be neither interrupted nor joined, which the usual
 // pools cannot survive. This one's destructor abandons such a thread, so a job must share
 // ownership of everything that it touches.
-class ThreadPool {
+class ThreadPool : Pinned {
  public:
   ThreadPool();
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
   // `job` must not throw. Throws Failure if no thread can be started for it.

@@ -1,7 +1,6 @@
 // Sizes, rates and port ranges as people write them.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>

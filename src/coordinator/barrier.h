@@ -7,13 +7,13 @@
 
 namespace weightcast {
 
-// Collects a word from every member, for as long as that takes, and then gives all of them to all.
-// The loss of a member that has yet to speak ends the group.
+// Collects an entry from every member, for as long as that takes, and then gives all of them to
+// all. The loss of a member that has yet to enter ends the group.
 class Barrier {
  public:
   explicit Barrier(MembershipServer& membership) : membership_(membership) {}
 
-  void on_entry(Rank rank, std::string word);
+  void on_entry(Rank rank, std::string entry);
   void on_lost(Rank rank, const Error& error);
 
   // A member that is waiting here, if any is.
@@ -25,7 +25,7 @@ class Barrier {
   void end_if_hopeless();
 
   MembershipServer& membership_;
-  std::map<Rank, std::string> words_;
+  std::map<Rank, std::string> entries_;
   std::map<Rank, Error> lost_;
 };
 

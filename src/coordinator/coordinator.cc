@@ -11,7 +11,7 @@ Coordinator::Coordinator(const Context& context, std::function<void(Rank, Health
       membership_(context,
                   {.on_message = [this](Rank rank,
                                         const Envelope& envelope) { on_message(rank, envelope); },
-                   .on_seated =
+                   .on_joined =
                        [this](Rank rank) {
                          if (transfer_) transfer_->on_returned(rank);
                          on_presence_(rank, Health::alive);
@@ -39,13 +39,10 @@ void Coordinator::on_message(Rank rank, const Envelope& envelope) {
     if (envelope.transfer != current + 1 || (transfer_ && !transfer_->over()))
       fail_unexpected_message();
     in_transfer_ = rank;
-    transfer_ = std::make_unique<TransferCoordinator>(
-        context_, envelope.transfer, membership_.roster(),
-        [this](Rank to, Frame frame) { membership_.send(to, std::move(frame)); },
-        [this](Rank of) { return membership_.silence_of(of); }, membership_.absences());
+    transfer_ = std::make_unique<TransferCoordinator>(context_, envelope.transfer, membership_);
   }
-  if (const auto* word = std::get_if<msg::BarrierEntry>(&envelope.message)) {
-    barrier_.on_entry(rank, word->text);
+  if (const auto* entry = std::get_if<msg::BarrierEntry>(&envelope.message)) {
+    barrier_.on_entry(rank, entry->text);
   } else if (transfer_ && envelope.transfer == transfer_->id()) {
     transfer_->on_message(rank, envelope.message);
   }
@@ -58,7 +55,7 @@ void Coordinator::on_message(Rank rank, const Envelope& envelope) {
                                        describe(membership_.roster(), *in_transfer_),
                                        describe(membership_.roster(), *waiting)),
                            "make the same calls on every rank, in the same order"),
-                context_.membership.host));
+                context_.self.host));
   }
 }
 

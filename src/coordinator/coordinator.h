@@ -14,7 +14,7 @@ namespace weightcast {
 // TransferCoordinator for each transfer. It talks to its own member as to any other.
 class Coordinator {
  public:
-  // `on_presence` hears of each member that takes its seat or loses it.
+  // `on_presence` hears of each member that joins or is lost.
   Coordinator(const Context& context, std::function<void(Rank, Health)> on_presence);
 
   MembershipServer& membership() { return membership_; }

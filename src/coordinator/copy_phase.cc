@@ -1,130 +1,109 @@
 #include "coordinator/copy_phase.h"
 
 #include <algorithm>
-
 #include "base/fail.h"
 
 namespace weightcast {
 namespace {
 
-constexpr std::size_t kPlacesPerMessage = 65'536;
-
-bool is_waiting(const MemberState& member) { return member.wants_copy && !member.published; }
-
-bool has_lost_its_files(const MemberState& member) { return member.owns && !member.has_files; }
+bool has_lost_its_files(const MemberState& member) { return member.owns && !member.has_files(); }
 
 }  // namespace
 
-CopyPhase::CopyPhase(TransferState& state, Agreement agreement)
+CopyPhase::CopyPhase(TransferState& state, TransferPlan plan)
     : state_(state),
-      agreement_(std::move(agreement)),
-      controller_(all_as_dispatched(), state.bytes,
-                  agreement_.starts.front().granularity.batch_bytes) {
-  if (agreement_.pull && !state_.terms.dry_run)
-    shares_.emplace(state_, controller_, *agreement_.pull);
-  std::vector<Rank> starting = state_.ranks_where(&MemberState::active);
-  std::erase_if(starting, [&](Rank rank) {
-    return !agreement_.starts[rank].writes && !agreement_.starts[rank].serves_own;
+      plan_(std::move(plan)),
+      controller_(routed_members(), state.bytes, plan_.granularity.batch_bytes) {
+  if (plan_.pull && !state_.terms.dry_run) shares_.emplace(state_, controller_, *plan_.pull);
+  const std::vector<Rank> starting = state_.ranks_where([](const MemberState& member) {
+    return member.active() && (member.writes() || member.has_files());
   });
   if (state_.terms.nccl && !state_.terms.dry_run && starting.size() > 1)
-    nccl_.emplace(state_, controller_, starting, agreement_.round_bytes);
-  for (const Rank rank : starting) start(rank, nccl_.has_value());
-  confirm(&MemberState::sees_source);
+    nccl_.emplace(state_, controller_, starting, plan_.round_bytes);
+  for (const Rank rank : starting) plan_.starts[rank].collective = nccl_.has_value();
+  start(starting);
+  confirm([](const MemberState& member) { return member.role == DestinationRole::at_source; });
 }
 
-RouteController::Member CopyPhase::as_dispatched(Rank rank) const {
-  const MemberState& member = state_.members[rank];
-  return {.rank = rank,
-          .machine = state_.roster[rank].contact.network,
-          .writes = member.is_writing(),
-          .owns = member.owns && member.has_files};
-}
-
-std::vector<RouteController::Member> CopyPhase::all_as_dispatched() const {
+std::vector<RouteController::Member> CopyPhase::routed_members() const {
   std::vector<RouteController::Member> members(state_.members.size());
-  for (Rank rank = 0; rank < members.size(); ++rank) members[rank] = as_dispatched(rank);
+  for (Rank rank = 0; rank < members.size(); ++rank) {
+    const MemberState& member = state_.members[rank];
+    members[rank] = {.rank = rank,
+                     .machine = state_.roster[rank].contact.network,
+                     .writes = member.is_writing(),
+                     .owns = member.owns && member.has_files()};
+  }
   return members;
 }
 
-void CopyPhase::start(Rank rank, bool collective) {
-  agreement_.starts[rank].collective = collective;
-  if (!std::exchange(state_.members[rank].has_manifest, true)) {
-    for (const Frame& page : agreement_.manifest) state_.send_frame(rank, page);
+void CopyPhase::start(const std::vector<Rank>& ranks) {
+  std::vector<Rank> lacking = ranks;
+  std::erase_if(lacking, [&](Rank rank) { return !have_manifest_.insert(rank).second; });
+  state_.group.broadcaster().send(lacking, plan_.manifest);
+  for (const Rank rank : ranks) {
+    state_.send(rank, plan_.starts[rank]);
+    if (seal_) state_.send(rank, *seal_);
   }
-  for (auto& page : in_pages(agreement_.reached[rank], kPlacesPerMessage)) {
-    state_.send(rank, msg::Reached{std::move(page)});
-  }
-  state_.send(rank, agreement_.starts[rank]);
-  if (seal_) state_.send(rank, *seal_);
 }
 
 // Makes a member the writer of a destination, with what its earlier writer had to leave alone.
 void CopyPhase::appoint(Rank rank, Rank predecessor) {
-  MemberState& member = state_.members[rank];
-  member.writes = true;
-  member.follows.reset();
-  msg::Start& orders = agreement_.starts[rank];
+  for (Rank other = 0; other < state_.members.size(); ++other) {
+    if (state_.members[other].follows(predecessor)) state_.follow(other, rank);
+  }
+  state_.members[rank].role = DestinationRole::writer;
+  msg::Start& orders = plan_.starts[rank];
   orders.writes = true;
-  orders.serves_own = member.has_files;
-  orders.spared = agreement_.starts[predecessor].spared;
-  orders.bystanders = agreement_.starts[predecessor].bystanders;
-  orders.sources = agreement_.sources;
-  agreement_.reached[rank] = agreement_.reached[predecessor];
-  start(rank, false);
+  orders.serves_own = state_.members[rank].has_files();
+  orders.spared = plan_.starts[predecessor].spared;
+  orders.collective = false;
+  start({rank});
 }
 
 void CopyPhase::admit(Rank rank, const std::vector<Rank>& marks) {
-  MemberState& member = state_.members[rank];
-  const auto first_marker = [&](const std::function<bool(const MemberState&)>& is) {
-    const auto found =
-        std::ranges::find_if(marks, [&](Rank other) { return is(state_.members[other]); });
+  const auto first_marker = [&](const TransferState::Test& is) {
+    const auto found = std::ranges::find_if(
+        marks, [&](Rank other) { return other != rank && is(state_.members[other]); });
     return found == marks.end() ? rank : *found;
   };
+  have_manifest_.erase(rank);
   const Rank writer = first_marker(&MemberState::is_writing);
-  const Rank predecessor = first_marker(&MemberState::writes);
-  member.wants_copy = true;
-  member.writes = false;
-  member.follows.reset();
-  if (writer != rank) member.follows = writer;
-  if (member.sees_source || state_.members[writer].published) {
-    state_.send(rank, msg::Confirm{agreement_.sentinels});
+  if (writer != rank) state_.follow(rank, writer);
+  if (state_.members[rank].role == DestinationRole::at_source ||
+      state_.members[writer].published()) {
+    state_.send(rank, msg::Confirm{plan_.sentinels});
   } else if (writer == rank) {
-    // Whoever was waiting for the folder's last writer waits for this one now.
-    for (MemberState& other : state_.members) {
-      if (other.follows == predecessor) other.follows = rank;
-    }
-    appoint(rank, predecessor);
+    appoint(rank, state_.members[rank].writes() ? rank : first_marker(&MemberState::writes));
   }
-  on_setback();
+  on_member_changed();
 }
 
-void CopyPhase::confirm(const std::function<bool(const MemberState&)>& is_ready) {
-  const auto ready = state_.ranks_where(
-      [&](const MemberState& member) { return is_waiting(member) && is_ready(member); });
-  if (!ready.empty()) state_.send_to(ready, msg::Confirm{agreement_.sentinels});
-}
-
-void CopyPhase::on_heartbeat(Rank rank, const Heartbeat& heartbeat) {
-  controller_.on_heartbeat(rank, heartbeat);
-  if (nccl_) nccl_->on_heartbeat(rank);
+void CopyPhase::confirm(const TransferState::Test& is_ready) {
+  state_.send_to(state_.ranks_where([&](const MemberState& member) {
+    return member.pending() && is_ready(member);
+  }),
+                 msg::Confirm{plan_.sentinels});
 }
 
 void CopyPhase::on_message(Rank rank, const Message& message) {
   if (std::holds_alternative<msg::Sealed>(message)) state_.members[rank].sealed = true;
   if (nccl_) nccl_->on_message(rank, message);
   if (shares_) shares_->on_message(rank, message);
-  if (shares_ && !shares_->seal()) return;
   release_seal_if_due();
 }
 
 void CopyPhase::on_published(Rank rank) {
-  confirm([&](const MemberState& member) { return member.follows == rank; });
+  if (state_.leaders.contains(rank))
+    confirm([&](const MemberState& member) { return member.follows(rank); });
 }
 
-void CopyPhase::on_setback() {
-  if (nccl_) nccl_->on_setback();
-  for (const Rank rank : state_.ranks_where(is_waiting)) {
-    if (const auto writer = state_.members[rank].follows) see_to_followers_of(*writer);
+void CopyPhase::on_member_changed() {
+  if (nccl_) nccl_->on_member_changed();
+  for (const MemberState& member : state_.members) {
+    if (member.pending() && member.role == DestinationRole::follower &&
+        state_.members[member.leader].copy == CopyState::none)
+      replace_writer(member.leader);
   }
   // A source that has not sealed its files has not read them all, so nobody else has them.
   if (!seal_ && std::ranges::any_of(state_.members, [](const MemberState& member) {
@@ -132,20 +111,18 @@ void CopyPhase::on_setback() {
       })) {
     fail_for_lost_owner();
   }
-  for (const RouteController::Member& member : all_as_dispatched()) controller_.update(member);
+  for (const RouteController::Member& member : routed_members()) controller_.update(member);
   send_routes();
   release_seal_if_due();
 }
 
-// If the writer itself was lost, one of them takes over. If its disk failed, theirs is that disk.
-void CopyPhase::see_to_followers_of(Rank writer) {
+// If the writer was lost, one of its followers takes over. If its disk failed, theirs is that disk.
+void CopyPhase::replace_writer(Rank writer) {
   const MemberState& leader = state_.members[writer];
-  if (leader.published || leader.wants_copy) return;
   const std::vector<Rank> followers = state_.ranks_where(
-      [&](const MemberState& member) { return is_waiting(member) && member.follows == writer; });
+      [&](const MemberState& member) { return member.pending() && member.follows(writer); });
   // Only a member that has listed a source in the folder knows which files there to leave alone.
-  if (!leader.connected && !leader.in_place) {
-    for (const Rank rank : followers) state_.members[rank].follows = followers.front();
+  if (!leader.connected() && !leader.in_place) {
     appoint(followers.front(), writer);
     return;
   }
@@ -153,7 +130,7 @@ void CopyPhase::see_to_followers_of(Rank writer) {
   const Error cause = leader.report.error.value_or(Error{});
   for (const Rank rank : followers) {
     MemberState& member = state_.members[rank];
-    member.wants_copy = false;
+    member.copy = CopyState::none;
     member.report.error = {.code = cause.code,
                            .host = member.report.host,
                            .path = cause.path,
@@ -178,11 +155,11 @@ void CopyPhase::tick() {
   bool gave_up = false;
   for (MemberState& member : state_.members) {
     member.report.slow = controller_.slowness(static_cast<Rank>(member.report.rank));
-    if (member.connected || member.may_return <= Seconds(0)) continue;
+    if (member.connected() || member.may_return <= Seconds(0)) continue;
     member.may_return -= kHeartbeatPeriod;
     gave_up = gave_up || member.may_return <= Seconds(0);
   }
-  if (gave_up) on_setback();
+  if (gave_up) on_member_changed();
 }
 
 void CopyPhase::send_routes() {
@@ -198,22 +175,16 @@ void CopyPhase::send_routes() {
 // that has them in place, and a dry run reads only some.
 void CopyPhase::release_seal_if_due() {
   if (seal_ || (shares_ && !shares_->seal())) return;
-  const std::vector<Rank> writers = state_.ranks_where(&MemberState::is_writing);
-  const bool any_may_return = std::ranges::any_of(
-      state_.members, [](const MemberState& member) { return member.may_return > Seconds(0); });
-  for (const Rank rank : state_.ranks_where(&MemberState::owns)) {
-    const MemberState& owner = state_.members[rank];
-    const bool unread = owner.in_place && writers == std::vector{rank} && !any_may_return;
-    if (!owner.sealed && !unread && !state_.terms.dry_run) return;
-  }
+  const auto is_unsealed = [&](const MemberState& owner) {
+    if (!owner.owns || owner.sealed || state_.terms.dry_run) return false;
+    return !owner.in_place || !owner.is_writing() ||
+           std::ranges::any_of(state_.members, [&](const MemberState& other) {
+             return other.may_return > Seconds(0) || (&other != &owner && other.is_writing());
+           });
+  };
+  if (state_.any(is_unsealed, unsealed_hint_)) return;
   seal_ = {shares_ ? shares_->seal() : std::nullopt};
-  state_.send_to(writers, *seal_);
-}
-
-std::vector<Rank> CopyPhase::awaited() const {
-  return state_.ranks_where([](const MemberState& member) {
-    return is_waiting(member) || member.may_return > Seconds(0);
-  });
+  state_.send_to(state_.ranks_where(&MemberState::is_writing), *seal_);
 }
 
 }  // namespace weightcast

@@ -37,7 +37,7 @@ void ListerElection::on_lost(Rank rank) {
 
 void ListerElection::ask_more() {
   for (; next_ < state_.members.size() && asked_.size() < wave_; ++next_) {
-    if (!state_.members[next_].active) continue;
+    if (!state_.members[next_].active()) continue;
     asked_[next_];
     state_.send(next_, msg::List{});
   }
@@ -46,10 +46,9 @@ void ListerElection::ask_more() {
     throw Failure(error_.value_or(state_.members.front().report.error.value_or(Error{})));
 }
 
-std::set<Rank> ListerElection::awaited() const {
-  std::set<Rank> ranks;
-  for (const auto& [rank, reader] : asked_) ranks.insert(rank);
-  return ranks;
+void ListerElection::update(std::map<Rank, int>& awaited) const {
+  std::erase_if(awaited, [&](const auto& item) { return !asked_.contains(item.first); });
+  for (const auto& [rank, reader] : asked_) awaited[rank];
 }
 
 }  // namespace weightcast

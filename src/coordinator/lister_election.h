@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "coordinator/transfer_state.h"
 #include "wire/catalog_pages.h"
@@ -22,8 +21,8 @@ class ListerElection {
   void on_message(Rank rank, const Message& message);
   void on_lost(Rank rank);
 
-  // Empty once there is a catalog.
-  [[nodiscard]] std::set<Rank> awaited() const;
+  // Makes the keys of `awaited` those that are being asked: none once there is a catalog.
+  void update(std::map<Rank, int>& awaited) const;
   Catalog& catalog() { return catalog_; }
   [[nodiscard]] Rank lister() const { return lister_; }
 

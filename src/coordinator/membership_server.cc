@@ -4,8 +4,6 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
-#include "base/system.h"
-#include "launch/host_list.h"
 
 namespace weightcast {
 namespace {
@@ -17,7 +15,7 @@ constexpr Seconds kContestPeriod{0.05};
 }  // namespace
 
 struct MembershipServer::Caller {
-  explicit Caller(EventLoop& loop) : timer(loop) {}
+  explicit Caller(Scheduler& loop) : timer(loop) {}
 
   std::unique_ptr<Connection> connection;
   Timer timer;
@@ -26,19 +24,19 @@ struct MembershipServer::Caller {
 MembershipServer::MembershipServer(const Context& context, Handlers handlers)
     : context_(context),
       handlers_(std::move(handlers)),
-      seats_(context.membership.size),
-      roster_(context.membership.size),
-      group_(random_number()) {
-  const std::vector<std::string>& launched = context.membership.launched;
-  for (std::size_t i = 0; i < launched.size(); ++i) roster_[i + 1].host = without_user(launched[i]);
+      slots_(context.size),
+      roster_(context.size),
+      broadcaster_(context, roster_, [this](Rank to, Frame frame) { send(to, std::move(frame)); }),
+      group_(context.seed) {
+  for (std::size_t i = 0; i < context.launched.size(); ++i)
+    roster_[i + 1].host = context.launched[i];
 }
 
 MembershipServer::~MembershipServer() = default;
 
-void MembershipServer::admit(Socket socket) {
+void MembershipServer::accept(std::unique_ptr<Connection> connection) {
   const auto caller = callers_.emplace(callers_.end(), context_.loop);
-  caller->connection =
-      std::make_unique<Connection>(context_.loop, std::move(socket), context_.options.peer_timeout);
+  caller->connection = std::move(connection);
   caller->connection->start({.on_message =
                                  [this, caller](const Envelope& envelope) {
                                    const auto* join = std::get_if<msg::Join>(&envelope.message);
@@ -50,28 +48,28 @@ void MembershipServer::admit(Socket socket) {
 
 void MembershipServer::on_join(Callers::iterator caller, const msg::Join& join) {
   if (disbanded_) {
-    turn_away(caller, *disbanded_);
-  } else if (join.world_size != seats_.size() || join.rank >= seats_.size()) {
+    refuse(caller, *disbanded_);
+  } else if (join.world_size != slots_.size() || join.rank >= slots_.size()) {
     const Error error = make_error(
         ErrorCode::mismatch,
         fmt::format(
             "the members disagree on the world size: {} (rank 0) has {}, and {} (rank {}) has {}",
-            context_.membership.host, seats_.size(), join.peer.host, join.rank, join.world_size),
+            context_.self.host, slots_.size(), join.peer.host, join.rank, join.world_size),
         "give every member the same --world-size");
-    turn_away(caller, error);
+    refuse(caller, error);
     if (!formed_) disband(error);
-  } else if (seats_[join.rank].connection) {
-    contest(caller, join);
+  } else if (slots_[join.rank].connection) {
+    resolve_duplicate(caller, join);
   } else {
-    seat(caller, join);
+    admit(caller, join);
   }
 }
 
-// A restarted member may call before its old connection is known to be dead. So the seat goes to
+// A restarted member may call before its old connection is known to be dead. So the rank goes to
 // the newcomer unless the one who has it shows life.
-void MembershipServer::contest(Callers::iterator caller, const msg::Join& join) {
-  caller->timer.every(kContestPeriod, [this, caller, join, since = Clock::now()] {
-    const Seat& held = seats_[join.rank];
+void MembershipServer::resolve_duplicate(Callers::iterator caller, const msg::Join& join) {
+  caller->timer.every(kContestPeriod, [this, caller, join, since = context_.loop.now()] {
+    const Slot& held = slots_[join.rank];
     if (held.connection && held.connection->last_heard() > since) {
       const Peer& holder = roster_[join.rank];
       const Error error = make_error(
@@ -80,15 +78,15 @@ void MembershipServer::contest(Callers::iterator caller, const msg::Join& join) 
                       join.rank, holder.pid, holder.host, join.peer.pid, join.peer.host),
           "give each process a rank of its own");
       note_refusal(error);
-      turn_away(caller, error);
-    } else if (!held.connection || Clock::now() - since > kTimeToShowLife) {
-      unseat(join.rank, make_error(ErrorCode::member_lost, "it was restarted", "run again"));
-      seat(caller, join);
+      refuse(caller, error);
+    } else if (!held.connection || context_.loop.now() - since > kTimeToShowLife) {
+      remove(join.rank, make_error(ErrorCode::member_lost, "it was restarted", "run again"));
+      admit(caller, join);
     }
   });
 }
 
-void MembershipServer::seat(Callers::iterator caller, const msg::Join& join) {
+void MembershipServer::admit(Callers::iterator caller, const msg::Join& join) {
   std::unique_ptr<Connection> connection = std::move(caller->connection);
   const Rank rank = join.rank;
   const Peer peer = join.peer;
@@ -102,31 +100,31 @@ void MembershipServer::seat(Callers::iterator caller, const msg::Join& join) {
       {.on_message = [this, rank](const Envelope& envelope) { on_message(rank, envelope); },
        .on_lost =
            [this, rank](const Error& error) {
-             unseat(rank, make_error(ErrorCode::member_lost,
+             remove(rank, make_error(ErrorCode::member_lost,
                                      fmt::format("rank {} was lost: {}", rank, error.cause),
                                      "see what happened to it, then run again to finish"));
            }});
-  seats_[rank] = {.connection = std::move(connection)};
+  if (slots_[rank].never_started) --never_started_;
+  slots_[rank] = {.connection = std::move(connection)};
   roster_[rank] = peer;
   context_.debug("{} joined", describe(roster_, rank));
-  ++seated_;
+  ++present_;
   if (formed_) {
     const Frame news = make_frame(0, msg::Returned{rank, peer});
-    for (Rank other = 0; other < seats_.size(); ++other) {
+    for (Rank other = 0; other < slots_.size(); ++other) {
       if (other != rank) send(other, news);
     }
     send(rank, make_frame(0, msg::Welcome{group_, roster_, running - 1}));
   }
-  handlers_.on_seated(rank);
+  handlers_.on_joined(rank);
   form_if_complete();
 }
 
 void MembershipServer::form_if_complete() {
-  const auto hopeless = static_cast<std::size_t>(std::ranges::count_if(seats_, &Seat::hopeless));
-  if (formed_ || disbanded_ || seated_ + hopeless < seats_.size()) return;
+  if (formed_ || disbanded_ || present_ + never_started_ < slots_.size()) return;
   const auto least = static_cast<std::size_t>(std::max(context_.options.min_members, 2));
-  if (hopeless > 0 && seated_ < least) {
-    disband(std::ranges::find_if(seats_, &Seat::hopeless)->absence.value_or(Error{}));
+  if (never_started_ > 0 && present_ < least) {
+    disband(std::ranges::find_if(slots_, &Slot::never_started)->absence.value_or(Error{}));
   } else {
     form({});
   }
@@ -134,18 +132,17 @@ void MembershipServer::form_if_complete() {
 
 void MembershipServer::form(const Error& why_absent) {
   formed_ = true;
-  const Frame welcome = make_frame(0, msg::Welcome{.group = group_, .roster = roster_});
-  for (Rank rank = 0; rank < seats_.size(); ++rank) {
-    Seat& each = seats_[rank];
+  for (Rank rank = 0; rank < slots_.size(); ++rank) {
+    Slot& each = slots_[rank];
     if (!each.connection && !each.absence) {
       each.absence = on_host(why_absent, roster_[rank].host);
       each.absence->cause = fmt::format("rank {} never joined", rank);
     }
-    send(rank, welcome);
   }
+  broadcaster_.send(present(), {make_frame(0, msg::Welcome{.group = group_, .roster = roster_})});
 }
 
-void MembershipServer::turn_away(Callers::iterator caller, const Error& error) {
+void MembershipServer::refuse(Callers::iterator caller, const Error& error) {
   caller->connection->send(0, msg::Farewell{error});
   callers_.erase(caller);
 }
@@ -153,7 +150,7 @@ void MembershipServer::turn_away(Callers::iterator caller, const Error& error) {
 void MembershipServer::on_message(Rank rank, const Envelope& envelope) {
   if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
     on_farewell(rank, *farewell);
-  } else if (formed_) {
+  } else if (formed_ && !broadcaster_.on_message(rank, envelope.message)) {
     handlers_.on_message(rank, envelope);
   }
 }
@@ -165,7 +162,7 @@ void MembershipServer::on_farewell(Rank rank, const msg::Farewell& farewell) {
   const bool timed_out = farewell.unwelcomed && error.code == ErrorCode::timeout;
   if (timed_out && formed_) return;  // it crossed our Welcome
   const int least = context_.options.min_members;
-  if (!formed_ && farewell.would_stay && least > 0 && std::cmp_greater_equal(seated_, least)) {
+  if (!formed_ && farewell.would_stay && least > 0 && std::cmp_greater_equal(present_, least)) {
     form(make_error(ErrorCode::timeout, "", error.remedy));
     return;
   }
@@ -175,29 +172,31 @@ void MembershipServer::on_farewell(Rank rank, const msg::Farewell& farewell) {
     return;
   }
   send(rank, make_frame(0, msg::Farewell{reason}));
-  const std::unique_ptr<Connection> lingering = std::move(seats_[rank].connection);
-  --seated_;
-  seats_[rank].absence = reason;
+  const std::unique_ptr<Connection> lingering = std::move(slots_[rank].connection);
+  --present_;
+  slots_[rank].absence = reason;
+  broadcaster_.on_lost(rank);
   if (formed_) handlers_.on_lost(rank, reason, false);
 }
 
-void MembershipServer::unseat(Rank rank, const Error& error) {
-  Seat& held = seats_[rank];
+void MembershipServer::remove(Rank rank, const Error& error) {
+  Slot& held = slots_[rank];
   if (!held.connection) return;
   const Error placed = on_host(error, roster_[rank].host);
   // One that fell silent has had its time.
-  const bool may_return =
-      context_.membership.restartable && silence_of(rank) < context_.options.peer_timeout;
+  const bool may_return = context_.restartable && silence_of(rank) < context_.options.peer_timeout;
   held.connection->drop();
   held = {.absence = placed};
-  --seated_;
+  broadcaster_.on_lost(rank);
+  --present_;
   if (formed_) handlers_.on_lost(rank, placed, may_return);
 }
 
 void MembershipServer::give_up_on(Rank rank, const Error& error) {
-  if (formed_ || rank >= seats_.size()) return;
-  unseat(rank, error);
-  seats_[rank] = {.absence = error, .hopeless = true};
+  if (formed_ || rank >= slots_.size()) return;
+  remove(rank, error);
+  if (!slots_[rank].never_started) ++never_started_;
+  slots_[rank] = {.absence = error, .never_started = true};
   form_if_complete();
 }
 
@@ -205,8 +204,8 @@ void MembershipServer::disband(const Error& error) {
   if (disbanded_) return;
   disbanded_ = error;
   const Frame farewell = make_frame(0, msg::Farewell{error});
-  for (Seat& each : seats_) {
-    if (each.connection) each.connection->send(farewell);
+  for (Slot& each : slots_) {
+    if (each.connection) each.connection->write(farewell);
     each.connection.reset();
   }
 }
@@ -217,10 +216,10 @@ void MembershipServer::note_refusal(const Error& error) {
   context_.log(LogLevel::warning, error.message());
 }
 
-std::vector<std::string> MembershipServer::missing(bool once_seated) const {
+std::vector<std::string> MembershipServer::missing(bool once_present) const {
   std::vector<std::string> names;
-  for (Rank rank = 0; rank < seats_.size(); ++rank) {
-    if (!seats_[rank].connection && (roster_[rank].pid != 0) == once_seated)
+  for (Rank rank = 0; rank < slots_.size(); ++rank) {
+    if (!slots_[rank].connection && (roster_[rank].pid != 0) == once_present)
       names.push_back(describe(roster_, rank));
   }
   return names;
@@ -246,18 +245,26 @@ Error MembershipServer::who_is_missing(const Error& timeout) const {
 }
 
 Seconds MembershipServer::silence_of(Rank rank) const {
-  const auto& connection = seats_[rank].connection;
-  return connection ? Clock::now() - connection->last_heard() : Seconds(0);
+  const auto& connection = slots_[rank].connection;
+  return connection ? context_.loop.now() - connection->last_heard() : Seconds(0);
 }
 
 void MembershipServer::send(Rank rank, Frame frame) {
-  if (seats_[rank].connection) seats_[rank].connection->send(std::move(frame));
+  if (slots_[rank].connection) slots_[rank].connection->write(std::move(frame));
+}
+
+std::vector<Rank> MembershipServer::present() const {
+  std::vector<Rank> ranks;
+  for (Rank rank = 0; rank < slots_.size(); ++rank) {
+    if (slots_[rank].connection) ranks.push_back(rank);
+  }
+  return ranks;
 }
 
 std::vector<std::optional<Error>> MembershipServer::absences() const {
   std::vector<std::optional<Error>> absences;
-  absences.reserve(seats_.size());
-  for (const Seat& each : seats_) absences.push_back(each.absence);
+  absences.reserve(slots_.size());
+  for (const Slot& each : slots_) absences.push_back(each.absence);
   return absences;
 }
 

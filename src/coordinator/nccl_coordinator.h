@@ -17,16 +17,14 @@ class NcclCoordinator {
                   const std::vector<Rank>& ranks, std::uint32_t round_bytes);
 
   void on_message(Rank rank, const Message& message);
-  void on_heartbeat(Rank rank);
-  // The state say that a member has failed in some way.
-  void on_setback();
+  // After some member has failed, or has been let in.
+  void on_member_changed();
   // Every kHeartbeatPeriod.
   void tick();
 
  private:
-  struct Seat {
+  struct Participant {
     std::optional<msg::Lacking> lacking;
-    Seconds silent{};
     bool done = false;
   };
 
@@ -38,7 +36,7 @@ class NcclCoordinator {
   const TransferState& state_;
   const RouteController& controller_;
   std::uint32_t round_bytes_;
-  std::map<Rank, Seat> seats_;  // empty once it is called off
+  std::map<Rank, Participant> participants_;  // empty once it is called off
   bool begun_ = false;
 };
 

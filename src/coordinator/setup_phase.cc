@@ -3,14 +3,17 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "coordinator/source_checks.h"
-#include "coordinator/spelling.h"
-#include "engine/preparation.h"
+#include "control/terms.h"
+#include "coordinator/call_checks.h"
 #include "plan/shared_destinations.h"
 #include "wire/entry_pages.h"
 
 namespace weightcast {
 namespace {
+
+constexpr Seconds kMissedKeepAlive{1.1};
+
+Phase next(Phase phase) { return static_cast<Phase>(static_cast<int>(phase) + 1); }
 
 void refuse_delete(const msg::Terms& terms, const std::string& single_file) {
   if (!terms.delete_extra) return;
@@ -26,116 +29,130 @@ std::uint64_t tighter(std::uint64_t a, std::uint64_t b) {
 
 }  // namespace
 
-SetupPhase::SetupPhase(TransferState& state) : state_(state), answers_(state.members.size()) {
-  for (const Rank rank : state.ranks_where(&MemberState::active)) awaited_.insert(rank);
+SetupPhase::SetupPhase(TransferState& state, Admit admit)
+    : state_(state), admit_(std::move(admit)), answers_(state.members.size()) {
+  for (const Rank rank : state.ranks_where(&MemberState::active)) awaited_[rank];
 }
 
-void SetupPhase::on_message(Rank rank, const Message& message) {
-  if (election_ && ListerElection::concerns(message)) {
-    if (round_ != Round::list) return;
-    election_->on_message(rank, message);
-    awaited_ = election_->awaited();
-    advance();
-    return;
+bool SetupPhase::takes_part(Rank rank, Phase round) const {
+  const MemberState& member = state_.members[rank];
+  const Answers& answers = answers_[rank];
+  const bool receives =
+      member.joining() ? wants_copy(state_.terms, rank, state_.roster[rank]) : member.pending();
+  switch (round) {
+    case Phase::list:
+      // A late listing is of use only to its own member: it says which files to leave alone.
+      return member.joining() ? receives && answers.begin && answers.begin->in_place &&
+                                    state_.terms.operation != Operation::broadcast
+                              : member.has_files();
+    case Phase::mark:
+      return receives;
+    case Phase::look:
+      return receives && !answers.marked.sees_source;
+    default:
+      return member.has_files() && contested_.contains(rank);
   }
-  if (!awaited_.contains(rank)) return;
-  try {
-    if (!record(rank, message)) fail_unexpected_message();
-  } catch (const Failure& failure) {
-    throw Failure(on_host(failure.error(), state_.roster[rank].host));
-  }
-  advance();
 }
 
-bool SetupPhase::record(Rank rank, const Message& message) {
+Message SetupPhase::question(Rank rank, Phase round) const {
+  if (round == Phase::list) return msg::List{};
+  if (round == Phase::mark) return mark_;
+  if (round == Phase::look) return msg::Look{};
+  return msg::Compare{.granularity = plan_.granularity, .listed = to_runs(contested_.at(rank))};
+}
+
+bool SetupPhase::record(Rank rank, Phase round, const Message& message) {
   Answers& answers = answers_[rank];
-  const auto in = [&]<class T>(Round round, const T* answer) {
-    return round == round_ ? answer : nullptr;
+  const auto in = [&]<class T>(Phase expected, const T* answer) {
+    return expected == round ? answer : nullptr;
   };
-  if (const auto* begin = in(Round::begin, std::get_if<msg::Begin>(&message))) {
-    if (begin->terms.operation == Operation::pull && begin->terms.sources.empty()) return false;
-    answers.begin = *begin;
+  if (const auto* begin = in(Phase::begin, std::get_if<msg::Begin>(&message));
+      begin != nullptr &&
+      (begin->terms.operation != Operation::pull || !begin->terms.sources.empty())) {
+    answers = {.begin = *begin};
     state_.members[rank].paths = begin->paths;
-  } else if (const auto* entries = in(Round::list, std::get_if<msg::Entries>(&message))) {
+  } else if (const auto* entries = in(Phase::list, std::get_if<msg::Entries>(&message))) {
     answers.listing = chain(answers.listing, digest_of(entries->page));
     unpack_entries(entries->page, [&](Entry entry) {
       if (entry.kind != EntryKind::directory) ++answers.files;
       union_.add(rank, std::move(entry));
     });
-    return true;
-  } else if (const auto* marked = in(Round::mark, std::get_if<msg::Marked>(&message))) {
-    answers.marked = *marked;
-  } else if (const auto* looked = in(Round::look, std::get_if<msg::Looked>(&message))) {
-    answers.looked = *looked;
-  } else if (const auto* page = in(Round::compare, std::get_if<msg::Fingerprints>(&message))) {
-    std::vector<Digest>& all = fingerprints_[rank];
-    all.insert(all.end(), page->digests.begin(), page->digests.end());
-    if (all.size() < contested_[rank].size()) return true;
-  } else if (const auto* reached = in(Round::list, std::get_if<msg::Reached>(&message))) {
+    return false;
+  } else if (const auto* reached = in(Phase::list, std::get_if<msg::Reached>(&message))) {
     answers.reached.insert(answers.reached.end(), reached->places.begin(), reached->places.end());
-    return true;
-  } else if (const auto* listed = in(Round::list, std::get_if<msg::Listed>(&message));
+    return false;
+  } else if (const auto* listed = in(Phase::list, std::get_if<msg::Listed>(&message));
              listed != nullptr && answers.begin && answers.begin->source) {
     answers.begin->source->home = listed->home;
+  } else if (const auto* marked = in(Phase::mark, std::get_if<msg::Marked>(&message))) {
+    answers.marked = *marked;
+  } else if (const auto* looked = in(Phase::look, std::get_if<msg::Looked>(&message))) {
+    answers.looked = *looked;
+  } else if (const auto* page = in(Phase::compare, std::get_if<msg::Fingerprints>(&message))) {
+    std::vector<Digest>& all = fingerprints_[rank];
+    all.insert(all.end(), page->digests.begin(), page->digests.end());
+    return all.size() >= contested_[rank].size();
   } else {
-    return false;
+    fail_unexpected_message();
   }
-  awaited_.erase(rank);
   return true;
 }
 
-void SetupPhase::on_setback(Rank rank) {
-  const MemberState& member = state_.members[rank];
-  if (!member.active && member.has_files) throw Failure(member.report.error.value_or(Error{}));
-  if (!member.active || round_ == Round::mark || round_ == Round::look) awaited_.erase(rank);
-  if (election_ && round_ == Round::list && !member.active) {
-    election_->on_lost(rank);
-    awaited_ = election_->awaited();
+void SetupPhase::on_message(Rank rank, const Message& message) {
+  if (late_.contains(rank)) {
+    on_late_message(rank, message);
+  } else if (election_ && ListerElection::concerns(message)) {
+    if (state_.phase == Phase::list) election_->on_message(rank, message);
+  } else if (awaited_.contains(rank)) {
+    try {
+      if (record(rank, state_.phase, message)) awaited_.erase(rank);
+    } catch (const Failure& failure) {
+      throw Failure(on_host(failure.error(), state_.roster[rank].host));
+    }
   }
   advance();
 }
 
-const char* SetupPhase::round_name() const {
-  return std::array{"beginning", "listing", "marking", "looking", "comparing", "agreed"}.at(
-      static_cast<std::size_t>(round_));
+void SetupPhase::on_failed(Rank rank) {
+  const MemberState& member = state_.members[rank];
+  if (!member.joining()) late_.erase(rank);
+  if (state_.phase >= Phase::copy) return;
+  if (!member.active() && member.has_files()) throw Failure(member.report.error.value_or(Error{}));
+  if (!member.active() || state_.phase == Phase::mark || state_.phase == Phase::look)
+    awaited_.erase(rank);
+  if (election_ && state_.phase == Phase::list && !member.active()) election_->on_lost(rank);
+  advance();
 }
 
-bool SetupPhase::can_spare(Rank rank) const {
-  if (round_ != Round::begin) return !state_.members[rank].has_files;
-  const auto& ours = answers_.front().begin;
-  return ours && !offers_files(ours->terms, rank, state_.roster[rank]);
-}
+// ---- Members that are in step ----
 
 void SetupPhase::advance() {
-  while (awaited_.empty() && round_ != Round::over) {
-    if (round_ == Round::begin) {
+  while (state_.phase < Phase::copy) {
+    if (election_ && state_.phase == Phase::list) election_->update(awaited_);
+    if (!awaited_.empty()) return;
+    if (state_.phase == Phase::begin) {
       check_terms();
       warn_of_odd_paths(state_);
-      ask_for_listings();
-    } else if (round_ == Round::list) {
-      name_those_without_files(state_, answers_);
-      ask_for_marks();
-    } else if (round_ == Round::mark) {
-      std::vector<Rank> marked = state_.ranks_where(&MemberState::wants_copy);
-      std::erase_if(marked, [&](Rank rank) { return answers_[rank].marked.sees_source; });
-      ask(Round::look, marked, msg::Look{});
-    } else if (round_ == Round::look) {
+      choose_listers();
+    } else if (state_.phase == Phase::list) {
+      check_listings();
+    } else if (state_.phase == Phase::look) {
       assign_writers();
-      ask_for_fingerprints();
-    } else {
-      conclude();
+      choose_chunking();
+    } else if (state_.phase == Phase::compare) {
+      make_plan();
+    }
+    state_.phase = next(state_.phase);
+    for (Rank rank = 0; rank < answers_.size() && state_.phase < Phase::copy; ++rank) {
+      if (!state_.members[rank].active() || !takes_part(rank, state_.phase)) continue;
+      awaited_[rank];
+      state_.send(rank, question(rank, state_.phase));
     }
   }
 }
 
-void SetupPhase::ask(Round round, const std::vector<Rank>& ranks, const Message& question) {
-  round_ = round;
-  awaited_.insert(ranks.begin(), ranks.end());
-  state_.send_to(ranks, question);
-}
-
 void SetupPhase::check_terms() {
-  state_.began = Clock::now();
+  state_.began = state_.context.loop.now();
   std::optional<Rank> first;
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
     const auto& begin = answers_[rank].begin;
@@ -153,153 +170,128 @@ void SetupPhase::check_terms() {
   }
 }
 
-void SetupPhase::ask_for_listings() {
+void SetupPhase::choose_listers() {
   const int least = state_.context.options.min_members;
   const bool may_do_without = state_.terms.operation != Operation::broadcast && least > 0 &&
                               !state_.terms.require_all &&
                               std::ssize(state_.ranks_where(&MemberState::active)) >= least;
-  std::vector<Rank> listers;
+  std::size_t listers = 0;
+  std::array<FileIdentityMap<Rank>, 2> folders;  // by whether their listers work in place
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
     MemberState& member = state_.members[rank];
-    const bool offers = offers_files(state_.terms, rank, state_.roster[rank]);
-    // Half a checkpoint looks like a whole one, so only the user can do without a listing.
-    if (!member.active && !may_do_without && offers) {
-      throw Failure(member.report.error.value_or(Error{}));
+    if (!member.active() && offers_files(state_.terms, rank, state_.roster[rank])) {
+      // Half a checkpoint looks like a whole one, so only the user can do without a listing.
+      if (!may_do_without) throw Failure(member.report.error.value_or(Error{}));
+      member.files = FilesState::left_out;
     }
-    member.left_out = !member.active && offers;
     const auto& begin = answers_[rank].begin;
-    if (!member.active || !begin) continue;
-    member.wants_copy = wants_copy(state_.terms, rank, state_.roster[rank].stores);
+    if (!member.active() || !begin) continue;
+    if (wants_copy(state_.terms, rank, state_.roster[rank])) member.copy = CopyState::pending;
     member.in_place = begin->in_place;
-    const SourceFacts* source = source_of(rank);
-    if (source == nullptr) continue;
+    if (!begin->source) continue;
+    const SourceFacts& source = *begin->source;
+    if (source.is_file) refuse_delete(state_.terms, source.path);
     // The ranks of one node mostly name one folder, and one listing of it is enough.
-    const auto twin = std::ranges::find_if(listers, [&](Rank other) {
-      return !source->is_file && same_place(source->place, source_of(other)->place) &&
-             member.in_place == state_.members[other].in_place;
-    });
-    member.has_files = twin == listers.end();
-    answers_[rank].lister = member.has_files ? rank : *twin;
-    if (member.has_files) listers.push_back(rank);
-    if (source->is_file) refuse_delete(state_.terms, source->path);
+    auto& known = folders.at(member.in_place ? 1 : 0);
+    answers_[rank].lister = source.is_file ? rank : known.find_or_insert(source.place, rank);
+    if (answers_[rank].lister != rank) continue;
+    member.files = FilesState::offered;
+    ++listers;
   }
+
+  union_ = TreeUnion(listers);
   if (state_.terms.operation == Operation::pull) {
-    round_ = Round::list;
-    awaited_ = election_.emplace(state_).awaited();
-    return;
-  }
-  if (listers.empty()) {
+    election_.emplace(state_);
+  } else if (listers == 0) {
     fail(ErrorCode::source, "no member has the source, so there is nothing to gather",
          "check the path");
   }
-  union_ = TreeUnion(listers.size());
-  ask(Round::list, listers, msg::List{});
 }
 
-msg::Mark SetupPhase::mark_order() {
-  const bool link_in_use = std::ranges::any_of(
+void SetupPhase::check_listings() {
+  name_those_without_files(state_, answers_);
+  mark_.link_in_use = std::ranges::any_of(
       answers_, [](const Answers& answers) { return answers.begin && answers.begin->has_link; });
-  if (!election_)
-    return {*source_of(state_.ranks_where(&MemberState::has_files).front()), link_in_use};
-  const auto& root = election_->catalog().root;
-  return {{.path = state_.terms.sources.front(),
-           .is_file = !root,
-           .attributes = root.value_or(Attributes{})},
-          link_in_use};
-}
-
-void SetupPhase::ask_for_marks() {
-  if (election_) {
-    const Catalog& catalog = election_->catalog();
-    if (catalog.single_file) refuse_delete(state_.terms, state_.terms.sources.front());
-    check_not_empty(catalog.manifest, state_.terms.sources.front());
+  if (!election_) {
+    mark_.source = *answers_[state_.ranks_where(&MemberState::has_files).front()].source();
+    return;
   }
-  ask(Round::mark, state_.ranks_where(&MemberState::wants_copy), mark_order());
-}
-
-// A dry run leaves no marks, so it has only the looks of existing folders to go by.
-Rank SetupPhase::store_of(Rank rank) const {
-  const Answers& ours = answers_[rank];
-  for (Rank other = 0; state_.terms.dry_run && ours.marked.place && other < rank; ++other) {
-    const auto& theirs = answers_[other].marked.place;
-    if (theirs && same_place(*theirs, *ours.marked.place)) return other;
-  }
-  return ours.looked && !ours.looked->marks.empty() ? ours.looked->marks.front().first : rank;
+  const Catalog& catalog = election_->catalog();
+  mark_.source = {.path = state_.terms.sources.front(),
+                  .is_file = !catalog.root,
+                  .attributes = catalog.root.value_or(Attributes{})};
+  if (catalog.single_file) refuse_delete(state_.terms, mark_.source.path);
+  check_not_empty(catalog.manifest);
 }
 
 void SetupPhase::assign_writers() {
   std::vector<Sighting> sightings;
-  for (const Rank rank : state_.ranks_where(&MemberState::wants_copy)) {
+  FileIdentityMap<Rank> folders;
+  std::set<std::tuple<Rank, std::uint64_t, std::uint64_t>> listings_in_place;
+  for (const Rank rank : state_.ranks_where(&MemberState::pending)) {
     MemberState& member = state_.members[rank];
-    if (state_.destination.empty()) state_.destination = answers_[rank].marked.path;
-    if (answers_[rank].marked.sees_source) {
-      member.sees_source = true;
+    const Answers& answers = answers_[rank];
+    if (state_.destination.empty()) state_.destination = answers.marked.path;
+    if (answers.marked.sees_source) {
+      member.role = DestinationRole::at_source;
       continue;
     }
-    const Rank store = store_of(rank);
+    Rank lowest = answers.looked.marks.empty() ? rank : answers.looked.marks.front().first;
+    // A dry run leaves no marks, so it has only the looks of existing folders to go by.
+    if (state_.terms.dry_run && answers.marked.place)
+      lowest = folders.find_or_insert(*answers.marked.place, rank);
     // Nodes that share a network folder, and gather in it, have all listed the same files.
-    if (member.has_files && member.in_place &&
-        std::ranges::any_of(sightings, [&](const Sighting& other) {
-          return other.lowest_mark == store && other.has_files && other.in_place &&
-                 answers_[other.rank].listing == answers_[rank].listing;
-        })) {
-      member.has_files = false;
+    if (member.has_files() && member.in_place &&
+        !listings_in_place.emplace(lowest, answers.listing.low, answers.listing.high).second) {
+      member.files = FilesState::none;
       union_.withdraw(rank);
     }
-    sightings.push_back({rank, store, member.has_files, member.in_place});
+    sightings.push_back({rank, lowest, member.has_files(), member.in_place});
   }
-  for (const DestinationGroup& store : elect_writers(sightings)) {
-    state_.members[store.writer].writes = true;
-    for (const Rank follower : store.followers) state_.members[follower].follows = store.writer;
+  for (const DestinationGroup& group : elect_writers(sightings)) {
+    state_.members[group.writer].role = DestinationRole::writer;
+    for (const Rank follower : group.followers) state_.follow(follower, group.writer);
   }
 }
 
-void SetupPhase::ask_for_fingerprints() {
+void SetupPhase::choose_chunking() {
   std::vector<PlanMember> planned;
   for (const Rank rank : state_.ranks_where(&MemberState::active)) {
     planned.push_back({.machine = state_.roster[rank].contact.network,
-                       .role = state_.members[rank].writes ? RelayRole::relay : RelayRole::none,
-                       .owns = state_.members[rank].has_files});
+                       .role = state_.members[rank].writes() ? RelayRole::relay : RelayRole::none,
+                       .owns = state_.members[rank].has_files()});
   }
   JobShape shape{.bytes = election_ ? election_->catalog().manifest.bytes() : union_.bytes(),
                  .hops = longest_way(planned),
                  .pulled = election_.has_value()};
   for (const Answers& answers : answers_) {
-    if (answers.looked && answers.looked->may_reuse) shape.may_reuse = true;
+    if (answers.looked.may_reuse) shape.may_reuse = true;
     if (!answers.begin) continue;
     shape.upper_bound = tighter(shape.upper_bound, answers.begin->chunk_size);
     shape.rate_limit = tighter(shape.rate_limit, answers.begin->limit_rate);
   }
-  granularity_ = choose_granularity(shape);
-  round_bytes_ = choose_round_bytes(shape, granularity_);
+  plan_.granularity = choose_granularity(shape);
+  plan_.round_bytes = choose_round_bytes(shape, plan_.granularity);
   contested_ = union_.contested();
-  round_ = Round::compare;
-  for (const auto& [rank, files] : contested_) {
-    ask(Round::compare, {rank},
-        msg::Compare{.granularity = granularity_, .listed = to_runs(files)});
-  }
 }
 
-void SetupPhase::conclude() {
-  round_ = Round::over;
-  const PlanBuilder builder{state_, answers_, granularity_, round_bytes_, mark_order()};
+void SetupPhase::make_plan() {
+  const PlanBuilder builder(state_, answers_, plan_);
   if (election_) {
-    agreement_ = builder.agree_on_pull(election_->catalog(), election_->lister());
+    builder.for_pull(std::move(election_->catalog()), election_->lister());
     return;
   }
-  for (const Rank writer : state_.ranks_where(&MemberState::writes)) {
-    for (const Rank source : builder.sources_at(writer)) {
-      if (source != writer) union_.track(source);
-    }
-  }
+  builder.track_sources_in_destinations(union_);
   const TreeUnion::Result merged =
-      std::move(union_).settle(fingerprints_, state_.terms.on_conflict == OnConflict::first,
-                               [&](Rank rank) { return state_.describe(rank); });
-  check_not_empty(merged.manifest, builder.mark.source.path);
-  agreement_ = builder.agree_on_union(merged);
+      std::exchange(union_, TreeUnion(0))
+          .settle(std::exchange(fingerprints_, {}), state_.terms.on_conflict == OnConflict::first,
+                  [&](Rank rank) { return state_.describe(rank); });
+  check_not_empty(merged.manifest);
+  builder.for_union(merged);
 }
 
-void SetupPhase::check_not_empty(const Manifest& manifest, const std::string& path) const {
+void SetupPhase::check_not_empty(const Manifest& manifest) const {
+  const std::string& path = mark_.source.path;
   const msg::Terms& terms = state_.terms;
   if (manifest.files() > 0) return;
 
@@ -317,6 +309,109 @@ void SetupPhase::check_not_empty(const Manifest& manifest, const std::string& pa
     fail_at(ErrorCode::source, path,
             "every member's source is empty, so there is nothing to gather", "check the path");
   }
+}
+
+// ---- Members that are late ----
+
+// The others can go on without a member for now if it only receives.
+bool SetupPhase::can_spare(Rank rank) const {
+  if (state_.phase != Phase::begin) return !state_.members[rank].has_files();
+  const auto& ours = answers_.front().begin;
+  return ours && !offers_files(ours->terms, rank, state_.roster[rank]);
+}
+
+void SetupPhase::set_aside_the_silent() {
+  std::vector<Rank> silent;
+  for (auto& [rank, ticks] : awaited_) {
+    // Counted in ticks too, since we may ourselves have been too busy to read.
+    ticks = state_.group.silence_of(rank) > kMissedKeepAlive ? ticks + 1 : 0;
+    if (ticks >= 3 && can_spare(rank)) silent.push_back(rank);
+  }
+  for (const Rank rank : silent) {
+    state_.context.debug("going ahead without {} for now", state_.describe(rank));
+    fall_behind(rank, state_.phase);
+  }
+  for (const Rank rank : silent) on_failed(rank);
+}
+
+void SetupPhase::on_returned(Rank rank) {
+  state_.members[rank].unproven = true;
+  fall_behind(rank, Phase::begin);
+}
+
+void SetupPhase::fall_behind(Rank rank, Phase round) {
+  late_[rank] = {.round = round, .last_heard = state_.context.loop.now()};
+  MemberState& member = state_.members[rank];
+  member.presence = Presence::joining;
+  member.copy = member.published() ? CopyState::stale : CopyState::none;
+  member.counters = {};
+  member.may_return = state_.context.options.peer_timeout;
+}
+
+void SetupPhase::resume_latecomers() {
+  for (const auto& [rank, latecomer] : std::map(late_)) {
+    if (latecomer.held) on_late_message(rank, *latecomer.held);
+  }
+}
+
+void SetupPhase::on_late_message(Rank rank, const Message& message) {
+  Latecomer& latecomer = late_.at(rank);
+  latecomer.last_heard = state_.context.loop.now();
+  // Of a listing that nobody needs any more, only its end counts.
+  const bool ends_listing = latecomer.round == Phase::list && ListerElection::ends_with(message);
+  if (!ends_listing &&
+      (ListerElection::concerns(message) || std::holds_alternative<msg::Reached>(message)))
+    return;
+  if (state_.phase < Phase::copy) {
+    latecomer.held = message;
+    return;
+  }
+  if (const auto* begin = std::get_if<msg::Begin>(&message)) {
+    if (const auto objection = objection_to(state_, rank, *begin)) {
+      const Error error = on_host(*objection, state_.roster[rank].host);
+      state_.context.log(LogLevel::warning, error.message());
+      late_.erase(rank);
+      state_.expel(rank, error);
+      return;
+    }
+    state_.members[rank].unproven = false;
+  }
+  if (!ends_listing && !record(rank, latecomer.round, message)) return;
+  while ((latecomer.round = next(latecomer.round)) != Phase::copy) {
+    if (!takes_part(rank, latecomer.round)) continue;
+    state_.send(rank, question(rank, latecomer.round));
+    return;
+  }
+  let_in(rank);
+}
+
+void SetupPhase::let_in(Rank rank) {
+  late_.erase(rank);
+  MemberState& member = state_.members[rank];
+  member.presence = Presence::active;
+  member.may_return = {};
+  member.copy = CopyState::none;
+  member.report.error.reset();
+  if (member.files == FilesState::left_out) {
+    member.report.error = on_host(
+        make_error(ErrorCode::timeout,
+                   fmt::format("rank {} joined too late for its files to be gathered", rank),
+                   "run again, with a longer --join-timeout"),
+        member.report.host);
+  }
+  if (!wants_copy(state_.terms, rank, state_.roster[rank])) return;
+  member.copy = CopyState::pending;
+  if (answers_[rank].marked.sees_source) member.role = DestinationRole::at_source;
+  if (!answers_[rank].marked.sees_source && !member.writes()) member.role = DestinationRole::none;
+  admit_(rank, from_runs(answers_[rank].looked.marks, state_.members.size()));
+}
+
+std::vector<Rank> SetupPhase::idle_for(Seconds limit) const {
+  std::vector<Rank> ranks;
+  for (const auto& [rank, latecomer] : late_) {
+    if (state_.context.loop.now() - latecomer.last_heard > limit) ranks.push_back(rank);
+  }
+  return ranks;
 }
 
 }  // namespace weightcast

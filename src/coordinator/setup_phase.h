@@ -1,72 +1,79 @@
 #pragma once
 
-#include <map>
-#include <optional>
-#include <set>
-#include <vector>
-
 #include "coordinator/lister_election.h"
 #include "coordinator/plan_builder.h"
-#include "core/tree_union.h"
 
 namespace weightcast {
 
-// Rank 0's side of a transfer until the bytes flow. It is a series of rounds, each of which waits
-// for all who were asked:
-//
-//   begin    the members state their terms and describe their sources
-//   list     the sources list their files; in a pull, some member lists the origins
-//   mark     each member marks its destination
-//   look     each looks for the others' marks
-//   compare  sources hash the files that share a path
+// The rounds from Phase::begin to Phase::compare, in each of which rank 0 asks some members a
+// question. Every member goes through the same rounds. Those that are there from the start do so
+// in step, and their answers make the plan. One that is restarted, joins late or freezes does so
+// by itself, once the plan is made. It comes as a receiver only, and a new process must first show
+// that it is making this call.
 //
 // Each call throws Failure if the job cannot go on.
 class SetupPhase {
  public:
-  explicit SetupPhase(TransferState& state);
+  // Takes a late member that wants a copy, with the ranks whose marks are in its destination.
+  using Admit = std::function<void(Rank, const std::vector<Rank>&)>;
+
+  SetupPhase(TransferState& state, Admit admit);
 
   void on_message(Rank rank, const Message& message);
-  // The state say that this member has failed in some way.
-  void on_setback(Rank rank);
+  // Its MemberState says how.
+  void on_failed(Rank rank);
+  void on_returned(Rank rank);
+  // Every kHeartbeatPeriod, until the plan is made.
+  void set_aside_the_silent();
 
-  [[nodiscard]] bool waiting_to_begin() const { return round_ == Round::begin; }
-  [[nodiscard]] bool listing() const { return round_ == Round::list; }
-  [[nodiscard]] const char* round_name() const;
-  [[nodiscard]] const std::set<Rank>& awaited() const { return awaited_; }
-  // Whether the others can go on without this member for now, as they can if it only receives.
-  [[nodiscard]] bool can_spare(Rank rank) const;
-  // Set once the last round is over.
-  std::optional<Agreement>& agreement() { return agreement_; }
+  // Both once, when the phase has become Phase::copy.
+  TransferPlan take_plan() { return std::move(plan_); }
+  void resume_latecomers();
+
+  [[nodiscard]] bool awaits(Rank rank) const { return awaited_.contains(rank); }
+  // The late members that have said nothing for so long.
+  [[nodiscard]] std::vector<Rank> idle_for(Seconds limit) const;
 
  private:
-  enum class Round : std::uint8_t { begin, list, mark, look, compare, over };
-  // False if the message answers nothing that is being asked.
-  bool record(Rank rank, const Message& message);
-  void advance();
-  void ask(Round round, const std::vector<Rank>& ranks, const Message& question);
+  struct Latecomer {
+    Phase round = Phase::begin;   // whose question it has been asked
+    std::optional<Message> held;  // its answer, until the plan is made
+    Clock::time_point last_heard;
+  };
 
+  // The same for every member.
+  [[nodiscard]] bool takes_part(Rank rank, Phase round) const;
+  [[nodiscard]] Message question(Rank rank, Phase round) const;
+  // Whether the message completes the member's answer.
+  bool record(Rank rank, Phase round, const Message& message);
+
+  // For those that are in step.
+  void advance();
   void check_terms();
-  void ask_for_listings();
-  void ask_for_marks();
+  void choose_listers();
+  void check_listings();
   void assign_writers();
-  void ask_for_fingerprints();
-  void conclude();
-  [[nodiscard]] msg::Mark mark_order();
-  void check_not_empty(const Manifest& manifest, const std::string& path) const;
-  [[nodiscard]] const SourceFacts* source_of(Rank rank) const { return answers_[rank].source(); }
-  [[nodiscard]] Rank store_of(Rank rank) const;
+  void choose_chunking();
+  void make_plan();
+  void check_not_empty(const Manifest& manifest) const;
+  [[nodiscard]] bool can_spare(Rank rank) const;
+
+  // For the others.
+  void fall_behind(Rank rank, Phase round);
+  void on_late_message(Rank rank, const Message& message);
+  void let_in(Rank rank);
 
   TransferState& state_;
-  Round round_ = Round::begin;
-  std::set<Rank> awaited_;
+  Admit admit_;
   std::vector<Answers> answers_;  // by rank
+  std::map<Rank, int> awaited_;   // with the ticks for which each has been silent
+  std::map<Rank, Latecomer> late_;
   TreeUnion union_{0};
   std::optional<ListerElection> election_;  // in a pull
-  Granularity granularity_;
-  std::uint32_t round_bytes_ = 0;
+  msg::Mark mark_;
   std::map<Rank, std::vector<EntryId>> contested_;
   std::map<Rank, std::vector<Digest>> fingerprints_;
-  std::optional<Agreement> agreement_;
+  TransferPlan plan_;
 };
 
 }  // namespace weightcast

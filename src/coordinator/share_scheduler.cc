@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "origin/replicas.h"
-#include "origin/sources.h"
 
 namespace weightcast {
 
@@ -19,13 +17,13 @@ ShareScheduler::ShareScheduler(TransferState& state, RouteController& controller
 void ShareScheduler::on_message(Rank rank, const Message& message) {
   if (!state_.members[rank].is_writing()) return;
   const ChunkId chunks = terms_.layout->chunk_count();
-  if (const auto* stock = std::get_if<msg::Stock>(&message)) {
-    stocked_.insert(rank);
+  if (const auto* inventory = std::get_if<msg::Inventory>(&message)) {
+    inventoried_.insert(rank);
     cut_off_.erase(rank);
-    if (stock->fetches || !stock->chunks.empty()) able_.insert(rank);
-    shares_.on_stock(rank, stock->chunks, stock->fetches);
+    if (inventory->fetches || !inventory->chunks.empty()) able_.insert(rank);
+    shares_.on_inventory(rank, inventory->chunks, inventory->fetches);
   } else if (const auto* ask = std::get_if<msg::Ask>(&message)) {
-    shares_.on_ask(rank, ask->chunks);
+    if (!shares_.on_ask(rank, ask->chunks)) return;
   } else if (const auto* given = std::get_if<msg::GiveBack>(&message)) {
     shares_.on_given_back(rank, from_runs(given->chunks, chunks));
     return;  // the reason may be right behind it
@@ -44,8 +42,9 @@ void ShareScheduler::on_dropped(Rank rank, const msg::Dropped& dropped) {
     cut_off_.insert(rank);
     shares_.on_unable(rank);
   }
-  // Chunks that matched the old voucher and chunks that match the new one may not belong together.
-  if (dropped.was_voucher && terms_.replicated && !std::exchange(voucher_lost_, true)) {
+  // Chunks that matched the old reference origin and chunks that match the new one may not belong
+  // together.
+  if (dropped.was_reference && terms_.replicated && !std::exchange(reference_lost_, true)) {
     for (EntryId entry = 0; entry < terms_.layout->manifest().size(); ++entry) {
       if (terms_.layout->chunks_of(entry).count > 1) checkers_.try_emplace(entry, kUnassigned);
     }
@@ -70,7 +69,7 @@ void ShareScheduler::on_verified(Rank rank, const msg::Verified& verified) {
 }
 
 void ShareScheduler::follow_plan() {
-  std::erase_if(stocked_, [&](Rank rank) {
+  std::erase_if(inventoried_, [&](Rank rank) {
     if (state_.members[rank].is_writing()) return false;
     shares_.forget(rank);
     return true;
@@ -114,7 +113,7 @@ void ShareScheduler::send_shares() {
   bool hope = false;
   for (Rank rank = 0; rank < state_.members.size(); ++rank) {
     const MemberState& member = state_.members[rank];
-    if (member.may_return > Seconds(0) && (able_.contains(rank) || member.connected)) hope = true;
+    if (member.may_return > Seconds(0) && (able_.contains(rank) || member.connected())) hope = true;
     if (!member.is_writing() || std::ranges::count(relays_, rank) > 0 ||
         !shares_.could_help(rank, *chunk))
       continue;

@@ -46,13 +46,13 @@ class ShareScheduler {
   Terms terms_;
   Shares shares_;
   std::vector<Rank> relays_;
-  std::set<Rank> stocked_;
+  std::set<Rank> inventoried_;
   std::set<Rank> able_;         // to fetch, when last heard of
   std::set<Rank> cut_off_;      // from every source
   std::optional<Error> error_;  // the most telling reason for dropping a source
   std::set<std::pair<std::string, ErrorCode>> reported_;
   std::map<EntryId, Rank> checkers_;  // of the files that are still to pass
-  bool voucher_lost_ = false;
+  bool reference_lost_ = false;
   std::optional<Digest> content_;
 };
 

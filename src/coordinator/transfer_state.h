@@ -1,72 +1,104 @@
-// What rank 0 knows of each member during one transfer.
+// What rank 0 knows of one transfer and of each member in it.
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <vector>
-
-#include "control/context.h"
-#include "wire/frame.h"
+#include "coordinator/membership_server.h"
 
 namespace weightcast {
 
-struct MemberState {
-  bool connected = true;
-  bool active = true;         // it still does what it is asked
-  std::optional<Error> loss;  // why it was last made inactive
-  Seconds may_return{};       // how much longer a restart is waited for
+// In order. docs/design.md draws them. The first five are the rounds of the SetupPhase.
+enum class Phase : std::uint8_t {
+  begin,    // the members state their terms and describe their sources
+  list,     // the sources list their files; in a pull, some member lists the origins
+  mark,     // each member marks its destination
+  look,     // each looks for the others' marks
+  compare,  // sources hash the files that share a path
+  copy,     // chunks flow, and members publish
+  stop,     // the members tidy up
+  done,     // the report has gone out
+};
 
+enum class Presence : std::uint8_t {
+  active,
+  joining,   // it goes through the rounds of the setup after the others
+  failed,    // it does nothing more in this transfer
+  expelled,  // it has been told to leave the group
+  lost,
+};
+enum class CopyState : std::uint8_t {
+  none,  // it wants none, or can no longer get one
+  pending,
+  published,
+  stale,  // published, but it relays no more
+};
+enum class DestinationRole : std::uint8_t {
+  none,
+  writer,     // of its destination. It stays that when it is lost
+  follower,   // it shares a destination with `leader`, whose work gives it its copy
+  at_source,  // its destination is the source of a broadcast
+};
+enum class FilesState : std::uint8_t {
+  none,
+  offered,   // its listing is part of the manifest
+  lost,      // it was, but the member serves it no more
+  left_out,  // a gather went ahead without them
+};
+
+struct MemberState {
+  Presence presence = Presence::active;
+  CopyState copy = CopyState::none;
+  DestinationRole role = DestinationRole::none;
+  Rank leader = 0;
+  FilesState files = FilesState::none;
+  Seconds may_return{};  // for how much longer the transfer waits for it to be active again
+
+  // What is known of it.
   std::optional<CallPaths> paths;  // once it has begun this call
   bool unproven = false;           // it joined during this transfer, and may be making another call
-  bool expelled = false;
-
-  bool wants_copy = false;  // and can still get one
-  bool has_files = false;   // its listing is part of the manifest
-  bool owns = false;        // it is the owner of some entry
-  bool in_place = false;
-  bool writes = false;
-  bool sees_source = false;     // its destination is the source of a broadcast
-  std::optional<Rank> follows;  // the member whose work gives it its copy
-
-  bool left_out = false;  // of a gather, which went ahead without its files
-  bool has_manifest = false;
+  bool in_place = false;           // its destination is its own source
+  bool owns = false;               // it is the owner of some entry
   bool sealed = false;
-  bool published = false;
-  bool copy_spoiled = false;  // since it was published, so it relays no more
   bool has_nccl = false;
+  std::optional<Error> loss;  // why its files were lost
   msg::Counters counters;
   NodeReport report;
 
-  [[nodiscard]] bool is_writing() const { return active && writes && wants_copy && !copy_spoiled; }
+  [[nodiscard]] bool active() const { return presence == Presence::active; }
+  [[nodiscard]] bool joining() const { return presence == Presence::joining; }
+  [[nodiscard]] bool connected() const { return presence != Presence::lost; }
+  [[nodiscard]] bool pending() const { return copy == CopyState::pending; }
+  [[nodiscard]] bool published() const { return copy >= CopyState::published; }
+  [[nodiscard]] bool writes() const { return role == DestinationRole::writer; }
+  [[nodiscard]] bool follows(Rank rank) const {
+    return role == DestinationRole::follower && leader == rank;
+  }
+  [[nodiscard]] bool has_files() const { return files == FilesState::offered; }
+  [[nodiscard]] bool is_writing() const {
+    return active() && writes() && (pending() || copy == CopyState::published);
+  }
+  [[nodiscard]] bool is_awaited() const { return pending() || may_return > Seconds(0); }
 };
 
 struct TransferState {
-  const Context& context;
-  const Roster& roster;
-  TransferId id;
-  std::function<void(Rank, Frame)> send_frame;
+  using Test = std::function<bool(const MemberState&)>;
 
+  const Context& context;
+  MembershipServer& group;
+  const Roster& roster = group.roster();
+  TransferId id = 0;
+  Phase phase = Phase::begin;
   std::vector<MemberState> members;  // by rank
+  std::set<Rank> leaders;            // that have, or had, followers
   msg::Terms terms;
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::string revision;
   std::string destination;
-  Clock::time_point began = Clock::now();
+  Clock::time_point began = context.loop.now();
 
-  void send(Rank rank, const Message& message) const { send_frame(rank, make_frame(id, message)); }
-  // Puts a member out of the group, since its later calls would pair up with the wrong ones too.
-  void expel(Rank rank, const Error& error) {
-    MemberState& member = members[rank];
-    member.report.error = error;
-    member.may_return = {};
-    member.expelled = true;
-    send(rank, msg::Farewell{error});
-  }
+  [[nodiscard]] Seconds elapsed() const { return context.loop.now() - began; }
   [[nodiscard]] std::string describe(Rank rank) const { return weightcast::describe(roster, rank); }
 
-  [[nodiscard]] std::vector<Rank> ranks_where(
-      const std::function<bool(const MemberState&)>& is) const {
+  [[nodiscard]] std::vector<Rank> ranks_where(const Test& is) const {
     std::vector<Rank> ranks;
     for (Rank rank = 0; rank < members.size(); ++rank) {
       if (is(members[rank])) ranks.push_back(rank);
@@ -74,10 +106,43 @@ struct TransferState {
     return ranks;
   }
 
-  void send_to(const std::vector<Rank>& ranks, const Message& message) const {
-    const Frame frame = make_frame(id, message);
-    for (const Rank rank : ranks) send_frame(rank, frame);
+  // It searches on from the member that it found last, `hint`. So asking after every message costs
+  // one pass over the group in all.
+  [[nodiscard]] bool any(const Test& is, std::size_t& hint) const {
+    for (std::size_t left = members.size(); left > 0; --left, hint = (hint + 1) % members.size()) {
+      if (is(members[hint])) return true;
+    }
+    return false;
   }
+
+  void send(Rank rank, const Message& message) const { group.send(rank, make_frame(id, message)); }
+  void send_to(const std::vector<Rank>& ranks, const Message& message,
+               Broadcaster::Effect effect = Broadcaster::Effect::at_once) const {
+    group.broadcaster().send(ranks, {make_frame(id, message)}, effect);
+  }
+
+  void follow(Rank rank, Rank writer) {
+    members[rank].role = DestinationRole::follower;
+    members[rank].leader = writer;
+    leaders.insert(writer);
+  }
+
+  // Puts a member out of the group, since its later calls would pair up with the wrong ones too.
+  void expel(Rank rank, const Error& error) {
+    MemberState& member = members[rank];
+    member.report.error = error;
+    member.may_return = {};
+    member.presence = Presence::expelled;
+    send(rank, msg::Farewell{error});
+  }
+};
+
+// Is told what rank 0 sees of a transfer.
+class TransferObserver : public Interface {
+ public:
+  virtual void on_phase(const TransferState& state) = 0;
+  // The loss of a member comes as its Failed.
+  virtual void on_message(const TransferState& state, Rank rank, const Message& message) = 0;
 };
 
 }  // namespace weightcast

@@ -10,6 +10,9 @@
 
 namespace weightcast {
 
+// A receiver asks for a digest alone where it has bytes on its disk that may already be right.
+enum class Part : std::uint8_t { bytes, digest, last = digest };
+
 // How a chunk's bytes travel. Its digest is always that of the plain bytes.
 enum class Encoding : std::uint8_t {
   plain,

@@ -1,7 +1,9 @@
 #include "core/catalog.h"
 
+#include <fmt/core.h>
 #include <algorithm>
 #include <numeric>
+#include "base/fail.h"
 
 namespace weightcast {
 
@@ -20,6 +22,18 @@ bool Catalog::indivisible() const {
   return std::ranges::any_of(replicas, [](const Replica& replica) {
     return std::ranges::count(replica.pins, Pin::Access::stream, &Pin::access) > 0;
   });
+}
+
+std::string dropped_line(const std::string& source, const Error& error) {
+  const bool says_more = !error.path.empty() && error.path != source;
+  return fmt::format("dropped {}: {}{}{}", source, says_more ? error.path : "",
+                     says_more ? ": " : "", error.cause);
+}
+
+Error divergence_error() {
+  return make_error(ErrorCode::source_changed,
+                    "the source gave this member other bytes than it gave another",
+                    "check that all members reach the same source, then run again");
 }
 
 }  // namespace weightcast

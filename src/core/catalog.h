@@ -7,6 +7,7 @@
 
 #include "core/file_identity.h"
 #include "core/manifest.h"
+#include "weightcast/error.h"
 
 namespace weightcast {
 
@@ -68,7 +69,7 @@ struct Catalog {
   bool single_file = false;
   bool has_modes = false;             // otherwise each member's umask decides
   std::optional<Attributes> root;     // of a folder on a file system
-  std::vector<FileIdentity> reached;  // see Source::reached()
+  std::vector<FileIdentity> reached;  // see FileSource::reached()
 
   // Adds an entry to a catalog of one replica.
   void append(Entry entry, Pin pin, StatedHash hash = {});
@@ -81,5 +82,11 @@ struct Catalog {
                     self.root, self.reached);
   }
 };
+
+// "dropped SOURCE: CAUSE".
+std::string dropped_line(const std::string& source, const Error& error);
+
+// Two members have ended with different digests.
+Error divergence_error();
 
 }  // namespace weightcast

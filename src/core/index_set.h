@@ -38,7 +38,12 @@ std::vector<std::vector<T>> in_pages(const std::vector<T>& items, std::size_t pa
 
 class IndexSet {
  public:
-  explicit IndexSet(std::size_t bound = 0) : bits_(bound) {}
+  IndexSet() = default;
+  explicit IndexSet(std::size_t bound) : bits_(bound) {}
+  // Throws as from_runs() does.
+  IndexSet(const Runs& runs, std::size_t bound) : bits_(bound) {
+    for (const std::uint32_t index : from_runs(runs, bound)) insert(index);
+  }
 
   [[nodiscard]] bool contains(std::uint32_t index) const { return bits_[index]; }
   [[nodiscard]] std::size_t size() const { return size_; }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "dataplane/round_buffer.h"
-#include "engine/parallelism.h"
+#include "core/parallelism.h"
+#include "plan/rounds.h"
 #include "transport/nccl/collective.h"
 #include "transport/nccl/gpu.h"
 
@@ -27,18 +27,18 @@ class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
       : pass_(pass),
         post_(pass.jobs_.poster()),
         store_(pass.store_),
+        transports_(pass.transports_),
         signals_(pass.signals_),
         silence_(pass.context_.options.peer_timeout),
         ranks_(from_runs(order.ranks, pass.context_.roster.size())),
         lacking_(pass.lacking_),
         packed_(pack_rounds(store_->layout, from_runs(order.chunks, store_->layout.chunk_count()),
                             ranks_, order.round_bytes)),
-        place_(place_of(pass.context_.rank())) {
-    if (!std::ranges::binary_search(ranks_, pass.context_.rank())) fail_unexpected_message();
+        place_(place_of(pass.context_.rank)) {
+    if (!std::ranges::binary_search(ranks_, pass.context_.rank)) fail_unexpected_message();
     neighbours_before_ = static_cast<std::size_t>(std::ranges::count_if(
-        std::span(ranks_).first(static_cast<std::size_t>(place_)), [&](Rank rank) {
-          return pass.context_.roster[rank].host == pass.context_.membership.host;
-        }));
+        std::span(ranks_).first(static_cast<std::size_t>(place_)),
+        [&](Rank rank) { return pass.context_.roster[rank].host == pass.context_.self.host; }));
   }
 
   [[nodiscard]] bool has_work() const { return !packed_.empty(); }
@@ -58,7 +58,7 @@ class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
     }
     post_([&pass = pass_, failure,
            kept = std::make_shared<KeptCollective>(failure ? KeptCollective{} : std::move(kept))] {
-      *pass.context_.kept_collective = std::move(*kept);
+      pass.context_.kept_collective = std::move(*kept);
       pass.on_driver_ended(failure);
     });
     // After a failure, returning aborts the communicator, which makes the others fail too. Rank 0
@@ -124,20 +124,47 @@ class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
 
   JobRunner::Then load(const PackedRound& round, std::span<char> memory,
                        const WaitLimits& wait) const {
-    load_round(*store_, round, memory, wait);
+    wait.sleep_until(store_->sending.book(round.payload_bytes, Clock::now()));
+    const auto using_disk = wait.watchdog.use_disk();
+    Cursor cursor;
+    for (std::size_t i = 0, at = 0; i < round.chunks.size(); at += length_of(round.chunks[i++])) {
+      wait.watchdog.step();
+      round.write_label(memory, i, store_->load(round.chunks[i], memory.subspan(at), cursor));
+    }
+    store_->bytes_sent += round.payload_bytes;
+    transports_->stats.nccl += round.payload_bytes;
     return [&pass = pass_] { pass.chunks_.on_digests_recorded(); };
   }
 
   JobRunner::Then unload(const PackedRound& round, std::span<char> memory,
                          const WaitLimits& wait) const {
-    return [&pass = pass_, stored = unload_round(*store_, round, memory, lacking_, wait)] {
-      pass.chunks_.on_fetched(stored, {});
-    };
+    wait.sleep_until(store_->receiving.book(round.payload_bytes, Clock::now()));
+    const auto using_disk = wait.watchdog.use_disk();
+    Cursor cursor;
+    Delivery delivery;
+    for (std::size_t i = 0, at = 0; i < round.chunks.size(); at += length_of(round.chunks[i++])) {
+      const std::size_t length = length_of(round.chunks[i]);
+      if (!lacking_.contains(round.chunks[i])) continue;
+      wait.watchdog.step();
+      store_->bytes_received += length;
+      transports_->stats.nccl += length;
+      // A damaged one is left for the ChunkScheduler.
+      const auto header = round.read_label(memory, i);
+      if (header && header->length <= length &&
+          !store_->accept({*header, memory.subspan(at, header->length)}, cursor, delivery))
+        ++store_->chunks_damaged;
+    }
+    return [&pass = pass_, delivery] { pass.chunks_.on_delivery(delivery); };
+  }
+
+  [[nodiscard]] std::size_t length_of(ChunkId chunk) const {
+    return store_->layout.extent(chunk).length;
   }
 
   NcclTransfer& pass_;
   Poster post_;
   std::shared_ptr<ChunkStore> store_;
+  std::shared_ptr<Transports> transports_;
   std::shared_ptr<Signals> signals_;
   Seconds silence_;
   std::vector<Rank> ranks_;
@@ -147,31 +174,30 @@ class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
   std::size_t neighbours_before_ = 0;  // on this host
 };
 
-NcclTransfer::NcclTransfer(const Context& context, JobRunner& jobs,
-                           std::shared_ptr<ChunkStore> store, ChunkScheduler& chunks,
-                           std::function<void(const Message&)> send)
-    : context_(context),
-      jobs_(jobs),
-      store_(std::move(store)),
+NcclTransfer::NcclTransfer(const LinkContext& context, ChunkScheduler& chunks, Send send,
+                           bool writes)
+    : context_(context.host),
+      jobs_(context.jobs),
+      store_(context.store),
+      transports_(context.transports),
       chunks_(chunks),
       send_(std::move(send)),
       signals_(std::make_shared<Signals>()),
-      lacking_(store_->layout.chunk_count()) {}
-
-void NcclTransfer::begin(bool writes) {
-  if (writes) {
-    chunks_.withhold([this](const ChunkList& chunks) { on_lacking(chunks); });
-  } else {
-    on_lacking({});
-  }
+      lacking_(store_->layout.chunk_count()) {
+  writes ? chunks_.withhold(std::bind_front(&NcclTransfer::report_lacking, this))
+         : report_lacking({});
 }
 
-void NcclTransfer::on_lacking(ChunkList chunks) {
+void NcclTransfer::on_message(const Message& message) {
+  std::visit([this](const auto& kind) { this->on(kind); }, message);
+}
+
+void NcclTransfer::report_lacking(ChunkList chunks) {
   for (const ChunkId chunk : chunks) lacking_.insert(chunk);
   std::ranges::sort(chunks);
   msg::Lacking lacking{.chunks = to_runs(chunks)};
   lacking.chunks.resize(std::min(lacking.chunks.size(), limits::kRunsPerPass));
-  const KeptCollective& kept = *context_.kept_collective;
+  const KeptCollective& kept = context_.kept_collective;
   if (kept.collective && store_->options.gpu.value_or(kept.gpu) == kept.gpu) {
     lacking.kept_id = kept.id;
     lacking.kept_ranks = kept.ranks;
@@ -188,7 +214,7 @@ void NcclTransfer::on(const msg::Pass& order) {
   }
   jobs_.run_stream(
       [driver, reuse = order.reuse,
-       kept = std::exchange(*context_.kept_collective, {})](IoWatchdog& watchdog) mutable {
+       kept = std::exchange(context_.kept_collective, {})](IoWatchdog& watchdog) mutable {
         if (!reuse) kept = {};
         driver->run(std::move(kept), watchdog);
       },
@@ -206,7 +232,7 @@ void NcclTransfer::on(const msg::PassOver& over) {
   broken_ = true;
   drop_kept();
   if (std::exchange(ended_, true)) return;
-  if (over.failure) store_->transports->stats.note({*over.failure});
+  if (over.failure) transports_->stats.note({*over.failure});
   chunks_.release();
 }
 
@@ -215,7 +241,7 @@ void NcclTransfer::on_driver_ended(const std::optional<Error>& failure) {
   if (signals_->stopped) return;
   if (failure) {
     // Rank 0 answers with the first failure that it hears of, which is the likeliest cause.
-    send_(msg::PassOver{on_host(*failure, context_.membership.host)});
+    send_(msg::PassOver{on_host(*failure, context_.self.host)});
     return;
   }
   send_(msg::PassOver{});
@@ -224,8 +250,8 @@ void NcclTransfer::on_driver_ended(const std::optional<Error>& failure) {
 }
 
 void NcclTransfer::drop_kept() {
-  if (!context_.kept_collective->collective) return;
-  jobs_.run_stream([aborted = std::exchange(*context_.kept_collective, {})](IoWatchdog&) {}, {});
+  if (!context_.kept_collective.collective) return;
+  jobs_.run_stream([aborted = std::exchange(context_.kept_collective, {})](IoWatchdog&) {}, {});
 }
 
 void NcclTransfer::stop() { signals_->stopped = true; }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-
+#include "dataplane/links.h"
 #include "member/chunk_scheduler.h"
 
 namespace weightcast {
@@ -10,37 +8,35 @@ namespace weightcast {
 // A member's part in NCCL's pass, which comes before the ChunkScheduler asks any upstream for
 // bytes, and fills the same store. However it ends, the ChunkScheduler then fetches whatever is
 // still missing.
-class NcclTransfer {
+class NcclTransfer final : public ChunkFeed {
  public:
-  // Must live as long as `jobs`.
-  NcclTransfer(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-               ChunkScheduler& chunks, std::function<void(const Message&)> send);
-  NcclTransfer(const NcclTransfer&) = delete;
-  NcclTransfer& operator=(const NcclTransfer&) = delete;
-  ~NcclTransfer() { stop(); }
+  // Before ChunkScheduler::assemble(). Must live as long as the jobs.
+  NcclTransfer(const LinkContext& context, ChunkScheduler& chunks, Send send, bool writes);
+  ~NcclTransfer() override { stop(); }
 
-  // Before ChunkScheduler::assemble().
-  void begin(bool writes);
-  void on(const msg::Pass& order);
-  void on(const msg::Rendezvous& rendezvous);
-  void on(const msg::PassOver& over);
-  void stop();
-  void describe(MemberStatus& status) const;
+  void on_message(const Message& message) override;
+  void stop() override;
+  void describe(MemberStatus& status) const override;
 
  private:
   class Driver;
   struct Signals;
 
-  void on_lacking(ChunkList chunks);
+  void report_lacking(ChunkList chunks);
+  void on(const msg::Pass& order);
+  void on(const msg::Rendezvous& rendezvous);
+  void on(const msg::PassOver& over);
+  [[noreturn]] static void on(const auto& /*other*/) { fail_unexpected_message(); }
   void on_driver_ended(const std::optional<Error>& failure);
   // Aborting may block, so it is done on a worker.
   void drop_kept();
 
-  const Context& context_;
+  const HostContext& context_;
   JobRunner& jobs_;
   std::shared_ptr<ChunkStore> store_;
+  std::shared_ptr<Transports> transports_;
   ChunkScheduler& chunks_;
-  std::function<void(const Message&)> send_;
+  Send send_;
   std::shared_ptr<Signals> signals_;
   IndexSet lacking_;
   std::optional<Clock::time_point> began_;

@@ -7,9 +7,9 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
+#include "engine/member_host.h"
 #include "engine/timeline.h"
 #include "launch/orders.h"
-#include "member/group_member.h"
 #include "pull/pull_config.h"
 
 namespace weightcast {
@@ -68,7 +68,9 @@ void BlockingClient::Limits::check() const {
 BlockingClient::BlockingClient(Membership membership, GroupOptions options)
     : membership_(std::move(membership)),
       options_(std::move(options)),
-      loop_([this](const Error& error) { node_ ? node_->leave(error) : inbox_.put(error); }) {
+      loop_([this](const Error& error) {
+        host_ ? host_->member().leave(error) : inbox_.put(error);
+      }) {
   // Rank 0 has a connection to each member, and one more to each that it starts.
   constexpr std::uint64_t kForEverythingElse = 1024;
   if (membership_.rank == 0)
@@ -76,11 +78,11 @@ BlockingClient::BlockingClient(Membership membership, GroupOptions options)
 }
 
 BlockingClient::~BlockingClient() {  // NOLINT(bugprone-exception-escape): only when out of memory
-  loop_.post([this] { node_.reset(); });
+  loop_.post([this] { host_.reset(); });
 }
 
 void BlockingClient::tell(std::function<void(GroupMember&)> task) {
-  loop_.post([this, task = std::move(task)] { task(*node_); });
+  loop_.post([this, task = std::move(task)] { task(host_->member()); });
 }
 
 void BlockingClient::form(const Limits& limits) {
@@ -90,8 +92,8 @@ void BlockingClient::form(const Limits& limits) {
   without_callbacks.send_invitation = nullptr;
   without_callbacks.receive_invitation = nullptr;
   loop_.post([this, options = std::move(without_callbacks)] {
-    node_ = std::make_unique<GroupMember>(loop_, pool_, inbox_, membership_, options);
-    node_->start();
+    host_ = std::make_unique<MemberHost>(loop_, inbox_, membership_, options);
+    host_->start();
   });
   while (true) {
     const Inbox::Event event = wait(limits, {});
@@ -125,8 +127,8 @@ Report BlockingClient::take_part(const Transfer& transfer, const Limits& limits,
   const bool traces = membership_.rank == 0 && !ours.options.trace.empty();
   const auto timeline = traces ? std::make_shared<Timeline>() : nullptr;
   stop_asked_ = false;
-  tell([ours = std::move(ours), config = std::move(config), timeline](GroupMember& node) {
-    node.begin(ours, config, timeline);
+  loop_.post([this, ours = std::move(ours), config = std::move(config), timeline] {
+    host_->begin(ours, config, timeline);
   });
   Report report = std::get<Report>(wait(limits, transfer.options.on_progress));
   try {
@@ -137,16 +139,16 @@ Report BlockingClient::take_part(const Transfer& transfer, const Limits& limits,
   return report;
 }
 
-std::vector<std::string> BlockingClient::meet(std::string word, const Limits& limits) {
+std::vector<std::string> BlockingClient::barrier(std::string entry, const Limits& limits) {
   stop_asked_ = false;
-  tell([word = std::move(word)](GroupMember& node) { node.meet(word); });
+  tell([entry = std::move(entry)](GroupMember& member) { member.enter_barrier(entry); });
   Inbox::Event event = wait(limits, {});
   if (const auto* error = std::get_if<Error>(&event)) throw Failure(*error);
-  return std::get<Inbox::Met>(std::move(event)).words;
+  return std::get<Released>(std::move(event)).entries;
 }
 
 void BlockingClient::leave(const Error& why) {
-  tell([why](GroupMember& node) { node.leave(why); });
+  tell([why](GroupMember& member) { member.leave(why); });
 }
 
 void BlockingClient::call_user(const std::function<void()>& callback) {
@@ -166,8 +168,8 @@ Inbox::Event BlockingClient::wait(const Limits& limits,
     if (!event) {
       if (!launched_) continue;
       for (auto& ended : launched_->poll()) {
-        tell([ended](GroupMember& node) {
-          node.on_started_member_ended(ended.first, ended.second);
+        tell([ended](GroupMember& member) {
+          member.coordinator()->membership().give_up_on(ended.first, ended.second);
         });
       }
       continue;
@@ -192,14 +194,14 @@ void BlockingClient::pass_on_requests(const Limits& limits) {
   if (request == Cancellation::Request::leave) {
     const Error error = make_error(
         ErrorCode::member_lost, fmt::format("rank {} was told to leave", membership_.rank), resume);
-    tell([error](GroupMember& node) { node.leave(error); });
+    tell([error](GroupMember& member) { member.leave(error); });
   } else if (request == Cancellation::Request::cancel || callback_error_) {
     const Error error = make_error(ErrorCode::cancelled,
                                    fmt::format("interrupted on rank {}", membership_.rank), resume);
-    tell([error](GroupMember& node) { node.cancel(error); });
+    tell([error](GroupMember& member) { member.cancel(error); });
   } else if (limits.timeout && Clock::now() - limits.since > *limits.timeout) {
     const Error error = time_limit_error(*limits.timeout);
-    tell([error](GroupMember& node) { node.cancel(error); });
+    tell([error](GroupMember& member) { member.cancel(error); });
   } else {
     return;
   }

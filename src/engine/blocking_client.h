@@ -5,7 +5,6 @@
 #include <memory>
 #include <optional>
 
-#include "base/thread_pool.h"
 #include "engine/inbox.h"
 #include "engine/usage.h"
 #include "launch/launched_members.h"
@@ -13,12 +12,12 @@
 
 namespace weightcast {
 
-class GroupMember;
+class MemberHost;
 struct PullConfig;
 
 // A membership as the user's thread sees it: blocking calls over the GroupMember, which runs on the
 // loop. One thread at a time may use it.
-class BlockingClient {
+class BlockingClient : Pinned {
  public:
   // When a blocking call should give up. It is asked every few milliseconds.
   struct Limits {
@@ -32,8 +31,6 @@ class BlockingClient {
   };
 
   BlockingClient(Membership membership, GroupOptions options);
-  BlockingClient(const BlockingClient&) = delete;
-  BlockingClient& operator=(const BlockingClient&) = delete;
   ~BlockingClient();
 
   [[nodiscard]] const Membership& membership() const { return membership_; }
@@ -50,9 +47,9 @@ class BlockingClient {
   void instruct_launched(const Order& order);
   Report take_part(const Transfer& transfer, const Limits& limits,
                    std::shared_ptr<const PullConfig> config = nullptr);
-  // Every member says a word, and gets everyone's, by rank. Throws Failure if one is lost before it
-  // has spoken, or runs a transfer instead. The group has ended then.
-  std::vector<std::string> meet(std::string word, const Limits& limits);
+  // Every member gives an entry, and gets everyone's, by rank. Throws Failure if one is lost before
+  // that, or runs a transfer instead. The group has ended then.
+  std::vector<std::string> barrier(std::string entry, const Limits& limits);
   // For good. The others learn why.
   void leave(const Error& why);
 
@@ -69,11 +66,11 @@ class BlockingClient {
   bool stop_asked_ = false;
   std::exception_ptr callback_error_;
 
-  // Destroyed from the bottom up: the loop lets the last messages out before the crew is dismissed.
+  // Destroyed from the bottom up: the loop lets the last messages out before launched members are
+  // ended.
   std::optional<LaunchedMembers> launched_;
   Inbox inbox_;
-  ThreadPool pool_;
-  std::unique_ptr<GroupMember> node_;  // touched only on the loop
+  std::unique_ptr<MemberHost> host_;  // touched only on the loop
   EventLoop loop_;
 };
 

@@ -5,11 +5,12 @@
 
 #include <algorithm>
 
-#include "base/codec.h"
 #include "base/fail.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "engine/blocking_client.h"
 #include "launch/launchers.h"
+#include "wire/protobuf.h"
 
 namespace weightcast {
 namespace {
@@ -86,8 +87,8 @@ class FirstRank::Impl {
     // All others are waiting already, so this is quick, and they should get the status.
     if (within_node_ && is_first) limits_.request = [] { return Cancellation::Request::none; };
     const std::vector<std::string> words = with_rank_numbers_explained(
-        [&] { return member->meet(encode(static_cast<std::uint32_t>(own_status)), limits_); });
-    status = static_cast<int>(decode<std::uint32_t>(words.at(first_)));
+        [&] { return member->barrier(std::to_string(own_status), limits_); });
+    status = static_cast<int>(parse_unsigned(words.at(first_)).value_or(1));
   }
 
   void fail(const std::string& why) {
@@ -131,7 +132,7 @@ class FirstRank::Impl {
     limits.since = Clock::now();
     limits.timeout = options_.join_timeout;
     try {
-      for (const std::string& word : member_->meet(encode(own), limits))
+      for (const std::string& word : member_->barrier(encode(own), limits))
         arrivals.push_back(decode<Arrival>(word));
     } catch (const Failure& failure) {
       if (failure.error().code != ErrorCode::timeout) throw;

@@ -6,7 +6,7 @@
 #include "base/system.h"
 #include "base/threads.h"
 #include "engine/blocking_client.h"
-#include "files/source.h"
+#include "files/file_source.h"
 #include "launch/launchers.h"
 #include "origin/web/hub_cache.h"
 #include "pull/pull_config.h"
@@ -28,7 +28,7 @@ std::optional<Error> missing_source(const Transfer& transfer, const Membership& 
   auto answer =
       start_detached([path = transfer.source, host = membership.host]() -> std::optional<Error> {
         try {
-          Source::open(path);
+          FileSource::open(path);
           return std::nullopt;
         } catch (const std::exception&) {
           return on_host(current_error(), host);

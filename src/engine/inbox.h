@@ -8,8 +8,7 @@
 #include <string>
 #include <variant>
 
-#include "core/roster.h"
-#include "weightcast/options.h"
+#include "member/group_member.h"
 
 namespace weightcast {
 
@@ -24,12 +23,7 @@ class Inbox {
   struct Listening {
     Contact contact;
   };
-  struct Formed {};
-  struct Met {
-    std::vector<std::string> words;
-  };
-  // An Error says that the group did not form, or did not meet.
-  using Event = std::variant<Log, Progress, Listening, Formed, Met, Error, Report>;
+  using Event = std::variant<Log, Progress, Listening, Formed, Released, Error, Report>;
 
   void put(Event event) {
     // Nobody reads between transfers, so what can be spared is dropped rather than kept for ever.

@@ -17,7 +17,7 @@ constexpr Seconds kLookupTimeout{3};
 
 }  // namespace
 
-Joiner::Joiner(const Context& context, Seconds first_pause, Handlers handlers)
+Joiner::Joiner(const HostContext& context, Seconds first_pause, Handlers handlers)
     : context_(context),
       handlers_(std::move(handlers)),
       pause_(context.loop),
@@ -28,11 +28,11 @@ Joiner::Joiner(const Context& context, Seconds first_pause, Handlers handlers)
 void Joiner::find() {
   const Membership& membership = context_.membership;
   if (membership.coordinator_contact) {
-    dial(rank_endpoints(context_.contact, *membership.coordinator_contact));
+    dial(rank_endpoints(context_.self.contact, *membership.coordinator_contact));
     return;
   }
-  context_.pool.run([this, host = membership.coordinator, ports = membership.coordinator_ports,
-                     post = scope_.poster()] {
+  context_.loop.run_blocking([this, host = membership.coordinator,
+                              ports = membership.coordinator_ports, post = scope_.poster()] {
     try {
       std::vector<Endpoint> endpoints;
       for (const std::string& ip : resolve_host(host)) {
@@ -55,8 +55,8 @@ void Joiner::on_unknown_host(const Error& error) {
 
 void Joiner::dial(std::vector<Endpoint> endpoints) {
   dialer_ = std::make_unique<Dialer>(
-      context_.loop, context_.membership.credentials, std::move(endpoints),
-      Introduction{.purpose = Purpose::join, .from = context_.rank()}, kTimeToDial,
+      context_.event_loop, context_.membership.credentials, std::move(endpoints),
+      Introduction{.purpose = Purpose::join, .from = context_.rank}, kTimeToDial,
       Dialer::Handlers{.on_connected = handlers_.on_connected,
                        .on_failed = [this](const Error& error) {
                          if (error.code == ErrorCode::network) {

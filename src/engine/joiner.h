@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "control/context.h"
+#include "dataplane/host_context.h"
 #include "net/dialer.h"
 
 namespace weightcast {
@@ -18,7 +18,7 @@ class Joiner {
     std::function<void(const Error&)> on_refused;  // trying again cannot help
   };
 
-  Joiner(const Context& context, Seconds first_pause, Handlers handlers);
+  Joiner(const HostContext& context, Seconds first_pause, Handlers handlers);
 
   // Why rank 0 has not been reached yet, with the remedy.
   [[nodiscard]] Error trouble() const;
@@ -29,7 +29,7 @@ class Joiner {
   void on_unknown_host(const Error& error);
   void try_again(const Error& error);
 
-  const Context& context_;
+  const HostContext& context_;
   Handlers handlers_;
   Clock::time_point began_ = Clock::now();
   std::optional<Error> last_error_;

@@ -6,25 +6,26 @@
 
 namespace weightcast {
 
-Monitor::Monitor(const Context& context, std::function<MemberStatus()> describe)
+Monitor::Monitor(const HostContext& context, std::function<MemberStatus()> describe)
     : context_(context),
       describe_(std::move(describe)),
-      server_(context.loop, [this](Seconds limit, const auto& done) { survey(limit, done); }) {
+      server_(context.event_loop,
+              [this](Seconds limit, const auto& done) { survey(limit, done); }) {
   // On a node with several members, the first takes the port.
   if (const Endpoint& address = context.membership.status_address; !server_.listen_at(address)) {
     context.debug("the status server cannot listen at {}", address.text());
   }
   // Each member speaks for itself until it knows its group.
   server_.listen_locally(
-      chain({static_cast<std::uint64_t>(::getpid())}, {context.contact.port}).low);
+      chain({static_cast<std::uint64_t>(::getpid())}, {context.self.contact.port}).low);
 }
 
 void Monitor::join_ring() {
   server_.listen_locally(context_.group);
   ring_ = std::make_unique<RingLinks>(
-      context_.loop, context_.roster,
+      context_.event_loop, context_.roster,
       RingLinks::Setup{.credentials = context_.membership.credentials,
-                       .self = context_.rank(),
+                       .self = context_.rank,
                        .group = context_.group,
                        .peer_timeout = context_.options.peer_timeout,
                        .describe = describe_,
@@ -61,11 +62,10 @@ void Monitor::survey(Seconds limit, const std::function<void(const GroupStatus&)
     ring_->survey(limit, done);
     return;
   }
-  const Rank self = context_.rank();
+  const Rank self = context_.rank;
   GroupStatus alone{
-      .asked = self, .roster = Roster(context_.membership.size), .answers = {{self, describe_()}}};
-  alone.roster[self] = {.host = context_.membership.host,
-                        .pid = static_cast<std::uint32_t>(::getpid())};
+      .asked = self, .roster = Roster(context_.size), .answers = {{self, describe_()}}};
+  alone.roster[self] = {.host = context_.self.host, .pid = static_cast<std::uint32_t>(::getpid())};
   done(alone);
 }
 

@@ -14,7 +14,7 @@ constexpr Seconds kLongestBetweenReminders{120};
 
 }  // namespace
 
-Reminder::Reminder(const Context& context, MembershipServer* membership,
+Reminder::Reminder(const HostContext& context, MembershipServer* membership,
                    std::function<std::string()> trouble)
     : context_(context),
       membership_(membership),
@@ -45,7 +45,8 @@ void Reminder::remind_of_members(const std::string& time_left) {
   const Frame frame = make_frame(0, msg::Warning{waiting});
   for (Rank rank = 1; rank < membership.size; ++rank) membership_->send(rank, frame);
 
-  std::string text = fmt::format("{} at port {}, {}", waiting, context_.contact.port, time_left);
+  std::string text =
+      fmt::format("{} at port {}, {}", waiting, context_.self.contact.port, time_left);
   if (!membership.launched.empty() && !membership.local) {
     text +=
         "; the login has not ended, so either it is slow or they cannot connect back to this "
@@ -58,7 +59,8 @@ void Reminder::remind_of_members(const std::string& time_left) {
 
 // Some releases of torchrun put the host of their rendezvous in MASTER_ADDR.
 void Reminder::check_own_address() {
-  context_.pool.run([this, name = context_.membership.coordinator, post = scope_.poster()] {
+  context_.loop.run_blocking([this, name = context_.membership.coordinator,
+                              post = scope_.poster()] {
     try {
       if (split_off_this_machine({name}).own_name) return;
     } catch (const std::exception&) {

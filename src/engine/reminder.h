@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "control/context.h"
+#include "dataplane/host_context.h"
 
 namespace weightcast {
 
@@ -14,7 +14,7 @@ class Reminder {
  public:
   // `membership` is rank 0's, and null elsewhere. `trouble` says why rank 0 has not been reached,
   // and is empty once it has been, since rank 0 then tells this member who is missing.
-  Reminder(const Context& context, MembershipServer* membership,
+  Reminder(const HostContext& context, MembershipServer* membership,
            std::function<std::string()> trouble);
 
  private:
@@ -22,7 +22,7 @@ class Reminder {
   void remind_of_members(const std::string& time_left);
   void check_own_address();
 
-  const Context& context_;
+  const HostContext& context_;
   MembershipServer* membership_;
   std::function<std::string()> trouble_;
   Clock::time_point began_ = Clock::now();

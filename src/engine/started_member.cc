@@ -4,7 +4,6 @@
 
 #include <array>
 
-#include "base/fail.h"
 #include "engine/bench/bench_group.h"
 #include "engine/blocking_client.h"
 #include "launch/orders.h"

@@ -28,6 +28,15 @@ const char* longest_wait(const Waited& before, const Waited& after, bool starvin
   return parent >= cpu ? "its parent" : "its CPU";
 }
 
+std::string doing(const TransferState& state, const Heartbeat& heartbeat) {
+  if (heartbeat.assembled) return "publishing";
+  std::vector<std::string> parents;
+  for (const Flow& flow : heartbeat.in) {
+    if (flow.peer < state.roster.size()) parents.push_back(state.describe(flow.peer));
+  }
+  return parents.empty() ? "transferring" : "receiving from " + list_some(parents);
+}
+
 class TraceFile {
  public:
   using Json = nlohmann::json;
@@ -65,8 +74,33 @@ void Timeline::set(Track track, const std::string& text) {
   if (slices.empty() || slices.back().text != text) slices.push_back({now(), text});
 }
 
-void Timeline::mark(Rank rank, std::string event) {
-  marks_.emplace(rank, Text{now(), std::move(event)});
+void Timeline::on_phase(const TransferState& state) {
+  static constexpr std::array kNames{"beginning", "listing",      "marking",  "looking",
+                                     "comparing", "transferring", "stopping", "stopping"};
+  set({kGroup, kDoing}, kNames.at(static_cast<std::size_t>(state.phase)));
+  if (std::exchange(phase_, state.phase) == Phase::copy || phase_ != Phase::copy) return;
+  for (const Rank rank : state.ranks_where(&MemberState::active))
+    set_doing(rank, state.members[rank].writes() ? "transferring" : "serving");
+}
+
+void Timeline::on_message(const TransferState& state, Rank rank, const Message& message) {
+  const MemberState& member = state.members[rank];
+  if (const auto* update = std::get_if<msg::Update>(&message)) {
+    on_heartbeat(rank, update->heartbeat, update->counters);
+    if (member.is_writing() && member.pending()) set_doing(rank, doing(state, update->heartbeat));
+  } else if (std::holds_alternative<msg::Begin>(message)) {
+    set_doing(rank, "negotiating");
+  } else if (std::holds_alternative<msg::Published>(message)) {
+    set_doing(rank, "complete, and serving");
+  } else if (const auto* failed = std::get_if<msg::Failed>(&message)) {
+    if (phase_ < Phase::stop) set_doing(rank, "failed: " + failed->error.cause);
+  } else if (const auto* stopped = std::get_if<msg::Stopped>(&message)) {
+    on_heartbeat(rank, {.span = state.elapsed()}, stopped->counters);
+    set_doing(rank, "");
+  } else if (const auto* fallback = std::get_if<msg::Fallback>(&message);
+             fallback != nullptr && !fallback->expected) {
+    marks_.emplace(rank, Text{now(), fallback->why.cause});
+  }
 }
 
 void Timeline::on_heartbeat(Rank rank, const Heartbeat& heartbeat, const msg::Counters& counters) {

@@ -4,21 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "base/clock.h"
-#include "core/roster.h"
-#include "wire/messages.h"
+#include "coordinator/transfer_state.h"
 
 namespace weightcast {
 
 // One transfer as rank 0 saw it, for --trace. It is made from the heartbeats that come anyway, so
 // it costs the members nothing, needs no common clock, and shows a dead member up to its death.
-class Timeline {
+class Timeline final : public TransferObserver {
  public:
-  // Each lasts until the next on its track.
-  void set_step(const std::string& step) { set({kGroup, kDoing}, step); }
-  void set_doing(Rank rank, const std::string& doing) { set({rank + 1, kDoing}, doing); }
-  void mark(Rank rank, std::string event);
-  void on_heartbeat(Rank rank, const Heartbeat& heartbeat, const msg::Counters& counters);
+  void on_phase(const TransferState& state) override;
+  void on_message(const TransferState& state, Rank rank, const Message& message) override;
 
   // In the Trace Event format, which Perfetto opens. Throws Failure (destination).
   void write(const std::string& path, const Report& report) const;
@@ -41,10 +36,14 @@ class Timeline {
   };
 
   [[nodiscard]] Seconds now() const { return Clock::now() - began_; }
+  // Each lasts until the next on its track.
   void set(Track track, const std::string& text);
+  void set_doing(Rank rank, const std::string& doing) { set({rank + 1, kDoing}, doing); }
+  void on_heartbeat(Rank rank, const Heartbeat& heartbeat, const msg::Counters& counters);
   void thin_out();
 
   Clock::time_point began_ = Clock::now();
+  Phase phase_ = Phase::begin;
   std::map<Track, std::vector<Text>> slices_;
   std::multimap<Rank, Text> marks_;
   std::map<Rank, std::vector<Sample>> samples_;

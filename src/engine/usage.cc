@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/fail.h"
+#include "control/terms.h"
 #include "core/limits.h"
-#include "engine/preparation.h"
 #include "engine/timeline.h"
 #include "origin/sources.h"
 #include "transport/transports.h"

@@ -29,7 +29,7 @@ class Destination {
   [[nodiscard]] const std::optional<FileIdentity>& place() const { return place_; }
 
   [[nodiscard]] bool is(const FileIdentity& other) const {
-    return place_ && same_place(*place_, other);
+    return place_ && same_file(*place_, other);
   }
   // Throws Failure (usage) if the destination lies below a source, under whatever name.
   void refuse_inside(const FileIdentitySet& sources) const;

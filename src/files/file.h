@@ -81,7 +81,8 @@ struct FreeSpace {
 };
 
 // Paths are relative to the directory, which keeps its meaning when it is renamed; "" is the
-// directory itself. Links::stop is about a path's last name only: the caller vouches for the rest.
+// directory itself. Links::stop is about a path's last name only: the caller gives digests for the
+// rest.
 class Directory {
  public:
   static Directory open(const std::string& path, ErrorCode code);

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "files/publish.h"
 #include "files/space.h"
 #include "files/sparse.h"
 
@@ -15,19 +16,9 @@ constexpr std::uint64_t kWritebackBytes = 8 << 20;
 // local file system is sure to honour syncfs.
 constexpr std::uint64_t kMostFilesToSyncSingly = 256;
 
-// A candidate that cannot be read is no worse than one that does not match.
-template <class Read>
-std::optional<Content> unless_unreadable(const Read& read) {
-  try {
-    return read();
-  } catch (const Failure&) {
-    return std::nullopt;
-  }
-}
-
 Policy sparing_reuse(Policy policy) {
   for (const std::string& folder : policy.reuse) {
-    policy.bystanders.insert(places_named_by(folder));
+    policy.undeletable.insert(places_named_by(folder));
   }
   return policy;
 }
@@ -35,7 +26,7 @@ Policy sparing_reuse(Policy policy) {
 }  // namespace
 
 FileSink::FileSink(std::shared_ptr<Destination> destination, Policy policy, const Layout& layout,
-                   DigestTable& digests, IoWatchdog& watchdog)
+                   const DigestTable& digests, IoWatchdog& watchdog)
     : destination_(std::move(destination)),
       policy_(sparing_reuse(std::move(policy))),
       layout_(layout),
@@ -51,50 +42,62 @@ FileSink::FileSink(std::shared_ptr<Destination> destination, Policy policy, cons
   }
 }
 
-bool FileSink::has_candidate(ChunkId chunk) const {
-  const Extent extent = layout_.extent(chunk);
-  const Finding& found = finding(extent.entry);
-  const std::uint64_t existing_bytes = found.status.is_file() ? found.status.size : 0;
-  return extent.offset + extent.length <=
-         std::max({existing_bytes, found.staged_bytes, found.donor_bytes});
-}
-
-bool FileSink::adopt(ChunkId chunk, Cursor& cursor) {
+std::size_t FileSink::candidates(ChunkId chunk) const {
   const Extent extent = layout_.extent(chunk);
   const Finding& found = finding(extent.entry);
   const std::uint64_t end = extent.offset + extent.length;
-  const auto buffer = cursor.buffer(extent.length);
-
-  std::optional<Content> content;
-  if (found.status.is_file() && end <= found.status.size) {
-    content = read_existing(chunk, buffer, cursor);
-    // The whole file may prove right, so nothing is copied before finish().
-    if (content && found.match == Finding::Match::candidate) return claim(chunk, Home::existing);
-  }
-  if (end <= found.staged_bytes && unless_unreadable([&] {
-        return matching(staged_file(extent.entry, cursor), chunk, buffer);
-      })) {
-    return claim(chunk, Home::staged);
-  }
-  if (content && end <= found.staged_bytes) content = read_existing(chunk, buffer, cursor);
-  for (const Directory& donor : survey_.donors) {
-    if (content || end > found.donor_bytes) break;
-    content = unless_unreadable([&] {
-      const auto file = donor.open_if_there(manifest()[extent.entry].path, Links::follow);
-      return file ? matching(*file, chunk, buffer) : std::nullopt;
-    });
-  }
-  return content && store(chunk, content->to_write(), cursor);
+  if (end <= found.donor_bytes) return kFirstDonor + survey_.donors.size();
+  const std::uint64_t existing_bytes = found.status.is_file() ? found.status.size : 0;
+  return end <= std::max(existing_bytes, found.staged_bytes) ? std::size_t{kFirstDonor} : 0;
 }
 
-std::vector<File> FileSink::whole_candidates(EntryId entry) const {
+std::optional<Content> FileSink::read_from(const auto& open, ChunkId chunk,
+                                           std::span<char> buffer) const {
+  const Extent extent = layout_.extent(chunk);
+  try {
+    return read_content(open(extent.entry), extent, manifest()[extent.entry].sparse(), buffer);
+  } catch (const Failure&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Content> FileSink::read_candidate(ChunkId chunk, std::size_t candidate,
+                                                std::span<char> buffer, Cursor& cursor) const {
+  const Extent extent = layout_.extent(chunk);
+  const Finding& found = finding(extent.entry);
+  const std::uint64_t end = extent.offset + extent.length;
+  if (candidate >= kFirstDonor) {
+    const auto file = [&] {
+      try {
+        return survey_.donors[candidate - kFirstDonor].open_if_there(manifest()[extent.entry].path,
+                                                                     Links::follow);
+      } catch (const Failure&) {
+        return std::optional<File>();
+      }
+    }();
+    return file ? read_from([&](EntryId) -> const File& { return *file; }, chunk, buffer)
+                : std::nullopt;
+  }
+  if (candidate == kLeftOver && end <= found.staged_bytes)
+    return read_from([&](EntryId id) -> const File& { return staged_file(id, cursor); }, chunk,
+                     buffer);
+  const Candidate existing = found.match == Finding::Match::candidate ? kSameSize : kOtherSize;
+  return candidate == existing && found.status.is_file() && end <= found.status.size
+             ? read_existing(chunk, buffer, cursor)
+             : std::nullopt;
+}
+
+std::vector<ChunkSink::WholeCandidate> FileSink::whole_candidates(EntryId entry) const {
   const Entry& wanted = manifest()[entry];
-  std::vector<File> files;
+  std::vector<WholeCandidate> files;
   const auto look_in = [&](const Directory& folder) {
     try {
       const auto status = folder.status(wanted.path, Links::follow);
-      if (status && status->is_file() && status->size == wanted.size)
-        files.push_back(folder.open_to_read(wanted.path, Links::follow));
+      if (!status || !status->is_file() || status->size != wanted.size) return;
+      const auto file = std::make_shared<File>(folder.open_to_read(wanted.path, Links::follow));
+      files.push_back({status->mtime_ns, [file](std::uint64_t offset, std::span<char> bytes) {
+                         return file->read_at(offset, bytes);
+                       }});
     } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): then it is no candidate
     }
   };
@@ -103,67 +106,35 @@ std::vector<File> FileSink::whole_candidates(EntryId entry) const {
   return files;
 }
 
-std::optional<Content> FileSink::matching(const File& file, ChunkId chunk,
-                                          std::span<char> buffer) const {
-  const Extent extent = layout_.extent(chunk);
-  const auto content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
+std::optional<Content> FileSink::if_intact(ChunkId chunk, std::optional<Content> content) const {
   return content && content->digest() == digests_.find(chunk) ? content : std::nullopt;
 }
 
 std::optional<Content> FileSink::read_existing(ChunkId chunk, std::span<char> buffer,
                                                Cursor& cursor) const {
-  const EntryId entry = layout_.extent(chunk).entry;
-  return unless_unreadable([&] {
-    const auto open = [&] {
+  const auto open = [&](EntryId entry) -> const File& {
+    return cursor.state<OpenFiles>().existing.get(entry, [&] {
       return destination_->directory()->open_to_read(manifest()[entry].path,
                                                      policy_.links_to_files);
-    };
-    return matching(cursor.existing.get(entry, open), chunk, buffer);
-  });
+    });
+  };
+  return read_from(open, chunk, buffer);
 }
 
-FileSink::Arrival FileSink::accept(const ChunkHeader& header, std::span<const char> payload,
-                                   Cursor& cursor) {
-  if (header.chunk >= layout_.chunk_count() || policy_.dry_run) {
-    fail_protocol("a peer sent a chunk that nobody asked for");
-  }
-  const Extent extent = layout_.extent(header.chunk);
-  const bool sparse = manifest()[extent.entry].sparse();
-  if (policy_.in_place.contains(extent.entry)) return Arrival::duplicate;
-
-  std::optional<Digest> digest;
-  if (header.encoding == Encoding::plain && payload.size() == extent.length) {
-    digest = digest_of(payload);
-  } else if (header.encoding == Encoding::zeros && sparse && payload.empty()) {
-    digest = digest_of_zeros(extent.length);
-  } else if (header.encoding == Encoding::sparse && sparse &&
-             expand(payload, cursor.buffer(extent.length))) {
-    payload = cursor.buffer(extent.length);
-    digest = digest_of(payload);
-  }
-  // A relay that has written nothing passes on made-up bytes, so one chunk may have two digests.
-  if (digest != header.digest ||
-      (!skips_writing(policy_.bench_mode) && !digests_.record(header.chunk, header.digest))) {
-    ++damaged_;
-    return Arrival::damaged;
-  }
-  return store(header.chunk, payload, cursor) ? Arrival::stored : Arrival::duplicate;
-}
-
-// The claim keeps a second copy of a chunk from touching a file that is finished or published.
-bool FileSink::claim(ChunkId chunk, Home home) {
-  Home expected = Home::none;
-  return homes_[chunk].compare_exchange_strong(expected, home);
-}
-
-bool FileSink::store(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
-  if (!claim(chunk, Home::claimed)) return false;
-  if (writes()) write(chunk, bytes, cursor);
+bool FileSink::write(ChunkId chunk, std::span<const char> bytes,
+                     std::optional<std::size_t> candidate, Cursor& cursor) {
+  // A file of the right size may prove right as a whole, so nothing of it is copied before
+  // finish().
+  Home home = candidate == kSameSize ? Home::existing : Home::claimed;
+  if (candidate == kLeftOver) home = Home::staged;
+  // The claim keeps a second copy of a chunk from touching a file that is finished or published.
+  Home unclaimed = Home::none;
+  if (!homes_[chunk].compare_exchange_strong(unclaimed, home)) return false;
+  if (home == Home::claimed && writes()) stage(chunk, bytes, cursor);
   return true;
 }
 
-// Empty `bytes` stand for a hole.
-void FileSink::write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
+void FileSink::stage(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
   const Extent extent = layout_.extent(chunk);
   const File& file = open_to_write(extent.entry, cursor);
   if (manifest()[extent.entry].sparse()) {
@@ -172,17 +143,17 @@ void FileSink::write(ChunkId chunk, std::span<const char> bytes, Cursor& cursor)
     file.write_at(extent.offset, bytes);
   }
   homes_[chunk] = Home::staged;
-  cursor.unflushed_bytes += bytes.size();
-  if (policy_.sync && cursor.unflushed_bytes >= kWritebackBytes) {
+  std::uint64_t& unflushed = cursor.state<OpenFiles>().unflushed_bytes += bytes.size();
+  if (policy_.sync && unflushed >= kWritebackBytes) {
     file.start_writeback();
-    cursor.unflushed_bytes = 0;
+    unflushed = 0;
   }
 }
 
 // A file is created exactly once. If it were created again after someone removed it, it would be
 // published with holes where the earlier chunks were.
 const File& FileSink::open_to_write(EntryId entry, Cursor& cursor) {
-  return cursor.writing.get(entry, [&] {
+  return cursor.state<OpenFiles>().writing.get(entry, [&] {
     const Entry& wanted = manifest()[entry];
     const Directory& tree = destination_->area().tree();
     const std::scoped_lock lock(creating_.at(entry % creating_.size()));
@@ -207,7 +178,7 @@ File FileSink::open_staged(EntryId entry) const {
 }
 
 const File& FileSink::staged_file(EntryId entry, Cursor& cursor) const {
-  return cursor.staged.get(entry, [&] { return open_staged(entry); });
+  return cursor.state<OpenFiles>().staged.get(entry, [&] { return open_staged(entry); });
 }
 
 Content FileSink::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
@@ -217,17 +188,24 @@ Content FileSink::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) co
     const File& file = staged_file(extent.entry, cursor);
     content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
   } else {
-    content = read_if_intact(chunk, buffer, cursor);
+    content = is_staged(chunk) ? read_copy(chunk, buffer, cursor)
+                               : if_intact(chunk, read_existing(chunk, buffer, cursor));
   }
   if (!content) fail_disturbed(extent.entry);
   return *content;
 }
 
-std::optional<Content> FileSink::read_if_intact(ChunkId chunk, std::span<char> buffer,
-                                                Cursor& cursor) const {
-  if (!is_staged(chunk)) return read_existing(chunk, buffer, cursor);
-  return unless_unreadable(
-      [&] { return matching(staged_file(layout_.extent(chunk).entry, cursor), chunk, buffer); });
+std::optional<Content> FileSink::read_copy(ChunkId chunk, std::span<char> buffer,
+                                           Cursor& cursor) const {
+  if (!is_staged(chunk)) return std::nullopt;
+  return if_intact(
+      chunk,
+      read_from([&](EntryId id) -> const File& { return staged_file(id, cursor); }, chunk, buffer));
+}
+
+std::optional<int> FileSink::private_file(ChunkId chunk, Cursor& cursor) const {
+  if (exposed_ || !is_staged(chunk)) return std::nullopt;
+  return staged_file(layout_.extent(chunk).entry, cursor).fd();
 }
 
 bool FileSink::keeps(EntryId entry) const {
@@ -249,7 +227,9 @@ bool FileSink::still_matches(EntryId entry, IoWatchdog& watchdog) const {
   const Run run = layout_.chunks_of(entry);
   for (ChunkId chunk = run.first; chunk < run.first + run.count; ++chunk) {
     watchdog.step();
-    if (!read_existing(chunk, cursor.buffer(layout_.extent(chunk).length), cursor)) return false;
+    if (!if_intact(chunk,
+                   read_existing(chunk, cursor.buffer(layout_.extent(chunk).length), cursor)))
+      return false;
   }
   return true;
 }
@@ -271,7 +251,7 @@ void FileSink::finish(EntryId entry, Cursor& cursor, IoWatchdog& watchdog) {
     if (is_staged(chunk)) continue;
     watchdog.step();
     const Content content = read(chunk, cursor.buffer(layout_.extent(chunk).length), cursor);
-    write(chunk, content.to_write(), cursor);
+    stage(chunk, content.plain(), cursor);
   }
   // Opened before its mode may forbid that. This is also what creates an empty file.
   const bool needs_opening = sync_each_file_ || !created_[entry];
@@ -282,6 +262,15 @@ void FileSink::finish(EntryId entry, Cursor& cursor, IoWatchdog& watchdog) {
     const auto flushing = watchdog.flush();
     file->sync();
   }
+}
+
+msg::Published FileSink::publish(std::size_t most_change_bytes, IoWatchdog& watchdog) {
+  if (policy_.bench_mode != BenchMode::none) {
+    flush(watchdog);
+    return {};
+  }
+  exposed_ = true;
+  return publish_files(*this, most_change_bytes, watchdog);
 }
 
 void FileSink::flush(IoWatchdog& watchdog) const {

@@ -1,94 +1,106 @@
 #include "files/file_source.h"
 
-#include <algorithm>
+#include <fcntl.h>
 
 #include "base/fail.h"
+#include "base/strings.h"
+#include "files/scanner.h"
 
 namespace weightcast {
-namespace {
 
-Content read_listed(const Source& source, const Extent& extent, bool sparse, std::span<char> buffer,
-                    Cursor& cursor) {
+std::string default_destination(const std::string& source, bool source_is_file) {
+  if (!source_is_file) return source;
+  const std::string parent(parent_of(without_trailing_slashes(source)));
+  return parent.empty() ? "." : parent;
+}
+
+std::shared_ptr<FileSource> FileSource::find(const std::string& path) {
+  const std::string name(without_trailing_slashes(path));
+  struct stat raw{};
+  if (::stat(name.c_str(), &raw) != 0) {
+    if (errno != ENOENT) fail_system(ErrorCode::source, errno, "read the source", path);
+    if (::lstat(name.c_str(), &raw) == 0) fail_dangling_link(path);
+    return nullptr;
+  }
+  const bool is_file = S_ISREG(raw.st_mode);
+  if (!is_file && !S_ISDIR(raw.st_mode)) {
+    fail_at(ErrorCode::source, path, "the source is neither a file nor a folder",
+            "save its content to a file, and send that");
+  }
+  // A single file keeps the name that the user gave it, even if that is a link's.
+  Directory home = Directory::open(
+      canonical_path(default_destination(name, is_file), ErrorCode::source), ErrorCode::source);
+  const std::string relative(is_file ? name_of(name) : "");
+  SourceFacts facts{.path = home.path(relative),
+                    .is_file = is_file,
+                    .place = home.place(relative),
+                    .home = home.place(),
+                    .attributes = home.status("", Links::follow).value_or(Status{}).attributes()};
+  return std::make_shared<FileSource>(std::move(home), std::move(facts));
+}
+
+std::shared_ptr<FileSource> FileSource::open(const std::string& path) {
+  auto source = find(path);
+  if (!source) fail_system(ErrorCode::source, ENOENT, "read the source", path);
+  return source;
+}
+
+void FileSource::scan(const Filter& filter, IoWatchdog& watchdog, const Warn& warn) {
+  const auto take = [&](Entry entry, const Status& version, bool through_link) {
+    if (through_link) reached_.push_back(home_.place(entry.path));
+    listing_.append(std::move(entry));
+    versions_.push_back(version);
+  };
+  if (facts_.is_file) {
+    scan_file(home_, std::string(name_of(facts_.path)), filter, take);
+  } else {
+    scan_tree(home_, filter, watchdog, warn, take);
+  }
+}
+
+File FileSource::open_file(EntryId listed) const {
+  auto file = home_.open_if_there(listing_[listed].path, Links::follow);
+  if (!file) fail_changed(listed);
+  require_unchanged(listed, *file);
+  ::posix_fadvise(file->fd(), 0, 0, POSIX_FADV_SEQUENTIAL);
+  return std::move(*file);
+}
+
+void FileSource::require_unchanged(EntryId listed, const File& file) const {
+  if (!sealed_ && !file.is_version(versions_[listed])) fail_changed(listed);
+}
+
+Content FileSource::read(const Extent& extent, std::span<char> buffer, Cursor& cursor) const {
   const File& file =
-      cursor.source.get(extent.entry, [&] { return source.open_file(extent.entry); });
-  const auto content = read_content(file, extent, sparse, buffer);
-  if (!content) source.fail_changed(extent.entry);
+      cursor.state<OpenFiles>().source.get(extent.entry, [&] { return open_file(extent.entry); });
+  const auto content = read_content(file, extent, listing_[extent.entry].sparse(), buffer);
+  if (!content) fail_changed(extent.entry);
   // The seal would catch a change too, but only after everything had been sent.
-  if (extent.offset > 0) source.require_unchanged(extent.entry, file);
+  if (extent.offset > 0) require_unchanged(extent.entry, file);
   return *content;
 }
 
-}  // namespace
-
-std::vector<Digest> hash_file(const Source& source, EntryId listed, std::uint32_t chunk_bytes,
-                              Cursor& cursor, IoWatchdog& watchdog) {
-  std::vector<Digest> digests;
-  const std::uint64_t size = source.listing()[listed].size;
-  const bool sparse = source.listing()[listed].sparse();
-  for (std::uint64_t offset = 0; offset < size; offset += chunk_bytes) {
+void FileSource::seal(IoWatchdog& watchdog) {
+  for (EntryId id = 0; id < listing_.size(); ++id) {
     watchdog.step();
-    const auto length =
-        static_cast<std::uint32_t>(std::min<std::uint64_t>(chunk_bytes, size - offset));
-    const Extent extent{.entry = listed, .offset = offset, .length = length};
-    digests.push_back(read_listed(source, extent, sparse, cursor.buffer(length), cursor).digest());
+    const Entry& entry = listing_[id];
+    if (entry.kind == EntryKind::directory) continue;
+    const Links links = entry.kind == EntryKind::file ? Links::follow : Links::stop;
+    // Opening is what makes an NFS client fetch fresh attributes.
+    if (facts_.home.networked && entry.kind == EntryKind::file) std::ignore = open_file(id);
+    const auto now = home_.status(entry.path, links);
+    if (!now || !now->same_but_for_inode(versions_[id])) fail_changed(id);
+    // Only the open file tells whether its inode means anything.
+    if (now->inode != versions_[id].inode && entry.kind == EntryKind::file)
+      std::ignore = open_file(id);
   }
-  return digests;
+  sealed_ = true;
 }
 
-FileSource::FileSource(std::shared_ptr<Source> source, const std::vector<EntryId>& lost,
-                       const Layout& layout, DigestTable& digests, BenchMode bench_mode)
-    : source_(std::move(source)),
-      layout_(layout),
-      digests_(digests),
-      makes_up_(skips_reading(bench_mode)) {
-  if (!source_) return;
-  const Manifest& listing = source_->listing();
-  const Manifest& manifest = layout.manifest();
-  IndexSet is_lost(listing.size());
-  for (const EntryId listed : lost) is_lost.insert(listed);
-
-  listed_.assign(manifest.size(), kNone);
-  EntryId entry = 0;
-  for (EntryId listed = 0; listed < listing.size(); ++listed) {
-    if (is_lost.contains(listed)) continue;
-    const Entry& ours = listing[listed];
-    while (entry < manifest.size() && manifest[entry].path != ours.path) ++entry;
-    if (entry == manifest.size() || manifest[entry].size != ours.size) {
-      fail_protocol("the list of files from rank 0 does not hold this member's own");
-    }
-    listed_[entry] = listed;
-  }
-}
-
-ChunkList FileSource::chunks() const {
-  ChunkList chunks;
-  for (EntryId entry = 0; entry < listed_.size(); ++entry) {
-    if (has(entry)) append_run(chunks, layout_.chunks_of(entry));
-  }
-  return chunks;
-}
-
-void FileSource::preload(const std::map<EntryId, std::vector<Digest>>& hashed) const {
-  if (makes_up_) return;
-  for (EntryId entry = 0; entry < listed_.size(); ++entry) {
-    const auto found = hashed.find(listed_[entry]);
-    const Run run = layout_.chunks_of(entry);
-    if (found == hashed.end() || found->second.size() != run.count) continue;
-    for (std::uint32_t i = 0; i < run.count; ++i) {
-      std::ignore = digests_.record(run.first + i, found->second[i]);
-    }
-  }
-}
-
-Content FileSource::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
-  Extent extent = layout_.extent(chunk);
-  const bool sparse = layout_.manifest()[extent.entry].sparse();
-  extent.entry = listed_[extent.entry];
-  if (makes_up_) make_up(buffer.first(extent.length), chunk);
-  const Content content = makes_up_ ? Content{buffer.first(extent.length)}
-                                    : read_listed(*source_, extent, sparse, buffer, cursor);
-  if (!digests_.record(chunk, content.digest())) source_->fail_changed(extent.entry);
-  return content;
+void FileSource::fail_changed(EntryId listed) const {
+  fail_at(ErrorCode::source_changed, home_.path(listing_[listed].path),
+          "the source changed during the transfer",
+          "wait until whatever writes it has finished, then run again");
 }
 
 }  // namespace weightcast

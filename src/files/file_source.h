@@ -1,52 +1,58 @@
 #pragma once
 
-#include <map>
+#include <atomic>
 #include <memory>
+#include <string>
 #include <vector>
 
-#include "base/io_watchdog.h"
-#include "core/layout.h"
-#include "files/cursor.h"
-#include "files/digest_table.h"
-#include "files/made_up.h"
-#include "files/source.h"
+#include "core/filter.h"
+#include "files/open_files.h"
+#include "files/scanner.h"
 
 namespace weightcast {
 
-// The digest of each chunk of one file of a listing.
-std::vector<Digest> hash_file(const Source& source, EntryId listed, std::uint32_t chunk_bytes,
-                              Cursor& cursor, IoWatchdog& watchdog);
-
-// The part of a manifest that a member has in its own source. For these chunks it is the authority:
-// its first reading sets the digest, and every later one must agree. Thread-safe.
-class FileSource {
+// A member's own files, which are only ever read. After scan(), any number of threads may use it.
+// Its calls block, and throw Failure.
+class FileSource final : public ChunkSource {
  public:
-  // `source` is null for a member that has none. `lost` names the places in its listing that are
-  // not part of the manifest. `layout` and `digests` must outlive this.
-  FileSource(std::shared_ptr<Source> source, const std::vector<EntryId>& lost, const Layout& layout,
-             DigestTable& digests, BenchMode bench_mode = BenchMode::none);
+  // Null if nothing is at `path`.
+  static std::shared_ptr<FileSource> find(const std::string& path);
+  // As find(), but absence is an error.
+  static std::shared_ptr<FileSource> open(const std::string& path);
 
-  [[nodiscard]] bool has(EntryId entry) const {
-    return !listed_.empty() && listed_[entry] != kNone;
-  }
-  [[nodiscard]] ChunkList chunks() const;
+  FileSource(Directory home, SourceFacts facts)
+      : home_(std::move(home)), facts_(std::move(facts)) {}
 
-  // Takes over what hash_file() found, by place in the listing.
-  void preload(const std::map<EntryId, std::vector<Digest>>& hashed) const;
+  [[nodiscard]] const SourceFacts& facts() const { return facts_; }
 
-  // Reads into `buffer`, and hashes those very bytes. Throws Failure (source or source_changed).
-  Content read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
-  // Throws Failure (source_changed) unless the digests taken so far describe one version.
-  void seal(IoWatchdog& watchdog) const { source_->seal(watchdog); }
+  void scan(const Filter& filter, IoWatchdog& watchdog, const Warn& warn);
+  [[nodiscard]] const Manifest& listing() const override { return listing_; }
+  // What the listing takes from outside the tree, through links.
+  [[nodiscard]] const std::vector<FileIdentity>& reached() const { return reached_; }
+  // As it is now. Between machines a folder is recognised by its change time, which may move.
+  [[nodiscard]] FileIdentity home() const { return home_.place(); }
+
+  // Throws Failure (source_changed) unless the file is still the one that scan() saw.
+  Content read(const Extent& extent, std::span<char> buffer, Cursor& cursor) const override;
+
+  // Checks every file and link. From then on the digests alone judge what is read, so that a
+  // change that leaves the bytes as they were, such as removing a hard link, harms nobody.
+  void seal(IoWatchdog& watchdog) override;
+  [[noreturn]] void fail_changed(EntryId listed) const override;
 
  private:
-  static constexpr EntryId kNone = UINT32_MAX;
+  [[nodiscard]] File open_file(EntryId listed) const;
+  void require_unchanged(EntryId listed, const File& file) const;
 
-  std::shared_ptr<Source> source_;
-  const Layout& layout_;
-  DigestTable& digests_;
-  bool makes_up_;
-  std::vector<EntryId> listed_;  // by entry, its place in the listing
+  Directory home_;
+  SourceFacts facts_;
+  Manifest listing_;
+  std::vector<Status> versions_;  // by entry
+  std::vector<FileIdentity> reached_;
+  std::atomic<bool> sealed_ = false;
 };
+
+// Where the files go if the user names no destination.
+std::string default_destination(const std::string& source, bool source_is_file);
 
 }  // namespace weightcast

@@ -24,11 +24,11 @@ struct Policy {
   std::optional<Attributes> root;  // for a destination that is new; empty for the umask's
   IndexSet in_place;               // entries that are the member's own source
   IndexSet spared;  // entries that are fetched for others, because a source has their paths here
-  FileIdentitySet sources;     // the roots of the sources
-  FileIdentitySet reached;     // what they take from elsewhere, through links
-  FileIdentitySet named;       // by this member as a source, with the links on the way
-  FileIdentitySet bystanders;  // other folders that --delete must spare
-  Seconds timeout{};           // for another job that is publishing
+  FileIdentitySet sources;      // the roots of the sources
+  FileIdentitySet reached;      // what they take from elsewhere, through links
+  FileIdentitySet named;        // by this member as a source, with the links on the way
+  FileIdentitySet undeletable;  // other folders that --delete must spare
+  Seconds timeout{};            // for another job that is publishing
 
   // Set if the source has no modes. What the destination has already then keeps its mode and time.
   std::optional<std::uint32_t> umask;

@@ -37,7 +37,7 @@ struct Sweep {
         (is_folder && status->device != device) ||
         is_one_of(destination, path, *status, policy.sources) ||
         is_one_of(destination, path, *status, policy.reached) ||
-        is_one_of(destination, path, *status, policy.bystanders)) {
+        is_one_of(destination, path, *status, policy.undeletable)) {
       return false;
     }
     const bool emptied = !is_folder || sweep_folder(path);

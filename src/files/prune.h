@@ -5,7 +5,6 @@
 
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "base/io_watchdog.h"
 #include "files/survey.h"

@@ -46,7 +46,7 @@ class Publisher {
         watchdog_(watchdog),
         change_room_(most_change_bytes) {}
 
-  Publication run() && {
+  msg::Published run() && {
     for (EntryId id = 0; id < manifest_.size(); ++id) {
       if (manifest_[id].kind == EntryKind::directory) folders_.push_back(id);
       if (!policy_.spared.contains(id) && !sink_.keeps(id)) count_replacement(id);
@@ -252,13 +252,13 @@ class Publisher {
   std::set<std::string> changed_folders_;
   std::uint64_t block_bytes_ = destination_.free_space().block_bytes;
   Room needed_;
-  Publication result_;
+  msg::Published result_;
 };
 
 }  // namespace
 
-Publication publish(FileSink& sink, std::size_t most_change_bytes, IoWatchdog& watchdog) {
-  sink.expose();
+msg::Published publish_files(const FileSink& sink, std::size_t most_change_bytes,
+                             IoWatchdog& watchdog) {
   return Publisher(sink, most_change_bytes, watchdog).run();
 }
 

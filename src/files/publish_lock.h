@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/clock.h"
+#include "base/pinned.h"
 #include "files/destination.h"
 #include "files/scanner.h"
 
@@ -11,13 +12,11 @@ namespace weightcast {
 
 // Keeps two jobs from interleaving their renames, without a lock that could outlive its holder.
 // Each announces itself and then looks for the other; if both see one, both step back.
-class PublishLock {
+class PublishLock : Pinned {
  public:
   // Blocks, and throws Failure if another job keeps its turn for longer than `timeout`.
   PublishLock(const std::shared_ptr<const Directory>& destination, AreaName name, Seconds timeout,
               IoWatchdog& watchdog);
-  PublishLock(const PublishLock&) = delete;
-  PublishLock& operator=(const PublishLock&) = delete;
   ~PublishLock();
 
  private:

@@ -105,7 +105,10 @@ std::string Receipts::records_of(const ChunkList& chunks, const DigestTable& dig
     const auto key = key_of(chunk);
     const auto digest = digests.find(chunk);
     if (!key || !digest) continue;
-    const std::string checked = encode(*key) + encode(*digest);
+    Encoder record;
+    record.put(*key);
+    record.put(*digest);
+    const std::string checked = record.take();
     records.put_raw(checked);
     records.put_fixed(stable_hash(checked), 8);
   }

@@ -14,7 +14,7 @@
 #include "base/io_watchdog.h"
 #include "core/catalog.h"
 #include "core/layout.h"
-#include "files/digest_table.h"
+#include "store/digest_table.h"
 
 namespace weightcast {
 

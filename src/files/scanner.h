@@ -9,10 +9,10 @@
 #include "base/io_watchdog.h"
 #include "core/filter.h"
 #include "files/file.h"
+#include "store/store.h"
 
 namespace weightcast {
 
-using Warn = std::function<void(std::string)>;
 // Gets the entries in tree order, each with the status of what it stands for.
 using TakeEntry = std::function<void(Entry, const Status&, bool through_link)>;
 

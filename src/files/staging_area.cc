@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "base/clock.h"
 #include "base/fail.h"
 #include "base/system.h"
 #include "base/threads.h"

@@ -18,11 +18,9 @@ namespace weightcast {
 
 // While it is in use, a thread touches the area every second. That is how a process on another
 // host tells it from a dead job's, since file locks do not work on every network file system.
-class StagingArea {
+class StagingArea : Pinned {
  public:
   StagingArea(std::shared_ptr<const Directory> anchor, const AreaName& name);
-  StagingArea(const StagingArea&) = delete;
-  StagingArea& operator=(const StagingArea&) = delete;
   // Never waits for the disk, so it leaves the folder behind. Call release() or discard() first.
   ~StagingArea();
 

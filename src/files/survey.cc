@@ -1,7 +1,5 @@
 #include "files/survey.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <functional>
 

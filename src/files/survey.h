@@ -3,14 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "base/io_watchdog.h"
 #include "core/manifest.h"
 #include "files/destination.h"
-#include "files/made_up.h"
 #include "files/policy.h"
+#include "store/made_up.h"
 
 namespace weightcast {
 

@@ -34,10 +34,7 @@ std::vector<std::uint64_t> machines_of(const Roster& roster) {
 
 }  // namespace
 
-struct RingLinks::Link {
-  Link() = default;
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
+struct RingLinks::Link : Pinned {
   ~Link() { connection->drop(); }
 
   Rank rank = 0;
@@ -109,7 +106,7 @@ void RingLinks::accept(Rank from, Socket socket) {
   Link& link = links_[id];
   link.rank = from;
   // A silent socket is given up long before its member is, in case a new one gets through.
-  link.connection = std::make_unique<Connection>(loop_, std::move(socket), setup_.peer_timeout / 3);
+  link.connection = make_connection(loop_, std::move(socket), setup_.peer_timeout / 3);
   link.connection->start(
       {.on_message = [this, id](const Envelope& envelope) { on_message(id, envelope.message); },
        .on_lost = [this, id](const Error&) { links_.erase(id); }});
@@ -156,7 +153,7 @@ void RingLinks::spread_news() {
 void RingLinks::send_to_all(const Message& message, std::uint64_t except) {
   const Frame frame = make_frame(0, message);
   for (auto& [id, link] : links_) {
-    if (id != except) link.connection->send(frame);
+    if (id != except) link.connection->write(frame);
   }
 }
 

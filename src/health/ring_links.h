@@ -7,14 +7,14 @@
 
 #include "core/ring.h"
 #include "core/status.h"
-#include "net/connection.h"
 #include "net/dialer.h"
+#include "net/socket_connection.h"
 
 namespace weightcast {
 
 // The health ring's connections. They carry keep-alives, claims and status queries, and do not
-// pass through rank 0, so they work while it is frozen. The rule in net/event_loop.h holds.
-class RingLinks {
+// pass through rank 0, so they work while it is frozen. The rule in base/scheduler.h holds.
+class RingLinks : Pinned {
  public:
   struct Setup {
     Credentials credentials;
@@ -27,8 +27,6 @@ class RingLinks {
 
   // `roster` must outlive this, and may change as members come back.
   RingLinks(EventLoop& loop, const Roster& roster, Setup setup);
-  RingLinks(const RingLinks&) = delete;
-  RingLinks& operator=(const RingLinks&) = delete;
   ~RingLinks();
 
   void accept(Rank from, Socket socket);

@@ -15,14 +15,12 @@ namespace weightcast {
 std::string status_socket_prefix();
 
 // Speaks the line protocol of NCCL's RAS subsystem, so that its client works. It only reports, and
-// a client gets a bounded amount of memory and time. The rule in net/event_loop.h holds.
-class StatusServer {
+// a client gets a bounded amount of memory and time. The rule in base/scheduler.h holds.
+class StatusServer : Pinned {
  public:
   using Survey = std::function<void(Seconds limit, std::function<void(const GroupStatus&)>)>;
 
   StatusServer(EventLoop& loop, Survey survey);
-  StatusServer(const StatusServer&) = delete;
-  StatusServer& operator=(const StatusServer&) = delete;
   ~StatusServer();
 
   // An address that cannot be had must never fail a transfer, so neither throws. False if it is

@@ -6,7 +6,6 @@
 #include <thread>
 
 #include "base/clock.h"
-#include "base/fail.h"
 #include "launch/host_list.h"
 #include "launch/shell_words.h"
 

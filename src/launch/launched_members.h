@@ -11,12 +11,10 @@
 namespace weightcast {
 
 // The members that rank 0 starts, through a remote shell or on this machine. Used by one thread.
-class LaunchedMembers {
+class LaunchedMembers : Pinned {
  public:
   // `leader` is rank 0, and `contact` where it listens. Throws Failure.
   LaunchedMembers(const Membership& leader, const GroupOptions& options, const Contact& contact);
-  LaunchedMembers(const LaunchedMembers&) = delete;
-  LaunchedMembers& operator=(const LaunchedMembers&) = delete;
   // Dismisses the members, gives them a few seconds to tidy up, and kills what is left.
   ~LaunchedMembers();
 

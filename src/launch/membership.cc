@@ -6,7 +6,6 @@
 
 #include "base/digest.h"
 #include "base/fail.h"
-#include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
 #include "launch/host_list.h"

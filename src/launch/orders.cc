@@ -5,7 +5,6 @@
 
 #include <cstdlib>
 
-#include "base/codec.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "wire/public_fields.h"
@@ -28,13 +27,13 @@ namespace {
 
 // "weightcast VERSION HEX". The first two words stay as they are in every version.
 std::string to_line(const std::string& bytes) {
-  return fmt::format("weightcast {} {}\n", kProtocolVersion, to_hex(bytes));
+  return fmt::format("weightcast {} {}\n", kMemberVersions.lowest, to_hex(bytes));
 }
 
 std::string from_line(std::string_view line) {
   const auto words = split(trim(line), ' ');
   const auto version = words.size() == 3 ? parse_unsigned(words[1]) : std::nullopt;
-  if (version && *version != kProtocolVersion) {
+  if (version && (*version < kMemberVersions.lowest || *version > kProtocolVersion)) {
     fail_protocol(fmt::format("rank 0 speaks protocol version {}, and this host's weightcast {}",
                               *version, kProtocolVersion));
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/parallelism.h"
+#include "core/parallelism.h"
 
 namespace weightcast {
 namespace {
@@ -14,25 +14,26 @@ std::size_t count_not_owned(const ChunkStore& store, const ChunkList& chunks) {
 
 }  // namespace
 
-ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs,
-                               std::shared_ptr<ChunkStore> store, TransferId transfer,
-                               Handlers handlers)
-    : jobs_(jobs),
+ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs, TransferIo& io,
+                               std::shared_ptr<ChunkStore> store, Handlers handlers)
+    : context_(context),
+      jobs_(jobs),
+      io_(io),
       store_(std::move(store)),
       layout_(store_->layout),
       dry_run_(store_->options.dry_run),
       handlers_(std::move(handlers)),
-      server_(context, jobs, store_,
+      server_(*store_,
               {.on_digests_wanted = [this](const ChunkList& chunks) { find_digests(chunks); },
                .on_digests_taken = [this] { on_digests_recorded(); },
-               .on_error = handlers_.on_error}),
-      fetcher_(context, jobs, store_, transfer, upstreams_at_once(store_->options),
-               {.on_stored = [this](const ChunkList& chunks) { on_held(chunks); },
+               .on_error = jobs.error_handler()}),
+      fetcher_(context, io, store_,
+               {.on_delivery = [this](const Delivery& delivery) { on_delivery(delivery); },
                 .on_digests_recorded = [this] { on_digests_recorded(); },
-                .on_error = handlers_.on_error}),
-      disk_queue_(jobs, store_, disk_workers(store_->options),
+                .on_error = jobs.error_handler()}),
+      disk_queue_(jobs, store_, disk_workers(context.cores, store_->options),
                   {.on_hashed = [this] { on_digests_recorded(); },
-                   .on_taken = [this](const DiskQueue::Taken& taken) { on_taken(taken); },
+                   .on_taken = std::bind_front(&ChunkScheduler::on_taken, this),
                    .on_finished = [this](std::size_t entries) { on_finished(entries); }}),
       stages_(layout_.chunk_count()),
       diverted_(layout_.chunk_count()) {
@@ -40,6 +41,7 @@ ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs,
   own_unread_ = own.size();
   server_.offer(Part::bytes, own);
   on_digests_recorded();
+  io.serve(store_, std::bind_front(&Server::accept, &server_));
 }
 
 void ChunkScheduler::seal_when_read() {
@@ -55,13 +57,13 @@ void ChunkScheduler::seal_if_read() {
   });
 }
 
-void ChunkScheduler::assemble(std::shared_ptr<Destination> destination, Policy policy,
-                              Companion companion) {
+void ChunkScheduler::assemble(std::shared_ptr<Store> destination, Store::Orders orders,
+                              ChunkFeed* feed) {
   assembling_ = true;
-  companion_ = std::move(companion);
-  jobs_.run([this, store = store_, destination = std::move(destination), policy = std::move(policy),
-             prepare = companion_.prepare](IoWatchdog& watchdog) {
-    store->open_destination(destination, policy, watchdog);
+  feed_ = feed;
+  jobs_.run([this, store = store_, destination = std::move(destination), orders = std::move(orders),
+             prepare = feed != nullptr ? feed->after_opening() : nullptr](IoWatchdog& watchdog) {
+    store->open_sink(*destination, orders, watchdog);
     if (prepare) prepare(watchdog);
     return [this] { sort_chunks(); };
   });
@@ -69,14 +71,13 @@ void ChunkScheduler::assemble(std::shared_ptr<Destination> destination, Policy p
 
 void ChunkScheduler::sort_chunks() {
   if (!assembling_) return;
-  const FileSink& sink = store_->sink();
   const Manifest& manifest = layout_.manifest();
   std::vector<EntryId> without_chunks;
   ChunkList wanted;
   chunks_left_.resize(manifest.size());
   for (EntryId entry = 0; entry < manifest.size(); ++entry) {
     if (manifest[entry].kind == EntryKind::directory) continue;
-    if (sink.policy().in_place.contains(entry)) {
+    if (store_->sink().has_in_place(entry)) {
       counters_.verified += manifest[entry].size;
       continue;
     }
@@ -89,7 +90,7 @@ void ChunkScheduler::sort_chunks() {
   store_->takes_batches = true;
   const ChunkList expected = seek(wanted);
   on_digests_recorded();
-  if (companion_.on_sorted) companion_.on_sorted(expected);
+  if (feed_ != nullptr) feed_->on_sorted(expected);
   tell_if_known();
   disk_queue_.finish(without_chunks);
   on_finished(0);
@@ -97,14 +98,13 @@ void ChunkScheduler::sort_chunks() {
 
 // Decides for each chunk where to try first.
 ChunkList ChunkScheduler::seek(const ChunkList& chunks) {
-  const FileSink& sink = store_->sink();
   // In a dry run nothing is fetched, so no further digest will come from outside the group.
-  const bool digests_come = !dry_run_ || !companion_.on_sorted;
+  const bool digests_come = !dry_run_ || feed_ == nullptr;
   ChunkList local;
   ChunkList unverifiable;
   ChunkList missing;
   for (const ChunkId chunk : chunks) {
-    const bool candidate = sink.has_candidate(chunk);
+    const bool candidate = store_->sink().candidates(chunk) > 0;
     if (store_->owns(chunk) || (candidate && store_->digests.find(chunk))) {
       stages_[chunk] = Stage::checking;
       local.push_back(chunk);
@@ -162,9 +162,10 @@ ChunkList ChunkScheduler::diverted() const {
   return chunks;
 }
 
-void ChunkScheduler::on_fetched(const ChunkList& stored, const ChunkList& found) {
-  counters_.reused += bytes_of(found);
-  for (const ChunkList* chunks : {&stored, &found}) {
+void ChunkScheduler::on_delivery(const Delivery& delivery) {
+  counters_.reused += bytes_of(delivery.found);
+  for (const ChunkList* chunks : {&delivery.stored, &delivery.found}) {
+    if (chunks->empty()) continue;
     fetcher_.satisfied(Part::bytes, *chunks);
     on_held(*chunks);
   }
@@ -193,10 +194,10 @@ void ChunkScheduler::on_digests_recorded() {
   seal_if_read();
 }
 
-void ChunkScheduler::on_taken(const DiskQueue::Taken& taken) {
-  on_fetched(taken.own, taken.found);
-  on_missing(taken.missing);
-  undecided_ -= count_not_owned(*store_, taken.found) + taken.missing.size();
+void ChunkScheduler::on_taken(const Delivery& taken, const ChunkList& missing) {
+  on_delivery(taken);
+  on_missing(missing);
+  undecided_ -= count_not_owned(*store_, taken.found) + missing.size();
   tell_if_known();
 }
 
@@ -218,7 +219,7 @@ void ChunkScheduler::on_missing(const ChunkList& chunks) {
   } else {
     fetcher_.need(Part::bytes, from_upstreams);
   }
-  if (!from_outside.empty()) companion_.on_lacking(from_outside);
+  if (!from_outside.empty()) feed_->on_lacking(from_outside);
 }
 
 void ChunkScheduler::on_held(const ChunkList& chunks) {
@@ -227,7 +228,7 @@ void ChunkScheduler::on_held(const ChunkList& chunks) {
     diverted_.erase(chunk);
   }
   if (!dry_run_) server_.offer(Part::bytes, chunks);
-  if (companion_.on_held) companion_.on_held(chunks);
+  if (feed_ != nullptr) feed_->on_held(chunks);
   on_digests_recorded();
   settle(chunks);
 }
@@ -260,6 +261,7 @@ void ChunkScheduler::give_up_destination() {
 
 void ChunkScheduler::stop() {
   give_up_destination();
+  io_.stop_serving();
   server_.stop();
 }
 
@@ -268,12 +270,12 @@ msg::Counters ChunkScheduler::counters() const {
   counters.fetched = store_->bytes_fetched;
   counters.received += store_->bytes_received + counters.fetched;
   counters.sent = store_->bytes_sent;
-  counters.damaged = store_->chunks_damaged();
+  counters.damaged = store_->chunks_damaged;
   return counters;
 }
 
 Heartbeat ChunkScheduler::take_heartbeat() {
-  const Clock::time_point now = Clock::now();
+  const Clock::time_point now = context_.loop.now();
   last_heartbeat_ = {.span = now - std::exchange(last_heartbeat_at_, now),
                      .in = fetcher_.take_flows(),
                      .out = server_.take_flows(),

@@ -16,30 +16,20 @@ namespace weightcast {
 class ChunkScheduler {
  public:
   struct Handlers {
-    std::function<void()> on_sealed;
-    std::function<void()> on_assembled;
-    std::function<void(const Error&)> on_error;
+    Task on_sealed;
+    Task on_assembled;
   };
 
-  // Serves the member's own files from now on. Must live as long as `jobs`.
-  ChunkScheduler(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-                 TransferId transfer, Handlers handlers);
+  // Serves the member's own files from now on. Must live as long as `jobs`, to which errors go.
+  ChunkScheduler(const Context& context, JobRunner& jobs, TransferIo& io,
+                 std::shared_ptr<ChunkStore> store, Handlers handlers);
+
+  [[nodiscard]] const std::shared_ptr<ChunkStore>& store() const { return store_; }
 
   // Seals the member's own files as soon as all of them have been read once.
   void seal_when_read();
-  // Something that gets chunks from outside the group. All of it is optional.
-  struct Companion {
-    std::function<void(IoWatchdog&)>
-        prepare;  // on a worker, after the survey. It may record digests
-    std::function<void(const ChunkList&)>
-        on_sorted;  // with those that the disk is expected to have
-    std::function<void(const ChunkList&)> on_held;
-    std::function<void(const ChunkList&)>
-        on_lacking;  // diverted ones that it did not have after all
-  };
-
-  // Starts to fill the member's destination.
-  void assemble(std::shared_ptr<Destination> destination, Policy policy, Companion companion = {});
+  // Starts to fill the member's destination. `feed` may be null.
+  void assemble(std::shared_ptr<Store> destination, Store::Orders orders, ChunkFeed* feed);
 
   // Before assemble(). No upstream is asked for bytes until release(). `on_known` gets the chunks
   // that are not on the disk, once all have been looked for.
@@ -48,19 +38,16 @@ class ChunkScheduler {
   // Something else has added to the store's digests.
   void on_digests_recorded();
 
-  // Once sorted: these are to come from the companion, and not from a upstream. Returns those that
+  // Once sorted: these are to come from the feed, and not from an upstream. Returns those that
   // it should start on now.
   ChunkList divert(const ChunkList& chunks);
   void undivert(const ChunkList& chunks);
   [[nodiscard]] ChunkList diverted() const;
-  // `found` were on the disk already.
-  void on_fetched(const ChunkList& stored, const ChunkList& found);
+  // However they came.
+  void on_delivery(const Delivery& delivery);
   [[nodiscard]] bool holds(ChunkId chunk) const { return stages_[chunk] == Stage::held; }
 
   void set_routes(std::vector<Route> routes) { fetcher_.set_routes(std::move(routes)); }
-  void accept(const Introduction& introduction, Socket socket) {
-    server_.accept(introduction, std::move(socket));
-  }
 
   // Goes on serving, and fetches nothing more.
   void give_up_destination();
@@ -84,7 +71,7 @@ class ChunkScheduler {
   ChunkList seek(const ChunkList& chunks);
   void find_digests(const ChunkList& chunks);
   void tell_if_known();
-  void on_taken(const DiskQueue::Taken& taken);
+  void on_taken(const Delivery& taken, const ChunkList& missing);
   void on_missing(const ChunkList& chunks);
   void on_held(const ChunkList& chunks);
   void settle(const ChunkList& chunks);
@@ -92,7 +79,9 @@ class ChunkScheduler {
   void seal_if_read();
   [[nodiscard]] std::uint64_t bytes_of(const ChunkList& chunks) const;
 
+  const Context& context_;
   JobRunner& jobs_;
+  TransferIo& io_;
   std::shared_ptr<ChunkStore> store_;
   const Layout& layout_;
   bool dry_run_;
@@ -106,7 +95,7 @@ class ChunkScheduler {
 
   bool assembling_ = false;
   bool assembled_ = false;
-  Companion companion_;
+  ChunkFeed* feed_ = nullptr;
   std::optional<ChunkList> withheld_;
   std::function<void(const ChunkList&)> on_known_;
   std::size_t undecided_ = 0;  // others' chunks that may yet be found on the disk
@@ -117,7 +106,7 @@ class ChunkScheduler {
   msg::Counters counters_;
   Heartbeat last_heartbeat_;
   std::uint64_t fetched_at_last_heartbeat_ = 0;
-  Clock::time_point last_heartbeat_at_ = Clock::now();
+  Clock::time_point last_heartbeat_at_ = context_.loop.now();
 };
 
 }  // namespace weightcast

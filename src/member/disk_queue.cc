@@ -7,19 +7,6 @@ namespace {
 constexpr std::uint64_t kBytesPerJob = 4 << 20;
 constexpr std::size_t kItemsPerJob = 256;
 
-DiskQueue::Taken take_all(const ChunkStore& store, const ChunkList& chunks, IoWatchdog& watchdog) {
-  Cursor cursor;
-  DiskQueue::Taken taken;
-  for (const ChunkId chunk : chunks) {
-    watchdog.step();
-    const ChunkStore::Origin origin = store.take_locally(chunk, cursor);
-    if (origin == ChunkStore::Origin::found) taken.found.push_back(chunk);
-    if (origin == ChunkStore::Origin::own) taken.own.push_back(chunk);
-    if (origin == ChunkStore::Origin::nowhere) taken.missing.push_back(chunk);
-  }
-  return taken;
-}
-
 // Takes from the front until the job has enough to do.
 std::vector<std::uint32_t> pop_job(std::deque<std::uint32_t>& queue,
                                    const std::function<std::uint64_t(std::uint32_t)>& bytes_of) {
@@ -100,7 +87,14 @@ JobRunner::Job DiskQueue::next_job() {
   }
   if (!to_take_.empty()) {
     return [this, store = store_, chunks = pop_chunks(to_take_)](IoWatchdog& watchdog) {
-      return [this, taken = take_all(*store, chunks, watchdog)] { handlers_.on_taken(taken); };
+      Cursor cursor;
+      Delivery taken;
+      ChunkList missing;
+      for (const ChunkId chunk : chunks) {
+        watchdog.step();
+        if (!store->take_locally(chunk, cursor, taken)) missing.push_back(chunk);
+      }
+      return [this, taken, missing] { handlers_.on_taken(taken, missing); };
     };
   }
   return {};

@@ -14,14 +14,9 @@ namespace weightcast {
 // once. Hashing goes first, because other members are waiting for it.
 class DiskQueue {
  public:
-  struct Taken {
-    ChunkList found;  // on the disk already
-    ChunkList own;    // copied from the member's source
-    ChunkList missing;
-  };
   struct Handlers {
     std::function<void()> on_hashed;
-    std::function<void(const Taken&)> on_taken;
+    std::function<void(const Delivery&, const ChunkList& missing)> on_taken;
     std::function<void(std::size_t entries)> on_finished;
   };
 

@@ -3,16 +3,24 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "core/parallelism.h"
+#include "wire/frame.h"
 
 namespace weightcast {
 namespace {
 
+constexpr std::size_t kWantsPerMessage = 65'536;
 constexpr int kMostTriesPerChunk = 4;
 constexpr Seconds kFirstRedial{0.02};
 constexpr Seconds kLongestRedial{1};
 
-// The lanes that a upstream is asked for depend on the other routes too, if it has "the rest".
+void ask(InboundLink* link, Part part, const ChunkList& chunks, bool withdrawn = false) {
+  if (link == nullptr) return;
+  for (const ChunkList& page : in_pages(chunks, kWantsPerMessage))
+    link->want({part, to_runs(page), withdrawn});
+}
+
+// The lanes that an upstream is asked for depend on the other routes too, if it has "the rest".
 bool asks_for_less(const std::vector<Route>& before, const std::vector<Route>& after,
                    Rank upstream) {
   const auto old_route = std::ranges::find(before, upstream, &Route::upstream);
@@ -23,7 +31,7 @@ bool asks_for_less(const std::vector<Route>& before, const std::vector<Route>& a
 }  // namespace
 
 struct Fetcher::Upstream {
-  explicit Upstream(EventLoop& loop) : retry(loop) {}
+  explicit Upstream(Scheduler& loop) : retry(loop) {}
 
   std::unique_ptr<InboundLink> link;  // null between tries
   Timer retry;
@@ -31,13 +39,12 @@ struct Fetcher::Upstream {
   std::optional<Clock::time_point> open_since;
 };
 
-Fetcher::Fetcher(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-                 TransferId transfer, std::size_t most_links, Handlers handlers)
+Fetcher::Fetcher(const Context& context, TransferIo& io, std::shared_ptr<ChunkStore> store,
+                 Handlers handlers)
     : context_(context),
-      jobs_(jobs),
+      io_(io),
       store_(std::move(store)),
-      transfer_(transfer),
-      most_links_(most_links),
+      most_links_(upstreams_at_once(store_->options)),
       handlers_(std::move(handlers)),
       needs_(store_->layout) {}
 
@@ -57,7 +64,7 @@ void Fetcher::set_routes(std::vector<Route> routes) {
 void Fetcher::need(Part part, const ChunkList& chunks) {
   for (const auto& [rank, added] : needs_.add(part, chunks)) {
     const auto found = upstreams_.find(rank);
-    if (found != upstreams_.end() && found->second->link) found->second->link->want(part, added);
+    if (found != upstreams_.end()) ask(found->second->link.get(), part, added);
   }
   if (!chunks.empty()) open_links();
 }
@@ -71,7 +78,7 @@ void Fetcher::satisfied(Part part, const ChunkList& chunks) {
 void Fetcher::withdraw(const ChunkList& chunks) {
   needs_.remove(Part::bytes, chunks);
   for (const auto& [rank, upstream] : upstreams_) {
-    if (upstream->link) upstream->link->want(Part::bytes, chunks, true);
+    ask(upstream->link.get(), Part::bytes, chunks, true);
   }
 }
 
@@ -124,27 +131,20 @@ void Fetcher::open_links() {
 }
 
 void Fetcher::open_link(Rank rank) {
-  const Introduction introduction{.purpose = Purpose::link,
-                                  .from = context_.rank(),
-                                  .to = rank,
-                                  .group = context_.group,
-                                  .transfer = transfer_,
-                                  .link = random_number()};
   Upstream& upstream = *upstreams_.at(rank);
-  upstream.link = std::make_unique<InboundLink>(
-      context_, jobs_, store_, introduction,
-      InboundLink::Handlers{
-          .on_open =
-              [this, rank, &upstream] {
-                upstream.open_since = Clock::now();
-                for (const Part part : {Part::digest, Part::bytes}) {
-                  upstream.link->want(part, needs_.all_from(rank, part));
-                }
-              },
-          .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
-          .on_broken = [this, rank](const Error& error) { on_broken(rank, error, kFirstRedial); },
-          .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
-          .on_error = handlers_.on_error});
+  upstream.link = io_.connect(
+      rank,
+      {.on_open =
+           [this, rank, &upstream] {
+             upstream.open_since = context_.loop.now();
+             for (const Part part : {Part::digest, Part::bytes}) {
+               ask(upstream.link.get(), part, needs_.all_from(rank, part));
+             }
+           },
+       .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
+       .on_broken = [this, rank](const Error& error) { on_broken(rank, error, kFirstRedial); },
+       .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
+       .on_error = handlers_.on_error});
 }
 
 void Fetcher::on_digests(Rank rank, const msg::Digests& answer) {
@@ -185,8 +185,7 @@ void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
   }
   if (delivery.stored.empty()) return;
   note_progress(rank);
-  satisfied(Part::bytes, delivery.stored);
-  handlers_.on_stored(delivery.stored);
+  handlers_.on_delivery(delivery);
 }
 
 void Fetcher::note_progress(Rank rank) {
@@ -195,7 +194,7 @@ void Fetcher::note_progress(Rank rank) {
   }
 }
 
-// If the upstream is dead, new routes come long before this runs out of timeout.
+// If the upstream is dead, new routes come long before this gives up.
 void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
   context_.debug("the link to {} broke: {}", describe(context_.roster, rank), error.cause);
   Upstream& upstream = *upstreams_.at(rank);
@@ -206,11 +205,11 @@ void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
   }
   // A link that has outlasted the timeout with a silent one was only idle.
   if (const auto open_since = std::exchange(upstream.open_since, std::nullopt);
-      open_since && Clock::now() - *open_since > 2 * context_.options.peer_timeout)
+      open_since && context_.loop.now() - *open_since > 2 * context_.options.peer_timeout)
     upstream.failing_since.reset();
-  const Clock::time_point since = upstream.failing_since.value_or(Clock::now());
+  const Clock::time_point since = upstream.failing_since.value_or(context_.loop.now());
   upstream.failing_since = since;
-  const Seconds failing = Clock::now() - since;
+  const Seconds failing = context_.loop.now() - since;
   if (failing <= context_.options.peer_timeout + kLongestRedial) {
     upstream.retry.after(std::clamp(failing / 4, least_pause, kLongestRedial),
                          [this, rank] { open_link(rank); });

@@ -4,26 +4,24 @@
 #include <map>
 #include <memory>
 
-#include "core/needs.h"
-#include "dataplane/inbound_link.h"
+#include "member/transfer_io.h"
+#include "plan/needs.h"
 
 namespace weightcast {
 
 // The receiving side of a member. It keeps a link open to each upstream from which it needs
 // something, reopens links that break, and asks again for chunks that arrive damaged.
-class Fetcher {
+class Fetcher : Pinned {
  public:
   struct Handlers {
-    std::function<void(const ChunkList&)> on_stored;
+    std::function<void(const Delivery&)> on_delivery;
     std::function<void()> on_digests_recorded;
-    std::function<void(const Error&)> on_error;
+    OnError on_error;
   };
 
-  // Must live as long as `jobs`.
-  Fetcher(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-          TransferId transfer, std::size_t most_links, Handlers handlers);
-  Fetcher(const Fetcher&) = delete;
-  Fetcher& operator=(const Fetcher&) = delete;
+  // Must live as long as the jobs of `io`.
+  Fetcher(const Context& context, TransferIo& io, std::shared_ptr<ChunkStore> store,
+          Handlers handlers);
   ~Fetcher();
 
   // Links that the new routes leave as they were stay open.
@@ -50,9 +48,8 @@ class Fetcher {
   void note_progress(Rank rank);
 
   const Context& context_;
-  JobRunner& jobs_;
+  TransferIo& io_;
   std::shared_ptr<ChunkStore> store_;
-  TransferId transfer_;
   std::size_t most_links_;
   Handlers handlers_;
   Needs needs_;

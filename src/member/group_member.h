@@ -1,78 +1,93 @@
 #pragma once
 
-#include <map>
-#include <memory>
-#include <optional>
-
-#include "control/context.h"
-#include "engine/inbox.h"
-#include "net/connection.h"
+#include "coordinator/coordinator.h"
+#include "member/relay.h"
+#include "member/transfer_session.h"
 
 namespace weightcast {
 
-class Coordinator;
-class Joiner;
-class Listener;
-class Monitor;
-class TransferSession;
-class Reminder;
-struct PullConfig;
+// What a member has to tell its user. Every request gets an answer: Formed or an Error after
+// start(), Released or an Error after enter_barrier(), and a Report after begin().
+struct Formed {};
+struct Released {
+  std::vector<std::string> entries;  // by rank
+};
+using Answer = std::variant<Formed, Released, Report, Error>;
 
-// One member of a group, on the loop: its port, its connection to rank 0, and the transfer that it
-// is in. All that it has to tell the user goes to the inbox, and every request there gets an
-// answer: Formed or an Error after start(), Met or an Error after meet(), and a Report after
-// begin().
-class GroupMember {
+// What a GroupMember needs of the outside. engine/member_host.h does it with sockets, and the
+// simulator with fakes.
+class Platform : public Interface {
  public:
-  GroupMember(EventLoop& loop, ThreadPool& pool, Inbox& inbox, Membership membership,
-              GroupOptions options);
-  GroupMember(const GroupMember&) = delete;
-  GroupMember& operator=(const GroupMember&) = delete;
-  ~GroupMember();
+  // Tries after `pause`, and goes on until it calls the member's on_connected() or on_refused().
+  // Rank 0 connects to itself.
+  virtual void call_coordinator(Seconds pause) = 0;
+  // While it is trying: why rank 0 has not been reached yet, with the remedy.
+  [[nodiscard]] virtual std::optional<Error> trouble() const = 0;
+  // As DialPeer.
+  virtual std::shared_ptr<void> dial(Rank rank, const Contact& contact,
+                                     std::function<void(std::unique_ptr<Connection>)> done) = 0;
 
+  virtual void on_answer(Answer answer) = 0;
+  virtual void on_progress(const Progress& progress) = 0;
+  // On rank 0: a member has joined, or is lost.
+  virtual void on_presence(Rank rank, Health health) = 0;
+  // The member is out of its group. No call to rank 0 is to go on.
+  virtual void on_left() = 0;
+};
+
+// One member's state machine for as long as it is in a group: its connection to rank 0, and the
+// transfer that it is in. On rank 0 it also runs the Coordinator.
+class GroupMember : Pinned {
+ public:
+  enum class Phase : std::uint8_t { joining, idle, transfer, barrier, left };
+
+  // Both must outlive this.
+  GroupMember(Context& context, Platform& platform);
+
+  // From the user.
   void start();
-  void begin(Transfer transfer, std::shared_ptr<const PullConfig> config,
-             std::shared_ptr<Timeline> timeline);
-  void meet(std::string word);
-
+  void begin(Transfer transfer, const TransferSession::OpenIo& open_io);
+  void enter_barrier(std::string entry);
   // Stops the transfer, or the forming, on every member.
   void cancel(const Error& error);
   // Leaves the group for good. The others learn why.
   void leave(const Error& error);
-  // On rank 0: a member that it started has ended.
-  void on_started_member_ended(Rank rank, const Error& error);
+
+  // From the platform.
+  void on_connected(std::unique_ptr<Connection> connection);
+  void on_refused(const Error& error) { part(on_host(error, context_.self.host)); }
+  Relay& relay() { return relay_; }
+  // Null except on rank 0.
+  [[nodiscard]] Coordinator* coordinator() const { return coordinator_.get(); }
+  // Null between transfers.
+  [[nodiscard]] TransferSession* session() const { return session_.get(); }
+
+  [[nodiscard]] Phase phase() const { return phase_; }
+  [[nodiscard]] MemberStatus describe() const;
 
  private:
-  void listen();
-  void lead();
-  void call_coordinator(Seconds pause);
-  void join(Socket socket);
+  void send(TransferId transfer, const Message& message) const;
   void on_message(const Envelope& envelope);
   void on_welcome(const msg::Welcome& welcome);
   void on_coordinator_lost(const Error& error);
+  void on_transfer_ended(Report report);
   void stop_forming(const Error& error, bool would_stay = false);
-  [[nodiscard]] MemberStatus describe_self() const;
   // This member is out of the group.
   void part(const Error& error);
 
-  Inbox& inbox_;
-  Context context_;
-  std::unique_ptr<Monitor> monitor_;
-  std::unique_ptr<Coordinator> coordinator_;  // on rank 0
-  std::unique_ptr<Listener> listener_;
-  std::unique_ptr<Joiner> joiner_;
-  std::unique_ptr<Reminder> reminder_;  // until the group has formed
+  Context& context_;
+  Platform& platform_;
+  Phase phase_ = Phase::joining;
+  std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<Connection> to_coordinator_;
+  Relay relay_;
   std::unique_ptr<TransferSession> session_;
   TransferId transfers_ = 0;
   std::map<TransferId, Report> missed_;  // transfers that failed before they began here
   std::vector<std::uint64_t> operations_ =
       std::vector<std::uint64_t>(static_cast<std::size_t>(Operation::pull) + 1);  // by Operation
-  bool formed_ = false;
-  bool barrier_ = false;
-  bool report_due_ = false;       // even if the TransferSession could not be made
-  std::optional<Error> leaving_;  // rank 0 does, once its transfer has stopped
-  std::optional<Error> parted_;
+  std::optional<Error>
+      leaving_;  // why it has left, or why rank 0 will once its transfer has stopped
   Timer deadline_;
 };
 

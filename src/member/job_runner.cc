@@ -34,12 +34,17 @@ JobRunner::JobRunner(const Context& context, OnError on_error)
 }
 
 void JobRunner::run(Job job, Then finally) {
+  ++on_disk_;
   launch(
       [job = std::move(job)](IoWatchdog& watchdog) {
         const auto using_disk = watchdog.use_disk();
         return job(watchdog);
       },
-      on_error_, std::move(finally));
+      on_error_,
+      [this, finally = std::move(finally)] {
+        --on_disk_;
+        if (finally) finally();
+      });
 }
 
 void JobRunner::run_stream(std::function<void(IoWatchdog&)> job, OnError on_error) {
@@ -62,11 +67,12 @@ void JobRunner::launch(Job job, OnError on_error, Then finally) {
   };
   ++running_;
   try {
-    context_.pool.run([job = std::move(job), on_error = std::move(on_error), end,
-                       watchdog = watchdog_]() mutable {
+    context_.loop.run_blocking([job = std::move(job), on_error = std::move(on_error), end,
+                                watchdog = watchdog_, measures = context_.measures_time]() mutable {
       Then then;
       try {
-        const Meter meter(watchdog->time);
+        std::optional<Meter> meter;
+        if (measures) meter.emplace(watchdog->time);
         then = job(*watchdog);
       } catch (const std::exception&) {
         then = [on_error, error = current_error()] { on_error(error); };
@@ -100,7 +106,7 @@ void JobRunner::watch() {
   const std::uint64_t heartbeats = watchdog_->heartbeats();
   const bool moved = std::exchange(last_heartbeats_, heartbeats) != heartbeats;
   // A job that has been told to stop may also be stuck in a library, or in a GPU's driver.
-  const bool is_awaited = stopped_ ? running_ > 0 : watchdog_->using_disk();
+  const bool is_awaited = stopped_ ? running_ > 0 : on_disk_ > 0 || watchdog_->using_disk();
   without_heartbeat_ = moved || !is_awaited ? Seconds(0) : without_heartbeat_ + kWatchPeriod;
 
   const Seconds timeout = disk_timeout(*watchdog_, context_.options.peer_timeout);

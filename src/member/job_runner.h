@@ -21,7 +21,6 @@ class JobRunner {
  public:
   using Then = std::function<void()>;
   using Job = std::function<Then(IoWatchdog&)>;
-  using OnError = std::function<void(const Error&)>;
 
   // `on_error` hears of a disk that is stuck, of a job that gets no thread, and of each failed job
   // that has no handler of its own.
@@ -37,7 +36,7 @@ class JobRunner {
   [[nodiscard]] const Poster& poster() const { return scope_.poster(); }
   [[nodiscard]] const OnError& error_handler() const { return on_error_; }
 
-  // Asks all jobs to end, and from now on soon loses timeout with the disk.
+  // Asks all jobs to end, and from now on soon gives up on a silent disk.
   void stop();
   // Calls `then` once no job is left, or the disk is stuck.
   void when_idle(Then then);
@@ -57,6 +56,7 @@ class JobRunner {
   OnError on_error_;
   std::shared_ptr<IoWatchdog> watchdog_ = std::make_shared<IoWatchdog>();
   std::size_t running_ = 0;
+  std::size_t on_disk_ = 0;  // of those
   Then on_idle_;
   bool stopped_ = false;
   bool stuck_ = false;

@@ -28,7 +28,10 @@ void wake_up_every(Seconds period, const Fd& socket) {
 }  // namespace
 
 Channel::Channel(Socket socket, Seconds period)
-    : is_loopback_(is_loopback_ip(socket.remote_ip())), socket_(socket.release()), period_(period) {
+    : is_loopback_(is_loopback_ip(socket.remote_ip())),
+      version_(socket.version),
+      socket_(socket.release()),
+      period_(period) {
   wake_up_every(period_, socket_.fd);
 }
 
@@ -36,7 +39,7 @@ Channel::Channel(Fd socket) : socket_{std::move(socket)} { wake_up_every(period_
 
 // Silence is counted in periods, so time for which this process was itself stopped does not count.
 template <class Call>
-std::size_t Channel::patiently(const WaitLimits& wait, const Call& call) const {
+std::size_t Channel::retrying(const WaitLimits& wait, const Call& call) const {
   for (Seconds waited{}; waited < wait.silence; waited += period_) {
     const ssize_t moved = call();
     if (moved >= 0) return static_cast<std::size_t>(moved);
@@ -47,7 +50,7 @@ std::size_t Channel::patiently(const WaitLimits& wait, const Call& call) const {
 }
 
 std::size_t Channel::receive_some(std::span<char> bytes, int flags, const WaitLimits& wait) const {
-  return patiently(wait, [&] {
+  return retrying(wait, [&] {
     return is_encrypted() ? socket_.tls->receive(fd(), bytes, 0)
                           : ::recv(fd(), bytes.data(), bytes.size(), flags);
   });
@@ -73,10 +76,10 @@ void Channel::write(std::span<const char> bytes, const WaitLimits& wait, bool mo
     if (Tls* const tls = socket_.tls.get()) {
       bytes = bytes.subspan(tls->seal(bytes));
       while (tls->has_unsent())
-        patiently(wait, [&] { return tls->send_sealed(fd(), flags(more || !bytes.empty())); });
+        retrying(wait, [&] { return tls->send_sealed(fd(), flags(more || !bytes.empty())); });
     } else {
       bytes = bytes.subspan(
-          patiently(wait, [&] { return ::send(fd(), bytes.data(), bytes.size(), flags(more)); }));
+          retrying(wait, [&] { return ::send(fd(), bytes.data(), bytes.size(), flags(more)); }));
     }
     if (!bytes.empty()) wait.check();
   }
@@ -85,7 +88,7 @@ void Channel::write(std::span<const char> bytes, const WaitLimits& wait, bool mo
 void Channel::write_file(int file, std::uint64_t offset, std::size_t size,
                          const WaitLimits& wait) const {
   for (auto from = static_cast<off_t>(offset); size > 0;) {
-    const std::size_t sent = patiently(wait, [&] {
+    const std::size_t sent = retrying(wait, [&] {
       const ssize_t result = ::sendfile(fd(), file, &from, size);
       const bool of_file = errno == EINVAL || errno == ENOSYS || errno == EOPNOTSUPP ||
                            errno == EIO || errno == ESTALE;
@@ -104,7 +107,8 @@ std::optional<Message> Channel::next_frame(std::size_t most_bytes, const WaitLim
   frame.resize(decode_frame_length(frame, most_bytes));
   if (frame.empty()) return std::nullopt;
   read(frame, wait);
-  return decode_envelope(frame).message;
+  auto envelope = decode_envelope(frame, version_);
+  return envelope ? std::optional(std::move(envelope->message)) : std::nullopt;
 }
 
 Message Channel::receive(std::size_t most_bytes, const WaitLimits& wait) const {

@@ -30,13 +30,13 @@ class Channel {
   // this throws Failure (source).
   void write_file(int file, std::uint64_t offset, std::size_t size, const WaitLimits& wait) const;
 
-  // Empty for a keep-alive.
+  // Empty for a keep-alive, or a message of a later release.
   [[nodiscard]] std::optional<Message> next_frame(std::size_t most_bytes,
                                                   const WaitLimits& wait) const;
-  // Skips keep-alives.
+  // Skips those.
   [[nodiscard]] Message receive(std::size_t most_bytes, const WaitLimits& wait) const;
   void send(const Message& message, const WaitLimits& wait, bool more = false) const {
-    write(*make_frame(0, message), wait, more);
+    write(*make_frame(0, message, version_), wait, more);
   }
 
   // Has the kernel end the connection once its path has been dead for about so long. A firewall may
@@ -50,15 +50,17 @@ class Channel {
   [[nodiscard]] bool is_closed_by_peer() const;
   [[nodiscard]] bool is_loopback() const { return is_loopback_; }
   [[nodiscard]] bool is_encrypted() const { return socket_.tls != nullptr; }
+  [[nodiscard]] std::uint16_t version() const { return version_; }
   [[nodiscard]] int fd() const { return socket_.fd.get(); }
 
  private:
   template <class Call>
-  std::size_t patiently(const WaitLimits& wait, const Call& call) const;
+  std::size_t retrying(const WaitLimits& wait, const Call& call) const;
 
   std::size_t receive_some(std::span<char> bytes, int flags, const WaitLimits& wait) const;
 
   bool is_loopback_ = true;
+  std::uint16_t version_ = kProtocolVersion;
   Socket::Released socket_;
   Seconds period_ = WaitLimits::kCheckPeriod;
 };

@@ -8,18 +8,17 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "base/pinned.h"
 
 namespace weightcast {
 
 // A process that we started, with one socket as its input and output. No call blocks. It has a
 // process group of its own, so Ctrl-C reaches us first and we stop it in good order.
-class Child {
+class Child : Pinned {
  public:
   // Throws Failure (usage) if the program cannot be run. With `output`, its standard output goes
   // there, and only its errors to the socket.
   explicit Child(const std::vector<std::string>& command, const Fd& output = {});
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
   // Kills it if it is still running.
   ~Child();
 

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <openssl/crypto.h>
 
-#include <array>
 #include <filesystem>
 
 #include "base/checksums.h"
@@ -45,6 +44,12 @@ void create_token_file(const std::string& path) {
   }
 }
 
+std::string describe(Versions versions) {
+  if (versions.highest == 1) return "1 (release 0.1.0)";
+  if (versions.highest == versions.lowest) return std::to_string(versions.lowest);
+  return fmt::format("{} to {}", versions.lowest, versions.highest);
+}
+
 std::string read_token_file(const std::string& path) {
   return checked(read_small_file(path, kLongestTokenFile, ErrorCode::auth, "the token"), path);
 }
@@ -52,7 +57,7 @@ std::string read_token_file(const std::string& path) {
 }  // namespace
 
 Greeting Credentials::greeting() const {
-  return {.version = version,
+  return {.versions = versions,
           .authenticates = token.has_value(),
           .encrypts = tls,
           .job = job,
@@ -60,10 +65,10 @@ Greeting Credentials::greeting() const {
 }
 
 std::optional<Error> Credentials::objection_to(const Greeting& theirs) const {
-  if (theirs.version != version) {
+  if (version_for(theirs) < std::max(versions.lowest, theirs.versions.lowest)) {
     return make_error(ErrorCode::protocol,
                       fmt::format("the other side speaks protocol version {}, and this one {}",
-                                  theirs.version, version),
+                                  describe(theirs.versions), describe(versions)),
                       "run the same release of weightcast on every member");
   }
   const bool among_members = theirs.job != Greeting::kAnyJob && job != Greeting::kAnyJob;

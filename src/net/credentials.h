@@ -14,12 +14,17 @@ struct Credentials {
   std::optional<std::string> token;  // empty under --no-auth
   std::uint64_t job = 0;
   bool tls = false;
-  std::uint16_t version = kProtocolVersion;
+  Versions versions = kMemberVersions;
 
   // With a fresh challenge.
   [[nodiscard]] Greeting greeting() const;
   // Why a peer that sent `theirs` cannot be talked to, if so.
   [[nodiscard]] std::optional<Error> objection_to(const Greeting& theirs) const;
+
+  // Unless there is an objection.
+  [[nodiscard]] std::uint16_t version_for(const Greeting& theirs) const {
+    return std::min(versions.highest, theirs.versions.highest);
+  }
 
   // HMAC-SHA-256 of everything said so far. The side is part of it, so a proof cannot be reflected.
   enum class Side : std::uint8_t { caller, listener };

@@ -74,6 +74,7 @@ void Dialer::introduce(Attempts::iterator attempt, const std::string& bytes) {
     abandon(attempt, std::move(*objection), true);
     return;
   }
+  attempt->socket.version = credentials_.version_for(*theirs);
   attempt->encrypts = credentials_.tls || theirs->encrypts;
   attempt->transcript += bytes + introduction_;
   ask(attempt, introduction_ + credentials_.prove(Credentials::Side::caller, attempt->transcript),

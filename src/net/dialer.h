@@ -14,8 +14,8 @@ namespace weightcast {
 
 // One round of trying to reach a member: connects to its endpoints, best first, and takes the first
 // at which the right member proves the token. An endpoint that does not answer gets a head start on
-// the next, and is not waited for. The rule in net/event_loop.h holds.
-class Dialer {
+// the next, and is not waited for. The rule in base/scheduler.h holds.
+class Dialer : Pinned {
  public:
   // Exactly one is called, on a later turn of the loop.
   struct Handlers {
@@ -26,8 +26,6 @@ class Dialer {
 
   Dialer(EventLoop& loop, Credentials credentials, std::vector<Endpoint> endpoints,
          const Introduction& introduction, Seconds timeout, Handlers handlers);
-  Dialer(const Dialer&) = delete;
-  Dialer& operator=(const Dialer&) = delete;
   ~Dialer();
 
  private:

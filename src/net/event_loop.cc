@@ -2,7 +2,6 @@
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <mutex>
 
 #include "base/fail.h"
 #include "base/threads.h"
@@ -11,6 +10,12 @@
 namespace weightcast {
 
 EventLoop::EventLoop(std::function<void(const Error&)> on_error) : impl_(std::make_shared<Impl>()) {
+  try {
+    // This opens Asio's descriptors, at a point where the lack of them can be recognised.
+    const boost::asio::steady_timer first(impl_->context);
+  } catch (const std::exception&) {
+    throw Failure(current_error());
+  }
   impl_->thread = start_thread([&context = impl_->context, on_error = std::move(on_error)] {
     while (!context.stopped()) {
       try {
@@ -27,65 +32,16 @@ EventLoop::~EventLoop() {
   impl_->thread.join();
 }
 
-void EventLoop::post(std::function<void()> task) {
-  boost::asio::post(impl_->context, std::move(task));
-}
+void EventLoop::post(Task task) { boost::asio::post(impl_->context, std::move(task)); }
 
-// Only the loop's thread writes `loop`, so that thread reads it without the lock.
-struct Scope::Gate {
-  std::mutex mutex;
-  EventLoop* loop = nullptr;
-};
-
-Scope::Scope(EventLoop& loop) : gate_(std::make_shared<Gate>()) {
-  gate_->loop = &loop;
-  poster_ = [gate = gate_](std::function<void()> task) {
-    const std::scoped_lock lock(gate->mutex);
-    if (gate->loop == nullptr) return;
-    gate->loop->post([gate, task = std::move(task)] {
-      if (gate->loop != nullptr) task();
-    });
-  };
-}
-
-Scope::~Scope() {
-  const std::scoped_lock lock(gate_->mutex);
-  gate_->loop = nullptr;
-}
-
-struct Timer::State : std::enable_shared_from_this<State> {
-  explicit State(boost::asio::io_context& context) : timer(context) {}
-
-  // Asio cannot cancel a wait that has expired and not yet run, so each setting has a number.
-  void wait(Seconds delay, bool repeat, std::function<void()> callback) {
-    timer.expires_after(to_duration(delay));
-    timer.async_wait([self = shared_from_this(), mine = ++setting, delay, repeat,
-                      callback = std::move(callback)](const boost::system::error_code&) {
-      if (mine != self->setting) return;
-      if (repeat) self->wait(delay, true, callback);
-      callback();
-    });
-  }
-
-  boost::asio::steady_timer timer;
-  std::uint64_t setting = 0;
-};
-
-Timer::Timer(EventLoop& loop) : state_(std::make_shared<State>(loop.impl()->context)) {}
-
-Timer::~Timer() { cancel(); }  // NOLINT(bugprone-exception-escape): cancelling a timer cannot fail
-
-void Timer::after(Seconds delay, std::function<void()> callback) {
-  state_->wait(delay, false, std::move(callback));
-}
-
-void Timer::every(Seconds period, std::function<void()> callback) {
-  state_->wait(period, true, std::move(callback));
-}
-
-void Timer::cancel() {
-  ++state_->setting;
-  state_->timer.cancel();
+// Asio cannot cancel a wait that has expired and not yet run, so the handler checks for itself.
+std::shared_ptr<void> EventLoop::schedule(Seconds delay, Task task) {
+  auto timer = std::make_shared<boost::asio::steady_timer>(impl_->context, to_duration(delay));
+  timer->async_wait(
+      [weak = std::weak_ptr(timer), task = std::move(task)](const boost::system::error_code&) {
+        if (!weak.expired()) task();
+      });
+  return timer;
 }
 
 }  // namespace weightcast

@@ -80,6 +80,7 @@ void Listener::answer_greeting(Callers::iterator caller, const std::string& byte
     refuse(caller, std::move(ours), std::move(*objection));
     return;
   }
+  caller->socket.version = credentials_.version_for(*theirs);
   caller->encrypts = credentials_.tls || theirs->encrypts;
   caller->transcript += ours;
   say(caller, std::move(ours),

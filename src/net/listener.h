@@ -13,8 +13,8 @@ namespace weightcast {
 
 // Accepts connections and hands over those that prove the token. Until then a connection gets a
 // few hundred bytes and a few seconds, and all such together an eighth of the open files. OpenSSL
-// sees no byte of theirs. The rule in net/event_loop.h holds.
-class Listener {
+// sees no byte of theirs. The rule in base/scheduler.h holds.
+class Listener : Pinned {
  public:
   struct Handlers {
     std::function<bool(const Introduction&)> is_for_us;
@@ -27,8 +27,6 @@ class Listener {
 
   Listener(EventLoop& loop, std::unique_ptr<Acceptor> acceptor, Credentials credentials,
            Handlers handlers);
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
   ~Listener();
 
   [[nodiscard]] std::uint16_t port() const { return acceptor_->port(); }

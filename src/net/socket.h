@@ -1,4 +1,4 @@
-// TCP sockets on the event loop. The rule in net/event_loop.h holds for them.
+// TCP sockets on the event loop. The rule in base/scheduler.h holds for them.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include "base/fd.h"
 #include "net/event_loop.h"
 #include "net/tls.h"
+#include "wire/messages.h"
 
 namespace weightcast {
 
@@ -55,6 +56,8 @@ class Socket {
   };
   Released release();
 
+  std::uint16_t version = kProtocolVersion;  // that the two sides have agreed on
+
  private:
   struct State;
   std::shared_ptr<State> state_;
@@ -66,7 +69,7 @@ std::pair<Fd, Fd> make_socket_pair();
 // Blocks. `name` is one that Acceptor::listen_locally() was given.
 [[nodiscard]] bool connect_to_local_name(int socket, const std::string& name);
 
-class Acceptor {
+class Acceptor : Pinned {
  public:
   // An empty `ip` is every address, and port 0 any free one. Returns null if the port is in use,
   // and throws Failure (network) on any other trouble.
@@ -76,8 +79,6 @@ class Acceptor {
 
   struct State;
   explicit Acceptor(std::shared_ptr<State> state) : state_(std::move(state)) {}
-  Acceptor(const Acceptor&) = delete;
-  Acceptor& operator=(const Acceptor&) = delete;
   ~Acceptor();
 
   // `on_trouble` gets an errno, such as EMFILE. Accepting goes on after a pause.

@@ -11,6 +11,8 @@
 struct bio_st;
 struct ssl_st;
 
+#include "base/pinned.h"
+
 namespace weightcast {
 
 // One end of one connection. It does not own the socket, and so can move with it from the loop to a
@@ -18,7 +20,7 @@ namespace weightcast {
 //
 // Calls that take a socket return as send() and recv() do, and pass `flags` on to them. Any call
 // throws Failure (network) if the other end lacks the key, or a record has been changed.
-class Tls {
+class Tls : Pinned {
  public:
   enum class Role : std::uint8_t { client, server };
 
@@ -26,8 +28,6 @@ class Tls {
   static constexpr std::uint64_t kRecordsPerKey = 1 << 22;
 
   Tls(Role role, std::string key, std::uint64_t records_per_key = kRecordsPerKey);
-  Tls(const Tls&) = delete;
-  Tls& operator=(const Tls&) = delete;
   ~Tls();
 
   // As far as what has been taken in allows. True when done. It may leave something unsent.

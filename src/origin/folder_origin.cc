@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "files/file_source.h"
 #include "files/scanner.h"
-#include "files/source.h"
 #include "origin/flat_listing.h"
 
 namespace weightcast {
@@ -71,7 +71,7 @@ class FolderOrigin final : public Origin {
 
   [[nodiscard]] std::optional<FileIdentity> place() const override {
     try {
-      return Source::open(name())->facts().place;
+      return FileSource::open(name())->facts().place;
     } catch (const Failure&) {
       return std::nullopt;  // this member gets the files from those that see them
     }
@@ -80,11 +80,11 @@ class FolderOrigin final : public Origin {
   Catalog list(const Selection& selection, const WaitLimits& wait) override {
     const auto using_disk = wait.watchdog.use_disk();
     if (!exports_ && std::ranges::count(name(), '/') == 1 && !name().starts_with('/') &&
-        !name().starts_with('.') && !Source::find(name())) {
+        !name().starts_with('.') && !FileSource::find(name())) {
       fail_at(ErrorCode::source, name(), "cannot read the source: " + system_reason(ENOENT),
               "check the path; a repository on Hugging Face is written hf://" + name());
     }
-    const SourceFacts facts = Source::open(name())->facts();
+    const SourceFacts facts = FileSource::open(name())->facts();
     const Directory home =
         Directory::open(default_destination(facts.path, facts.is_file), ErrorCode::source);
     if (!facts.is_file && !selection.only.empty()) return list_only(home, selection.only, wait);

@@ -11,9 +11,9 @@
 
 #include "base/digest.h"
 #include "base/wait_limits.h"
+#include "core/batch.h"
 #include "core/catalog.h"
 #include "core/filter.h"
-#include "core/needs.h"
 #include "origin/retry.h"
 
 namespace weightcast {
@@ -33,33 +33,25 @@ struct Selection {
 using TakeChunk = std::function<void(std::span<const char>, const Digest&)>;
 
 // One connection's worth of reading. One thread at a time may use it.
-class OriginReader {
+class OriginReader : public Interface {
  public:
-  OriginReader() = default;
-  OriginReader(const OriginReader&) = delete;
-  OriginReader& operator=(const OriginReader&) = delete;
-  virtual ~OriginReader() = default;
-
   // Never gives a byte of another version than the pinned one. Part::digest is only for an origin
-  // that vouches. After a failure it can be used again.
+  // that gives digests. After a failure it can be used again.
   virtual void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
                     const WaitLimits& wait) = 0;
 };
 
 // Thread-safe. Making one, or a reader, does not block.
-class Origin : public std::enable_shared_from_this<Origin> {
+class Origin : public std::enable_shared_from_this<Origin>, public Interface {
  public:
   explicit Origin(std::string name) : name_(std::move(name)) {}
-  Origin(const Origin&) = delete;
-  Origin& operator=(const Origin&) = delete;
-  virtual ~Origin() = default;
 
   // As the user wrote it, without secrets.
   [[nodiscard]] const std::string& name() const { return name_; }
   // Equal wherever an equal Pin means equal bytes.
   [[nodiscard]] virtual std::string identity() const { return name_; }
   // Whether it gives digests without the bytes having to travel.
-  [[nodiscard]] virtual bool vouches() const { return false; }
+  [[nodiscard]] virtual bool gives_digests() const { return false; }
   // How many readers of one member are of use, where nobody else reads.
   [[nodiscard]] virtual std::size_t usual_streams() const = 0;
   // Whether it may limit each connection, so that still more are worth a try.

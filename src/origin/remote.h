@@ -12,9 +12,10 @@ namespace weightcast {
 // Called on the reader's thread, each time that it needs a connection.
 using Dial = std::function<Channel(const WaitLimits&)>;
 
-// `root` is a path at the other end. It vouches if that end has the files on a disk.
+// `root` is a path at the other end. It gives digests if that end has the files on a disk.
 std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, Dial dial,
-                                           bool vouches, std::shared_ptr<Transports> transports);
+                                           bool gives_digests,
+                                           std::shared_ptr<Transports> transports);
 
 // An agent's port. The token is looked for only when it is first needed. An agent that asks for
 // none is taken at its word, as any HTTP server is, unless `tls` is set.

@@ -1,7 +1,6 @@
 #include <bit>
 
 #include "base/fail.h"
-#include "base/strings.h"
 #include "core/limits.h"
 #include "origin/remote.h"
 #include "wire/catalog_pages.h"
@@ -90,10 +89,12 @@ class RemoteReader final : public OriginReader {
       if (!line || line->batch_bytes < longest || Clock::now() - idle_since_ > kTimeToConnect)
         line = open_line(dial(), std::bit_ceil(longest), wait);
       line->channel.send(msg::Read{remote_->root, part, stretches}, wait);
+      Batch rest;
       for (const Stretch& stretch : stretches) {
         for (const std::uint32_t length : stretch.lengths)
-          take_next(*line->receiver, stretch, part == Part::bytes ? length : 0, take, wait);
+          take_next(*line->receiver, rest, stretch, part == Part::bytes ? length : 0, take, wait);
       }
+      if (!rest.headers.empty()) fail_unexpected_message();
     });
     idle_ = std::move(line);
     idle_since_ = Clock::now();
@@ -114,24 +115,30 @@ class RemoteReader final : public OriginReader {
     return line;
   }
 
-  // With a `length` of 0, only a digest.
-  static void take_next(BatchReceiver& receiver, const Stretch& stretch, std::uint32_t length,
-                        const TakeChunk& take, const WaitLimits& wait) {
-    auto next = receiver.receive(wait);
-    if (auto* message = std::get_if<Message>(&next)) {
-      const Message reply = unless_refused(std::move(*message));
-      const auto* served = std::get_if<msg::Served>(&reply);
-      if (served == nullptr || length > 0) fail_unexpected_message();
-      take({}, served->digest);
-      return;
+  // With a `length` of 0, only a digest. `rest` is what is left of the last batch.
+  static void take_next(BatchReceiver& receiver, Batch& rest, const Stretch& stretch,
+                        std::uint32_t length, const TakeChunk& take, const WaitLimits& wait) {
+    if (rest.headers.empty()) {
+      auto next = receiver.receive(wait);
+      if (auto* message = std::get_if<Message>(&next)) {
+        const Message reply = unless_refused(std::move(*message));
+        const auto* served = std::get_if<msg::Served>(&reply);
+        if (served == nullptr || length > 0) fail_unexpected_message();
+        take({}, served->digest);
+        return;
+      }
+      rest = std::get<Batch>(std::move(next));
+      std::ranges::reverse(rest.headers);
     }
-    const auto& [headers, payload] = std::get<Batch>(next);
-    if (headers.size() != 1 || payload.size() != length) fail_unexpected_message();
-    if (digest_of(payload) != headers.front().digest) {
+    if (rest.headers.empty() || rest.headers.back().length != length) fail_unexpected_message();
+    const Digest digest = rest.headers.back().digest;
+    const auto payload = std::exchange(rest.payload, rest.payload.subspan(length)).first(length);
+    rest.headers.pop_back();
+    if (digest_of(payload) != digest) {
       fail_at(ErrorCode::corrupt, stretch.pin.key, "a chunk came damaged",
               "check the memory and network cards of both hosts");
     }
-    take(payload, headers.front().digest);
+    take(payload, digest);
   }
 
   std::shared_ptr<Remote> remote_;
@@ -141,13 +148,13 @@ class RemoteReader final : public OriginReader {
 
 class RemoteOrigin final : public Origin {
  public:
-  RemoteOrigin(std::shared_ptr<Remote> remote, bool vouches)
-      : Origin(remote->name), remote_(std::move(remote)), vouches_(vouches) {}
+  RemoteOrigin(std::shared_ptr<Remote> remote, bool gives_digests)
+      : Origin(remote->name), remote_(std::move(remote)), has_digests_(gives_digests) {}
 
-  [[nodiscard]] bool vouches() const override { return vouches_; }
+  [[nodiscard]] bool gives_digests() const override { return has_digests_; }
   // A proxy's streams each wait for an origin that is far away.
   [[nodiscard]] std::size_t usual_streams() const override {
-    return std::max<std::size_t>(vouches_ ? 4 : 8, remote_->transports->cards_towards(false));
+    return std::max<std::size_t>(has_digests_ ? 4 : 8, remote_->transports->cards_towards(false));
   }
 
   Catalog list(const Selection& selection, const WaitLimits& wait) override {
@@ -168,7 +175,7 @@ class RemoteOrigin final : public Origin {
       const Message reply = unless_refused(channel.receive(limits::kMessageBytes, wait));
       if (const auto* warning = std::get_if<msg::Warning>(&reply)) {
         selection.warn(warning->text);
-      } else if (auto catalog = reader.take(reply)) {
+      } else if (auto catalog = reader.take(reply, channel.version())) {
         catalog->replicas.resize(1);
         catalog->replicas.front().source = 0;
         return std::move(*catalog);
@@ -177,16 +184,17 @@ class RemoteOrigin final : public Origin {
   }
 
   std::shared_ptr<Remote> remote_;
-  bool vouches_;
+  bool has_digests_;
 };
 
 }  // namespace
 
 std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, Dial dial,
-                                           bool vouches, std::shared_ptr<Transports> transports) {
+                                           bool gives_digests,
+                                           std::shared_ptr<Transports> transports) {
   std::shared_ptr<Remote> remote(
       new Remote{std::move(name), std::move(root), std::move(dial), std::move(transports)});
-  return std::make_shared<RemoteOrigin>(std::move(remote), vouches);
+  return std::make_shared<RemoteOrigin>(std::move(remote), gives_digests);
 }
 
 Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token,
@@ -201,7 +209,7 @@ Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string(
                           {.token = std::move(secret),
                            .job = Greeting::kAnyJob,
                            .tls = tls,
-                           .version = kAgentProtocolVersion},
+                           .versions = kAgentVersions},
                           {.purpose = Purpose::origin}, short_limits);
     };
     if (*is_open || !token) return dial(std::nullopt);

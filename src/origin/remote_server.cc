@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "core/limits.h"
 #include "origin/remote.h"
+#include "transport/chunk_sender.h"
 #include "wire/catalog_pages.h"
 
 namespace weightcast {
@@ -12,12 +13,12 @@ constexpr std::size_t kLongestRequest = 1 << 20;
 constexpr Seconds kSignOfLife{1};
 constexpr std::size_t kMostListingWarnings = 20;
 
-class Conversation {
+class OriginSession {
  public:
   using Locate = std::function<std::shared_ptr<Origin>(const std::string&)>;
 
-  Conversation(const Channel& channel, Transports& transports, const Locate& locate,
-               ServingCounts& counts, const WaitLimits& wait)
+  OriginSession(const Channel& channel, Transports& transports, const Locate& locate,
+                ServingCounts& counts, const WaitLimits& wait)
       : channel_(channel),
         transports_(transports),
         locate_(locate),
@@ -28,11 +29,15 @@ class Conversation {
   void answer_next() {
     const Message request = channel_.receive(kLongestRequest, wait_);
     last_sign_ = Clock::now();
-    if (sender_ && sender_->claim(request, wait_)) return;
+    if (sender_ && sender_->claim(request)) return;
     if (const auto* opening = std::get_if<msg::OpenStream>(&request);
         opening != nullptr && !sender_) {
-      sender_ = transports_.open_sender(channel_, *opening, wait_);
-      batch_bytes_ = opening->batch_bytes;
+      sender_ = std::make_unique<ChunkSender>(transports_, channel_, *opening, wait_,
+                                              [this](std::size_t bytes) {
+                                                counts_.bytes += bytes;
+                                                last_sign_ = Clock::now();
+                                                return true;
+                                              });
       return;
     }
     try {
@@ -61,14 +66,14 @@ class Conversation {
     wait_.check();
     if (Clock::now() - last_sign_ < kSignOfLife) return;
     last_sign_ = Clock::now();
-    if (sender_) sender_->flush(wait_);
+    if (sender_) sender_->flush();
     channel_.write(*keep_alive_frame(), wait_);
   }
 
   void refuse(const msg::Refusal& refusal) {
     ++counts_.refusals;
     if (on_refusal) on_refusal(refusal.error);
-    if (sender_) sender_->flush(wait_);
+    if (sender_) sender_->flush();
     channel_.send(refusal, wait_);
   }
 
@@ -81,7 +86,8 @@ class Conversation {
                                   channel_.send(msg::Warning{std::move(text)}, wait_);
                               },
                               browse.only};
-    for (const Message& page : pack_catalog(locate_(browse.root)->list(selection, working_)))
+    for (const Message& page :
+         pack_catalog(locate_(browse.root)->list(selection, working_), channel_.version()))
       channel_.send(page, wait_);
   }
 
@@ -91,7 +97,7 @@ class Conversation {
     for (const Stretch& stretch : wanted.stretches) {
       if (stretch.offset > limits::kTotalBytes ||
           std::ranges::any_of(stretch.lengths, [&](std::uint32_t length) {
-            return length == 0 || length > batch_bytes_;
+            return length == 0 || length > sender_->batch_bytes();
           })) {
         fail_protocol("an impossible range was asked for");
       }
@@ -103,17 +109,15 @@ class Conversation {
     reader_->read(
         wanted.stretches, wanted.part,
         [&](std::span<const char> bytes, const Digest& digest) {
-          counts_.bytes += bytes.size();
           if (bytes.empty()) {
             channel_.send(msg::Served{digest}, wait_);
           } else {
-            const auto length = static_cast<std::uint32_t>(bytes.size());
-            sender_->send({{{.length = length, .digest = digest}}, bytes}, wait_);
+            sender_->add({.length = static_cast<std::uint32_t>(bytes.size()), .digest = digest},
+                         bytes);
           }
-          last_sign_ = Clock::now();
         },
         working_);
-    sender_->flush(wait_);
+    sender_->flush();
   }
 
   const Channel& channel_;
@@ -123,8 +127,7 @@ class Conversation {
   const WaitLimits& wait_;
   WaitLimits working_;  // tells the caller that we are still there
   Clock::time_point last_sign_;
-  std::unique_ptr<BatchSender> sender_;
-  std::uint32_t batch_bytes_ = 0;
+  std::unique_ptr<ChunkSender> sender_;
   std::string root_;
   std::unique_ptr<OriginReader> reader_;
 };
@@ -135,9 +138,9 @@ void serve_origin(const Channel& channel, Transports& transports,
                   const std::function<std::shared_ptr<Origin>(const std::string&)>& locate,
                   ServingCounts& counts, const WaitLimits& wait,
                   const std::function<void(const Error&)>& on_refusal) {
-  Conversation conversation(channel, transports, locate, counts, wait);
-  conversation.on_refusal = on_refusal;
-  while (true) conversation.answer_next();
+  OriginSession session(channel, transports, locate, counts, wait);
+  session.on_refusal = on_refusal;
+  while (true) session.answer_next();
 }
 
 }  // namespace weightcast

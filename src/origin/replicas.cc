@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <future>
 #include <map>
-#include <numeric>
 
 #include "base/fail.h"
 #include "base/threads.h"
@@ -123,18 +122,6 @@ Samples take_samples(Origin& origin, const Replica& replica, const std::vector<E
 }
 
 }  // namespace
-
-std::string dropped_line(const std::string& source, const Error& error) {
-  const bool says_more = !error.path.empty() && error.path != source;
-  return fmt::format("dropped {}: {}{}{}", source, says_more ? error.path : "",
-                     says_more ? ": " : "", error.cause);
-}
-
-Error divergence_error() {
-  return make_error(ErrorCode::source_changed,
-                    "the source gave this member other bytes than it gave another",
-                    "check that all members reach the same source, then run again");
-}
 
 void fail_other_content(const Origin& origin, const std::string& path) {
   fail_at(ErrorCode::source_changed, origin.name(),

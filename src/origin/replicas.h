@@ -16,11 +16,6 @@ Catalog list_replicas(const Origins& origins, const Selection& selection, const 
 void drop_differing_replicas(Catalog& catalog, const Origins& origins, const WaitLimits& wait,
                              const DropOrigin& drop);
 
-// "dropped SOURCE: CAUSE".
-std::string dropped_line(const std::string& source, const Error& error);
-
-// Two members have ended with different digests.
-Error divergence_error();
 [[noreturn]] void fail_other_content(const Origin& origin, const std::string& path);
 
 }  // namespace weightcast

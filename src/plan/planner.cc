@@ -33,7 +33,7 @@ void plan_ring(std::vector<PlanMember> order, Plan& plan) {
       routes.push_back({.upstream = std::exchange(previous, member.rank)});
   }
 
-  std::ranges::stable_sort(order, {}, &PlanMember::seat);
+  std::ranges::stable_sort(order, {}, &PlanMember::position);
   // Ending on a relay gives every owner a relay after it.
   std::ranges::rotate(order, last_relay().base());
   std::vector<Route> entering;

@@ -49,7 +49,7 @@ struct PlanMember {
   double rate = 0;  // of a straggler
   // Its place when the transfer began. An owner's lanes enter a ring at the relay that came next
   // then, which has most of them already.
-  std::size_t seat = 0;
+  std::size_t position = 0;
   bool on_probation = false;  // a straggler that is fed for a moment, to see whether it recovers
 };
 

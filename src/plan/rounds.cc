@@ -8,7 +8,7 @@
 namespace weightcast {
 namespace {
 
-constexpr std::size_t kLabelBytes = 20;
+constexpr std::size_t kLabelBytes = 25;
 // One worker takes a whole round, and creating a file costs as much as writing several KiB.
 constexpr std::size_t kChunksPerRound = 4'096;
 
@@ -17,18 +17,24 @@ constexpr std::size_t kChunksPerRound = 4'096;
 std::size_t PackedRound::bytes() const { return payload_bytes + (chunks.size() * kLabelBytes); }
 
 void PackedRound::write_label(std::span<char> round, std::size_t index,
-                              const Digest& digest) const {
+                              const ChunkHeader& header) const {
   Encoder label;
   label.put_fixed(chunks[index], 4);
-  label.put(digest);
+  label.put_fixed(static_cast<std::uint64_t>(header.encoding), 1);
+  label.put_fixed(header.length, 4);
+  label.put(header.digest);
   label.take().copy(round.subspan(payload_bytes + (index * kLabelBytes)).data(), kLabelBytes);
 }
 
-std::optional<Digest> PackedRound::read_label(std::span<const char> round,
-                                              std::size_t index) const {
+std::optional<ChunkHeader> PackedRound::read_label(std::span<const char> round,
+                                                   std::size_t index) const {
   Decoder label({round.subspan(payload_bytes + (index * kLabelBytes)).data(), kLabelBytes});
-  if (label.get_fixed(4) != chunks[index]) return std::nullopt;
-  return label.read<Digest>();
+  const ChunkHeader header{.chunk = static_cast<ChunkId>(label.get_fixed(4)),
+                           .encoding = static_cast<Encoding>(label.get_fixed(1)),
+                           .length = static_cast<std::uint32_t>(label.get_fixed(4)),
+                           .digest = label.read<Digest>()};
+  return header.chunk == chunks[index] && header.encoding <= Encoding::last ? std::optional(header)
+                                                                            : std::nullopt;
 }
 
 std::vector<PackedRound> pack_rounds(const Layout& layout, const ChunkList& chunks,

@@ -10,8 +10,8 @@
 
 namespace weightcast {
 
-// The chunks' bytes back to back, then a label for each: its number and its digest. The number is
-// there so that ranks that have got out of step cannot put right bytes in a wrong place.
+// Room for each chunk's plain bytes, and then a label for each: its header. The label has the
+// chunk's number, so that ranks that have got out of step cannot put right bytes in a wrong place.
 struct PackedRound {
   Rank owner = 0;
   ChunkList chunks;
@@ -19,10 +19,10 @@ struct PackedRound {
 
   [[nodiscard]] std::size_t bytes() const;
   // `round` has bytes() in all.
-  void write_label(std::span<char> round, std::size_t index, const Digest& digest) const;
-  // Empty if it is the label of another chunk.
-  [[nodiscard]] std::optional<Digest> read_label(std::span<const char> round,
-                                                 std::size_t index) const;
+  void write_label(std::span<char> round, std::size_t index, const ChunkHeader& header) const;
+  // Empty if it is the label of another chunk, or no label.
+  [[nodiscard]] std::optional<ChunkHeader> read_label(std::span<const char> round,
+                                                      std::size_t index) const;
 };
 
 // Owners take turns, so that all their disks work at once. Chunks are left out if their owner is

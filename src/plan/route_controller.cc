@@ -57,7 +57,7 @@ RouteController::RouteController(const std::vector<Member>& members, std::uint64
   one_machine_ = machines.size() == 1;
   shape_ = choose_shape(planned);
   for (const PlanMember& member : arrange(planned)) {
-    states_[member.rank].seat = order_.size();
+    states_[member.rank].position = order_.size();
     order_.push_back(member.rank);
   }
 }
@@ -68,7 +68,7 @@ void RouteController::update(const Member& member) {
   if (state.member.owns && !member.owns) lost_an_owner_ = true;
   if (state.relays() && !member.writes) step_aside(member.rank);
   if (member.writes && !state.member.writes) {
-    state = {.seat = state.seat};
+    state = {.position = state.position};
     announced_.erase(member.rank);
     fall_behind(state, RelayRole::leaf);
   }
@@ -85,12 +85,7 @@ void RouteController::on_heartbeat(Rank rank, const Heartbeat& heartbeat) {
     if (state.quiet_ticks > kShortAbsence && !state.complete) fall_behind(state, RelayRole::leaf);
     stale_ = true;
   }
-  if (heartbeat.assembled && !std::exchange(state.complete, true)) {
-    // Only those that wait for the relays are concerned.
-    stale_ = stale_ || std::ranges::any_of(states_, [](const auto& s) {
-               return s.second.role != RelayRole::relay;
-             });
-  }
+  if (heartbeat.assembled && !std::exchange(state.complete, true)) some_completed_ = true;
   state.heard = true;
   state.quiet_ticks = 0;
   state.starving = heartbeat.starving;
@@ -99,6 +94,10 @@ void RouteController::on_heartbeat(Rank rank, const Heartbeat& heartbeat) {
 
 void RouteController::tick() {
   ++ticks_;
+  // Only those that wait for the relays are concerned.
+  if (std::exchange(some_completed_, false) &&
+      std::ranges::any_of(states_, [](const auto& s) { return s.second.role != RelayRole::relay; }))
+    stale_ = true;
   watch_silence();
   if (!stale_) watch_rates();
   watch_starvation();
@@ -174,7 +173,7 @@ void RouteController::replan() {
                        .owns = state.member.owns && (!state.silent || is_head(rank)),
                        .complete = state.complete,
                        .rate = state.rate,
-                       .seat = state.seat,
+                       .position = state.position,
                        .on_probation = writes && state.role == RelayRole::straggler &&
                                        ticks_ < state.probation_ends});
   }
@@ -231,7 +230,7 @@ void RouteController::watch_rates() {
     reading.rate = carries_half ? 2 * reading.rate : reading.total;
     const bool dead_end = shape_ == Shape::chain && reading.edge.to == line.back();
     links.push_back({.reading = reading,
-                     .patient = carries_half || dead_end,
+                     .costly_to_move = carries_half || dead_end,
                      .in_chain = shape_ == Shape::chain,
                      .dead_end = dead_end,
                      .least_loss = shape_ == Shape::ring ? least_loss : 0});

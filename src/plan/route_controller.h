@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "plan/link_stats.h"
@@ -40,6 +39,10 @@ class RouteController {
   // In the order of the plan.
   [[nodiscard]] std::vector<Rank> relays() const;
   [[nodiscard]] Slowness slowness(Rank rank) const;
+  // Since its last heartbeat.
+  [[nodiscard]] Seconds silence(Rank rank) const {
+    return states_.at(rank).quiet_ticks * kHeartbeatPeriod;
+  }
   // Some lane has lost its owner, and nobody who is left can go on.
   [[nodiscard]] bool starved() const { return starved_; }
 
@@ -51,7 +54,7 @@ class RouteController {
     double rate = 0;
     std::uint64_t blamed_at = 0;  // in ticks
     std::uint64_t probation_ends = 0;
-    std::size_t seat = 0;
+    std::size_t position = 0;
     bool complete = false;
     bool silent = false;
     bool starving = false;
@@ -96,6 +99,7 @@ class RouteController {
   StragglerDetector detector_;
   std::uint64_t ticks_ = 0;
   std::size_t probes_ = 0;
+  bool some_completed_ = false;  // since the last tick
   bool lost_an_owner_ = false;
   int starving_ticks_ = 0;
   bool starved_ = false;

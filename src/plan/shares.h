@@ -8,9 +8,9 @@
 
 namespace weightcast {
 
-// Sees to it that each chunk of a pull enters the ring once, by giving it one keeper: a relay that
-// holds it or is to fetch it. Members ask for more as their streams fall idle, so each fetches as
-// much as its speed allows. Events go in, and orders come out.
+// Sees to it that each chunk of a pull enters the ring once, by giving it one assignee, a relay
+// that holds it or is to fetch it. Members ask for more as their streams fall idle, so each fetches
+// as much as its speed allows. Events go in, and orders come out.
 class Shares {
  public:
   // With `indivisible`, one member gets all that is left.
@@ -28,8 +28,9 @@ class Shares {
   void set_relays(const std::vector<Rank>& relays);
   // The chunks that a member expects to have without being given a share, and whether it takes
   // shares. Nothing is shared out until every relay has said so.
-  void on_stock(Rank rank, Runs stock, bool fetches);
-  void on_ask(Rank rank, std::uint32_t count);
+  void on_inventory(Rank rank, Runs inventory, bool fetches);
+  // False if no order can come of it for now.
+  bool on_ask(Rank rank, std::uint32_t count);
   void on_given_back(Rank rank, const ChunkList& chunks);
   void on_unable(Rank rank);
   // Its process is gone.
@@ -44,7 +45,7 @@ class Shares {
 
  private:
   struct Member {
-    Runs stock;
+    Runs inventory;
     bool fetches = false;
     bool enlisted = false;  // it is one of the few that go to the origin
     std::uint32_t asked = 0;
@@ -52,18 +53,20 @@ class Shares {
 
   [[nodiscard]] bool all_relays_are_ready() const;
   void free(ChunkId chunk);
-  void claim_stocks();
+  void claim_inventories();
   void answer_asks();
 
   static constexpr Rank kNobody = UINT32_MAX;
 
   bool indivisible_;
-  std::vector<Rank> keepers_;  // by chunk
-  std::size_t unkept_;
-  ChunkId first_unkept_ = 0;  // or earlier
+  std::vector<Rank> assignees_;  // by chunk
+  std::size_t unassigned_;
+  ChunkId first_unassigned_ = 0;  // or earlier
   std::vector<Rank> relays_;
   std::map<Rank, Member> members_;
-  bool stocks_unclaimed_ = false;
+  mutable std::size_t ready_relays_ = 0;  // so many of the first are known to have a inventory
+  std::size_t enlisted_ = 0;              // as last counted
+  bool inventories_unclaimed_ = false;
   std::vector<Order> orders_;
 };
 

@@ -8,7 +8,7 @@ namespace {
 
 // A link is slow below this share of another's rate. Ordinary drift stays well above it.
 constexpr double kSlowShare = 0.65;
-// In heartbeats: how long evidence is kept, a trial is given, and a patient link is watched.
+// In heartbeats: how long evidence is kept, a trial is given, and a costly link is watched.
 constexpr int kMemory = 100;
 constexpr int kTrialLength = 10;
 constexpr int kWatchPeriods = 3;
@@ -42,7 +42,7 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
     if (known == suspicions_.end()) known = suspicions_.insert(known, {.reading = now});
     known->contrasted = known->contrasted || now.broken || is_slower(now.rate, best);
     if (trial || (known->tried && known->age < kTrialLength) ||
-        (link.patient && known->age < kWatchPeriods))
+        (link.costly_to_move && known->age < kWatchPeriods))
       continue;
     // A second slow link may only be waiting for the first one's other end to be cleared.
     if (known->age < kWatchPeriods && shares_an_end(now.edge)) continue;
@@ -71,7 +71,7 @@ void StragglerDetector::clear_the_fast(const std::vector<Link>& links) {
 }
 
 // Two slow links with one end in common may also be two other members' fault, so the earlier link's
-// other end has to have proved fast. In a chain, a upstream behind a slow receiver has no way to.
+// other end has to have proved fast. In a chain, an upstream behind a slow receiver has no way to.
 std::optional<StragglerDetector::Finding> StragglerDetector::blame_for(const Link& link) const {
   const Reading& slow = link.reading;
   for (const Suspicion& earlier : suspicions_) {
@@ -92,7 +92,7 @@ std::optional<StragglerDetector::Finding> StragglerDetector::blame_for(const Lin
   return std::nullopt;
 }
 
-// A upstream that a trial has left at the end of a chain will never have a second partner.
+// An upstream that a trial has left at the end of a chain will never have a second partner.
 std::optional<StragglerDetector::Finding> StragglerDetector::blame_by_elimination(
     const std::vector<Link>& links) const {
   for (const Suspicion& suspicion : suspicions_) {

@@ -19,8 +19,8 @@ namespace weightcast {
 class StragglerDetector {
  public:
   struct Link {
-    Reading reading;       // with `rate` scaled to what a whole healthy link would carry
-    bool patient = false;  // another partner would be costly, so gather more evidence first
+    Reading reading;              // with `rate` scaled to what a whole healthy link would carry
+    bool costly_to_move = false;  // another partner would be costly, so gather more evidence first
     bool in_chain = false;
     bool dead_end = false;  // the receiver supplies nobody
     // What it has to lose in one stretch, in heartbeats at the usual rate, before an end is blamed.

@@ -24,12 +24,12 @@ Sha start_hash(const StatedHash& stated, std::uint64_t size) {
 }
 
 FileChecker::FileChecker(JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-                         std::shared_ptr<const Catalog> catalog, OriginFetcher& intake,
+                         std::shared_ptr<const Catalog> catalog, OriginFetcher& fetcher,
                          std::size_t workers, Handlers handlers)
     : jobs_(jobs),
       store_(std::move(store)),
       catalog_(std::move(catalog)),
-      fetcher_(intake),
+      fetcher_(fetcher),
       idle_workers_(workers),
       handlers_(std::move(handlers)) {}
 
@@ -51,7 +51,7 @@ void FileChecker::on_held(const ChunkList& chunks) {
 }
 
 void FileChecker::start_jobs() {
-  while (idle_workers_ > 0 && !ready_.empty() && !jobs_.stopped() && !fetcher_.voucher_rests()) {
+  while (idle_workers_ > 0 && !ready_.empty() && !jobs_.stopped() && !fetcher_.reference_rests()) {
     const EntryId entry = ready_.front();
     ready_.pop_front();
     advance(entry);
@@ -62,8 +62,8 @@ void FileChecker::advance(EntryId entry) {
   Progress& file = files_.at(entry);
   const Run run = store_->layout.chunks_of(entry);
   const bool has_hash = catalog_->hashes[entry].kind != StatedHash::Kind::none;
-  const std::optional<OriginHandle> voucher = has_hash ? std::nullopt : fetcher_.voucher();
-  if (voucher && std::exchange(file.voucher, voucher->origin) != voucher->origin)
+  const std::optional<OriginHandle> reference = has_hash ? std::nullopt : fetcher_.reference();
+  if (reference && std::exchange(file.reference, reference->origin) != reference->origin)
     file.next = run.first;
   ChunkList chunks;
   while (file.next < run.first + run.count && chunks.size() < kChunksPerCheck &&
@@ -76,7 +76,7 @@ void FileChecker::advance(EntryId entry) {
   if (has_hash) {
     hash(entry, chunks, last);
   } else {
-    compare(entry, chunks, last, voucher);
+    compare(entry, chunks, last, reference);
   }
 }
 
@@ -103,25 +103,25 @@ void FileChecker::hash(EntryId entry, const ChunkList& chunks, bool last) {
 }
 
 void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last,
-                          std::optional<OriginHandle> voucher) {
+                          std::optional<OriginHandle> reference) {
   jobs_.run_stream(
-      [this, store = store_, entry, chunks, last, voucher = std::move(voucher),
+      [this, store = store_, entry, chunks, last, reference = std::move(reference),
        post = jobs_.poster()](IoWatchdog& watchdog) mutable {
         const Clock::time_point began = Clock::now();
         bool differs = false;
         try {
-          if (voucher) {
-            voucher->read(store->layout, chunks, Part::digest,
-                          WaitLimits::until_stopped(kTimeToConnect, watchdog),
-                          [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
-                            differs = differs || store->digests.find(chunk) != digest;
-                          });
+          if (reference) {
+            reference->read(store->layout, chunks, Part::digest,
+                            WaitLimits::until_stopped(kTimeToConnect, watchdog),
+                            [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
+                              differs = differs || store->digests.find(chunk) != digest;
+                            });
           }
         } catch (const Failure&) {
-          post([this, entry, count = static_cast<ChunkId>(chunks.size()), origin = voucher->origin,
-                failure = std::current_exception(), began] {
+          post([this, entry, count = static_cast<ChunkId>(chunks.size()),
+                origin = reference->origin, failure = std::current_exception(), began] {
             files_.at(entry).next -= count;
-            fetcher_.on_voucher_failed(*origin, failure, Clock::now() - began);
+            fetcher_.on_reference_failed(*origin, failure, Clock::now() - began);
             on_job_done(entry, false);
           });
           return;

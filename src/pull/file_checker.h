@@ -14,19 +14,19 @@ Sha start_hash(const StatedHash& stated, std::uint64_t size);
 
 // Checks whole files against what their origin says of them. A hash follows each file as it
 // arrives, so that little is left to do at the end. A file that has none is compared with the
-// digests of one voucher, from its first chunk to its last. A mismatch goes to `on_error`, as
-// source_changed.
+// digests of one reference origin, from its first chunk to its last. A mismatch goes to `on_error`,
+// as source_changed.
 class FileChecker {
  public:
   struct Handlers {
     std::function<bool(ChunkId)> holds;
     std::function<void()> on_idle;
-    std::function<void(const Error&)> on_error;
+    OnError on_error;
   };
 
-  // Must live as long as `jobs`. `intake` names the voucher, and judges its failures.
+  // Must live as long as `jobs`. `fetcher` names the reference origin, and judges its failures.
   FileChecker(JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-              std::shared_ptr<const Catalog> catalog, OriginFetcher& intake, std::size_t workers,
+              std::shared_ptr<const Catalog> catalog, OriginFetcher& fetcher, std::size_t workers,
               Handlers handlers);
 
   void check(EntryId entry);
@@ -41,13 +41,13 @@ class FileChecker {
     ChunkId next = 0;
     bool waiting = false;  // for that chunk
     std::optional<Sha> sha;
-    std::shared_ptr<Origin> voucher;  // of the chunks before `next`
+    std::shared_ptr<Origin> reference;  // of the chunks before `next`
   };
 
   void advance(EntryId entry);
   void hash(EntryId entry, const ChunkList& chunks, bool last);
   void compare(EntryId entry, const ChunkList& chunks, bool last,
-               std::optional<OriginHandle> voucher);
+               std::optional<OriginHandle> reference);
   void on_job_done(EntryId entry, bool last);
 
   JobRunner& jobs_;

@@ -85,7 +85,7 @@ StreamCount OriginFetcher::stream_count_for(const Origin& origin) const {
 
   const std::size_t files_each = kFilesPerStream * catalog_->replicas.size();
   const std::size_t others =
-      kFilesForTheRest + (context_.rank() == 0 ? 2 * context_.roster.size() : 0);
+      kFilesForTheRest + (context_.rank == 0 ? 2 * context_.roster.size() : 0);
   const std::size_t files = allow_open_files(others + (most * files_each));
   most = std::max<std::size_t>((files - std::min(files, others)) / files_each, 1);
   return {std::min(first, most), most};
@@ -105,25 +105,25 @@ bool OriginFetcher::covers(ChunkId chunk) const {
 }
 
 // A source that has only some ranges may hold anything outside them, so it speaks for nobody else.
-const OriginFetcher::Feed* OriginFetcher::voucher_feed() const {
+const OriginFetcher::Feed* OriginFetcher::reference_feed() const {
   const auto found = std::ranges::find_if(feeds_, [](const Feed& feed) {
-    return feed.lives() && !feed.covered && feed.handle.origin->vouches();
+    return feed.lives() && !feed.covered && feed.handle.origin->gives_digests();
   });
   return found == feeds_.end() ? nullptr : &*found;
 }
 
-std::optional<OriginHandle> OriginFetcher::voucher() const {
-  const Feed* feed = voucher_feed();
+std::optional<OriginHandle> OriginFetcher::reference() const {
+  const Feed* feed = reference_feed();
   return feed == nullptr ? std::nullopt : std::optional(feed->handle);
 }
 
-bool OriginFetcher::voucher_rests() const {
-  const Feed* feed = voucher_feed();
+bool OriginFetcher::reference_rests() const {
+  const Feed* feed = reference_feed();
   return feed != nullptr && feed->resting;
 }
 
 bool OriginFetcher::is_ready(const Feed& feed) const {
-  return feed.lives() && !feed.resting && !voucher_rests();
+  return feed.lives() && !feed.resting && !reference_rests();
 }
 
 bool OriginFetcher::leaves_all_to_others() const {
@@ -216,7 +216,7 @@ ChunkList OriginFetcher::take_piece(Feed& feed) {
 }
 
 // With the readers of an idle stream, if there is one.
-Piece OriginFetcher::make_piece(Feed& feed, const Feed& sentinel, ChunkList chunks) const {
+Piece OriginFetcher::make_piece(Feed& feed, const Feed& reference_of, ChunkList chunks) const {
   Stream stream;
   if (!feed.idle.empty()) {
     stream = std::move(feed.idle.back());
@@ -230,9 +230,10 @@ Piece OriginFetcher::make_piece(Feed& feed, const Feed& sentinel, ChunkList chun
   } else {
     piece.chunks = std::move(chunks);
   }
-  if (&sentinel != &feed) {
-    OriginHandle& voucher = piece.voucher.emplace(sentinel.handle);
-    if (stream.voucher == voucher.origin.get()) voucher.reader = std::move(stream.voucher_reader);
+  if (&reference_of != &feed) {
+    OriginHandle& reference = piece.reference.emplace(reference_of.handle);
+    if (stream.reference == reference.origin.get())
+      reference.reader = std::move(stream.reference_reader);
   }
   return piece;
 }
@@ -249,29 +250,29 @@ Seconds OriginFetcher::silence_allowed(const Feed& feed) const {
 
 void OriginFetcher::launch(Feed& feed, ChunkList chunks) {
   ++feed.busy;
-  const auto voucher =
-      std::ranges::find_if(feeds_, [&](const Feed& each) { return &each == voucher_feed(); });
-  Feed& sentinel = voucher == feeds_.end() ? feed : *voucher;
-  const auto piece = std::make_shared<Piece>(make_piece(feed, sentinel, std::move(chunks)));
+  const auto reference =
+      std::ranges::find_if(feeds_, [&](const Feed& each) { return &each == reference_feed(); });
+  Feed& reference_of = reference == feeds_.end() ? feed : *reference;
+  const auto piece = std::make_shared<Piece>(make_piece(feed, reference_of, std::move(chunks)));
   const Seconds silence = silence_allowed(feed);
   jobs_.run_stream(
-      [this, &feed, &sentinel, piece, silence, store = store_, dropped = feed.dropped,
-       post = jobs_.poster(), rounds = std::pair(feed.round, sentinel.round),
+      [this, &feed, &reference_of, piece, silence, store = store_, dropped = feed.dropped,
+       post = jobs_.poster(), rounds = std::pair(feed.round, reference_of.round),
        epoch = feed.streams.epoch(), source = feed.source](IoWatchdog& watchdog) {
         const WaitLimits wait{silence, watchdog, [&] {
                                 if (*dropped || watchdog.stopped())
                                   fail(ErrorCode::cancelled, "the source is no longer read", "");
                               }};
-        piece->fetch(*store, wait, [&](FetchResult result) {
+        piece->fetch(*store, wait, [&](Delivery result) {
           post([this, source, result = std::move(result)] {
             for (const ChunkId chunk : config_->on_fetched ? result.stored : ChunkList())
               config_->on_fetched(source, store_->layout.extent(chunk));
             if (!stopped_) handlers_.on_fetched(result);
           });
         });
-        post([this, &feed, &sentinel, piece, rounds, epoch] {
-          on_piece(feed, piece->voucher_failed ? sentinel : feed,
-                   piece->voucher_failed ? rounds.second : rounds.first, epoch, *piece);
+        post([this, &feed, &reference_of, piece, rounds, epoch] {
+          on_piece(feed, piece->reference_failed ? reference_of : feed,
+                   piece->reference_failed ? rounds.second : rounds.first, epoch, *piece);
         });
       },
       handlers_.on_error);
@@ -282,8 +283,8 @@ void OriginFetcher::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Pi
   if (stopped_) return;
   if (feed.lives()) {
     feed.idle.push_back({std::move(piece.source.reader),
-                         piece.voucher ? std::move(piece.voucher->reader) : nullptr,
-                         piece.voucher ? piece.voucher->origin.get() : nullptr});
+                         piece.reference ? std::move(piece.reference->reader) : nullptr,
+                         piece.reference ? piece.reference->origin.get() : nullptr});
   }
   const auto undone =
       static_cast<std::size_t>(std::ranges::count_if(piece.chunks, [&](ChunkId chunk) {
@@ -299,15 +300,15 @@ void OriginFetcher::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Pi
   carry_on(feed);
 }
 
-void OriginFetcher::on_voucher_failed(const Origin& origin, const std::exception_ptr& failure,
-                                      Seconds idle) {
+void OriginFetcher::on_reference_failed(const Origin& origin, const std::exception_ptr& failure,
+                                        Seconds idle) {
   const auto feed = std::ranges::find_if(feeds_, [&](const Feed& each) {
     return each.lives() && each.handle.origin.get() == &origin;
   });
   if (feed == feeds_.end() || feed->resting) return;
-  Feed& voucher = *feed;  // dropping it may add a feed, which ends the iterator
-  on_failure(voucher, voucher.round, failure, idle);
-  carry_on(voucher);
+  Feed& reference = *feed;  // dropping it may add a feed, which ends the iterator
+  on_failure(reference, reference.round, failure, idle);
+  carry_on(reference);
 }
 
 void OriginFetcher::on_failure(Feed& feed, int round, const std::exception_ptr& failure,
@@ -315,7 +316,7 @@ void OriginFetcher::on_failure(Feed& feed, int round, const std::exception_ptr& 
   try {
     std::rethrow_exception(failure);
   } catch (const RetryableError& error) {
-    if (feed.lives() && round == feed.round) on_setback(feed, error, idle);
+    if (feed.lives() && round == feed.round) retry_or_drop(feed, error, idle);
   } catch (const std::exception&) {
     const Error error = current_error();
     if (error.code == ErrorCode::destination || error.code == ErrorCode::internal) {
@@ -351,7 +352,7 @@ void OriginFetcher::note_rate(Feed& feed, int epoch, const Piece& piece) {
   }
 }
 
-void OriginFetcher::on_setback(Feed& feed, const RetryableError& error, Seconds idle) {
+void OriginFetcher::retry_or_drop(Feed& feed, const RetryableError& error, Seconds idle) {
   ++feed.round;
   const bool throttled = error.kind == RetryableError::Kind::throttled;
   const auto pause = feed.backoff.after(error, idle);
@@ -374,15 +375,15 @@ void OriginFetcher::on_setback(Feed& feed, const RetryableError& error, Seconds 
 }
 
 void OriginFetcher::drop(Feed& feed, const Error& error) {
-  const bool was_voucher = &feed == voucher_feed();
+  const bool was_reference = &feed == reference_feed();
   *feed.dropped = true;
   feed.idle.clear();
   const auto lives = [](const Feed& each) { return each.lives(); };
   if (proxy_ && std::ranges::none_of(feeds_, lives))
     add_feed(std::move(proxy_), catalog_->replicas.front());
   give_back([&](ChunkId chunk) { return !covers(chunk); });
-  handlers_.send(msg::Dropped{feed.handle.origin->name(), on_host(error, context_.membership.host),
-                              std::ranges::none_of(feeds_, lives), was_voucher});
+  handlers_.send(msg::Dropped{feed.handle.origin->name(), on_host(error, context_.self.host),
+                              std::ranges::none_of(feeds_, lives), was_reference});
   handlers_.on_sources_changed();
 }
 

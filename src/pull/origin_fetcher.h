@@ -16,11 +16,11 @@ namespace weightcast {
 class OriginFetcher {
  public:
   struct Handlers {
-    std::function<void(const Message&)> send;  // to rank 0
-    std::function<void(const FetchResult&)> on_fetched;
+    Send send;  // to rank 0
+    std::function<void(const Delivery&)> on_fetched;
     std::function<void(const ChunkList&)> on_given_back;
-    std::function<void()> on_sources_changed;    // one was dropped, or has ended its rest
-    std::function<void(const Error&)> on_error;  // the destination's
+    std::function<void()> on_sources_changed;  // one was dropped, or has ended its rest
+    OnError on_error;                          // the destination's
   };
 
   // Must live as long as `jobs`. `proxy`, if any, is the last resort.
@@ -32,9 +32,9 @@ class OriginFetcher {
   [[nodiscard]] bool takes_shares() const { return !config_->ranges; }
   [[nodiscard]] bool covers(ChunkId chunk) const;
   // The first origin in use that gives digests.
-  [[nodiscard]] std::optional<OriginHandle> voucher() const;
+  [[nodiscard]] std::optional<OriginHandle> reference() const;
   // While it does, nothing should be asked of it.
-  [[nodiscard]] bool voucher_rests() const;
+  [[nodiscard]] bool reference_rests() const;
   // In words. Empty if it is not fetching.
   [[nodiscard]] std::string waits_for() const;
 
@@ -43,19 +43,19 @@ class OriginFetcher {
   void remove(const ChunkList& chunks);
   // Rank 0 has answered, and about so many more chunks will come.
   void on_share(std::uint32_t left);
-  // Somebody else's read from a voucher has failed, after getting nowhere for `idle`.
-  void on_voucher_failed(const Origin& origin, const std::exception_ptr& failure, Seconds idle);
+  // Somebody else's read from a reference origin has failed, after getting nowhere for `idle`.
+  void on_reference_failed(const Origin& origin, const std::exception_ptr& failure, Seconds idle);
   void stop();
 
  private:
   struct Stream {
     std::shared_ptr<OriginReader> reader;
-    std::shared_ptr<OriginReader> voucher_reader;
-    const Origin* voucher = nullptr;
+    std::shared_ptr<OriginReader> reference_reader;
+    const Origin* reference = nullptr;
   };
 
   struct Feed {
-    Feed(EventLoop& loop, OriginHandle of, Backoff policy)
+    Feed(Scheduler& loop, OriginHandle of, Backoff policy)
         : handle(std::move(of)), backoff(policy), rest(loop) {}
 
     OriginHandle handle;
@@ -79,7 +79,7 @@ class OriginFetcher {
   [[nodiscard]] StreamCount stream_count_for(const Origin& origin) const;
   // At the present rates.
   [[nodiscard]] double seconds_left() const;
-  [[nodiscard]] const Feed* voucher_feed() const;
+  [[nodiscard]] const Feed* reference_feed() const;
   [[nodiscard]] bool is_ready(const Feed& feed) const;
   [[nodiscard]] bool leaves_all_to_others() const;
   [[nodiscard]] bool has_alternative(const Feed& feed) const;
@@ -87,7 +87,7 @@ class OriginFetcher {
   void enqueue(ChunkId chunk);
   void pump();
   ChunkList take_piece(Feed& feed);
-  Piece make_piece(Feed& feed, const Feed& sentinel, ChunkList chunks) const;
+  Piece make_piece(Feed& feed, const Feed& reference_of, ChunkList chunks) const;
   [[nodiscard]] Seconds silence_allowed(const Feed& feed) const;
   void launch(Feed& feed, ChunkList chunks);
   void on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& piece);
@@ -95,7 +95,7 @@ class OriginFetcher {
   // A retryable error counts only once for all that began in the same `round`.
   void on_failure(Feed& feed, int round, const std::exception_ptr& failure, Seconds idle);
   void carry_on(const Feed& feed);
-  void on_setback(Feed& feed, const RetryableError& error, Seconds idle);
+  void retry_or_drop(Feed& feed, const RetryableError& error, Seconds idle);
   void drop(Feed& feed, const Error& error);
   void give_back(const std::function<bool(ChunkId)>& which);
 

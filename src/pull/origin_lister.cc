@@ -10,7 +10,7 @@
 namespace weightcast {
 namespace {
 
-constexpr std::size_t kMostScoutWarnings = 40;
+constexpr std::size_t kMostListerWarnings = 40;
 
 // Lets peers read the objects of one catalog, and nothing else that our credentials would open.
 class FencedOrigin final : public Origin {
@@ -55,8 +55,7 @@ class FencedOrigin final : public Origin {
   std::unordered_multimap<std::string_view, const Pin*> pins_;
 };
 
-Catalog list_commission(const PullConfig& config, const Selection& selection,
-                        const WaitLimits& wait) {
+Catalog list_sources(const PullConfig& config, const Selection& selection, const WaitLimits& wait) {
   if (config.catalog) return *config.catalog;
   std::optional<Error> hub_failure;
   Catalog catalog =
@@ -78,17 +77,16 @@ Catalog list_commission(const PullConfig& config, const Selection& selection,
 
 }  // namespace
 
-OriginLister::OriginLister(const Context& context, JobRunner& jobs,
-                           std::shared_ptr<const PullConfig> config,
-                           std::function<void(const Message&)> send)
+OriginLister::OriginLister(const HostContext& context, JobRunner& jobs,
+                           std::shared_ptr<const PullConfig> config, Send send)
     : context_(context), jobs_(jobs), config_(std::move(config)), send_(std::move(send)) {}
 
 void OriginLister::list(const TransferOptions& options) {
   if (std::exchange(listing_, true)) fail_unexpected_message();
   jobs_.run_stream(
       [this, config = config_, include = options.include, exclude = options.exclude,
-       stood_down = stood_down_, silence = context_.options.peer_timeout,
-       host = context_.membership.host, post = jobs_.poster()](IoWatchdog& watchdog) {
+       stood_down = stood_down_, silence = context_.options.peer_timeout, host = context_.self.host,
+       post = jobs_.poster()](IoWatchdog& watchdog) {
         const WaitLimits wait{silence, watchdog, [&] {
                                 if (*stood_down || watchdog.stopped())
                                   fail(ErrorCode::cancelled, "the listing is no longer needed", "");
@@ -97,12 +95,12 @@ void OriginLister::list(const TransferOptions& options) {
         std::vector<Message> messages;
         const Selection selection{include, exclude, [&](std::string text) {
                                     const std::scoped_lock lock(mutex);
-                                    if (messages.size() < kMostScoutWarnings)
+                                    if (messages.size() < kMostListerWarnings)
                                       messages.emplace_back(msg::Warning{std::move(text)});
                                   }};
         std::shared_ptr<const Catalog> catalog;
         try {
-          catalog = std::make_shared<const Catalog>(list_commission(*config, selection, wait));
+          catalog = std::make_shared<const Catalog>(list_sources(*config, selection, wait));
           std::ranges::move(pack_catalog(*catalog), std::back_inserter(messages));
         } catch (const RetryableError& error) {
           const bool general = error.kind == RetryableError::Kind::broken ||
@@ -119,9 +117,7 @@ void OriginLister::list(const TransferOptions& options) {
           for (const Message& message : messages) send_(message);
         });
       },
-      [this](const Error& error) {
-        send_(msg::Refusal{on_host(error, context_.membership.host)});
-      });
+      [this](const Error& error) { send_(msg::Refusal{on_host(error, context_.self.host)}); });
 }
 
 void OriginLister::serve(Socket socket) {
@@ -140,10 +136,10 @@ void OriginLister::serve(Socket socket) {
       [](const Error&) {});
 }
 
-std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank,
-                                          std::shared_ptr<Transports> transports) {
+std::shared_ptr<Origin> make_proxy_origin(const HostContext& context, TransferId transfer,
+                                          Rank rank, std::shared_ptr<Transports> transports) {
   const Introduction introduction{.purpose = Purpose::origin,
-                                  .from = context.rank(),
+                                  .from = context.rank,
                                   .to = rank,
                                   .group = context.group,
                                   .transfer = transfer};

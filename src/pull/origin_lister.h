@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dataplane/host_context.h"
 #include "member/job_runner.h"
 #include "origin/remote.h"
 #include "pull/pull_config.h"
@@ -11,8 +12,8 @@ namespace weightcast {
 class OriginLister {
  public:
   // Must live as long as `jobs`.
-  OriginLister(const Context& context, JobRunner& jobs, std::shared_ptr<const PullConfig> config,
-               std::function<void(const Message&)> send);
+  OriginLister(const HostContext& context, JobRunner& jobs,
+               std::shared_ptr<const PullConfig> config, Send send);
 
   // Answers with a catalog or a Refusal.
   void list(const TransferOptions& options);
@@ -24,10 +25,10 @@ class OriginLister {
   [[nodiscard]] std::uint64_t bytes_served() const { return counts_->bytes; }
 
  private:
-  const Context& context_;
+  const HostContext& context_;
   JobRunner& jobs_;
   std::shared_ptr<const PullConfig> config_;
-  std::function<void(const Message&)> send_;
+  Send send_;
   std::shared_ptr<std::atomic<bool>> stood_down_ = std::make_shared<std::atomic<bool>>(false);
   bool listing_ = false;
   std::shared_ptr<const Catalog> catalog_;
@@ -35,8 +36,8 @@ class OriginLister {
   std::shared_ptr<ServingCounts> counts_ = std::make_shared<ServingCounts>();
 };
 
-// The origin that a OriginLister at `rank` serves.
-std::shared_ptr<Origin> make_proxy_origin(const Context& context, TransferId transfer, Rank rank,
-                                          std::shared_ptr<Transports> transports);
+// The origin that an OriginLister at `rank` serves.
+std::shared_ptr<Origin> make_proxy_origin(const HostContext& context, TransferId transfer,
+                                          Rank rank, std::shared_ptr<Transports> transports);
 
 }  // namespace weightcast

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "origin/replicas.h"
-#include "origin/sources.h"
 
 namespace weightcast {
 namespace {
@@ -12,10 +11,10 @@ namespace {
 constexpr std::size_t kStretchesPerRead = 128;
 
 // Puts chunks into the destination, and reports them a batch at a time.
-class Landing {
+class PieceWriter {
  public:
-  Landing(ChunkStore& store, const WaitLimits& wait,
-          const std::function<void(FetchResult)>& deliver)
+  PieceWriter(ChunkStore& store, const WaitLimits& wait,
+              const std::function<void(Delivery)>& deliver)
       : store_(store), wait_(wait), deliver_(deliver) {}
 
   void record(const Origin& origin, ChunkId chunk, const Digest& digest) const {
@@ -24,20 +23,19 @@ class Landing {
   }
 
   // Its digest must be known.
-  bool adopt(ChunkId chunk) {
-    FileSink& sink = store_.sink();
-    if (!sink.has_candidate(chunk)) return false;
+  bool reuse(ChunkId chunk) {
     const auto using_disk = wait_.watchdog.use_disk();
     wait_.watchdog.step();
-    if (!sink.adopt(chunk, cursor_)) return false;
-    report(result_.found, chunk);
-    return true;
+    return store_.take_locally(chunk, cursor_, result_) && count(chunk);
   }
 
-  void store(ChunkId chunk, std::span<const char> bytes) {
+  void write(ChunkId chunk, std::span<const char> bytes, const Digest& digest) {
     const auto using_disk = wait_.watchdog.use_disk();
     wait_.watchdog.step();
-    if (store_.sink().store(chunk, bytes, cursor_)) report(result_.stored, chunk);
+    store_.accept(
+        {.header = {.chunk = chunk, .digest = digest}, .payload = bytes, .hashed_here = true},
+        cursor_, result_);
+    count(chunk);
   }
 
   // The last file is closed first, since one that is open for writing cannot be executed.
@@ -47,10 +45,10 @@ class Landing {
   }
 
  private:
-  void report(ChunkList& list, ChunkId chunk) {
-    list.push_back(chunk);
+  bool count(ChunkId chunk) {
     unreported_ += store_.layout.extent(chunk).length;
     if (unreported_ >= store_.layout.granularity().batch_bytes) flush();
+    return true;
   }
 
   void flush() {
@@ -59,9 +57,9 @@ class Landing {
 
   ChunkStore& store_;
   const WaitLimits& wait_;
-  const std::function<void(FetchResult)>& deliver_;
+  const std::function<void(Delivery)>& deliver_;
   Cursor cursor_;
-  FetchResult result_;
+  Delivery result_;
   std::uint64_t unreported_ = 0;
 };
 
@@ -99,30 +97,30 @@ void OriginHandle::read(
 }
 
 void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
-                  const std::function<void(FetchResult)>& deliver) {
-  Landing landing(store, wait, deliver);
+                  const std::function<void(Delivery)>& deliver) {
+  PieceWriter writer(store, wait, deliver);
   try {
     ChunkList wanted = chunks;
     const bool may_reuse = std::ranges::any_of(
-        chunks, [&](ChunkId chunk) { return store.sink().has_candidate(chunk); });
-    const bool has_digests = voucher || (may_reuse && source.origin->vouches());
+        chunks, [&](ChunkId chunk) { return store.sink().candidates(chunk) > 0; });
+    const bool has_digests = reference || (may_reuse && source.origin->gives_digests());
     if (has_digests) {
-      OriginHandle& handle = voucher ? *voucher : source;
-      voucher_failed = voucher.has_value();
+      OriginHandle& handle = reference ? *reference : source;
+      reference_failed = reference.has_value();
       handle.read(store.layout, chunks, Part::digest, wait,
                   [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
-                    landing.record(*handle.origin, chunk, digest);
+                    writer.record(*handle.origin, chunk, digest);
                   });
-      voucher_failed = false;
-      std::erase_if(wanted, [&](ChunkId chunk) { return landing.adopt(chunk); });
+      reference_failed = false;
+      std::erase_if(wanted, [&](ChunkId chunk) { return writer.reuse(chunk); });
     }
     source.read(store.layout, wanted, Part::bytes, wait,
                 [&](ChunkId chunk, std::span<const char> bytes, const Digest& digest) {
                   wait.check();
                   store.bytes_fetched += bytes.size();
-                  landing.record(*source.origin, chunk, digest);
+                  writer.record(*source.origin, chunk, digest);
                   // A correct file is never rewritten, even if it took a download to know.
-                  if (has_digests || !landing.adopt(chunk)) landing.store(chunk, bytes);
+                  if (has_digests || !writer.reuse(chunk)) writer.write(chunk, bytes, digest);
                   ++fetched;
                   wait.sleep_until(store.receiving.book(bytes.size(), Clock::now()));
                   last_progress = Clock::now();
@@ -130,7 +128,7 @@ void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
-  landing.finish();
+  writer.finish();
 }
 
 }  // namespace weightcast

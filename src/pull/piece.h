@@ -17,27 +17,22 @@ struct OriginHandle {
             const std::function<void(ChunkId, std::span<const char>, const Digest&)>& take);
 };
 
-struct FetchResult {
-  ChunkList stored;
-  ChunkList found;  // on the disk already, as their digests have now shown
-};
-
 struct Piece {
   ChunkList chunks;
   OriginHandle source;
-  std::optional<OriginHandle> voucher;  // whose digests the source's bytes have to match
-  std::size_t owed = 0;                 // how many of the chunks were in the member's share
+  std::optional<OriginHandle> reference;  // whose digests the source's bytes have to match
+  std::size_t owed = 0;                   // how many of the chunks were in the member's share
 
   // What became of it.
   std::exception_ptr failure;
-  bool voucher_failed = false;
+  bool reference_failed = false;
   std::size_t fetched = 0;
   Clock::time_point began = Clock::now();
   Clock::time_point last_progress = began;
 
   // Blocks, and keeps any failure.
   void fetch(ChunkStore& store, const WaitLimits& wait,
-             const std::function<void(FetchResult)>& deliver);
+             const std::function<void(Delivery)>& deliver);
 };
 
 }  // namespace weightcast

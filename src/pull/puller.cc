@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/parallelism.h"
+#include "core/parallelism.h"
 
 namespace weightcast {
 namespace {
@@ -33,27 +33,23 @@ struct KeptReceipts {
 
 }  // namespace
 
-Puller::Puller(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-               ChunkScheduler& chunks, Setup setup)
+Puller::Puller(const Context& context, JobRunner& jobs, ChunkScheduler& chunks, Setup setup)
     : jobs_(jobs),
-      store_(std::move(store)),
+      store_(chunks.store()),
       chunks_(chunks),
       setup_(std::move(setup)),
       dry_run_(store_->options.dry_run),
-      workers_(disk_workers(store_->options)),
+      workers_(disk_workers(context.cores, store_->options)),
       fetcher_(context, jobs, store_, setup_.config, setup_.catalog, setup_.proxy,
                {.send = setup_.send,
-                .on_fetched =
-                    [this](const FetchResult& result) {
-                      chunks_.on_fetched(result.stored, result.found);
-                    },
-                .on_given_back = [this](const ChunkList& chunks) { chunks_.undivert(chunks); },
+                .on_fetched = [this](const Delivery& delivery) { chunks_.on_delivery(delivery); },
+                .on_given_back = [this](const ChunkList& given) { chunks_.undivert(given); },
                 .on_sources_changed = [this] { checker_.start_jobs(); },
-                .on_error = setup_.on_error}),
+                .on_error = jobs.error_handler()}),
       checker_(jobs, store_, setup_.catalog, fetcher_, workers_,
                {.holds = [this](ChunkId chunk) { return chunks_.holds(chunk); },
                 .on_idle = [this] { report_if_verified(); },
-                .on_error = setup_.on_error}),
+                .on_error = jobs.error_handler()}),
       ticker_(context.loop) {
   // A spec's sources give digests or have no versions, so receipts would add nothing.
   if (setup_.config->catalog) return;
@@ -62,27 +58,27 @@ Puller::Puller(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkSto
   ticker_.every(kReceiptPeriod, [this] { note_receipts(); });
 }
 
-ChunkScheduler::Companion Puller::companion() {
-  return {.prepare =
-              [store = store_, catalog = setup_.catalog, receipts = receipts_, recalled = recalled_,
-               workers = workers_](IoWatchdog& watchdog) {
-                *recalled = find_known_digests(*store, *catalog, receipts.get(), workers, watchdog);
-              },
-          .on_sorted = [this](const ChunkList& expected) { on_sorted(expected); },
-          .on_held = [this](const ChunkList& chunks) { on_held(chunks); },
-          .on_lacking = [this](const ChunkList& chunks) { fetcher_.add(chunks); }};
+ChunkFeed::Work Puller::after_opening() {
+  return [store = store_, catalog = setup_.catalog, receipts = receipts_, known = known_,
+          workers = workers_](IoWatchdog& watchdog) {
+    *known = find_known_digests(*store, *catalog, receipts.get(), workers, watchdog);
+  };
 }
 
-void Puller::on_sorted(ChunkList expected) {
+void Puller::on_message(const Message& message) {
+  std::visit([this](const auto& kind) { this->on(kind); }, message);
+}
+
+void Puller::on_sorted(const ChunkList& expected) {
   sorted_ = true;
   if (dry_run_) return;
-  if (!fetcher_.takes_shares()) {
-    expected.clear();
-    for (ChunkId chunk = 0; chunk < store_->layout.chunk_count(); ++chunk) {
-      if (fetcher_.covers(chunk)) expected.push_back(chunk);
-    }
+  ChunkList covered;
+  for (ChunkId chunk = 0; !fetcher_.takes_shares() && chunk < store_->layout.chunk_count();
+       ++chunk) {
+    if (fetcher_.covers(chunk)) covered.push_back(chunk);
   }
-  setup_.send(msg::Stock{to_runs(expected), fetcher_.takes_shares()});
+  setup_.send(msg::Inventory{to_runs(fetcher_.takes_shares() ? expected : covered),
+                             fetcher_.takes_shares()});
   fetcher_.add({});
   start_checks();
 }
@@ -111,7 +107,7 @@ void Puller::start_checks() {
   if (unstarted_checks_.empty()) return;
   for (const EntryId entry : std::exchange(unstarted_checks_, {})) {
     unreported_checks_.push_back(entry);
-    if (!recalled_->proven.contains(entry)) checker_.check(entry);
+    if (!known_->proven.contains(entry)) checker_.check(entry);
   }
   report_if_verified();
 }
@@ -122,7 +118,7 @@ void Puller::on_held(const ChunkList& chunks) {
   checker_.on_held(chunks);
   if (receipts_)
     std::ranges::copy_if(chunks, std::back_inserter(unnoted_),
-                         [&](ChunkId chunk) { return !recalled_->on_record.contains(chunk); });
+                         [&](ChunkId chunk) { return !known_->on_record.contains(chunk); });
 }
 
 void Puller::on_assembled() {
@@ -157,15 +153,15 @@ void Puller::stop() {
   fetcher_.stop();
 }
 
-std::function<void()> Puller::completion() const {
-  return [store = store_, receipts = dry_run_ ? nullptr : receipts_] {
+ChunkFeed::Work Puller::after_publishing() {
+  return [store = store_, receipts = dry_run_ ? nullptr : receipts_](IoWatchdog&) {
     if (receipts) receipts->complete(store->digests);
   };
 }
 
-std::function<void()> Puller::closing(bool keep) {
+ChunkFeed::Work Puller::before_closing(bool keep) {
   return [store = store_, receipts = dry_run_ ? nullptr : receipts_, keep,
-          chunks = std::exchange(unnoted_, {})] {
+          chunks = std::exchange(unnoted_, {})](IoWatchdog&) {
     if (receipts && keep) receipts->note(chunks, store->digests);
     if (receipts && !keep) receipts->discard();
   };

@@ -7,41 +7,39 @@
 
 namespace weightcast {
 
-// What a pull adds to a writer's ChunkScheduler: its share comes from the origins in place of from
+// What a pull adds to a writer's ChunkScheduler: its share comes from the origins and not from
 // its upstream, it checks the files that rank 0 names, and it keeps receipts.
-class Puller {
+class Puller final : public ChunkFeed {
  public:
   struct Setup {
     std::shared_ptr<const PullConfig> config;
     std::shared_ptr<const Catalog> catalog;
     std::shared_ptr<Origin> proxy;
     std::string destination;
-    std::function<void(const Message&)> send;  // to rank 0
-    std::function<void(const Error&)> on_error;
+    Send send;  // to rank 0
   };
 
   // Must live as long as `jobs`.
-  Puller(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-         ChunkScheduler& chunks, Setup setup);
+  Puller(const Context& context, JobRunner& jobs, ChunkScheduler& chunks, Setup setup);
 
-  // For ChunkScheduler::assemble().
-  ChunkScheduler::Companion companion();
+  void on_message(const Message& message) override;
+  void describe(MemberStatus& status) const override;
+  void stop() override;
 
-  // Each throws Failure (protocol) if it comes out of turn.
+  Work after_opening() override;
+  void on_sorted(const ChunkList& expected) override;
+  void on_held(const ChunkList& chunks) override;
+  void on_lacking(const ChunkList& chunks) override { fetcher_.add(chunks); }
+  void on_assembled() override;
+  // These two settle the receipts.
+  Work after_publishing() override;
+  Work before_closing(bool keep) override;
+
+ private:
   void on(const msg::Share& share);
   void on(const msg::Release& release);
   void on(const msg::Check& check);
-  void on_assembled();
-  void describe(MemberStatus& status) const;
-  void stop();
-
-  // Jobs that settle the receipts: once the pull is sealed, and when it has ended without that.
-  [[nodiscard]] std::function<void()> completion() const;
-  std::function<void()> closing(bool keep);
-
- private:
-  void on_sorted(ChunkList expected);
-  void on_held(const ChunkList& chunks);
+  [[noreturn]] static void on(const auto& /*other*/) { fail_unexpected_message(); }
   void start_checks();
   void report_if_verified();
   void note_receipts();
@@ -53,7 +51,7 @@ class Puller {
   bool dry_run_;
   std::size_t workers_;
   std::shared_ptr<Receipts> receipts_;  // null if none are kept
-  std::shared_ptr<KnownDigests> recalled_ = std::make_shared<KnownDigests>();
+  std::shared_ptr<KnownDigests> known_ = std::make_shared<KnownDigests>();
   OriginFetcher fetcher_;
   FileChecker checker_;
   std::vector<EntryId> unstarted_checks_;

@@ -1,8 +1,6 @@
 // From a spec to a pull.
 #pragma once
 
-#include <map>
-
 #include "pull/pull_config.h"
 #include "spec/spec.h"
 

@@ -1,11 +1,8 @@
 #include "spec/holdings.h"
 
-#include <fmt/core.h>
-
 #include "base/fail.h"
 #include "base/strings.h"
 #include "origin/folder_origin.h"
-#include "origin/remote.h"
 #include "origin/sources.h"
 #include "origin/web/export_routes.h"
 

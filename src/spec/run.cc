@@ -1,14 +1,12 @@
-#include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
+#include "core/parallelism.h"
 #include "engine/blocking_client.h"
-#include "engine/parallelism.h"
 #include "files/file.h"
 #include "launch/launchers.h"
 #include "spec/finishing.h"
@@ -147,7 +145,8 @@ class SpecRun {
   void finish() {
     const bool sync = options_.transfer.sync;
     place_parked_ranges(spec_, assignment_, sync, wait_);
-    if (spec_.crc) take_crcs(spec_, chunks_, disk_workers(options_.transfer), wait_);
+    if (spec_.crc)
+      take_crcs(spec_, chunks_, disk_workers(usable_cores(), options_.transfer), wait_);
     if (!options_.rename || spec_.final_path.empty() || temp_is_final_) return;
     if (assignment_.has_gaps) {
       warn("the ranges leave gaps, so the files stay in targetTempPath");

@@ -1,29 +1,83 @@
 #include "store/chunk_store.h"
 
-#include "files/sparse.h"
+#include "store/made_up.h"
 #include "wire/frame.h"
 
 namespace weightcast {
 
-void ChunkStore::open_destination(std::shared_ptr<Destination> destination, Policy policy,
-                                  IoWatchdog& watchdog) {
-  sink_ = std::make_unique<FileSink>(std::move(destination), std::move(policy), layout, digests,
-                                     watchdog);
-  has_assembler_ = true;
+void ChunkStore::open_sink(Store& store, Store::Orders orders, IoWatchdog& watchdog) {
+  orders.own = IndexSet(layout.manifest().size());
+  for (EntryId entry = 0; entry < layout.manifest().size(); ++entry) {
+    if (own.has(entry)) orders.own.insert(entry);
+  }
+  sink_ = store.open_sink(orders, layout, digests, watchdog);
+  has_sink_ = true;
 }
 
-FileSink& ChunkStore::sink() const {
-  if (!has_assembler_) fail_unexpected_message();
+ChunkSink& ChunkStore::sink() const {
+  if (!has_sink_) fail_unexpected_message();
   return *sink_;
 }
 
-// Our copy is preferred, since the source may be on a slow mount and have left the page cache. But
-// whatever has happened to the copy, the source is still whole.
-Content ChunkStore::read_own(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
-  if (has_assembler_ && sink_->is_staged(chunk)) {
-    if (const auto content = sink_->read_if_intact(chunk, buffer, cursor)) return *content;
+bool ChunkStore::accept(const Incoming& chunk, Cursor& cursor, Delivery& delivery) {
+  const ChunkHeader& header = chunk.header;
+  const std::uint32_t length = layout.extent(header.chunk).length;
+  const auto plain =
+      decode_chunk(header.encoding, chunk.payload, is_sparse(header.chunk), cursor.buffer(length));
+  // A relay that has written nothing passes on made-up bytes, so one chunk may have two digests.
+  if (!plain || (!chunk.hashed_here && digest_of_chunk(*plain, length) != header.digest) ||
+      (!skips_writing(options.bench_mode) && !digests.record(header.chunk, header.digest))) {
+    return false;
   }
-  return own.read(chunk, buffer, cursor);
+  if (sink().write(header.chunk, *plain, chunk.candidate, cursor))
+    (chunk.candidate ? delivery.found : delivery.stored).push_back(header.chunk);
+  return true;
+}
+
+Delivery ChunkStore::accept(const Batch& batch, Cursor& cursor, IoWatchdog& watchdog) {
+  const auto using_disk = watchdog.use_disk();
+  Delivery delivery;
+  std::span<const char> rest = batch.payload;
+  for (const ChunkHeader& header : batch.headers) {
+    if (!takes_batches || options.dry_run || header.chunk >= layout.chunk_count() ||
+        owns(header.chunk))
+      fail_protocol("a peer sent a chunk that nobody asked for");
+    watchdog.heartbeat();
+    if (!accept({header, rest.first(header.length)}, cursor, delivery))
+      delivery.damaged.push_back(header.chunk);
+    rest = rest.subspan(header.length);
+  }
+  bytes_received += batch.payload.size();
+  chunks_damaged += delivery.damaged.size();
+  return delivery;
+}
+
+ChunkStore::Incoming ChunkStore::as_incoming(ChunkId chunk, const Content& content) const {
+  return {{.chunk = chunk,
+           .encoding = content.hole ? Encoding::zeros : Encoding::plain,
+           .digest = digests.find(chunk).value_or(Digest{})},
+          content.plain()};
+}
+
+bool ChunkStore::take_locally(ChunkId chunk, Cursor& cursor, Delivery& delivery) {
+  const auto buffer = cursor.buffer(layout.extent(chunk).length);
+  const std::size_t candidates = sink().candidates(chunk);
+  if (candidates > 0 && owns(chunk)) hash(chunk, cursor);
+  for (std::size_t candidate = 0; candidate < candidates; ++candidate) {
+    const auto content = sink_->read_candidate(chunk, candidate, buffer, cursor);
+    if (!content) continue;
+    Incoming incoming = as_incoming(chunk, *content);
+    incoming.candidate = candidate;
+    if (accept(incoming, cursor, delivery)) return true;
+  }
+  if (!owns(chunk)) return false;
+  if (options.dry_run) {
+    delivery.stored.push_back(chunk);
+    return true;
+  }
+  Incoming incoming = as_incoming(chunk, own.read(chunk, buffer, cursor));
+  incoming.hashed_here = true;
+  return accept(incoming, cursor, delivery);
 }
 
 ChunkHeader ChunkStore::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
@@ -32,58 +86,38 @@ ChunkHeader ChunkStore::load(ChunkId chunk, std::span<char> buffer, Cursor& curs
     make_up(buffer.first(length), chunk);
     return {.chunk = chunk, .length = length, .digest = digest_of(buffer.first(length))};
   }
-  const Content content =
-      owns(chunk) ? read_own(chunk, buffer, cursor) : sink().read(chunk, buffer, cursor);
-
-  ChunkHeader header{.chunk = chunk,
-                     .encoding = content.hole ? Encoding::zeros : Encoding::plain,
-                     .length = content.hole ? 0 : static_cast<std::uint32_t>(content.bytes.size()),
-                     .digest = digests.find(chunk).value_or(Digest{})};
-  if (!content.hole && layout.manifest()[layout.extent(chunk).entry].sparse()) {
-    squeeze(content.bytes, header);
-  }
+  // Of an own chunk our copy is preferred, since the source may be on a slow mount and have left
+  // the page cache. But whatever has happened to the copy, the source is still whole.
+  auto content = owns(chunk) && has_sink_ ? sink_->read_copy(chunk, buffer, cursor) : std::nullopt;
+  if (!content)
+    content = owns(chunk) ? own.read(chunk, buffer, cursor) : sink().read(chunk, buffer, cursor);
+  ChunkHeader header{.chunk = chunk, .digest = digests.find(chunk).value_or(Digest{})};
+  encode_chunk(*content, is_sparse(chunk), header);
   return header;
 }
 
-std::optional<ChunkStore::StagedRun> ChunkStore::find_staged(const ChunkList& chunks,
-                                                             Cursor& cursor) const {
+std::optional<ChunkStore::FileRange> ChunkStore::locate(const ChunkList& chunks,
+                                                        Cursor& cursor) const {
   const Extent first = layout.extent(chunks.front());
-  if (!has_assembler_ || sink_->is_exposed() || own.has(first.entry) ||
-      layout.manifest()[first.entry].sparse()) {
+  if (!has_sink_ || must_copy || own.has(first.entry) || is_sparse(chunks.front()))
     return std::nullopt;
-  }
-  StagedRun run{.offset = first.offset};
+  FileRange range{.offset = first.offset};
   for (const ChunkId chunk : chunks) {
     const Extent extent = layout.extent(chunk);
-    if (chunk != chunks.front() + run.headers.size() || extent.entry != first.entry ||
-        !sink_->is_staged(chunk)) {
+    if (chunk != chunks.front() + range.headers.size() || extent.entry != first.entry)
       return std::nullopt;
-    }
-    run.headers.push_back({.chunk = chunk,
-                           .length = extent.length,
-                           .digest = digests.find(chunk).value_or(Digest{})});
+    const auto file = sink_->private_file(chunk, cursor);
+    if (!file) return std::nullopt;
+    range.file = *file;
+    range.headers.push_back({.chunk = chunk,
+                             .length = extent.length,
+                             .digest = digests.find(chunk).value_or(Digest{})});
   }
-  run.file = sink_->staged_file(first.entry, cursor).fd();
-  return run;
+  return range;
 }
 
 void ChunkStore::hash(ChunkId chunk, Cursor& cursor) const {
   if (!digests.find(chunk)) own.read(chunk, cursor.buffer(layout.extent(chunk).length), cursor);
-}
-
-ChunkStore::Origin ChunkStore::take_locally(ChunkId chunk, Cursor& cursor) const {
-  FileSink& destination = sink();
-  const bool is_own = owns(chunk);
-  if (destination.has_candidate(chunk)) {
-    if (is_own) hash(chunk, cursor);
-    if (destination.adopt(chunk, cursor)) return Origin::found;
-  }
-  if (!is_own) return Origin::nowhere;
-  if (!destination.policy().dry_run) {
-    const auto buffer = cursor.buffer(layout.extent(chunk).length);
-    destination.store(chunk, own.read(chunk, buffer, cursor).to_write(), cursor);
-  }
-  return Origin::own;
 }
 
 }  // namespace weightcast

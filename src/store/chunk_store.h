@@ -1,81 +1,93 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 
-#include "core/batch.h"
-#include "files/digest_table.h"
-#include "files/file_sink.h"
-#include "files/file_source.h"
-#include "transport/pacer.h"
-#include "transport/transports.h"
+#include "base/pacer.h"
+#include "store/own_files.h"
 
 namespace weightcast {
 
-// All of one transfer that the loop shares with other threads: the chunks, wherever this member
-// has them. Thread-safe. Jobs hold it by shared pointer.
+// Chunks that have come in, by what became of them.
+struct Delivery {
+  ChunkList stored;
+  ChunkList found;  // on this member already, as their digests have now shown
+  ChunkList damaged;
+};
+
+// A member's chunks during one transfer, with one way in, accept(), and one way out, load(). It is
+// all that the loop shares with other threads. Thread-safe. Jobs hold it by shared pointer.
 class ChunkStore {
  public:
-  ChunkStore(Layout chunks, std::shared_ptr<Source> source, const std::vector<EntryId>& lost,
-             TransferOptions given, std::shared_ptr<Transports> ways)
+  // `source` and `lost` are those of OwnFiles.
+  ChunkStore(Layout chunks, std::shared_ptr<ChunkSource> source, const std::vector<EntryId>& lost,
+             TransferOptions given)
       : options(std::move(given)),
-        transports(std::move(ways)),
         layout(std::move(chunks)),
         digests(layout.chunk_count()),
         own(std::move(source), lost, layout, digests, options.bench_mode),
         sending(options.limit_rate),
         receiving(options.limit_rate) {}
 
-  // Once, on a member that writes. Blocks for the survey.
-  void open_destination(std::shared_ptr<Destination> destination, Policy policy,
-                        IoWatchdog& watchdog);
-  // Throws Failure (protocol) before then.
-  [[nodiscard]] FileSink& sink() const;
-
-  [[nodiscard]] std::uint64_t chunks_damaged() const {
-    return has_assembler_ ? sink_->chunks_damaged() : 0;
-  }
   [[nodiscard]] bool owns(ChunkId chunk) const { return own.has(layout.extent(chunk).entry); }
+  // Throws Failure (protocol) before open_sink().
+  [[nodiscard]] ChunkSink& sink() const;
 
   // The rest block, and throw Failure.
+
+  // Once, on a member that writes. This fills in `orders.own`.
+  void open_sink(Store& store, Store::Orders orders, IoWatchdog& watchdog);
+
+  struct Incoming {
+    ChunkHeader header;
+    std::span<const char> payload;
+    bool hashed_here = false;  // this process took the header's digest of these very bytes
+    std::optional<std::size_t> candidate;  // of the sink's, from which they were read
+  };
+  // Decodes a chunk, verifies it, writes it, and enters it in `delivery` unless it was held
+  // already. False if it is not the chunk that it is said to be.
+  bool accept(const Incoming& chunk, Cursor& cursor, Delivery& delivery);
+  // The same for all that another member has sent together.
+  Delivery accept(const Batch& batch, Cursor& cursor, IoWatchdog& watchdog);
+  // Gets a chunk into the sink without the network. False if that cannot be done. Unless it is an
+  // own chunk, its digest must be known.
+  bool take_locally(ChunkId chunk, Cursor& cursor, Delivery& delivery);
 
   // Puts a held chunk at the start of `buffer`, encoded for sending.
   ChunkHeader load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
   // Where other members' chunks lie back to back in one file that only we can reach, if they do.
   // Those bytes were verified when they were written, and need not pass through this process again.
-  struct StagedRun {
+  struct FileRange {
     std::vector<ChunkHeader> headers;
     int file = -1;  // the cursor's
     std::uint64_t offset = 0;
   };
-  std::optional<StagedRun> find_staged(const ChunkList& chunks, Cursor& cursor) const;
+  std::optional<FileRange> locate(const ChunkList& chunks, Cursor& cursor) const;
+
   // Makes sure that the digest of an own chunk is known.
   void hash(ChunkId chunk, Cursor& cursor) const;
 
-  enum class Origin : std::uint8_t { nowhere, found, own };
-  // Gets a chunk into the destination without the network, if that can be done. Unless it is an own
-  // chunk, its digest must be known.
-  Origin take_locally(ChunkId chunk, Cursor& cursor) const;
-
   const TransferOptions options;
-  const std::shared_ptr<Transports> transports;
   const Layout layout;
   DigestTable digests;
-  const FileSource own;
+  const OwnFiles own;
   Pacer sending;
   Pacer receiving;
   std::atomic<std::uint64_t> bytes_sent = 0;
   std::atomic<std::uint64_t> bytes_received = 0;
   std::atomic<std::uint64_t> bytes_fetched = 0;  // from outside the group
-  std::atomic<bool> takes_batches = false;       // the ChunkScheduler knows what it lacks
-  std::atomic<bool> must_copy = false;           // sendfile() has failed on our files
+  std::atomic<std::uint64_t> chunks_damaged = 0;
+  std::atomic<bool> takes_batches = false;  // the ChunkScheduler knows what it lacks
+  std::atomic<bool> must_copy = false;      // sendfile() has failed on our files
   bool saturated = false;  // some link's threads, in this heartbeat. Touched only on the loop
 
  private:
-  Content read_own(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+  [[nodiscard]] bool is_sparse(ChunkId chunk) const {
+    return layout.manifest()[layout.extent(chunk).entry].sparse();
+  }
+  [[nodiscard]] Incoming as_incoming(ChunkId chunk, const Content& content) const;
 
-  std::unique_ptr<FileSink> sink_;
-  std::atomic<bool> has_assembler_ = false;
+  std::unique_ptr<ChunkSink> sink_;
+  std::atomic<bool> has_sink_ = false;
 };
 
 }  // namespace weightcast

@@ -20,13 +20,8 @@
 
 namespace weightcast {
 
-class BatchSender {
+class BatchSender : public Interface {
  public:
-  BatchSender() = default;
-  BatchSender(const BatchSender&) = delete;
-  BatchSender& operator=(const BatchSender&) = delete;
-  virtual ~BatchSender() = default;
-
   // A buffer of the stream's batch size, which is the caller's until send().
   virtual std::span<char> lend(const WaitLimits& wait) = 0;
   // A payload that does not lie at the start of the lent buffer may have to be copied there.
@@ -44,13 +39,8 @@ class BatchSender {
   virtual bool claim(const Message& /*message*/, const WaitLimits& /*wait*/) { return false; }
 };
 
-class BatchReceiver {
+class BatchReceiver : public Interface {
  public:
-  BatchReceiver() = default;
-  BatchReceiver(const BatchReceiver&) = delete;
-  BatchReceiver& operator=(const BatchReceiver&) = delete;
-  virtual ~BatchReceiver() = default;
-
   // The next batch, or a message from the sender's owner. A payload is valid until the next call,
   // and is as long as its headers say. Nothing else about the batch has been checked.
   virtual std::variant<Batch, Message> receive(const WaitLimits& wait) = 0;

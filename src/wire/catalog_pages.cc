@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "base/codec.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "core/limits.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
+#include "wire/protobuf.h"
+#include "wire/v1.h"
 
 namespace weightcast {
 namespace {
@@ -21,12 +22,12 @@ bool pin_fits(const Pin& pin, const Entry& entry) {
 
 }  // namespace
 
-std::vector<Message> pack_catalog(const Catalog& catalog) {
+std::vector<Message> pack_catalog(const Catalog& catalog, std::uint16_t version) {
   constexpr std::size_t kPinsPageBytes = 1 << 20;
   std::vector<Message> messages;
   for (std::string& page : pack_entries(catalog.manifest.entries()))
     messages.emplace_back(msg::Entries{std::move(page)});
-  const std::string rest = encode(catalog);
+  const std::string rest = version == v1::kVersion ? v1::encode(catalog) : encode(catalog);
   for (std::size_t at = 0; at < rest.size(); at += kPinsPageBytes) {
     messages.emplace_back(
         msg::Pins{rest.substr(at, kPinsPageBytes), at + kPinsPageBytes >= rest.size()});
@@ -34,7 +35,7 @@ std::vector<Message> pack_catalog(const Catalog& catalog) {
   return messages;
 }
 
-std::optional<Catalog> CatalogReader::take(const Message& message) {
+std::optional<Catalog> CatalogReader::take(const Message& message, std::uint16_t version) {
   if (const auto* entries = std::get_if<msg::Entries>(&message)) {
     unpack_entries(entries->page, [&](Entry entry) { manifest_.append(std::move(entry)); });
     return std::nullopt;
@@ -44,7 +45,12 @@ std::optional<Catalog> CatalogReader::take(const Message& message) {
   rest_ += pins->page;
   if (!pins->last) return std::nullopt;
 
-  auto catalog = decode<Catalog>(std::exchange(rest_, {}));
+  Catalog catalog;
+  if (version == v1::kVersion) {
+    v1::decode(std::exchange(rest_, {}), catalog);
+  } else {
+    catalog = decode<Catalog>(std::exchange(rest_, {}));
+  }
   catalog.manifest = std::exchange(manifest_, {});
   if (catalog.replicas.empty() || catalog.hashes.size() != catalog.manifest.size() ||
       !std::ranges::all_of(catalog.replicas, [&](const Replica& replica) {

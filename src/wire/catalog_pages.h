@@ -9,12 +9,12 @@
 
 namespace weightcast {
 
-std::vector<Message> pack_catalog(const Catalog& catalog);
+std::vector<Message> pack_catalog(const Catalog& catalog, std::uint16_t version = kProtocolVersion);
 
 class CatalogReader {
  public:
   // Returns the catalog with its last page. Throws Failure (protocol or limit).
-  std::optional<Catalog> take(const Message& message);
+  std::optional<Catalog> take(const Message& message, std::uint16_t version = kProtocolVersion);
 
  private:
   Manifest manifest_;

@@ -10,6 +10,7 @@
 #include "core/limits.h"
 #include "weightcast/text.h"
 #include "wire/public_fields.h"
+#include "wire/v1.h"
 
 namespace weightcast {
 namespace {
@@ -47,23 +48,23 @@ std::string_view body_of(std::string_view rest) {
   return body;
 }
 
-template <std::size_t... Tags>
-constexpr auto make_readers(std::index_sequence<Tags...> /*tags*/) {
-  return std::array{+[](Decoder& decoder) {
-    return Message(std::in_place_index<Tags>,
-                   decoder.read<std::variant_alternative_t<Tags, Message>>());
-  }...};
+template <std::size_t... Index>
+Message blank_message(std::size_t index, std::index_sequence<Index...> /*all*/) {
+  static constexpr std::array kMakers{+[] { return Message(std::in_place_index<Index>); }...};
+  return kMakers.at(index)();
 }
 
 }  // namespace
 
 int protocol_version() { return kProtocolVersion; }
 
-Frame make_frame(TransferId transfer, const Message& message) {
+Frame make_frame(TransferId transfer, const Message& message, std::uint16_t version) {
   Encoder body;
   body.put(transfer);
-  body.put(message.index());
-  std::visit([&](const auto& alternative) { body.put(alternative); }, message);
+  body.put(MessageTags::kNumbers.at(message.index()));
+  body.put_raw(version == v1::kVersion
+                   ? v1::encode(message)
+                   : std::visit([](const auto& kind) { return encode(kind); }, message));
   return std::make_shared<const std::string>(frame_of(body.take()));
 }
 
@@ -80,16 +81,20 @@ std::size_t decode_frame_length(std::string_view header, std::size_t most) {
   return length;
 }
 
-Envelope decode_envelope(std::string_view rest) {
-  static constexpr auto kReaders =
-      make_readers(std::make_index_sequence<std::variant_size_v<Message>>());
-  Decoder decoder(body_of(rest));
-  const auto transfer = decoder.read<TransferId>();
-  const auto tag = decoder.read<std::size_t>();
-  if (tag >= kReaders.size()) fail_protocol("a message is of an unknown kind");
-  Envelope envelope{.transfer = transfer, .message = kReaders.at(tag)(decoder)};
-  decoder.expect_done();
-  return envelope;
+std::optional<Envelope> decode_envelope(std::string_view rest, std::uint16_t version) {
+  constexpr auto& kNumbers = MessageTags::kNumbers;
+  Decoder body(body_of(rest));
+  const auto transfer = body.read<TransferId>();
+  const auto index = static_cast<std::size_t>(
+      std::ranges::find(kNumbers, body.read<std::uint32_t>()) - kNumbers.begin());
+  if (index == kNumbers.size()) return std::nullopt;
+  Message message = blank_message(index, std::make_index_sequence<kNumbers.size()>());
+  if (version == v1::kVersion) {
+    v1::decode(body.rest(), message);
+  } else {
+    std::visit([&]<class Kind>(Kind& kind) { kind = decode<Kind>(body.rest()); }, message);
+  }
+  return Envelope{transfer, std::move(message)};
 }
 
 void fail_unexpected_message() { fail_protocol("a peer sent a message out of turn"); }

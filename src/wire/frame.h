@@ -1,10 +1,13 @@
 // A frame is a length, its complement, a body, and a hash of the body. TCP's own checksum lets
 // through enough damage to matter at this volume, and a flipped bit in a path or in a chunk's
 // number would put right bytes in the wrong place. A length of 0 is a keep-alive.
+//
+// The body is the transfer and the message's tag, both as varints, and then the message.
 #pragma once
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,12 +25,15 @@ struct Envelope {
   Message message;
 };
 
-Frame make_frame(TransferId transfer, const Message& message);
+Frame make_frame(TransferId transfer, const Message& message,
+                 std::uint16_t version = kProtocolVersion);
 Frame keep_alive_frame();
 
 // The decoders throw Failure (protocol). The length is that of all that follows the header.
 std::size_t decode_frame_length(std::string_view header, std::size_t most);
-Envelope decode_envelope(std::string_view rest);
+// Empty for a kind of message that this release does not know, which is to be skipped.
+std::optional<Envelope> decode_envelope(std::string_view rest,
+                                        std::uint16_t version = kProtocolVersion);
 
 // For a message that is well-formed but has no place here.
 [[noreturn]] void fail_unexpected_message();

@@ -1,10 +1,10 @@
 // Every message of the control protocol. docs/design.md shows the order in which they flow.
 //
-// A message's tag is its place in Message, and its fields have no tags at all. Any change to this
-// file, to the two that it includes from wire/, or to a type that they carry therefore needs a new
-// kProtocolVersion, and a new kAgentProtocolVersion if agents send or receive the message.
+// A field may be added at the end of any list, and a message under a new number: releases that do
+// not know them skip them. wire/protobuf.h has the rules. Any other change needs a new version.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,11 +13,11 @@
 #include <vector>
 
 #include "base/digest.h"
+#include "core/batch.h"
 #include "core/call.h"
 #include "core/file_identity.h"
 #include "core/index_set.h"
 #include "core/layout.h"
-#include "core/needs.h"
 #include "core/roster.h"
 #include "core/status.h"
 #include "plan/link_stats.h"
@@ -30,9 +30,15 @@
 
 namespace weightcast {
 
+// The versions that one side speaks. Two sides use the highest that they have in common.
+struct Versions {
+  std::uint16_t lowest = 0;
+  std::uint16_t highest = 0;
+};
 inline constexpr std::uint16_t kProtocolVersion = 2;
-// Apart from the members', because agents stay up while their callers are upgraded.
-inline constexpr std::uint16_t kAgentProtocolVersion = 1;
+inline constexpr Versions kMemberVersions{2, kProtocolVersion};
+// Agents stay up while their clients are upgraded, and the other way round.
+inline constexpr Versions kAgentVersions{1, kProtocolVersion};
 
 using TransferId = std::uint64_t;  // counted from 1 in each group; 0 for the group itself
 
@@ -80,8 +86,8 @@ struct BarrierEntry {
 };
 
 struct BarrierRelease {
-  std::vector<std::string> words;  // by rank
-  static auto fields(auto& m) { return std::tie(m.words); }
+  std::vector<std::string> entries;  // by rank
+  static auto fields(auto& m) { return std::tie(m.entries); }
 };
 
 // ---- From a member to rank 0 ----
@@ -133,7 +139,7 @@ struct Entries {
 };
 
 // A page of what a source takes from outside its tree, through links. Rank 0 passes it on to the
-// writers on the same file system, which must leave it alone.
+// writers, which must leave it alone.
 struct Reached {
   std::vector<FileIdentity> places;
   static auto fields(auto& m) { return std::tie(m.places); }
@@ -254,25 +260,29 @@ struct Compare {
   static auto fields(auto& m) { return std::tie(m.granularity, m.listed); }
 };
 
-// Follows the manifest's pages. A member that serves gets a second one if it is later made a
-// writer.
+// Comes with the manifest's pages, and is likewise the same for all.
+struct Preamble {
+  std::vector<FileIdentity> sources;
+  // What --delete must leave alone: the writers' destinations, and what members named as SRC.
+  std::vector<FileIdentity> undeletable;
+  std::vector<Cut> cuts;
+
+  static auto fields(auto& m) { return std::tie(m.sources, m.undeletable, m.cuts); }
+};
+
+// Follows the manifest. A member that serves gets a second one if it is later made a writer.
 struct Start {
   bool writes = false;
   bool serves_own = false;  // its listing is part of the manifest
   Granularity granularity;
-  Runs lost;                          // places in its listing where another member's content won
-  Runs spared;                        // entries at whose paths its destination has a source's files
-  std::vector<FileIdentity> sources;  // all that there are
-  // What --delete must leave alone: the other writers' destinations, and what members named as SRC.
-  std::vector<FileIdentity> bystanders;
-  std::vector<Cut> cuts;
-  std::optional<Rank>
-      proxy;  // of a pull: it reaches the origin for those that cannot, and stores nothing
+  Runs lost;    // places in its listing where another member's content won
+  Runs spared;  // entries at whose paths its destination has a source's files
+  // Of a pull: it reaches the origin for those that cannot, and stores nothing.
+  std::optional<Rank> proxy;
   bool collective = false;  // it says what it is Lacking, and waits for NCCL before it asks others
 
   static auto fields(auto& m) {
-    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.sources,
-                    m.bystanders, m.cuts, m.proxy, m.collective);
+    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.proxy, m.collective);
   }
 };
 
@@ -300,6 +310,42 @@ struct Stop {
 struct Outcome {
   Report report;
   static auto fields(auto& m) { return std::tie(m.report); }
+};
+
+// ---- Passing a large message from member to member. See coordinator/broadcaster.h ----
+
+// From rank 0, in place of the message.
+struct RelayOffer {
+  std::uint64_t id = 0;
+  std::uint32_t pieces = 0;
+  Rank parent = 0;    // to take them from. Rank 0 sends them unasked
+  Contact contact;    // the parent's
+  bool held = false;  // it takes effect only with rank 0's RelayDone
+
+  static auto fields(auto& m) { return std::tie(m.id, m.pieces, m.parent, m.contact, m.held); }
+};
+
+// To the parent, or to rank 0 if the parent fails.
+struct RelayWant {
+  std::uint64_t id = 0;
+  std::uint32_t first = 0;
+
+  static auto fields(auto& m) { return std::tie(m.id, m.first); }
+};
+
+struct RelayPiece {
+  std::uint64_t id = 0;
+  std::uint32_t index = 0;
+  std::string frame;
+
+  static auto fields(auto& m) { return std::tie(m.id, m.index, m.frame); }
+};
+
+// To rank 0: this member has every piece. From rank 0: all members have.
+struct RelayDone {
+  std::uint64_t id = 0;
+
+  static auto fields(auto& m) { return std::tie(m.id); }
 };
 
 // ---- On a link between a receiver and its upstream ----
@@ -352,15 +398,36 @@ struct Answers {
 
 }  // namespace msg
 
-using Message = std::variant<
-    msg::Join, msg::Welcome, msg::Returned, msg::Farewell, msg::Begin, msg::Entries, msg::Reached,
-    msg::Listed, msg::Marked, msg::Looked, msg::Fingerprints, msg::Update, msg::Sealed,
-    msg::Published, msg::Failed, msg::Stopped, msg::Warning, msg::List, msg::Mark, msg::Look,
-    msg::Compare, msg::Start, msg::Reroute, msg::Confirm, msg::Overall, msg::Stop, msg::Outcome,
-    msg::Want, msg::Digests, msg::Beat, msg::Echo, msg::Gossip, msg::Query, msg::Answers, msg::Pins,
-    msg::Refusal, msg::Stock, msg::Ask, msg::Share, msg::GiveBack, msg::Release, msg::Dropped,
-    msg::Check, msg::Verified, msg::Browse, msg::Read, msg::Served, msg::BarrierEntry,
-    msg::BarrierRelease, msg::OpenStream, msg::Pool, msg::Fallback, msg::Chunks, msg::Taken,
-    msg::Lacking, msg::Pass, msg::Rendezvous, msg::PassOver, msg::Widen>;
+template <std::uint32_t Number, class Kind>
+struct Tag {};
+
+template <class... Tags>
+struct TagTable;
+template <std::uint32_t... Numbers, class... Kinds>
+struct TagTable<Tag<Numbers, Kinds>...> {
+  using Message = std::variant<Kinds...>;
+  static constexpr std::array kNumbers{Numbers...};  // by index in Message
+};
+
+// The number under which each message travels. One that has been used is never used for another.
+using MessageTags = TagTable<
+    Tag<0, msg::Join>, Tag<1, msg::Welcome>, Tag<2, msg::Returned>, Tag<3, msg::Farewell>,
+    Tag<4, msg::Begin>, Tag<5, msg::Entries>, Tag<6, msg::Reached>, Tag<7, msg::Listed>,
+    Tag<8, msg::Marked>, Tag<9, msg::Looked>, Tag<10, msg::Fingerprints>, Tag<11, msg::Update>,
+    Tag<12, msg::Sealed>, Tag<13, msg::Published>, Tag<14, msg::Failed>, Tag<15, msg::Stopped>,
+    Tag<16, msg::Warning>, Tag<17, msg::List>, Tag<18, msg::Mark>, Tag<19, msg::Look>,
+    Tag<20, msg::Compare>, Tag<21, msg::Start>, Tag<22, msg::Reroute>, Tag<23, msg::Confirm>,
+    Tag<24, msg::Overall>, Tag<25, msg::Stop>, Tag<26, msg::Outcome>, Tag<27, msg::Want>,
+    Tag<28, msg::Digests>, Tag<29, msg::Beat>, Tag<30, msg::Echo>, Tag<31, msg::Gossip>,
+    Tag<32, msg::Query>, Tag<33, msg::Answers>, Tag<34, msg::Pins>, Tag<35, msg::Refusal>,
+    Tag<36, msg::Inventory>, Tag<37, msg::Ask>, Tag<38, msg::Share>, Tag<39, msg::GiveBack>,
+    Tag<40, msg::Release>, Tag<41, msg::Dropped>, Tag<42, msg::Check>, Tag<43, msg::Verified>,
+    Tag<44, msg::Browse>, Tag<45, msg::Read>, Tag<46, msg::Served>, Tag<47, msg::BarrierEntry>,
+    Tag<48, msg::BarrierRelease>, Tag<49, msg::OpenStream>, Tag<50, msg::Pool>,
+    Tag<51, msg::Fallback>, Tag<52, msg::Chunks>, Tag<53, msg::Taken>, Tag<54, msg::Lacking>,
+    Tag<55, msg::Pass>, Tag<56, msg::Rendezvous>, Tag<57, msg::PassOver>, Tag<58, msg::Widen>,
+    Tag<59, msg::Preamble>, Tag<60, msg::RelayOffer>, Tag<61, msg::RelayWant>,
+    Tag<62, msg::RelayPiece>, Tag<63, msg::RelayDone>>;
+using Message = MessageTags::Message;
 
 }  // namespace weightcast

@@ -15,10 +15,11 @@ constexpr std::uint64_t kEncrypts = 2;
 std::string Greeting::encode() const {
   Encoder encoder;
   encoder.put_raw(kMagic);
-  encoder.put_fixed(version, 2);
+  encoder.put_fixed(versions.lowest, 2);
   encoder.put_fixed((authenticates ? kAuthenticates : 0) | (encrypts ? kEncrypts : 0), 2);
   encoder.put_fixed(job, 8);
   encoder.put_raw(challenge);
+  encoder.put_fixed(versions.highest, 2);
   std::string bytes = encoder.take();
   bytes.resize(kBytes);
   return bytes;
@@ -27,13 +28,16 @@ std::string Greeting::encode() const {
 std::optional<Greeting> Greeting::decode(std::string_view bytes) {
   if (bytes.size() != kBytes || !bytes.starts_with(kMagic)) return std::nullopt;
   Decoder decoder(bytes.substr(kMagic.size()));
-  const auto version = static_cast<std::uint16_t>(decoder.get_fixed(2));
+  Greeting greeting;
+  auto& [lowest, highest] = greeting.versions;
+  lowest = static_cast<std::uint16_t>(decoder.get_fixed(2));
   const std::uint64_t flags = decoder.get_fixed(2);
-  return Greeting{.version = version,
-                  .authenticates = (flags & kAuthenticates) != 0,
-                  .encrypts = (flags & kEncrypts) != 0,
-                  .job = decoder.get_fixed(8),
-                  .challenge = std::string(decoder.get_raw(kChallengeBytes))};
+  greeting.authenticates = (flags & kAuthenticates) != 0;
+  greeting.encrypts = (flags & kEncrypts) != 0;
+  greeting.job = decoder.get_fixed(8);
+  greeting.challenge = decoder.get_raw(kChallengeBytes);
+  highest = std::max(lowest, static_cast<std::uint16_t>(decoder.get_fixed(2)));
+  return greeting;
 }
 
 bool Greeting::may_start_with(char byte) { return byte == kMagic.front(); }

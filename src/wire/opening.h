@@ -8,8 +8,8 @@
 //                       <-      Verdict, proof
 //   if either Greeting asks for it, the handshake of TLS, keyed from the token and the above
 //
-// The Greeting's size, magic and version field stay as they are in every version, so that any two
-// releases can tell each other why they cannot talk.
+// The Greeting's size, magic and version fields stay as they are in every version, so that any two
+// releases can tell each other why they cannot talk. Release 0.1.0 sends and reads only the lowest.
 #pragma once
 
 #include <cstddef>
@@ -32,7 +32,7 @@ struct Greeting {
   static constexpr std::uint64_t kAnyJob =
       UINT64_MAX;  // for an agent, or for asking for the status
 
-  std::uint16_t version = kProtocolVersion;
+  Versions versions = kMemberVersions;
   bool authenticates = true;
   bool encrypts = false;
   std::uint64_t job = 0;  // tells apart two jobs whose ports happen to be the same
@@ -51,7 +51,8 @@ enum class Purpose : std::uint8_t {
   ring,    // a link of the health ring
   status,  // someone who asks for a report, in the line protocol
   origin,  // someone who lists and reads the files of an agent, or of a pull's proxy
-  last = origin,
+  relay,   // a member that takes a large message of rank 0's from another member
+  last = relay,
 };
 
 struct Introduction {

@@ -3,10 +3,10 @@
 
 #include <tuple>
 
-#include "base/codec.h"
 #include "weightcast/bench.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
+#include "wire/protobuf.h"
 
 namespace weightcast {
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/digest.h"
+#include "core/batch.h"
 #include "core/catalog.h"
 #include "core/index_set.h"
-#include "core/needs.h"
 #include "weightcast/error.h"
 
 namespace weightcast::msg {
@@ -34,7 +34,7 @@ struct Refusal {
 
 // ---- Between a member and rank 0. See core/shares.h ----
 
-struct Stock {
+struct Inventory {
   Runs chunks;
   bool fetches = false;
 
@@ -72,10 +72,10 @@ struct Release {
 struct Dropped {
   std::string source;
   Error error;
-  bool last = false;         // it has none left
-  bool was_voucher = false;  // it was the one whose digests the others had to match
+  bool last = false;           // it has none left
+  bool was_reference = false;  // it was the one whose digests the others had to match
 
-  static auto fields(auto& m) { return std::tie(m.source, m.error, m.last, m.was_voucher); }
+  static auto fields(auto& m) { return std::tie(m.source, m.error, m.last, m.was_reference); }
 };
 
 // The member is to check these files as wholes.
@@ -112,8 +112,7 @@ struct Read {
   static auto fields(auto& m) { return std::tie(m.root, m.part, m.stretches); }
 };
 
-// For each chunk of a Read of digests, in order. Bytes come as batches of a stream, a chunk in
-// each.
+// For each chunk of a Read of digests, in order. Bytes come as the batches of a stream.
 struct Served {
   Digest digest;
 

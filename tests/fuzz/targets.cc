@@ -61,22 +61,30 @@ bool stays_inside(std::string_view path) {
 }
 
 // The input is a frame's body. The hash is added here, since no search would find it.
-void fuzz_messages(std::string_view input) {
+void fuzz_body(std::string_view input, std::uint16_t version) {
   unless_refused([&] {
     Encoder rest;
     rest.put_raw(input);
     rest.put_fixed(stable_hash(input), 8);
-    const Envelope envelope = decode_envelope(rest.take());
-    const Frame frame = make_frame(envelope.transfer, envelope.message);
-    const Envelope again =
-        surely([&] { return decode_envelope(frame->substr(kFrameHeaderBytes)); });
-    promise(again.message.index() == envelope.message.index(), "a message keeps its kind");
+    const auto decoded = decode_envelope(rest.take(), version);
+    if (!decoded) return;
+    const Envelope& envelope = *decoded;
+    const Frame frame = make_frame(envelope.transfer, envelope.message, version);
+    const auto again =
+        surely([&] { return decode_envelope(frame->substr(kFrameHeaderBytes), version); });
+    promise(again && again->message.index() == envelope.message.index(),
+            "a message keeps its kind");
     if (const auto* want = std::get_if<msg::Want>(&envelope.message)) {
       promise(
           std::ranges::all_of(from_runs(want->chunks, 1000), [](ChunkId id) { return id < 1000; }),
           "chunks are within their bound");
     }
   });
+}
+
+void fuzz_messages(std::string_view input) {
+  fuzz_body(input, kAgentVersions.lowest);
+  fuzz_body(input, kProtocolVersion);
   unless_refused(
       [&] { promise(decode_frame_length(input, 1000) <= 1000, "a frame is within its bound"); });
   std::ignore = Greeting::decode(input);
@@ -119,14 +127,15 @@ void fuzz_manifests(std::string_view input) {
   check_manifest(manifest);
   if (input.empty()) return;
   const std::string_view entries = input.substr(1, static_cast<unsigned char>(input.front()));
-  unless_refused([&] {
-    CatalogReader reader;
-    reader.take(msg::Entries{std::string(entries)});
-    const auto catalog =
-        reader.take(msg::Pins{std::string(input.substr(1 + entries.size())), true});
-    promise(catalog && catalog->replicas.at(0).pins.size() == catalog->manifest.size(),
-            "each entry has a pin");
-  });
+  for (const std::uint16_t version : {kAgentVersions.lowest, kProtocolVersion})
+    unless_refused([&] {
+      CatalogReader reader;
+      reader.take(msg::Entries{std::string(entries)});
+      const auto catalog =
+          reader.take(msg::Pins{std::string(input.substr(1 + entries.size())), true}, version);
+      promise(catalog && catalog->replicas.at(0).pins.size() == catalog->manifest.size(),
+              "each entry has a pin");
+    });
 }
 
 void fuzz_staging(std::string_view input) {

@@ -1,13 +1,16 @@
-// weightcast_sim random|large|short FIRST_SEED [COUNT]
+// weightcast_sim engine FIRST_SEED [COUNT [SECONDS]]   the real engine under faults
+// weightcast_sim traffic MEMBERS                       rank 0's messages and bytes, up to that size
+// weightcast_sim random|large|short FIRST_SEED [COUNT] routing, with bytes as a fluid
 //
-// Prints a line for each scenario: the healthy hosts' time over one copy's, and what went wrong.
-// Exits with 1 if anything did. A seed always gives the same run.
+// The last prints a line for each scenario: the healthy hosts' time over one copy's, and what went
+// wrong. All exit with 1 if anything did. A seed always gives the same run.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <span>
 
 #include "base/strings.h"
+#include "engine/commands.h"
 #include "simulator.h"
 
 namespace weightcast::sim {
@@ -51,8 +54,13 @@ int run(std::span<char*> arguments) {
   const std::string_view kind = arguments.size() > 2 ? arguments[1] : "";
   const auto first = parse_unsigned(kind.empty() ? "" : arguments[2]);
   const auto count = parse_unsigned(arguments.size() > 3 ? arguments[3] : "1");
+  const auto seconds = parse_unsigned(arguments.size() > 4 ? arguments[4] : "0");
+  if (kind == "engine" && first && count && seconds) return run_seeds(*first, *count, *seconds);
+  if (kind == "traffic" && first) return count_traffic(*first);
   if ((kind != "random" && kind != "large" && kind != "short") || !first || !count) {
-    fmt::print(stderr, "usage: weightcast_sim random|large|short FIRST_SEED [COUNT]\n");
+    fmt::print(stderr,
+               "usage: weightcast_sim engine|random|large|short FIRST_SEED [COUNT]\n       "
+               "weightcast_sim traffic MEMBERS\n");
     return 2;
   }
   auto* make = kind == "large" ? large_scenario : random_scenario;

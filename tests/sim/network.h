@@ -16,7 +16,7 @@ class Network {
     bool disk_bound = false;
   };
 
-  // The first `owners` hosts each own an equal share. A upstream counts as strained with more than
+  // The first `owners` hosts each own an equal share. An upstream counts as strained with more than
   // `buffer_bytes` to send, since that much fits its socket.
   Network(std::size_t hosts, std::size_t owners, double bytes, double buffer_bytes);
 

@@ -72,22 +72,6 @@ TEST(ShaDeathTest, WorksWhileTheProcessEnds) {
   EXPECT_EXIT(hash_last_of_all(), testing::ExitedWithCode(0), "ba7816bf8f01cfea");
 }
 
-TEST(Codec, CarriesTheExtremes) {
-  for (const std::int64_t value : {INT64_MIN, std::int64_t{-1}, std::int64_t{0}, INT64_MAX}) {
-    EXPECT_EQ(decode<std::int64_t>(encode(value)), value);
-  }
-  EXPECT_EQ(decode<std::uint64_t>(encode(UINT64_MAX)), UINT64_MAX);
-}
-
-TEST(Codec, RefusesWhatDoesNotFit) {
-  EXPECT_THROW(decode<std::uint8_t>(encode(256U)), Failure);
-  EXPECT_THROW(decode<bool>(encode(2U)), Failure);
-  EXPECT_THROW(decode<EntryKind>(encode(3U)), Failure);
-  EXPECT_THROW(decode<std::uint64_t>(std::string(10, '\xff')), Failure);
-  EXPECT_THROW(decode<std::vector<std::string>>(encode(UINT32_MAX)), Failure);
-  EXPECT_THROW(decode<unsigned>(encode(1U) + "x"), Failure);
-}
-
 TEST(ThreadPool, StartsEveryJobAtOnce) {
   std::promise<int> second;
   std::promise<int> first;

@@ -2,8 +2,8 @@
 #include <future>
 #include <thread>
 
-#include "net/connection.h"
 #include "net/listener.h"
+#include "net/socket_connection.h"
 #include "support.h"
 #include "weightcast/weightcast.h"
 #include "wire/entry_pages.h"
@@ -129,7 +129,7 @@ class RogueCoordinator {
 
  private:
   void talk(Socket socket) {
-    member_ = std::make_unique<Connection>(loop_, std::move(socket), Seconds(60));
+    member_ = make_connection(loop_, std::move(socket), Seconds(60));
     member_->start(
         {[this](const Envelope& envelope) { answer(envelope.message); }, [](const Error&) {}});
   }

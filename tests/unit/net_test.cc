@@ -3,11 +3,11 @@
 #include <future>
 #include <thread>
 
+#include "base/pacer.h"
 #include "net/addresses.h"
 #include "net/dialer.h"
 #include "net/listener.h"
 #include "support.h"
-#include "transport/pacer.h"
 
 namespace weightcast {
 namespace {

@@ -1,8 +1,8 @@
 #include "core/file_identity.h"
-#include "core/needs.h"
-#include "core/supply.h"
+#include "plan/needs.h"
 #include "plan/planner.h"
 #include "plan/shared_destinations.h"
+#include "plan/supply.h"
 #include "support.h"
 
 namespace weightcast {
@@ -20,7 +20,8 @@ Plan plan_for(std::string_view roles, std::string_view machines = "abcdefgh") {
          .owns = roles[rank] == 'O' || roles[rank] == 'B'});
   }
   members = arrange(members);
-  for (std::size_t seat = 0; seat < members.size(); ++seat) members[seat].seat = seat;
+  for (std::size_t position = 0; position < members.size(); ++position)
+    members[position].position = position;
   return make_plan(choose_shape(members), members);
 }
 
@@ -54,11 +55,11 @@ TEST(Stores, TheWriterIsWhoeverHasLeastToFetch) {
 
 TEST(FileIdentity, ClonedDisksAreNotOneDirectory) {
   const FileIdentity here{.kernel = 1, .device = 8, .inode = 77, .ctime_ns = 5};
-  EXPECT_FALSE(same_place(here, {.kernel = 2, .device = 8, .inode = 77, .ctime_ns = 5}));
+  EXPECT_FALSE(same_file(here, {.kernel = 2, .device = 8, .inode = 77, .ctime_ns = 5}));
   EXPECT_TRUE(
-      same_place(here, {.kernel = 2, .device = 9, .inode = 77, .ctime_ns = 5, .networked = true}));
+      same_file(here, {.kernel = 2, .device = 9, .inode = 77, .ctime_ns = 5, .networked = true}));
   EXPECT_FALSE(
-      same_place(here, {.kernel = 2, .device = 9, .inode = 77, .ctime_ns = 6, .networked = true}));
+      same_file(here, {.kernel = 2, .device = 9, .inode = 77, .ctime_ns = 6, .networked = true}));
 }
 
 TEST(Supply, GivesEachWantedChunkOnceInTheOrderOfArrival) {

@@ -6,7 +6,7 @@
 #include "base/codec.h"
 #include "base/strings.h"
 #include "core/layout.h"
-#include "files/sparse.h"
+#include "store/encoding.h"
 #include "support.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
@@ -141,7 +141,7 @@ std::string any_frame() {
 
 Envelope decode_frame(std::string_view frame) {
   const std::size_t length = decode_frame_length(frame.substr(0, kFrameHeaderBytes), 1 << 20);
-  return decode_envelope(frame.substr(kFrameHeaderBytes, length));
+  return decode_envelope(frame.substr(kFrameHeaderBytes, length)).value_or(Envelope{});
 }
 
 TEST(DecoderProperty, ItUndoesTheEncoder) {
@@ -172,8 +172,9 @@ TEST(DecoderProperty, AnyBytesGiveAValueOrAProtocolError) {
     hashed.put_fixed(stable_hash(body), 8);
     const std::string rest = hashed.take();
     const std::vector<std::function<void()>> decoders{
-        [&] { decode_envelope(rest); }, [&] { unpack_entries(body, [](const Entry&) {}); },
-        [&] { Greeting::decode(body); }, [&] { Introduction::decode(body); }};
+        [&] { decode_envelope(rest); }, [&] { decode_envelope(rest, 1); },
+        [&] { unpack_entries(body, [](const Entry&) {}); }, [&] { Greeting::decode(body); },
+        [&] { Introduction::decode(body); }};
     for (const auto& decoder : decoders) {
       try {
         decoder();
@@ -184,19 +185,21 @@ TEST(DecoderProperty, AnyBytesGiveAValueOrAProtocolError) {
   });
 }
 
-TEST(SparseProperty, ExpandUndoesSqueeze) {
+TEST(SparseProperty, DecodingUndoesEncoding) {
   check([] {
     std::vector<char> plain(1 + below(70'000));
     for (std::size_t spots = below(12); spots > 0; --spots) plain[below(plain.size())] = 'x';
     std::vector<char> bytes = plain;
     ChunkHeader header;
-    squeeze(bytes, header);
+    encode_chunk({bytes}, true, header);
     RC_ASSERT(header.length <= plain.size());
     bytes.resize(header.length);
 
-    std::vector<char> result(plain.size(), header.encoding == Encoding::zeros ? '\0' : '?');
-    if (header.encoding == Encoding::plain) result = bytes;
-    if (header.encoding == Encoding::sparse) RC_ASSERT(expand(bytes, result));
+    std::vector<char> buffer(plain.size(), '?');
+    const auto decoded = decode_chunk(header.encoding, bytes, true, buffer);
+    RC_ASSERT(decoded.has_value());
+    std::vector<char> result(plain.size());
+    std::ranges::copy(decoded.value_or(std::span<const char>()), result.begin());
     RC_ASSERT((result == plain));
   });
 }

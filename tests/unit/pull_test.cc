@@ -25,17 +25,17 @@ Given given_by(Shares& shares) {
 Shares shares_among(const std::vector<Rank>& relays, ChunkId chunks, bool indivisible = false) {
   Shares shares(chunks, indivisible);
   shares.set_relays(relays);
-  for (const Rank rank : relays) shares.on_stock(rank, {}, true);
+  for (const Rank rank : relays) shares.on_inventory(rank, {}, true);
   return shares;
 }
 
 TEST(Shares, NothingIsFetchedUntilEveryRelayHasSaidWhatItHolds) {
   Shares shares(6, false);
   shares.set_relays({0, 1});
-  shares.on_stock(0, {}, true);
+  shares.on_inventory(0, {}, true);
   shares.on_ask(0, 2);
   EXPECT_THAT(given_by(shares), IsEmpty());
-  shares.on_stock(1, to_runs({0, 1, 3}), false);
+  shares.on_inventory(1, to_runs({0, 1, 3}), false);
   EXPECT_EQ(given_by(shares), (Given{{0, {2, 4}}, {1, {0, 1, 3}}}));
 }
 

@@ -2,7 +2,8 @@
 
 #include "base/system.h"
 #include "files/file_sink.h"
-#include "files/publish.h"
+#include "files/file_store.h"
+#include "store/chunk_store.h"
 #include "support.h"
 
 namespace weightcast {
@@ -62,74 +63,60 @@ TEST(Neighbours, AreJudgedByWhatCanBeProved) {
 // One file of two chunks, on its way into "dst".
 struct Assembling : testing::Test {
   FileSink& open() {
-    const auto destination = std::make_shared<Destination>(scratch / "dst");
-    destination->mark(1, 0);
-    sink = std::make_unique<FileSink>(
-        destination,
-        Policy{.in_place = IndexSet(1), .spared = IndexSet(1), .timeout = Seconds(0.1)}, layout,
-        digests, watchdog);
-    return *sink;
+    msg::Begin begin;
+    files.describe(begin, false);
+    files.mark({.source = {.is_file = true}}, 1, watchdog, {});
+    store.open_sink(files, {}, watchdog);
+    return dynamic_cast<FileSink&>(store.sink());
   }
 
-  FileSink::Arrival deliver(ChunkId chunk, const std::string& hashed,
-                            const std::string& sent) const {
+  void deliver(ChunkId chunk, const std::string& bytes) {
     Cursor fresh;
-    return sink->accept({.chunk = chunk, .digest = digest_of(hashed)}, sent, fresh);
+    store.accept({{.chunk = chunk, .digest = digest_of(bytes)}, bytes}, fresh, delivery);
   }
 
   void complete() {
-    deliver(0, first, first);
-    deliver(1, "end", "end");
-    sink->finish(0, cursor, watchdog);
+    deliver(0, first);
+    deliver(1, "end");
+    store.sink().finish(0, cursor, watchdog);
   }
 
   Scratch scratch;
   std::string first = std::string(4096, 'a');
-  Layout layout{manifest_of({{.path = "f", .size = 4099, .attributes = {.mode = 0600}}}),
-                {4096, 4096}};
-  DigestTable digests{2};
+  FileStore files{
+      {.transfer = {.source = "none", .destination = scratch / "dst"}, .timeout = Seconds(0.1)}};
+  ChunkStore store{
+      {manifest_of({{.path = "f", .size = 4099, .attributes = {.mode = 0600}}}), {4096, 4096}},
+      nullptr,
+      {},
+      {}};
   IoWatchdog watchdog;
   Cursor cursor;
-  std::unique_ptr<FileSink> sink;
+  Delivery delivery;
 };
 
-TEST_F(Assembling, OnlyBytesThatMatchTheFirstDigestAreStored) {
-  using Arrival = FileSink::Arrival;
-  FileSink& files = open();
-  EXPECT_EQ(deliver(1, "end", "enD"), Arrival::damaged);
-  EXPECT_EQ(deliver(1, "long", "long"), Arrival::damaged);
-  EXPECT_EQ(deliver(1, "end", "end"), Arrival::stored);
-  EXPECT_EQ(deliver(1, "end", "end"), Arrival::duplicate);
-  EXPECT_EQ(deliver(1, "new", "new"), Arrival::damaged);
-  EXPECT_THROW(deliver(2, "end", "end"), Failure);
-  complete();
-  EXPECT_FALSE(fs::exists(scratch / "dst"));
-  publish(files, 0, watchdog);
-  EXPECT_EQ(scratch.read("dst/f"), first + "end");
-}
-
 TEST_F(Assembling, AStagedFileThatVanishesIsNotMadeAgainWithAHole) {
-  const FileSink& files = open();
-  deliver(0, first, first);
-  fs::remove(files.destination().area().tree().path("f"));
-  EXPECT_EQ(error_of([&] { deliver(1, "end", "end"); }).code, ErrorCode::destination);
+  const FileSink& sink = open();
+  deliver(0, first);
+  fs::remove(sink.destination().area().tree().path("f"));
+  EXPECT_EQ(error_of([&] { deliver(1, "end"); }).code, ErrorCode::destination);
 }
 
 TEST_F(Assembling, AJobThatWasTakenForDeadCannotPublish) {
-  FileSink& files = open();
+  FileSink& sink = open();
   complete();
-  const AreaName& name = files.destination().area().name();
+  const AreaName& name = sink.destination().area().name();
   fs::rename(scratch / name.text(), scratch / name.with(AreaState::fenced).text());
-  EXPECT_THAT(error_of([&] { publish(files, 0, watchdog); }).cause,
+  EXPECT_THAT(error_of([&] { sink.publish(0, watchdog); }).cause,
               HasSubstr("took this one for dead"));
   EXPECT_FALSE(fs::exists(scratch / "dst"));
 }
 
 TEST_F(Assembling, ADestinationThatAppearsMeanwhileIsMergedInto) {
-  FileSink& files = open();
+  FileSink& sink = open();
   complete();
   scratch.write("dst/theirs", "x");
-  publish(files, 0, watchdog);
+  sink.publish(0, watchdog);
   EXPECT_EQ(scratch.read("dst/f"), first + "end");
   EXPECT_EQ(scratch.read("dst/theirs"), "x");
 }
@@ -138,21 +125,21 @@ TEST_F(Assembling, ItWaitsForAnotherJobsTurnButNotForEver) {
   const std::string turn =
       "dst/" + AreaName::for_this_process(0, 2, 0).with(AreaState::turn).text();
   fs::create_directories(scratch / turn);
-  FileSink& files = open();
+  FileSink& sink = open();
   complete();
-  EXPECT_THAT(error_of([&] { publish(files, 0, watchdog); }).cause, HasSubstr("another job"));
+  EXPECT_THAT(error_of([&] { sink.publish(0, watchdog); }).cause, HasSubstr("another job"));
   EXPECT_FALSE(fs::exists(scratch / "dst/f"));
 }
 
 TEST_F(Assembling, AKeptFileThatChangesBeforePublishingIsAnError) {
   scratch.write("dst/f", first + "end");
-  FileSink& files = open();
-  ASSERT_TRUE(digests.record(0, digest_of(first)) &&
-              digests.record(1, digest_of(std::string("end"))));
-  ASSERT_TRUE(files.adopt(0, cursor) && files.adopt(1, cursor));
+  FileSink& sink = open();
+  ASSERT_TRUE(store.digests.record(0, digest_of(first)) &&
+              store.digests.record(1, digest_of(std::string("end"))));
+  ASSERT_TRUE(store.take_locally(0, cursor, delivery) && store.take_locally(1, cursor, delivery));
   scratch.write("other", first + "END");
   fs::rename(scratch / "other", scratch / "dst/f");
-  EXPECT_THAT(error_of([&] { publish(files, 0, watchdog); }).cause,
+  EXPECT_THAT(error_of([&] { sink.publish(0, watchdog); }).cause,
               HasSubstr("another process changed"));
 }
 

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/system.h"
-#include "engine/parallelism.h"
+#include "core/parallelism.h"
 #include "plan/rounds.h"
 #include "support.h"
 #include "transport/nccl/dedicated_thread.h"
@@ -404,8 +404,9 @@ TEST(Rounds, OwnersTakeTurnsAndEachRoundHasItsTrueLength) {
 TEST(Rounds, AnotherRoundsLabelIsRefused) {
   const PackedRound ours{.chunks = {7}, .payload_bytes = 5};
   std::vector<char> memory(ours.bytes());
-  ours.write_label(memory, 0, {1, 2});
-  EXPECT_EQ(ours.read_label(memory, 0), (Digest{1, 2}));
+  const ChunkHeader header{7, Encoding::sparse, 3, {1, 2}};
+  ours.write_label(memory, 0, header);
+  EXPECT_EQ(ours.read_label(memory, 0), header);
   EXPECT_FALSE((PackedRound{.chunks = {8}, .payload_bytes = 5}.read_label(memory, 0)));
 }
 

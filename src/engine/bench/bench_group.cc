@@ -9,9 +9,9 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "base/wait_limits.h"
+#include "control/terms.h"
 #include "core/limits.h"
-#include "engine/parallelism.h"
-#include "engine/preparation.h"
+#include "core/parallelism.h"
 #include "transport/nccl/gpu.h"
 #include "weightcast/text.h"
 #include "wire/frame.h"
@@ -70,41 +70,42 @@ BenchGroup::BenchGroup(BlockingClient& member, const BenchOptions& given,
       member_(member),
       limits_(limits) {
   const bool with_nccl = options.transfer.transport == Transport::nccl;
-  seats_ = share(Seat{.member = {.host = member.membership().host,
-                                 .pid = static_cast<std::uint32_t>(::getpid()),
-                                 .nccl_version = with_nccl ? nccl_version() : ""},
-                      .stores = member.membership().stores,
-                      .disk = scratch.disk(),
-                      .free_bytes = scratch.free_bytes(),
-                      .folder = bench_folder(options),
-                      .terms = terms_of(options)});
-  for (const Seat& seat : seats_) {
-    result.members.push_back(seat.member);
-    if (seat.terms == seats_.front().terms) continue;
+  participants_ = share(Participant{.member = {.host = member.membership().host,
+                                               .pid = static_cast<std::uint32_t>(::getpid()),
+                                               .nccl_version = with_nccl ? nccl_version() : ""},
+                                    .stores = member.membership().stores,
+                                    .disk = scratch.disk(),
+                                    .free_bytes = scratch.free_bytes(),
+                                    .folder = bench_folder(options),
+                                    .terms = terms_of(options)});
+  for (const Participant& participant : participants_) {
+    result.members.push_back(participant.member);
+    if (participant.terms == participants_.front().terms) continue;
     throw Failure(
         on_host(make_error(ErrorCode::mismatch, "its benchmark has other options than rank 0's",
                            "give every member the same ones"),
-                seat.member.host));
+                participant.member.host));
   }
-  const bool root_suffices = seats_.size() == 1 && seats_.front().stores;
-  if (!root_suffices &&
-      std::ranges::count(seats_, true, &Seat::stores) == (seats_[root()].stores ? 1 : 0))
+  const bool root_suffices = participants_.size() == 1 && participants_.front().stores;
+  if (!root_suffices && std::ranges::count(participants_, true, &Participant::stores) ==
+                            (participants_[root()].stores ? 1 : 0))
     fail(ErrorCode::usage, "no member but the root stores files, so there is nothing to measure",
          "add a host");
 }
 
 void BenchGroup::require_room(const std::function<std::uint64_t(Rank)>& bytes_of) const {
   std::map<std::uint64_t, std::uint64_t> needed;  // by disk
-  for (Rank rank = 0; rank < seats_.size(); ++rank) needed[seats_[rank].disk] += bytes_of(rank);
-  for (const Seat& seat : seats_) {
-    if (needed[seat.disk] <= seat.free_bytes) continue;
-    throw Failure(
-        {.code = ErrorCode::limit,
-         .host = seat.member.host,
-         .path = seat.folder,
-         .cause = fmt::format("the ranks that share this disk would need {}, and {} is free",
-                              format_size(needed[seat.disk]), format_size(seat.free_bytes)),
-         .remedy = "lower --maxbytes, or give a folder on another disk"});
+  for (Rank rank = 0; rank < participants_.size(); ++rank)
+    needed[participants_[rank].disk] += bytes_of(rank);
+  for (const Participant& participant : participants_) {
+    if (needed[participant.disk] <= participant.free_bytes) continue;
+    throw Failure({.code = ErrorCode::limit,
+                   .host = participant.member.host,
+                   .path = participant.folder,
+                   .cause = fmt::format(
+                       "the ranks that share this disk would need {}, and {} is free",
+                       format_size(needed[participant.disk]), format_size(participant.free_bytes)),
+                   .remedy = "lower --maxbytes, or give a folder on another disk"});
   }
 }
 
@@ -119,7 +120,7 @@ Report BenchGroup::transfer(Operation operation, BenchMode mode) {
                                      .options = chosen},
                                     limits_);
   if (report.error) throw Failure(*report.error);
-  if (report.nodes.size() != seats_.size()) fail_unexpected_message();
+  if (report.nodes.size() != participants_.size()) fail_unexpected_message();
   for (const NodeReport& node : report.nodes) {
     if (node.error) throw Failure(*node.error);
     if (node.rank != &node - report.nodes.data()) fail_unexpected_message();

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/codec.h"
 #include "engine/bench/scratch_folder.h"
 #include "weightcast/bench.h"
+#include "wire/protobuf.h"
 
 namespace weightcast {
 
@@ -10,7 +10,7 @@ namespace weightcast {
 // if it fails on one.
 class BenchGroup {
  public:
-  struct Seat {
+  struct Participant {
     BenchMember member;
     bool stores = true;
     std::uint64_t disk = 0;
@@ -30,20 +30,20 @@ class BenchGroup {
 
   [[nodiscard]] Rank rank() const { return member_.membership().rank; }
   [[nodiscard]] Rank root() const { return static_cast<Rank>(options.transfer.root); }
-  [[nodiscard]] const std::vector<Seat>& seats() const { return seats_; }
+  [[nodiscard]] const std::vector<Participant>& participants() const { return participants_; }
 
   // Waits for all, and returns what each has given, by rank.
   template <class T>
   std::vector<T> share(const T& own) {
     std::vector<T> all;
-    for (const std::string& word : member_.meet(encode(own), limits_))
-      all.push_back(decode<T>(word));
+    for (const std::string& word : member_.barrier(encode(std::optional(own)), limits_))
+      all.push_back(decode<std::optional<T>>(word).value_or(T{}));
     return all;
   }
 
   // `bytes_of` says what a rank is going to write.
   void require_room(const std::function<std::uint64_t(Rank)>& bytes_of) const;
-  // From the workbench's "source" to its "copy", or for a broadcast's root to nowhere.
+  // From the scratch folder's "source" to its "copy", or for a broadcast's root to nowhere.
   Report transfer(Operation operation, BenchMode mode);
   void pause() const;
   // Tells the user's callback.
@@ -56,7 +56,7 @@ class BenchGroup {
  private:
   BlockingClient& member_;
   const BlockingClient::Limits& limits_;
-  std::vector<Seat> seats_;
+  std::vector<Participant> participants_;
 };
 
 void sweep(BenchGroup& group);

@@ -20,12 +20,13 @@ constexpr double kAlike = 0.85;
 
 // A real job has one writer for each of a node's disks.
 Rank first_on_its_disk(const BenchGroup& group, Rank rank) {
-  const BenchGroup::Seat& own = group.seats()[rank];
-  const auto is_beside = [&](const BenchGroup::Seat& seat) {
-    return seat.disk == own.disk && seat.member.host == own.member.host;
+  const BenchGroup::Participant& own = group.participants()[rank];
+  const auto is_beside = [&](const BenchGroup::Participant& participant) {
+    return participant.disk == own.disk && participant.member.host == own.member.host;
   };
-  if (is_beside(group.seats()[group.root()])) return group.root();
-  return static_cast<Rank>(std::ranges::find_if(group.seats(), is_beside) - group.seats().begin());
+  if (is_beside(group.participants()[group.root()])) return group.root();
+  return static_cast<Rank>(std::ranges::find_if(group.participants(), is_beside) -
+                           group.participants().begin());
 }
 
 void measure_disks(BenchGroup& group, std::vector<Bottleneck::Rates>& rates) {
@@ -41,7 +42,7 @@ void measure_disks(BenchGroup& group, std::vector<Bottleneck::Rates>& rates) {
   group.scratch.remove("file");
   rates[group.root()].read = static_cast<double>(bytes) / reading.count();
   for (Rank rank = 0; rank < rates.size(); ++rank) {
-    if (group.seats()[rank].stores && (rank != group.root() || rates.size() == 1))
+    if (group.participants()[rank].stores && (rank != group.root() || rates.size() == 1))
       rates[rank].write =
           static_cast<double>(bytes) / writing[first_on_its_disk(group, rank)].count();
   }
@@ -100,7 +101,7 @@ void refine(Suspect& network, const Report& report) {
 
 std::string sentence_for(const BenchGroup& group, const std::vector<Suspect>& suspects) {
   const auto name = [&](Rank rank) {
-    return fmt::format("{} (rank {})", printable(group.seats()[rank].member.host), rank);
+    return fmt::format("{} (rank {})", printable(group.participants()[rank].member.host), rank);
   };
   const auto rate = [](const Suspect& suspect) {
     return format_size(static_cast<std::uint64_t>(suspect.rate));
@@ -122,7 +123,7 @@ std::string_view to_string(Bottleneck::Part part) {
 }
 
 void find_bottleneck(BenchGroup& group) {
-  std::vector<Bottleneck::Rates> rates(group.seats().size());
+  std::vector<Bottleneck::Rates> rates(group.participants().size());
   measure_disks(group, rates);
   const Report report = rates.size() > 1 ? measure_network(group, rates) : Report{};
   std::vector<Suspect> suspects;

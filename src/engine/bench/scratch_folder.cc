@@ -4,15 +4,14 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <numeric>
 
 #include "base/strings.h"
 #include "base/system.h"
 #include "base/threads.h"
 #include "base/wait_limits.h"
-#include "engine/parallelism.h"
-#include "files/made_up.h"
+#include "core/parallelism.h"
 #include "member/job_runner.h"
+#include "store/made_up.h"
 
 namespace weightcast {
 namespace {
@@ -45,7 +44,7 @@ void remove_abandoned(const Directory& parent, IoWatchdog& watchdog) {
 // Several threads take the blocks in turn, as a transfer's would.
 void for_each_block(std::uint64_t size, IoWatchdog& watchdog,
                     const std::function<void(std::uint64_t block, std::span<char>)>& visit) {
-  in_parallel(disk_workers({}), (size + kBenchBlock - 1) / kBenchBlock,
+  in_parallel(disk_workers(usable_cores(), {}), (size + kBenchBlock - 1) / kBenchBlock,
               [&](std::uint64_t block, std::vector<char>& buffer) {
                 watchdog.step();
                 buffer.resize(std::min(kBenchBlock, size - (block * kBenchBlock)));

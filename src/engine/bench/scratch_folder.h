@@ -12,12 +12,10 @@ namespace weightcast {
 // A benchmark's own folder, and the files that it makes there. Each call waits for a thread that
 // can be left behind, so that neither a dead mount nor a large file keeps it from ending. They
 // throw Failure. Names are relative to the folder.
-class ScratchFolder {
+class ScratchFolder : Pinned {
  public:
   // Makes a new folder inside `parent`, and removes those of benchmarks that were killed.
   ScratchFolder(const std::string& parent, const BlockingClient::Limits& limits, Seconds timeout);
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();
 
   [[nodiscard]] std::string path(const std::string& name) const { return own_->path(name); }

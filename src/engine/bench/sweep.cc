@@ -16,8 +16,9 @@ std::vector<std::uint64_t> sizes_of(const BenchOptions& options) {
 class SizeSweep {
  public:
   SizeSweep(BenchGroup& group, Operation operation) : group_(group), operation_(operation) {
-    for (Rank rank = 0; rank < group.seats().size(); ++rank) {
-      if (operation == Operation::broadcast ? rank == group.root() : group.seats()[rank].stores)
+    for (Rank rank = 0; rank < group.participants().size(); ++rank) {
+      if (operation == Operation::broadcast ? rank == group.root()
+                                            : group.participants()[rank].stores)
         sources_.push_back(rank);
     }
   }
@@ -53,7 +54,7 @@ class SizeSweep {
     return std::ranges::binary_search(sources_, rank);
   }
   [[nodiscard]] bool gets_copy(Rank rank) const {
-    return group_.seats()[rank].stores &&
+    return group_.participants()[rank].stores &&
            (operation_ == Operation::all_gather || rank != group_.root());
   }
 

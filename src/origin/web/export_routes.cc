@@ -107,7 +107,7 @@ bool ExportOrigin::is_weightcast(const WaitLimits& wait) const {
   try {
     return server_.scheme == "http" &&
            HttpClient().send({.url = server_.with(kHealthRoute)}, wait).header(kProtocolHeader) ==
-               std::to_string(kAgentProtocolVersion);
+               std::to_string(kAgentVersions.lowest);
   } catch (const RetryableError& error) {
     if (error.kind != RetryableError::Kind::garbled) throw;
     return false;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "base/pinned.h"
 #include "origin/retry.h"
 #include "origin/web/url.h"
 
@@ -40,11 +41,9 @@ struct BodySink {
 };
 
 // Keeps its connections open between requests. One thread at a time may use it.
-class HttpClient {
+class HttpClient : Pinned {
  public:
   HttpClient();
-  HttpClient(const HttpClient&) = delete;
-  HttpClient& operator=(const HttpClient&) = delete;
   ~HttpClient();
 
   // One request, with no redirect followed. Throws RetryableError if no whole reply comes, and

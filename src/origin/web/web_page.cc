@@ -27,7 +27,8 @@ bool claims_to_be_page(const HttpReply& reply, std::string_view file_name) {
 
 bool is_page_instead(const HttpReply& reply, std::string_view start, std::string_view file_name) {
   constexpr std::size_t kLookedAt = 512;
-  const std::string text = lower_case(trim(to_plain_text(start.substr(0, kLookedAt))));
+  if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
+  const std::string text = lower_case(trim(start.substr(0, kLookedAt)));
   if (text.find('\0') != std::string::npos) return false;
   if (claims_to_be_page(reply, file_name)) {
     const bool is_text = std::ranges::all_of(

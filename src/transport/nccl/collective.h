@@ -22,7 +22,7 @@ namespace weightcast {
 // call and in the abort.
 //
 // Every call throws Failure (transport), after which the Collective can only be destroyed.
-class Collective {
+class Collective : Pinned {
  public:
   // All ranks must give the same roots and lengths, in the same order.
   struct Round {
@@ -37,8 +37,6 @@ class Collective {
 
   // Also throws Failure (internal), if its thread cannot be started.
   explicit Collective(int gpu);
-  Collective(const Collective&) = delete;
-  Collective& operator=(const Collective&) = delete;
   // Aborts the communicator, which breaks it for any rank that is still using it. An abort may
   // block, so after a few seconds it is left to go on by itself.
   ~Collective();

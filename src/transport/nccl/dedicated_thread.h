@@ -6,17 +6,16 @@
 #include <memory>
 
 #include "base/clock.h"
+#include "base/pinned.h"
 
 namespace weightcast {
 
 // A thread that runs one job after another and, unlike a pool's, stays however long it is idle. One
 // caller at a time may use it.
-class DedicatedThread {
+class DedicatedThread : Pinned {
  public:
   // Throws Failure (internal) if the thread cannot be started. Nothing later starts another.
   DedicatedThread();
-  DedicatedThread(const DedicatedThread&) = delete;
-  DedicatedThread& operator=(const DedicatedThread&) = delete;
   ~DedicatedThread();
 
   // Returns when `job` has ended, and throws what it threw.

@@ -4,17 +4,16 @@
 #include <deque>
 #include <memory>
 
+#include "base/pinned.h"
 #include "transport/nccl/api.h"
 
 namespace weightcast {
 
 // One GPU's context.
-class GpuContext {
+class GpuContext : Pinned {
  public:
   // Throws Failure (transport).
   explicit GpuContext(int gpu);
-  GpuContext(const GpuContext&) = delete;
-  GpuContext& operator=(const GpuContext&) = delete;
   ~GpuContext() { cuda.cuDevicePrimaryCtxRelease_v2(device_); }
 
   // Each thread does this before it calls CUDA or NCCL.
@@ -36,11 +35,9 @@ struct GpuSlot {
 };
 
 // Shared with the workers, so that one that is stuck on a disk never loses its memory.
-class GpuSlots {
+class GpuSlots : Pinned {
  public:
   explicit GpuSlots(std::shared_ptr<const GpuContext> context) : context_(std::move(context)) {}
-  GpuSlots(const GpuSlots&) = delete;
-  GpuSlots& operator=(const GpuSlots&) = delete;
   // Leaves what the GPU may still touch allocated for good.
   ~GpuSlots();
 

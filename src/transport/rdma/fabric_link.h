@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/pinned.h"
 #include "transport/rdma/cards.h"
 #include "transport/rdma/pool_memory.h"
 #include "weightcast/report.h"
@@ -16,15 +17,13 @@ namespace weightcast {
 // destroyed.
 //
 // Once it is destroyed, the card no longer touches the memory.
-class FabricLink {
+class FabricLink : Pinned {
  public:
   enum class End : std::uint8_t { reader, target };
   static constexpr std::uint32_t kMostReads = 64;
 
   // `memory` must outlive this.
   FabricLink(const Card& card, std::span<char> memory, End end);
-  FabricLink(const FabricLink&) = delete;
-  FabricLink& operator=(const FabricLink&) = delete;
   ~FabricLink();
 
   // The reader's address goes to the target, whose answer goes back to the reader.

@@ -6,20 +6,19 @@
 #include <map>
 
 #include "base/library.h"
+#include "base/pinned.h"
 #include "base/system.h"
 
 namespace weightcast {
 namespace {
 
 // Libraries that some builds of libfabric depend on take over these signals when they are loaded.
-class KeptSignals {
+class KeptSignals : Pinned {
  public:
   KeptSignals() {
     for (const int number : {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT})
       ::sigaction(number, nullptr, &actions_[number]);
   }
-  KeptSignals(const KeptSignals&) = delete;
-  KeptSignals& operator=(const KeptSignals&) = delete;
   ~KeptSignals() {
     for (const auto& [number, action] : actions_) ::sigaction(number, &action, nullptr);
   }

@@ -5,11 +5,13 @@
 #include <new>
 #include <span>
 
+#include "base/pinned.h"
+
 namespace weightcast {
 
 // Whole pages for a card to read or write. A forked child does not get them: on older kernels,
 // copying on write would move a page from under the card.
-class PoolMemory {
+class PoolMemory : Pinned {
  public:
   explicit PoolMemory(std::size_t size)
       : start_(::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
@@ -17,8 +19,6 @@ class PoolMemory {
     if (start_ == MAP_FAILED) throw std::bad_alloc();
     ::madvise(start_, size, MADV_DONTFORK);
   }
-  PoolMemory(const PoolMemory&) = delete;
-  PoolMemory& operator=(const PoolMemory&) = delete;
   ~PoolMemory() { ::munmap(start_, size_); }
 
   [[nodiscard]] std::span<char> bytes() const { return {static_cast<char*>(start_), size_}; }

@@ -65,11 +65,12 @@ struct OpaqueCommunicator {
 
   bool barrier() {
     const std::uint64_t number = ++own().barriers;
-    for (const Board::Seat& seat : seats()) {
-      while (seat.barriers < number) {
+    for (const Board::Seat& position : seats()) {
+      while (position.barriers < number) {
         if (aborted) return false;
-        const bool gone = seat.aborted || (seat.pid != 0 && gpu_double::is_dead(seat.pid));
-        if (gone && seat.barriers < number) return fail(gpu_double::kRemoteError);
+        const bool gone =
+            position.aborted || (position.pid != 0 && gpu_double::is_dead(position.pid));
+        if (gone && position.barriers < number) return fail(gpu_double::kRemoteError);
         gpu_double::nap();
       }
     }
@@ -81,8 +82,8 @@ struct OpaqueCommunicator {
     own().root = root;
     own().size = size;
     if (!barrier()) return false;
-    for (const Board::Seat& seat : seats()) {
-      gpu_double::forbid(seat.count != count || seat.root != root || seat.size != size,
+    for (const Board::Seat& position : seats()) {
+      gpu_double::forbid(position.count != count || position.root != root || position.size != size,
                          "the ranks made different calls");
     }
     return barrier();

@@ -1,0 +1,237 @@
+#include "dataplane/links.h"
+
+#include "core/parallelism.h"
+#include "transport/chunk_sender.h"
+
+namespace weightcast {
+namespace {
+
+constexpr Seconds kLongestDial{10};
+
+// One stream's thread, at the receiver.
+void receive_batches(ChunkStore& store, StreamGate& gate, BatchReceiver& receiver,
+                     const WaitLimits& wait, const std::function<void(Delivery)>& deliver) {
+  const Meter::During waiting(Meter::Phase::parent);
+  Cursor cursor;
+  for (Clock::time_point turn; gate.wait_until(turn);) {
+    const auto next = receiver.receive(wait);
+    if (!std::holds_alternative<Batch>(next)) fail_unexpected_message();
+    const auto& batch = std::get<Batch>(next);
+    const Clock::time_point began = Clock::now();
+    deliver(store.accept(batch, cursor, wait.watchdog));
+    gate.count(batch.payload.size(), Clock::now() - began);
+    turn = store.receiving.book(batch.payload.size(), Clock::now());
+  }
+}
+
+// False if they do not lie in a file that can be sent as it is.
+bool send_from_file(ChunkStore& store, const ChunkList& chunks, ChunkSender& sender, Cursor& cursor,
+                    IoWatchdog& watchdog) {
+  const auto range = [&] {
+    const auto watched = watchdog.may_use_disk();
+    return sender.sends_files() ? store.locate(chunks, cursor) : std::nullopt;
+  }();
+  try {
+    if (range) sender.send_file(range->headers, range->file, range->offset);
+  } catch (const Failure& failure) {
+    if (failure.error().code != ErrorCode::source) throw;
+    // The receiver calls again. Reading the file then either works, or says what is wrong with it.
+    store.must_copy = true;
+    fail(ErrorCode::network, failure.error().cause, "");
+  }
+  return range.has_value();
+}
+
+// One stream's thread, at the upstream.
+void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
+                  const Channel& channel, const WaitLimits& wait, const Task& on_digests_taken) {
+  const Message first = channel.receive(kStreamMessageBytes, wait);
+  const auto* request = std::get_if<msg::OpenStream>(&first);
+  if (request == nullptr || request->batch_bytes != store.layout.granularity().batch_bytes)
+    fail_unexpected_message();
+  Seconds on_disk{};
+  ChunkSender sender(transports, channel, *request, wait, [&](std::size_t bytes) {
+    gate.count(bytes, std::exchange(on_disk, {}));
+    if (!gate.wait_until(store.sending.book(bytes, Clock::now()))) return false;
+    // Counted first, because the receiver may finish the job before this thread runs again.
+    store.bytes_sent += bytes;
+    return true;
+  });
+  const Task flush = [&] { sender.flush(); };
+  Cursor cursor;
+  for (ChunkList chunks; !(chunks = gate.pop_batch(store.layout, flush)).empty();) {
+    // The pacer may keep us waiting before the next send.
+    if (store.options.limit_rate != 0) flush();
+    if (send_from_file(store, chunks, sender, cursor, wait.watchdog)) continue;
+    sender.room();  // which may wait for the receiver, and that is no time on the disk
+    {
+      const Clock::time_point began = Clock::now();
+      const auto using_disk = wait.watchdog.use_disk();
+      for (const ChunkId chunk : chunks) {
+        wait.watchdog.heartbeat();
+        sender.add(store.load(chunk, sender.room(), cursor));
+      }
+      on_disk = Clock::now() - began;
+    }
+    if (store.digests.claim_notice()) on_digests_taken();
+    sender.send();
+  }
+}
+
+}  // namespace
+
+SocketInboundLink::SocketInboundLink(LinkContext context, const Introduction& introduction,
+                                     Handlers handlers)
+    : context_(std::move(context)),
+      introduction_(introduction),
+      handlers_(std::move(handlers)),
+      scope_(host_.loop) {
+  dial(host_.ways_to(introduction.to), &SocketInboundLink::open_control);
+}
+
+SocketInboundLink::~SocketInboundLink() {
+  gate_->close();
+  if (control_) control_->drop();
+}
+
+void SocketInboundLink::dial(std::vector<Endpoint> endpoints,
+                             void (SocketInboundLink::*then)(Socket, const Endpoint&)) {
+  dialers_.emplace_back(
+      host_.event_loop, host_.membership.credentials, std::move(endpoints), introduction_,
+      std::min(host_.options.peer_timeout, kLongestDial),
+      Dialer::Handlers{.on_connected =
+                           [this, then](Socket socket, const Endpoint& at) {
+                             (this->*then)(std::move(socket), at);
+                           },
+                       .on_failed = [this](const Error& error) { broken(error); }});
+}
+
+void SocketInboundLink::open_control(Socket socket, const Endpoint& endpoint) {
+  host_.debug("taking from {} at {}", describe(host_.roster, introduction_.to), endpoint.text());
+  control_ = make_connection(host_.event_loop, std::move(socket), host_.options.peer_timeout);
+  control_->start({.on_message =
+                       [this, on_digests = handlers_.on_digests](const Envelope& envelope) {
+                         if (std::holds_alternative<msg::Widen>(envelope.message)) {
+                           widen();
+                           return;
+                         }
+                         const auto* digests = std::get_if<msg::Digests>(&envelope.message);
+                         if (digests == nullptr) fail_unexpected_message();
+                         on_digests(*digests);
+                       },
+                   .on_lost = [this](const Error& error) { broken(error); }});
+  introduction_.purpose = Purpose::bulk;
+  endpoint_ = endpoint;
+  add_streams(streams_at_first(context_.transports->cards_towards(is_loopback_ip(endpoint.ip)),
+                               context_.store->options));
+  handlers_.on_open();
+}
+
+void SocketInboundLink::add_streams(std::size_t in_all) {
+  for (; streams_ < in_all; ++streams_) dial({endpoint_}, &SocketInboundLink::open_stream);
+}
+
+void SocketInboundLink::widen() {
+  if (streams_ == 0 || gate_->streams() != streams_) return;
+  const std::size_t wanted = streams_when_busy(streams_, host_.cores, context_.store->options);
+  if (wanted == streams_) return;
+  host_.debug("the CPU is the limit: {} streams from {}", wanted,
+              describe(host_.roster, introduction_.to));
+  add_streams(wanted);
+}
+
+Flow SocketInboundLink::take_flow() {
+  if (gate_->take_saturation()) {
+    context_.store->saturated = true;
+    widen();
+  }
+  return gate_->take_flow();
+}
+
+void SocketInboundLink::open_stream(Socket socket, const Endpoint& /*endpoint*/) {
+  const Transports::Opening opening{.peer = describe(host_.roster, introduction_.to),
+                                    .batch_bytes = context_.store->layout.granularity().batch_bytes,
+                                    .stream = static_cast<std::uint32_t>(gate_->streams())};
+  context_.jobs.run_stream(
+      [store = context_.store, transports = context_.transports, gate = gate_,
+       channel = gate_->attach(std::move(socket), host_.options.peer_timeout), opening,
+       post = context_.jobs.poster(), on_delivery = handlers_.on_delivery](IoWatchdog& watchdog) {
+        // An upstream may have nothing to send for long. The control connection watches over it,
+        // and the kernel over this stream's path.
+        const WaitLimits wait{Seconds::max(), watchdog, [] {}};
+        const auto receiver = transports->open_receiver(*channel, opening, wait);
+        receive_batches(*store, *gate, *receiver, wait, [&](Delivery delivery) {
+          post([on_delivery, delivery = std::move(delivery)] { on_delivery(delivery); });
+        });
+      },
+      [this, while_alive = scope_.poster(), on_error = handlers_.on_error](const Error& error) {
+        if (error.code == ErrorCode::network || error.code == ErrorCode::protocol) {
+          while_alive([this, error] { broken(error); });
+        } else {
+          on_error(error);
+        }
+      });
+}
+
+void SocketInboundLink::want(const msg::Want& want) {
+  if (control_) control_->send(0, want);
+}
+
+void SocketInboundLink::broken(const Error& error) const {
+  // A copy, because the handler destroys this link.
+  const auto on_broken = handlers_.on_broken;
+  on_broken(error);
+}
+
+SocketOutboundLink::SocketOutboundLink(LinkContext context, Directory& directory,
+                                       const Introduction& caller, Socket socket)
+    : context_(std::move(context)),
+      directory_(directory),
+      entry_(directory.emplace(std::pair(caller.from, caller.link), this).first),
+      control_(make_connection(context_.host.event_loop, std::move(socket),
+                               context_.host.options.peer_timeout)),
+      scope_(context_.host.loop) {}
+
+SocketOutboundLink::~SocketOutboundLink() {
+  directory_.erase(entry_);
+  gate_->close();
+  control_->drop();
+}
+
+void SocketOutboundLink::start(Handlers handlers) {
+  handlers_ = std::move(handlers);
+  control_->start({.on_message =
+                       [this](const Envelope& envelope) {
+                         const auto* want = std::get_if<msg::Want>(&envelope.message);
+                         if (want == nullptr) fail_unexpected_message();
+                         handlers_.on_want(*want);
+                       },
+                   .on_lost = [on_closed = handlers_.on_closed](const Error&) { on_closed(); }});
+}
+
+void SocketOutboundLink::add_stream(Socket socket) {
+  if (gate_->streams() == limits::kStreams) return;
+  const Seconds silence = context_.host.options.peer_timeout;
+  context_.jobs.run_stream(
+      [store = context_.store, transports = context_.transports, gate = gate_,
+       channel = gate_->attach(std::move(socket), silence), silence, post = context_.jobs.poster(),
+       on_digests_taken = handlers_.on_digests_taken](IoWatchdog& watchdog) {
+        send_batches(*store, *gate, *transports, *channel, {silence, watchdog, [] {}},
+                     [&] { post(on_digests_taken); });
+      },
+      [while_alive = scope_.poster(), handlers = handlers_](const Error& error) {
+        while_alive(handlers.on_closed);
+        if (error.code != ErrorCode::network && error.code != ErrorCode::protocol)
+          handlers.on_error(error);
+      });
+}
+
+Flow SocketOutboundLink::take_flow() {
+  if (gate_->take_saturation()) {
+    context_.store->saturated = true;
+    control_->send(0, msg::Widen{});
+  }
+  return gate_->take_flow();
+}
+
+}  // namespace weightcast

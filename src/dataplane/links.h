@@ -1,0 +1,81 @@
+// Links between members over sockets. Each has one connection for wants and digests, and streams
+// whose threads move the chunks. A slow receiver takes a thread and its buffers, and reads from the
+// page cache.
+#pragma once
+
+#include "dataplane/host_context.h"
+#include "dataplane/stream_gate.h"
+#include "member/job_runner.h"
+#include "member/transfer_io.h"
+#include "net/dialer.h"
+#include "net/socket_connection.h"
+#include "transport/transports.h"
+
+namespace weightcast {
+
+// What the links of one transfer share.
+struct LinkContext {
+  const HostContext& host;
+  JobRunner& jobs;
+  std::shared_ptr<ChunkStore> store;
+  std::shared_ptr<Transports> transports;
+};
+
+// Its streams' threads verify and write what arrives.
+class SocketInboundLink final : public InboundLink {
+ public:
+  SocketInboundLink(LinkContext context, const Introduction& introduction, Handlers handlers);
+  ~SocketInboundLink() override;
+
+  void want(const msg::Want& want) override;
+  // It also adds streams, if those that there are keep their threads busy.
+  Flow take_flow() override;
+
+ private:
+  void dial(std::vector<Endpoint> endpoints,
+            void (SocketInboundLink::*then)(Socket, const Endpoint&));
+  void open_control(Socket socket, const Endpoint& endpoint);
+  void add_streams(std::size_t in_all);
+  void widen();
+  void open_stream(Socket socket, const Endpoint& endpoint);
+  void broken(const Error& error) const;
+
+  LinkContext context_;
+  const HostContext& host_ = context_.host;
+  Introduction introduction_;
+  Handlers handlers_;
+  std::list<Dialer> dialers_;
+  Endpoint endpoint_;
+  std::size_t streams_ = 0;  // open, or being opened
+  std::unique_ptr<Connection> control_;
+  std::shared_ptr<StreamGate> gate_ = std::make_shared<StreamGate>();
+  Scope scope_;
+};
+
+// Its streams' threads read and send.
+class SocketOutboundLink final : public OutboundLink {
+ public:
+  // Where a receiver's streams find their link. Each link keeps its own entry.
+  using Directory = std::map<std::pair<Rank, std::uint64_t>, SocketOutboundLink*>;
+
+  SocketOutboundLink(LinkContext context, Directory& directory, const Introduction& caller,
+                     Socket socket);
+  ~SocketOutboundLink() override;
+
+  void start(Handlers handlers) override;
+  void add_stream(Socket socket);
+  void send_digests(const msg::Digests& digests) override { control_->send(0, digests); }
+  void send_chunks(const ChunkList& chunks) override { gate_->push(chunks); }
+  Flow take_flow() override;
+
+ private:
+  LinkContext context_;
+  Directory& directory_;
+  Directory::iterator entry_;
+  Handlers handlers_;
+  std::unique_ptr<Connection> control_;
+  std::shared_ptr<StreamGate> gate_ = std::make_shared<StreamGate>();
+  Scope scope_;
+};
+
+}  // namespace weightcast

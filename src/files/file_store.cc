@@ -1,0 +1,168 @@
+#include "files/file_store.h"
+
+#include <filesystem>
+
+#include "base/strings.h"
+#include "base/system.h"
+#include "files/file_sink.h"
+#include "files/publish_lock.h"
+#include "wire/frame.h"
+
+namespace weightcast {
+namespace {
+
+// A destination that cannot be examined is found at fault later, where that fails it alone.
+bool is_in_place(const FileSource& source, const std::string& destination) {
+  try {
+    return destination.empty() || Destination(destination).is(source.facts().home);
+  } catch (const Failure&) {
+    return false;
+  }
+}
+
+CallPaths paths_of(const Transfer& transfer) {
+  const auto absolute = [](const std::string& path) {
+    std::error_code no_folder;
+    return std::string(without_trailing_slashes(
+        std::filesystem::absolute(path, no_folder).lexically_normal().native()));
+  };
+  CallPaths paths{.source = transfer.operation == Operation::pull ? "" : absolute(transfer.source)};
+  paths.destination = transfer.destination.empty() ? paths.source : absolute(transfer.destination);
+  std::error_code unreadable;
+  paths.destination_is_new = !std::filesystem::exists(paths.destination, unreadable) ||
+                             std::filesystem::is_empty(paths.destination, unreadable);
+  return paths;
+}
+
+// Also where this member does not read it, since the same command is often given to all.
+std::vector<FileIdentity> named_as_source(const Transfer& transfer) {
+  std::vector<FileIdentity> places = places_named_by(transfer.source);
+  for (const std::string& replica : transfer.replicas)
+    std::ranges::copy(places_named_by(replica), std::back_inserter(places));
+  return places;
+}
+
+}  // namespace
+
+void FileStore::describe(msg::Begin& begin, bool offers) {
+  const bool pulls = transfer_.operation == Operation::pull;
+  if (pulls) origins_ = setup_.locate_origins();
+  if (offers) {
+    source_ = transfer_.operation == Operation::broadcast ? FileSource::open(transfer_.source)
+                                                          : FileSource::find(transfer_.source);
+  }
+  if (source_) {
+    begin.source = source_->facts();
+    begin.in_place = in_place_ = is_in_place(*source_, transfer_.destination);
+  }
+  begin.paths = paths_of(transfer_);
+  begin.has_link = link_exists(options_.link);
+  if (offers || pulls || options_.delete_extra) begin.named = named_ = named_as_source(transfer_);
+}
+
+Store::Listing FileStore::list(IoWatchdog& watchdog, const Warn& warn) {
+  source_->scan(Filter(options_.include, options_.exclude), watchdog, warn);
+  return {source_, source_->reached(), source_->home()};
+}
+
+msg::Marked FileStore::mark(const msg::Mark& order, std::uint64_t job, IoWatchdog& watchdog,
+                            const Warn& warn) {
+  const SourceFacts& theirs = order.source;
+  const SourceFacts& ours = source_ ? source_->facts() : theirs;
+  if (!theirs.is_file) root_ = theirs.attributes;
+  link_ = {.path = options_.link, .displaces_folder = order.link_in_use};
+  std::string path = transfer_.destination;
+  if (setup_.folder_in) {
+    path = setup_.folder_in(path);
+  } else if (path.empty()) {
+    path = default_destination(transfer_.source, ours.is_file);
+  }
+
+  auto destination = std::make_shared<Destination>(path);
+  if (std::ranges::any_of(origins_,
+                          [&](const FileIdentity& place) { return destination->is(place); })) {
+    fail_at(ErrorCode::usage, destination->path(), "the destination is the source",
+            "choose another destination");
+  }
+  FileIdentitySet sources;
+  sources.insert(origins_);
+  sources.insert({ours.place, theirs.place});
+  destination->refuse_inside(sources);
+  check_link_path(link_, *destination, source_ ? &ours : nullptr, warn);
+  const bool sees_source =
+      transfer_.operation == Operation::broadcast && destination->is(theirs.home);
+  // Only a lone member takes turns: a group could wait for one that waits for it on another node.
+  if (options_.hf_cache && setup_.alone && !options_.dry_run) {
+    destination = mark_in_turn(destination->path(), job, setup_.rank, watchdog, warn);
+  } else if (!sees_source && !options_.dry_run) {
+    destination->mark(job, setup_.rank);
+  }
+  destination_ = destination;
+  return {.kernel = kernel_identity(),
+          .place = destination->place(),
+          .sees_source = sees_source,
+          .path = destination->path()};
+}
+
+msg::Looked FileStore::look() {
+  return {.marks = destination_->marked() ? to_runs(destination_->look()) : Runs(),
+          .may_reuse = options_.bench_mode == BenchMode::none &&
+                       (!options_.reuse.empty() || (!in_place_ && destination_->has_content()))};
+}
+
+std::unique_ptr<ChunkSink> FileStore::open_sink(const Orders& orders, const Layout& layout,
+                                                const DigestTable& digests, IoWatchdog& watchdog) {
+  if (!destination_->marked() && !options_.dry_run) fail_unexpected_message();
+  const Manifest& manifest = layout.manifest();
+  Policy policy{.sync = options_.sync,
+                .dry_run = options_.dry_run,
+                .bench_mode = options_.bench_mode,
+                .delete_extra = options_.delete_extra && !in_place_,
+                .filter = Filter(options_.include, options_.exclude),
+                .reuse = options_.reuse,
+                .root = root_,
+                .in_place = in_place_ ? orders.own : IndexSet(manifest.size()),
+                .spared = IndexSet(orders.start.spared, manifest.size()),
+                .reached = orders.reached,
+                .timeout = setup_.timeout};
+  policy.sources.insert(orders.preamble.sources);
+  policy.sources.insert(origins_);
+  if (!orders.has_modes) policy.umask = process_umask();
+  if (options_.hf_cache) policy.links_to_files = Links::follow;
+  policy.undeletable.insert(orders.preamble.undeletable);
+  policy.undeletable.insert(named_);
+  policy.named.insert(named_);
+  // A member that came late has files in place that are no longer its own to serve.
+  for (EntryId id = 0; in_place_ && !orders.start.serves_own && id < manifest.size(); ++id) {
+    if (source_->listing().find(manifest[id].path)) policy.spared.insert(id);
+  }
+  spares_files_ = !policy.spared.empty();
+  return std::make_unique<FileSink>(destination_, std::move(policy), layout, digests, watchdog);
+}
+
+void FileStore::confirm(const msg::Confirm& confirm, IoWatchdog& watchdog) {
+  if (publishes()) destination_->confirm(confirm.sentinels, setup_.timeout, watchdog);
+  if (destination_->marked()) destination_->area().discard(watchdog);
+}
+
+std::optional<Error> FileStore::commit(IoWatchdog& watchdog) {
+  if (!publishes()) return std::nullopt;
+  point_link(link_, *destination_, options_.sync);
+  if (!spares_files_) return std::nullopt;
+  try {
+    destination_->remove_leftovers(watchdog);
+    // Not only at the end, which a slow member may put off. Spared files are still served.
+    if (!*spares_files_) destination_->area().discard(watchdog);
+  } catch (const Failure& failure) {
+    return failure.error();
+  }
+  return std::nullopt;
+}
+
+void FileStore::close(bool keep, IoWatchdog& watchdog) {
+  if (!destination_->marked()) return;
+  keep&& publishes() ? destination_ -> area().release(watchdog)
+                     : destination_->area().discard(watchdog);
+}
+
+}  // namespace weightcast

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <map>
+
+#include "control/context.h"
+#include "wire/connection.h"
+
+namespace weightcast {
+
+// Calls another member. `done` gets null if that fails. Destroying the result abandons the call.
+using DialPeer = std::function<std::shared_ptr<void>(
+    Rank, const Contact&, std::function<void(std::unique_ptr<Connection>)> done)>;
+
+// A member's side of coordinator/broadcaster.h. All that rank 0 sends passes through this, and
+// comes out in the order in which it was sent, whichever way it has travelled.
+class Relay : Pinned {
+ public:
+  struct Handlers {
+    Send send;
+    DialPeer dial;
+    std::function<void(const Envelope&)> on_message;  // if it throws Failure, on_error follows
+    OnError on_error;
+  };
+
+  Relay(const Context& context, Handlers handlers)
+      : context_(context), handlers_(std::move(handlers)) {}
+
+  void on_message(Envelope envelope);
+  // From a member that has been given this one as its parent.
+  void accept(std::unique_ptr<Connection> connection);
+  // Rank 0 will say no more. Passes on what can be, and forgets the rest.
+  void flush();
+
+ private:
+  struct Item {
+    explicit Item(Scheduler& loop) : silence(loop) {}
+    ~Item() { leave_parent(); }
+    void leave_parent();
+
+    msg::RelayOffer offer;
+    std::vector<Frame> pieces;  // as they travel, ready to pass on
+    std::vector<Envelope> messages;
+    bool released = false;  // by rank 0
+    std::shared_ptr<void> call;
+    std::unique_ptr<Connection> parent;
+    Timer silence;
+  };
+  struct Child {
+    ~Child() { connection->drop(); }
+    std::unique_ptr<Connection> connection;
+    std::optional<msg::RelayWant> next;
+  };
+
+  void on_offer(const msg::RelayOffer& offer);
+  void ask_parent(Item& item, std::unique_ptr<Connection> connection);
+  void expect_piece(Item& item);
+  void ask_coordinator(Item& item) const;
+  void on_piece(const msg::RelayPiece& piece);
+  void feed(Child& child);
+  void drain();
+
+  const Context& context_;
+  Handlers handlers_;
+  std::map<std::uint64_t, Item> items_;
+  std::deque<Envelope> queue_;  // in which an offer stands for its item
+  std::list<Child> children_;
+};
+
+}  // namespace weightcast

@@ -1,0 +1,72 @@
+#include "commands.h"
+
+#include <fmt/core.h>
+
+#include "cluster.h"
+
+namespace weightcast::sim {
+namespace {
+
+void print_coverage(const decltype(Findings::struck)& struck) {
+  constexpr int kPhaseCount = 9;
+  fmt::print("incidents at rank 0 / elsewhere, by the member's phase\n{:14}", "");
+  constexpr int kKinds = static_cast<int>(Incident::Kind::count);
+  for (int kind = 0; kind < kKinds; ++kind)
+    fmt::print("{:>12}", name_of(static_cast<Incident::Kind>(kind)));
+  for (int phase = Incident::kJoining; phase < kPhaseCount; ++phase) {
+    fmt::print("\n{:14}", name_of_phase(phase));
+    for (int kind = 0; kind < kKinds; ++kind) {
+      const auto count = [&](bool at_rank_0) {
+        const auto found = struck.find({static_cast<Incident::Kind>(kind), phase, at_rank_0});
+        return found == struck.end() ? 0 : found->second;
+      };
+      fmt::print("{:>12}", fmt::format("{}/{}", count(true), count(false)));
+    }
+  }
+  fmt::print("\n");
+}
+
+}  // namespace
+
+int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
+  const Clock::time_point end = Clock::now() + std::chrono::seconds(seconds);
+  decltype(Findings::struck) struck;
+  std::uint64_t failed = 0;
+  std::uint64_t seed = first;
+  for (; seed < first + count && (seconds == 0 || Clock::now() < end); ++seed) {
+    World world(seed, 2 + (std::mt19937_64(~seed)() % 7));
+    const Script script = random_script(world);
+    if (count == 1) fmt::print("{}\n", script.describe());
+    const Findings findings = run_script(world, script, count == 1);
+    for (const auto& [what, times] : findings.struck) struck[what] += times;
+    if (findings.violation.empty()) continue;
+    fmt::print("seed {} FAILED ({}) {}\n", seed, findings.violation, script.describe());
+    ++failed;
+  }
+  if (count > 1) print_coverage(struck);
+  fmt::print("{} of {} seeds passed\n", seed - first - failed, seed - first);
+  return failed == 0 ? 0 : 1;
+}
+
+int count_traffic(std::uint64_t most_members) {
+  constexpr double kMostGrowth = 1.5;
+  fmt::print("members  seconds  rank 0's messages  and bytes  (for each member)\n");
+  Traffic least{UINT64_MAX, UINT64_MAX};
+  int status = 0;
+  for (std::size_t members = 16; members <= most_members; members *= 4) {
+    World world(0, members);
+    const Findings findings = run_script(world, healthy_script(world, members), false);
+    const Traffic each{findings.at_rank_0.messages / members, findings.at_rank_0.bytes / members};
+    least = {std::min(least.messages, each.messages), std::min(least.bytes, each.bytes)};
+    std::string wrong = findings.violation;
+    if (static_cast<double>(each.messages) > kMostGrowth * static_cast<double>(least.messages) ||
+        static_cast<double>(each.bytes) > kMostGrowth * static_cast<double>(least.bytes))
+      wrong += "it grows faster than the group";
+    fmt::print("{:7} {:8.2f} {:18} {:10}  {}\n", members, findings.duration.count(), each.messages,
+               each.bytes, wrong.empty() ? "ok" : "FAILED (" + wrong + ")");
+    if (!wrong.empty()) status = 1;
+  }
+  return status;
+}
+
+}  // namespace weightcast::sim

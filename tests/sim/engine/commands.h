@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace weightcast::sim {
+
+// Each prints what it finds, and returns the exit status.
+
+// Random scripts. With `seconds`, it stops after so long; and one seed alone prints its whole log.
+int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
+// Counts rank 0's control traffic in groups of 16 members, four times as many, and so on.
+int count_traffic(std::uint64_t most_members);
+
+}  // namespace weightcast::sim

@@ -1,0 +1,201 @@
+#include "scenario.h"
+
+#include <fmt/core.h>
+
+namespace weightcast::sim {
+namespace {
+
+using Files = MemoryFolder::Files;
+
+constexpr std::size_t kChunk = 4096;
+constexpr std::array kPhases{"joining", "setup",  "receive", "await_seal",    "publish",
+                             "serve",   "failed", "stop",    "await_outcome", "done"};
+
+std::shared_ptr<const std::string> random_content(World& world, std::size_t size) {
+  std::string bytes(size, '\0');
+  for (std::size_t at = 0; at < size; at += 64) bytes[at] = static_cast<char>(world.below(256));
+  return std::make_shared<const std::string>(std::move(bytes));
+}
+
+// Names that do not compress, so that the manifest is large enough to be relayed.
+void add_many_files(World& world, Files& files, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i)
+    files[fmt::format("many/{:x}{}", world.below(UINT64_MAX), std::string(200, 'x'))] =
+        random_content(world, 0);
+}
+
+Files random_files(World& world, const std::string& prefix) {
+  Files files;
+  for (std::uint64_t i = 1 + world.below(3); i > 0; --i)
+    files[fmt::format("{}{}", prefix, i)] = random_content(world, world.below(8 * kChunk));
+  if (world.chance(0.1)) add_many_files(world, files, 90);
+  return files;
+}
+
+// What an earlier version, or another program, has left in a destination.
+Files older_files(World& world, const Files& content) {
+  Files files;
+  if (world.chance(0.4)) return files;
+  for (const auto& [path, bytes] : content) {
+    if (bytes->empty() || world.chance(0.3)) continue;
+    std::string older = *bytes;
+    if (world.chance(0.6)) older[world.below(older.size())] ^= 1;
+    files[path] = std::make_shared<const std::string>(std::move(older));
+  }
+  files["notes"] = random_content(world, 10);
+  return files;
+}
+
+std::shared_ptr<MemoryFolder> make_folder(World& world, const std::string& path, Files files) {
+  return std::make_shared<MemoryFolder>(path, world.below(UINT64_MAX), std::move(files));
+}
+
+Call random_call(World& world, Transfer transfer, const std::vector<std::size_t>& machines) {
+  const std::size_t size = machines.size();
+  const bool gathers =
+      transfer.operation == Operation::all_gather || transfer.operation == Operation::gather;
+  const bool in_place = gathers && world.chance(0.4);
+  if (in_place) transfer.destination = transfer.source;
+  Call call{.transfer = transfer};
+  call.sources.resize(size);
+  call.destinations.resize(size);
+  if (!gathers) call.content = random_files(world, "model/part");
+  // Two members may offer the same file.
+  const auto common = world.chance(0.3) ? random_content(world, kChunk + 1) : nullptr;
+  for (Rank rank = 0; rank < size; ++rank) {
+    Files own = gathers ? random_files(world, fmt::format("shard{}-", rank)) : Files();
+    if (gathers && common) own["config"] = common;
+    if (std::cmp_equal(rank, transfer.options.root) && transfer.operation == Operation::broadcast)
+      own = call.content;
+    const bool shares = in_place && rank > 0 && machines[rank] == machines[rank - 1];
+    if (!shares) call.content.insert(own.begin(), own.end());
+    call.sources[rank] = shares ? call.sources[rank - 1] : make_folder(world, transfer.source, own);
+  }
+  for (Rank rank = 0; rank < size; ++rank) {
+    if (in_place) {
+      call.destinations[rank] = call.sources[rank];
+    } else if (rank > 0 && machines[rank] == machines[rank - 1]) {
+      call.destinations[rank] = call.destinations[rank - 1];
+    } else {
+      call.destinations[rank] =
+          make_folder(world, transfer.destination, older_files(world, call.content));
+    }
+  }
+  return call;
+}
+
+Incident random_incident(World& world, const Script& script) {
+  constexpr std::array kDurations{0.3, 2.0, 6.0, 20.0, 1e6};
+  Incident incident{
+      .kind = static_cast<Incident::Kind>(world.below(static_cast<int>(Incident::Kind::count))),
+      .rank = static_cast<Rank>(world.below(script.hosts.size())),
+      .call = world.below(script.calls.size()),
+      .phase = static_cast<int>(world.below(kPhases.size())) - 1,
+      .delay = Seconds(world.chance(0.4) ? 0 : world.between(0, world.chance(0.5) ? 0.02 : 0.5)),
+      .lasts = Seconds(kDurations.at(world.below(kDurations.size())) * world.between(0.5, 1))};
+  // Most of a transfer's time goes there.
+  if (world.chance(0.3)) incident.phase = static_cast<int>(world.below(2));
+  if (world.chance(0.2)) incident.kind = Incident::Kind::restart;
+  if (incident.kind == Incident::Kind::restart)
+    incident.lasts = Seconds(world.between(0, world.chance(0.7) ? 0.5 : 8));
+  if (incident.phase == Incident::kJoining) incident.call = 0;
+  return incident;
+}
+
+}  // namespace
+
+std::string_view name_of(Incident::Kind kind) {
+  return std::array{"kill",       "restart",   "freeze", "partition",
+                    "disk error", "disk hang", "damage", "cancel"}
+      .at(static_cast<std::size_t>(kind));
+}
+
+std::string_view name_of_phase(int phase) {
+  return kPhases.at(static_cast<std::size_t>(phase) + 1);
+}
+
+Script random_script(World& world) {
+  Script script{.options = {.peer_timeout = Seconds(5), .join_timeout = Seconds(8)},
+                .rate = world.between(3e4, 1e6),
+                .resumes = world.chance(0.3)};
+  // Long names make the roster and the report large enough to be relayed.
+  const std::string domain(world.chance(0.2) ? 5000 : 0, 'x');
+  std::vector<std::size_t> machines;
+  const double sharing = world.chance(0.3) ? 0.4 : 0;
+  for (std::size_t rank = 0; rank < world.cuts.size(); ++rank) {
+    machines.push_back(rank > 0 && world.chance(sharing) ? machines.back() : rank);
+    script.hosts.push_back(fmt::format("n{}.{}", machines.back(), domain));
+  }
+  if (world.chance(0.2)) script.options.min_members = 2;
+
+  Transfer transfer;
+  for (std::uint64_t i = 0, count = 1 + world.below(3); i < count; ++i) {
+    // Calls that differ only in their paths are the hard ones to tell apart.
+    if (i == 0 || world.chance(0.4)) {
+      constexpr std::array kOperations{Operation::broadcast, Operation::broadcast,
+                                       Operation::all_gather, Operation::gather, Operation::pull};
+      transfer.operation = kOperations.at(world.below(kOperations.size()));
+      const bool has_root =
+          transfer.operation == Operation::broadcast || transfer.operation == Operation::gather;
+      transfer.options = {.root = has_root && world.chance(0.3)
+                                      ? static_cast<int>(world.below(machines.size()))
+                                      : 0,
+                          .dry_run = world.chance(0.05),
+                          .delete_extra = world.chance(0.5),
+                          .chunk_size = kChunk};
+    }
+    const char letter = static_cast<char>('a' + i);
+    transfer.source = fmt::format("/source-{}", letter);
+    transfer.destination = fmt::format("/copy-{}", letter);
+    if (script.resumes) transfer.options.call_id = letter;
+    script.calls.push_back(random_call(world, transfer, machines));
+  }
+  for (std::uint64_t i = world.chance(0.05) ? 0 : 1 + world.below(3); i > 0; --i)
+    script.incidents.push_back(random_incident(world, script));
+  world.has_later_release = world.chance(0.1);
+  return script;
+}
+
+Script healthy_script(World& world, std::size_t members) {
+  Call call{
+      .transfer = {.source = "/source", .destination = "/copy", .options = {.chunk_size = kChunk}}};
+  call.sources.resize(members);
+  call.content["weights"] = random_content(world, 64 * kChunk);
+  add_many_files(world, call.content, 250);
+  call.sources[0] = make_folder(world, "/source", call.content);
+  Script script{.rate = 2.5e5};
+  for (std::size_t rank = 0; rank < members; ++rank) {
+    script.hosts.push_back(fmt::format("node-{:04}", rank));
+    call.destinations.push_back(make_folder(world, "/copy", {}));
+  }
+  script.calls = {call};
+  return script;
+}
+
+// So it is if only members are struck that have nothing which the others need.
+bool Script::must_succeed() const {
+  return std::ranges::all_of(incidents, [&](const Incident& incident) {
+    return incident.rank != 0 && incident.phase != Incident::kJoining &&
+           incident.kind != Incident::Kind::cancel &&
+           std::ranges::count(hosts, hosts[incident.rank]) == 1 &&
+           std::ranges::all_of(calls, [&](const Call& call) {
+             return call.transfer.operation == Operation::pull ||
+                    (call.transfer.operation == Operation::broadcast &&
+                     std::cmp_not_equal(call.transfer.options.root, incident.rank));
+           });
+  });
+}
+
+std::string Script::describe() const {
+  std::string text = fmt::format("{} members:", hosts.size());
+  for (const Call& call : calls) text += fmt::format(" {}", to_string(call.transfer.operation));
+  for (const Incident& incident : incidents) {
+    text +=
+        fmt::format("; {} of rank {} in call {}, {} +{:.3f} s, for {:.1f} s",
+                    name_of(incident.kind), incident.rank, incident.call,
+                    name_of_phase(incident.phase), incident.delay.count(), incident.lasts.count());
+  }
+  return text;
+}
+
+}  // namespace weightcast::sim

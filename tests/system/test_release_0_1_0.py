@@ -1,0 +1,175 @@
+"""This build against release 0.1.0, which is built from its commit."""
+
+import ast
+import re
+import signal
+import subprocess
+import urllib.request
+
+import pytest
+from harness import (
+    BUILD,
+    CHECKOUT,
+    KIB,
+    MIB,
+    PROGRAM,
+    RDMA,
+    RDMA_ENVIRONMENT,
+    SLOWLY,
+    all_end,
+    contents,
+    noise,
+    staged_bytes,
+    staging_areas,
+    wait_until,
+    write_tree,
+)
+from origins import Web
+
+COMMIT = "7ca0d54"
+SOURCE = BUILD / "release-0.1.0"
+OLD = SOURCE / "build/weightcast"
+FILES = {"config.json": b"{}", "empty": b"", "a/b": b"small", "a/weights": noise(MIB + 5)}
+BOTH_WAYS = pytest.mark.parametrize(
+    ("first", "second"), [(OLD, PROGRAM), (PROGRAM, OLD)], ids=["old-new", "new-old"]
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def release():
+    if OLD.exists():
+        return
+    SOURCE.mkdir(exist_ok=True)
+    archive = subprocess.check_output(["git", "archive", COMMIT], cwd=CHECKOUT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=SOURCE, check=True)
+    # Without optimisation, and as one unit, it builds in a quarter of the time.
+    flags = ["-DCMAKE_BUILD_TYPE=None", "-DWEIGHTCAST_ONE_UNIT=ON"]
+    subprocess.run(["cmake", "-B", "build", "-G", "Ninja", *flags], cwd=SOURCE, check=True)
+    subprocess.run(["cmake", "--build", "build", "-t", "weightcast"], cwd=SOURCE, check=True)
+
+
+@pytest.fixture
+def using(wc):
+    def using(program):
+        wc.program = program
+        return wc
+
+    return using
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("flags", [[], ["--tls"], RDMA], ids=["tcp", "tls", "rdma"])
+def test_a_client_pulls_from_an_agent(wc, using, tmp, first, second, flags):
+    wc.environment |= RDMA_ENVIRONMENT
+    source = write_tree(tmp / "source", FILES)
+    agent = using(first).agent(source, *flags)
+    url = f"weightcast://127.0.0.1:{agent.port}{source}"
+    using(second).run("pull", url, tmp / "dst", *flags)
+    assert contents(tmp / "dst") == FILES
+
+    # A second pull asks for digests, and then for the one chunk that differs.
+    (tmp / "dst/a/weights").write_bytes(b"?" + FILES["a/weights"][1:])
+    again = wc.run("pull", url, tmp / "dst", "--json", *flags, env={"HOME": str(tmp / "other")})
+    assert again.column("bytes_fetched") == [128 * KIB]
+    assert contents(tmp / "dst") == FILES
+    wc.start("pull", f"{url}/none", tmp / "none", *flags).ends(1, "No such file")
+
+
+@BOTH_WAYS
+def test_a_mixed_group_is_refused_on_both_sides(using, tmp, first, second):
+    source = write_tree(tmp / "source", FILES)
+    root = using(first).rank(0, 2, "broadcast", source)
+    other = using(second).rank(1, 2, "broadcast", source, tmp / "dst").ends(1)
+    wait_until(lambda: "protocol version" in root.err)
+    for member in (root, other):
+        assert re.search(r"version (1.*this one 2|2.*this one 1)", member.err)
+    assert not (tmp / "dst").exists()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_what_it_staged_is_taken_up(using, tmp, how):
+    source = write_tree(tmp / "source", {"weights": noise(16 * MIB)})
+    members = using(OLD).broadcast(source, [tmp / "node/dst"], *SLOWLY)
+    wait_until(lambda: staged_bytes(tmp / "node") > 128 * KIB)
+    for member in members:
+        member.signal(how)
+    for member in members:
+        member.wait()
+    root = all_end(using(PROGRAM).broadcast(source, [tmp / "node/dst"]))
+    assert root.column("bytes_reused")[1] >= 128 * KIB
+    assert contents(tmp / "node/dst") == contents(source)
+    assert not staging_areas(tmp / "node")
+
+
+def test_its_receipts_save_the_download(using, tmp, serve):
+    url = serve(Web, {"weights": FILES["a/weights"]}).url + "/weights"
+    fetched = [
+        using(program).run("pull", url, tmp / "dst", "--json").column("bytes_fetched")
+        for program in (OLD, PROGRAM)
+    ]
+    assert fetched == [[MIB + 5], [0]]
+
+
+def keys_of(value, path=""):
+    if isinstance(value, list):
+        return set().union(*(keys_of(item, path) for item in value))
+    if not isinstance(value, dict):
+        return {path}
+    return {path}.union(*(keys_of(item, f"{path}.{key}") for key, item in value.items()))
+
+
+def surface_of(wc, tmp):
+    """The flags, JSON keys, exit statuses, routes and metrics that a script can rely on."""
+    found = set()
+    for command in re.findall(r"^  ([a-z][-a-z]+)  ", wc.run("--help").out, re.MULTILINE):
+        flags = re.findall(r"^ +(?:-\w, ?)?(--[-a-z]+)", wc.run(command, "--help").out, re.MULTILINE)
+        found |= {f"{command} {flag}" for flag in flags}
+    source = write_tree(tmp / "source", FILES)
+    (tmp / "file").write_text("")
+    cases = {
+        "whole": wc.broadcast,
+        "no source": lambda _, destinations: wc.broadcast(tmp / "none", destinations),
+        "one fails": lambda *_: wc.broadcast(source, [tmp / "file/dst"]),
+    }
+    for name, start in cases.items():
+        members = start(source, [tmp / "dst"])
+        found |= {f"{name} exits {[member.wait() for member in members]}"}
+        found |= keys_of(members[0].report, name)
+    found |= {f"usage exits {wc.start('broadcast').wait()}"}
+    address = f"http://127.0.0.1:{wc.agent(source).port}"
+    for route in ("/healthz", "/metrics"):
+        with urllib.request.urlopen(address + route) as reply:
+            found |= {f"{route} {name} {value}" for name, value in reply.headers.items() if "-Length" not in name}
+            found |= set(re.findall(r"^# TYPE .*", reply.read().decode(), re.MULTILINE))
+    return found
+
+
+def test_the_program_keeps_its_surface(using, tmp):
+    old = surface_of(using(OLD), tmp / "old")
+    assert {"pull --hf-cache", "whole.nodes.bytes_received", "one fails exits [3, 1]"} <= old
+    assert old - surface_of(using(PROGRAM), tmp / "new") == set()
+
+
+def signatures_of(checkout):
+    """Each public function of the Python package, with its parameters and their places."""
+    found = set()
+    for path in (checkout / "python/weightcast").rglob("*.py"):
+        module = ast.parse(path.read_text())
+        for owner in [module, *(node for node in module.body if isinstance(node, ast.ClassDef))]:
+            for node in owner.body:
+                name = f"{getattr(owner, 'name', '')}.{getattr(node, 'name', '')}"
+                if isinstance(node, ast.FunctionDef) and not re.search(r"(^|\.)_(?!_init)", name):
+                    found |= {(name, at, each.arg) for at, each in enumerate(node.args.args)}
+                    found |= {(name, None, each.arg) for each in node.args.kwonlyargs}
+    return found
+
+
+def test_its_programs_still_fit_the_interfaces():
+    old = signatures_of(SOURCE)
+    assert ("Group.broadcast", 0, "self") in old
+    assert old - signatures_of(CHECKOUT) == set()
+    # Its own command line is a program that uses nearly all of the public headers.
+    sources = [*SOURCE.glob("src/cli/*.cc")]
+    unit = "".join(f'#include "{path}"\n' for path in sorted(sources))
+    compiler = ["g++", "-std=c++20", "-fsyntax-only", f"-I{CHECKOUT}/include", "-xc++", "-"]
+    subprocess.run(compiler, input=unit.encode(), check=True)
