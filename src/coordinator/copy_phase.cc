@@ -105,9 +105,12 @@ void CopyPhase::on_member_changed() {
         state_.members[member.leader].copy == CopyState::none)
       replace_writer(member.leader);
   }
-  // A source that has not sealed its files has not read them all, so nobody else has them.
-  if (!seal_ && std::ranges::any_of(state_.members, [](const MemberState& member) {
-        return has_lost_its_files(member) && !member.sealed;
+  // A source that has not sealed its files has not read them all, so nobody else has them. In a dry
+  // run nobody keeps what it has read, so not even a member that is done can stand in for it.
+  const bool all_are_needed =
+      state_.terms.dry_run && std::ranges::any_of(state_.members, &MemberState::pending);
+  if (std::ranges::any_of(state_.members, [&](const MemberState& member) {
+        return has_lost_its_files(member) && (all_are_needed || (!seal_ && !member.sealed));
       })) {
     fail_for_lost_owner();
   }
@@ -159,7 +162,8 @@ void CopyPhase::tick() {
     member.may_return -= kHeartbeatPeriod;
     gave_up = gave_up || member.may_return <= Seconds(0);
   }
-  if (gave_up) on_member_changed();
+  // The seal may have waited for a member that has come back since, and wants no copy.
+  gave_up ? on_member_changed() : release_seal_if_due();
 }
 
 void CopyPhase::send_routes() {

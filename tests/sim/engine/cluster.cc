@@ -1,6 +1,7 @@
 #include "cluster.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "fake_transfer.h"
 #include "invariants.h"
@@ -290,6 +291,13 @@ Findings run_script(World& world, const Script& script, bool verbose) {
     for (Rank rank = 0; rank < ranks; ++rank) cluster.invariants.check_folders_of(rank);
   } catch (const std::exception& error) {
     cluster.findings.violation = error.what();
+    for (const Machine& machine : cluster.machines) {
+      if (!machine.member) continue;
+      const MemberStatus status = machine.member->member.describe();
+      cluster.note(status.rank, fmt::format("is in phase {} with {} of {} bytes, from [{}]; awaits {}",
+                                            name_of_phase(machine.member->phase()), status.bytes_done,
+                                            status.bytes, fmt::join(status.parents, ", "), status.waits_for));
+    }
   }
   cluster.findings.at_rank_0 = world.counted;
   cluster.findings.duration = world.now() - cluster.began;
