@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import subprocess
 import tempfile
@@ -129,6 +130,21 @@ def live_group() -> Figures:
     yield Figure("128 hosts, 1 MiB, on a live group", sample["value"] / 1e6, 1, "s")
 
 
+def coordinator() -> Figures:
+    """The links are slow, so that both groups take about as long and send as many heartbeats."""
+    each = []
+    for hosts in (25, 200):
+        with Lab(hosts, mbit=5) as lab:
+            write_random(lab.disk(0) / "model/weights.bin", 4 * MIB)
+            for number in range(500):
+                write_random(lab.disk(0) / "model" / os.urandom(20).hex(), number)
+            outcome = Job(lab, ["broadcast", "/mnt/model", "/mnt/copy"]).finish()
+            require_same(lab.disk(0) / "model", [lab.disk(host) / "copy" for host in range(hosts)])
+        each.append(outcome.cpu_seconds[0] / hosts)
+        yield Figure(f"CPU of rank 0 for each of {hosts} members", each[-1] * 1000, None, "ms")
+    yield Figure("the same at 200 members", each[1] / each[0], 1.5, "times that at 25")
+
+
 def simulated_short() -> Figures:
     seed = str(time.time_ns() % 1000)
     line = subprocess.check_output([PROGRAM.with_name("weightcast_sim"), "short", seed], text=True)
@@ -138,5 +154,14 @@ def simulated_short() -> Figures:
 
 SPEED_CASES: dict[str, Callable[[], Figures]] = {
     case.__name__: case
-    for case in (long_chain, tls, unlimited, real_disk, cpu, live_group, simulated_short)
+    for case in (
+        long_chain,
+        tls,
+        unlimited,
+        real_disk,
+        cpu,
+        live_group,
+        coordinator,
+        simulated_short,
+    )
 }

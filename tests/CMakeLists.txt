@@ -46,7 +46,8 @@ target_link_libraries(weightcast_sim PRIVATE weightcast::weightcast fmt::fmt)
 weightcast_unify(weightcast_sim)
 
 add_library(weightcast_gpu_double MODULE gpu/double/device.cc gpu/double/nccl.cc)
-target_include_directories(weightcast_gpu_double PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(weightcast_gpu_double
+  PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(weightcast_gpu_double PRIVATE -fno-sanitize=all)
 target_link_options(weightcast_gpu_double PRIVATE -fno-sanitize=all)
 set_target_properties(weightcast_gpu_double PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -57,7 +58,8 @@ find_path(CUDA_HEADERS cuda.h PATHS $ENV{CUDA_HOME} /usr/local/cuda PATH_SUFFIXE
 find_path(NCCL_HEADERS nccl.h HINTS ${CUDA_HEADERS})
 if(CUDA_HEADERS AND NCCL_HEADERS AND NOT WEIGHTCAST_SANITIZE)
   add_library(weightcast_gpu_declarations OBJECT gpu/declarations.cc)
-  target_include_directories(weightcast_gpu_declarations PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(weightcast_gpu_declarations
+    PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(weightcast_gpu_declarations SYSTEM PRIVATE ${CUDA_HEADERS} ${NCCL_HEADERS})
 endif()
 

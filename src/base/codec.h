@@ -4,32 +4,40 @@
 #pragma once
 
 #include <concepts>
-#include <cstdint>
 #include <limits>
-#include <string>
+#include <protozero/buffer_string.hpp>
+#include <protozero/varint.hpp>
 #include <string_view>
 #include <utility>
 
 #include "base/digest.h"
+#include "base/fail.h"
 
 namespace weightcast {
 
 class Encoder {
  public:
-  void put_fixed(std::uint64_t value, std::size_t width);  // little-endian
+  // Little-endian.
+  void put_fixed(std::uint64_t value, std::size_t width) {
+    for (std::size_t i = 0; i < width; ++i) bytes_ += static_cast<char>(value >> (8 * i));
+  }
   void put_raw(std::string_view bytes) { bytes_ += bytes; }
-  void put(std::string_view text);
-  void put(const Digest& digest);
-  void put(std::signed_integral auto value) { put_signed(value); }
-  void put(std::unsigned_integral auto value) { put_unsigned(value); }
+
+  void put(std::unsigned_integral auto value) { protozero::add_varint_to_buffer(&bytes_, value); }
+  void put(std::signed_integral auto value) { put(protozero::encode_zigzag64(value)); }
+  void put(std::string_view text) {
+    put(text.size());
+    put_raw(text);
+  }
+  void put(const Digest& digest) {
+    put_fixed(digest.low, 8);
+    put_fixed(digest.high, 8);
+  }
 
   [[nodiscard]] std::size_t size() const { return bytes_.size(); }
   [[nodiscard]] std::string take() { return std::exchange(bytes_, {}); }
 
  private:
-  void put_unsigned(std::uint64_t value);
-  void put_signed(std::int64_t value);
-
   std::string bytes_;
 };
 
@@ -38,16 +46,33 @@ class Decoder {
  public:
   explicit Decoder(std::string_view bytes) : rest_(bytes) {}
 
-  std::uint64_t get_fixed(std::size_t width);
-  std::string_view get_raw(std::size_t size);
-  std::uint64_t get_unsigned(std::uint64_t most);
-  void get(std::string& text);
-  void get(Digest& digest);
-  void get(std::int64_t& value);
+  std::string_view get_raw(std::size_t size) {
+    if (size > rest_.size()) fail_protocol("a message is cut short");
+    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
+  }
+  std::uint64_t get_fixed(std::size_t width) {
+    std::uint64_t value = 0;
+    for (unsigned shift = 0; const char byte : get_raw(width))
+      value |= std::uint64_t{static_cast<unsigned char>(byte)} << std::exchange(shift, shift + 8);
+    return value;
+  }
+  std::uint64_t get_unsigned(std::uint64_t most) try {
+    const char* next = rest_.begin();
+    const std::uint64_t value = protozero::decode_varint(&next, rest_.end());
+    if (value > most) fail_protocol("a message holds a number that is out of range");
+    rest_ = {next, rest_.end()};
+    return value;
+  } catch (const protozero::exception&) {
+    fail_protocol("a message holds a malformed number");
+  }
+
   template <std::unsigned_integral T>
   void get(T& value) {
     value = static_cast<T>(get_unsigned(std::numeric_limits<T>::max()));
   }
+  void get(std::int64_t& value) { value = protozero::decode_zigzag64(get_unsigned(UINT64_MAX)); }
+  void get(std::string& text) { text = get_raw(get_unsigned(rest_.size())); }
+  void get(Digest& digest) { digest = {.low = get_fixed(8), .high = get_fixed(8)}; }
 
   template <class T>
   T read() {

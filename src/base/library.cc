@@ -27,13 +27,13 @@ Library::Library(Description description) : description_(std::move(description))
   fail(description_.code, fmt::format("cannot load {}: {}", description_.title, reason), remedy());
 }
 
-void* Library::symbol(const char* name) const {
+Library::Symbol Library::find(const char* name) const {
   void* found = ::dlsym(handle_, name);
   if (found == nullptr) {
     fail(description_.code, fmt::format("{} is too old: it has no {}", description_.title, name),
          remedy());
   }
-  return found;
+  return {found};
 }
 
 std::string Library::remedy() const {

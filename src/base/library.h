@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -22,14 +23,17 @@ class Library {
 
   // Both throw Failure.
   explicit Library(Description description);
-  template <class Function>
-  void find(Function*& function, const char* name) const {
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): as dlsym requires
-    function = reinterpret_cast<Function*>(symbol(name));
-  }
+  // It converts to a pointer to any function.
+  struct Symbol {
+    template <class Function>
+    operator Function*() const {
+      return std::bit_cast<Function*>(address);
+    }
+    void* address;
+  };
+  [[nodiscard]] Symbol find(const char* name) const;
 
  private:
-  [[nodiscard]] void* symbol(const char* name) const;
   [[nodiscard]] std::string remedy() const;
 
   Description description_;

@@ -4,15 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <boost/algorithm/hex.hpp>
-#include <boost/locale/utf.hpp>
-#include <charconv>
-#include <span>
-
 #include <bit>
+#include <boost/algorithm/hex.hpp>
 #include <boost/algorithm/string/replace.hpp>
 #include <boost/locale/encoding_utf.hpp>
+#include <boost/locale/utf.hpp>
+#include <charconv>
 #include <cstring>
+#include <span>
+
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -56,16 +56,18 @@ std::string_view trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-std::string to_plain_text(std::string_view saved) {
-  std::string text(saved);
-  if (saved.starts_with("\xff\xfe") || saved.starts_with("\xfe\xff")) {
-    std::u16string units(saved.size() / 2, 0);
-    std::memcpy(units.data(), saved.data(), 2 * units.size());
-    if (units.front() != u'\ufeff') {
-      for (char16_t& unit : units) unit = std::rotl<std::uint16_t>(unit, 8);
-    }
-    text = boost::locale::conv::utf_to_utf<char>(units);
+std::string to_utf8(std::string_view saved) {
+  if (!saved.starts_with("\xff\xfe") && !saved.starts_with("\xfe\xff")) return std::string(saved);
+  std::u16string units(saved.size() / 2, 0);
+  std::memcpy(units.data(), saved.data(), 2 * units.size());
+  if (units.front() != u'\ufeff') {
+    for (char16_t& unit : units) unit = std::rotl<std::uint16_t>(unit, 8);
   }
+  return boost::locale::conv::utf_to_utf<char>(units);
+}
+
+std::string to_plain_text(std::string_view saved) {
+  std::string text = to_utf8(saved);
   for (const auto& [from, to] :
        {std::pair{"\xef\xbb\xbf", ""}, {"\xc2\xa0", " "}, {"\r\n", "\n"}, {"\r", "\n"}})
     boost::replace_all(text, from, to);

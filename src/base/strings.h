@@ -10,8 +10,9 @@
 namespace weightcast {
 
 std::string_view trim(std::string_view text);
-// A text file as any editor saves it, as UTF-8 with LF line ends, ordinary spaces and no byte order
-// mark.
+// A text file that is UTF-8, or UTF-16 with a byte order mark.
+std::string to_utf8(std::string_view saved);
+// The same with LF line ends, ordinary spaces and no such mark, whatever editor has saved it.
 std::string to_plain_text(std::string_view saved);
 std::string lower_case(std::string_view text);
 // Keeps empty pieces. The views point into `text`.

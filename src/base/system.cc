@@ -11,14 +11,14 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <filesystem>
-#include <thread>
-
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
+#include <filesystem>
 #include <list>
 #include <mutex>
+#include <thread>
+
 #include "base/digest.h"
 #include "base/fail.h"
 #include "base/fd.h"

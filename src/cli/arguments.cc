@@ -170,7 +170,7 @@ const CLI::App* add_status_command(CLI::App& parent, StatusCommand& command) {
   section.flag("--watch", command.watch,
                "Ask again every two seconds, until the groups have ended");
   section.value("--timeout", "S", "Wait at most so long for silent members (10)",
-                [&](const auto& text) { options.timeout = parse_seconds(text); });
+                parse_to(options.timeout, parse_seconds));
   section.value("--token-file", "FILE", "The group's token", store_in(options.token_file));
   section.flag("--no-auth", options.no_auth, "For a group that has --no-auth");
   section.flag("--tls", options.tls, "Encrypt even if the group does not");

@@ -20,11 +20,6 @@ Operation parse_operation(std::string text) {
 
 void add_sweep_options(CLI::App& app, BenchOptions& options) {
   const Section sweep(app, "The sweep");
-  const auto count_in = [](std::uint32_t& target, int least) {
-    return [&target, least](const auto& text) {
-      target = static_cast<std::uint32_t>(parse_count(text, least));
-    };
-  };
   const auto one_at_most = [](const auto& text) {
     if (parse_count(text, 0) > 1) refuse("a process is one rank", "start more tasks instead");
   };
@@ -32,15 +27,15 @@ void add_sweep_options(CLI::App& app, BenchOptions& options) {
                "What to measure; may be repeated (broadcast)",
                [&](const auto& text) { options.operations.push_back(parse_operation(text)); });
   sweep.value("-b,--minbytes", "SIZE", "The first size (1M)",
-              [&](const auto& text) { options.min_bytes = parse_size(text); });
+              parse_to(options.min_bytes, parse_size));
   sweep.value("-e,--maxbytes", "SIZE", "The last size (256M); with --bottleneck, the only one (1G)",
-              [&](const auto& text) { options.max_bytes = parse_size(text); });
+              parse_to(options.max_bytes, parse_size));
   sweep.value("-f,--stepfactor", "N", "From one size to the next (4)",
-              count_in(options.step_factor, 2));
+              count_to(options.step_factor, 2));
   sweep.value("-n,--iters", "N", "Timed transfers of each size (5)",
-              count_in(options.iterations, 1));
+              count_to(options.iterations, 1));
   sweep.value("-w,--warmup_iters", "N", "Transfers before those (1)",
-              count_in(options.warmup_iterations, 0));
+              count_to(options.warmup_iterations, 0));
   sweep.value("-c,--check", "0|1", "Compare every copy with its source (1)",
               [&](const auto& text) { options.check = parse_count(text, 0) > 0; });
   sweep.value("-t,--nthreads", "1", "Only for scripts that pass it", one_at_most);
@@ -48,8 +43,7 @@ void add_sweep_options(CLI::App& app, BenchOptions& options) {
   sweep.value("--pause", "S", "Between operations (0)", [&](const auto& text) {
     options.pause = text == "0" ? Seconds(0) : parse_seconds(text);
   });
-  sweep.value("--root", "R", "The source of a broadcast (0)",
-              [&](const auto& text) { options.transfer.root = parse_count(text, 0); });
+  sweep.value("--root", "R", "The source of a broadcast (0)", count_to(options.transfer.root, 0));
 }
 
 }  // namespace

@@ -110,8 +110,19 @@ inline std::string not_empty(const std::string& text) {
   return text;
 }
 
+// These make the functions that take an option's text.
 inline auto store_in(std::string& target) {
   return [&target](const std::string& text) { target = not_empty(text); };
+}
+
+auto parse_to(auto& target, auto parse) {
+  return [&target, parse](const std::string& text) { target = parse(text); };
+}
+
+template <class Number>
+auto count_to(Number& target, int least) {
+  return parse_to(target,
+                  [=](const auto& text) { return static_cast<Number>(parse_count(text, least)); });
 }
 
 inline auto append_to(std::vector<std::string>& target) {

@@ -6,9 +6,8 @@ namespace weightcast::cli {
 void add_rank_options(CLI::App& app, GroupOptions& group) {
   const Section forming(app, "Forming a group");
   forming.value("--rank", "R", "This member's rank, if you start each one yourself",
-                [&](const auto& text) { group.rank = parse_count(text, 0); });
-  forming.value("--world-size", "N", "The number of members",
-                [&](const auto& text) { group.world_size = parse_count(text, 1); });
+                count_to(group.rank, 0));
+  forming.value("--world-size", "N", "The number of members", count_to(group.world_size, 1));
   forming.value("--coordinator", "HOST[:PORT]",
                 "Where rank 0 is; the port is 29700, or derived from the job",
                 store_in(group.coordinator));
@@ -26,10 +25,10 @@ void add_forming_options(CLI::App& app, GroupOptions& group) {
                  [=](const auto& text) { add_hosts(read_host_file(text)); });
   forming.value("--rsh", "CMD", "Use 'CMD HOST COMMAND' in place of ssh", store_in(group.rsh));
   forming.value("--local", "N", "Start N members on this machine; rank R writes to DST/R",
-                [&](const auto& text) { group.local = parse_count(text, 1); });
+                count_to(group.local, 1));
   add_rank_options(app, group);
   forming.value("--min-members", "N", "Go ahead if this many have joined by --join-timeout",
-                [&](const auto& text) { group.min_members = parse_count(text, 1); });
+                count_to(group.min_members, 1));
 }
 
 void add_connection_options(CLI::App& app, GroupOptions& group) {
@@ -37,7 +36,7 @@ void add_connection_options(CLI::App& app, GroupOptions& group) {
   network.values("--interface", "LIST", "Interfaces or subnets that may carry data",
                  append_items_to(group.interfaces));
   network.value("--port-range", "FIRST-LAST", "Ports that members may listen on",
-                [&](const auto& text) { group.port_range = parse_port_range(text); });
+                parse_to(group.port_range, parse_port_range));
   network.value("--token-file", "FILE", kTokenHelp, store_in(group.token_file));
   network.value("--status-address", "IP[:PORT]",
                 "Where the status server listens (127.0.0.1:28029)",
@@ -47,15 +46,14 @@ void add_connection_options(CLI::App& app, GroupOptions& group) {
 
   const Section limits(app, "Time limits");
   limits.value("--peer-timeout", "S", "Silence after which a member counts as dead (60)",
-               [&](const auto& text) { group.peer_timeout = parse_seconds(text); });
+               parse_to(group.peer_timeout, parse_seconds));
   limits.value("--join-timeout", "S", "Limit on forming the group (600)",
-               [&](const auto& text) { group.join_timeout = parse_seconds(text); });
+               parse_to(group.join_timeout, parse_seconds));
 }
 
 void add_timeout_option(CLI::App& app, std::optional<Seconds>& timeout) {
   Section(app, "Time limits")
-      .value("--timeout", "S", "Limit on the whole job (none)",
-             [&](const auto& text) { timeout = parse_seconds(text); });
+      .value("--timeout", "S", "Limit on the whole job (none)", parse_to(timeout, parse_seconds));
 }
 
 void add_file_options(CLI::App& app, Operation operation, TransferOptions& options) {
@@ -64,7 +62,7 @@ void add_file_options(CLI::App& app, Operation operation, TransferOptions& optio
     files.value("--root", "R",
                 operation == Operation::gather ? "The rank that gets the files (0)"
                                                : "The rank that has the files (0)",
-                [&](const auto& text) { options.root = parse_count(text, 0); });
+                count_to(options.root, 0));
   }
   files.values("--include", "GLOB", "Send only what matches; may be repeated",
                append_to(options.include));
@@ -103,24 +101,20 @@ void add_transport_options(CLI::App& app, Transport& transport, std::vector<std:
                  append_items_to(cards));
   if (gpu == nullptr) return;
   section.value("--gpu", "N", "The GPU for NCCL (a host's members take one each)",
-                [gpu](const auto& text) { *gpu = parse_count(text, 0); });
+                count_to(*gpu, 0));
 }
 
 void add_speed_options(CLI::App& app, TransferOptions& options) {
   const Section speed(app, "Speed and memory");
   speed.value("--limit-rate", "RATE", "At most this much a second, in each direction: 50M, 400Mbit",
-              [&](const auto& text) { options.limit_rate = parse_rate(text); });
+              parse_to(options.limit_rate, parse_rate));
   speed.value("--chunk-size", "SIZE", "An upper bound on a chunk",
-              [&](const auto& text) { options.chunk_size = parse_size(text); });
-  speed.value("--buffers", "N", "An upper bound on disk jobs, suppliers and streams at one time",
-              [&](const auto& text) {
-                options.buffers = static_cast<std::uint32_t>(parse_count(text, 1));
-              });
+              parse_to(options.chunk_size, parse_size));
+  speed.value("--buffers", "N", "An upper bound on disk jobs, peers and streams at one time",
+              count_to(options.buffers, 1));
   speed.value("--streams", "N",
-              "Streams from each supplier (one a card, and more as the CPU needs them)",
-              [&](const auto& text) {
-                options.streams = static_cast<std::uint32_t>(parse_count(text, 1));
-              });
+              "Streams from each peer (one a card, and more as the CPU needs them)",
+              count_to(options.streams, 1));
   app.add_flag_callback(
          "--no-sync", [&] { options.sync = false; }, "Do not wait for the disk before publishing")
       ->group("Speed and memory");

@@ -15,6 +15,7 @@ class Barrier {
 
   void on_entry(Rank rank, std::string entry);
   void on_lost(Rank rank, const Error& error);
+  void on_joined(Rank rank) { lost_.erase(rank); }
 
   // A member that is waiting here, if any is.
   [[nodiscard]] std::optional<Rank> someone_waiting() const;

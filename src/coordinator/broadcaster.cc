@@ -21,13 +21,13 @@ void Broadcaster::send(const std::vector<Rank>& ranks, const std::vector<Frame>&
     return;
   }
 
-  msg::RelayOffer offer{.id = ++next_id_,
-                        .pieces = static_cast<std::uint32_t>(frames.size()),
-                        .held = effect == Effect::held};
+  msg::BroadcastOffer offer{.id = ++next_id_,
+                            .pieces = static_cast<std::uint32_t>(frames.size()),
+                            .held = effect == Effect::held};
   Item& item = items_.try_emplace(offer.id, context_.loop).first->second;
   item.lacking = item.ranks = {ranks.begin(), ranks.end()};
   for (std::uint32_t index = 0; index < offer.pieces; ++index)
-    item.pieces.push_back(make_frame(0, msg::RelayPiece{offer.id, index, *frames[index]}));
+    item.pieces.push_back(make_frame(0, msg::BroadcastPiece{offer.id, index, *frames[index]}));
   std::vector<Rank> heap{0};
   for (const Rank rank : item.ranks) {
     offer.parent = heap[(heap.size() - 1) / kChildren];
@@ -44,8 +44,8 @@ void Broadcaster::send_pieces(const Item& item, Rank rank, std::size_t first) co
 }
 
 bool Broadcaster::on_message(Rank rank, const Message& message) {
-  const auto* want = std::get_if<msg::RelayWant>(&message);
-  const auto* done = std::get_if<msg::RelayDone>(&message);
+  const auto* want = std::get_if<msg::BroadcastWant>(&message);
+  const auto* done = std::get_if<msg::BroadcastDone>(&message);
   if (want == nullptr && done == nullptr) return false;
   const auto found = items_.find(want != nullptr ? want->id : done->id);
   if (found == items_.end()) return true;
@@ -68,7 +68,7 @@ void Broadcaster::finish(std::uint64_t id) {
   const auto node = items_.extract(id);
   const Item& item = node.mapped();
   for (const Rank rank : item.lacking) send_pieces(item, rank, 0);
-  const Frame done = make_frame(0, msg::RelayDone{id});
+  const Frame done = make_frame(0, msg::BroadcastDone{id});
   for (const Rank rank : item.ranks) send_(rank, done);
 }
 

@@ -69,7 +69,7 @@ std::optional<Error> objection_to(const TransferState& state, Rank rank, const m
                                   rank, spell(begin.terms), spell(terms)),
                       "give every member the same one");
   }
-  if (!state.members[rank].unproven || !terms.call_id.empty()) return std::nullopt;
+  if (!state.members[rank].call_unchecked || !terms.call_id.empty()) return std::nullopt;
   std::vector<MemberCall> present;
   for (Rank other = 0; other < state.members.size(); ++other) {
     if (const auto& paths = state.members[other].paths)

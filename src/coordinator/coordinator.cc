@@ -14,6 +14,7 @@ Coordinator::Coordinator(const Context& context, std::function<void(Rank, Health
                    .on_joined =
                        [this](Rank rank) {
                          if (transfer_) transfer_->on_returned(rank);
+                         barrier_.on_joined(rank);
                          on_presence_(rank, Health::alive);
                        },
                    .on_lost =
@@ -36,8 +37,16 @@ std::string Coordinator::awaited() const {
 void Coordinator::on_message(Rank rank, const Envelope& envelope) {
   const TransferId current = transfer_ ? transfer_->id() : 0;
   if (envelope.transfer > current) {
-    if (envelope.transfer != current + 1 || (transfer_ && !transfer_->over()))
-      fail_unexpected_message();
+    if (envelope.transfer != current + 1) fail_unexpected_message();
+    if (transfer_ && !transfer_->over()) {
+      const Error ahead = make_error(
+          ErrorCode::mismatch,
+          fmt::format("rank {} began its next call while the others are in one that it missed",
+                      rank),
+          "start the group again, with a longer --join-timeout");
+      membership_.send(rank, make_frame(0, msg::Farewell{on_host(ahead, context_.self.host)}));
+      return;
+    }
     in_transfer_ = rank;
     transfer_ = std::make_unique<TransferCoordinator>(context_, envelope.transfer, membership_);
   }

@@ -1,6 +1,7 @@
 #include "coordinator/copy_phase.h"
 
 #include <algorithm>
+
 #include "base/fail.h"
 
 namespace weightcast {
@@ -94,7 +95,7 @@ void CopyPhase::on_message(Rank rank, const Message& message) {
 }
 
 void CopyPhase::on_published(Rank rank) {
-  if (state_.leaders.contains(rank))
+  if (state_.followed.contains(rank))
     confirm([&](const MemberState& member) { return member.follows(rank); });
 }
 
@@ -102,8 +103,8 @@ void CopyPhase::on_member_changed() {
   if (nccl_) nccl_->on_member_changed();
   for (const MemberState& member : state_.members) {
     if (member.pending() && member.role == DestinationRole::follower &&
-        state_.members[member.leader].copy == CopyState::none)
-      replace_writer(member.leader);
+        state_.members[member.writer].copy == CopyState::none)
+      replace_writer(member.writer);
   }
   // A source that has not sealed its files has not read them all, so nobody else has them. In a dry
   // run nobody keeps what it has read, so not even a member that is done can stand in for it.
@@ -121,16 +122,16 @@ void CopyPhase::on_member_changed() {
 
 // If the writer was lost, one of its followers takes over. If its disk failed, theirs is that disk.
 void CopyPhase::replace_writer(Rank writer) {
-  const MemberState& leader = state_.members[writer];
+  const MemberState& lost = state_.members[writer];
   const std::vector<Rank> followers = state_.ranks_where(
       [&](const MemberState& member) { return member.pending() && member.follows(writer); });
   // Only a member that has listed a source in the folder knows which files there to leave alone.
-  if (!leader.connected() && !leader.in_place) {
+  if (!lost.connected() && !lost.in_place) {
     appoint(followers.front(), writer);
     return;
   }
-  if (leader.may_return > Seconds(0)) return;
-  const Error cause = leader.report.error.value_or(Error{});
+  if (lost.may_return > Seconds(0)) return;
+  const Error cause = lost.report.error.value_or(Error{});
   for (const Rank rank : followers) {
     MemberState& member = state_.members[rank];
     member.copy = CopyState::none;

@@ -39,9 +39,7 @@ void MembershipServer::accept(std::unique_ptr<Connection> connection) {
   caller->connection = std::move(connection);
   caller->connection->start({.on_message =
                                  [this, caller](const Envelope& envelope) {
-                                   const auto* join = std::get_if<msg::Join>(&envelope.message);
-                                   if (join == nullptr) fail_unexpected_message();
-                                   on_join(caller, *join);
+                                   on_join(caller, expect<msg::Join>(envelope.message));
                                  },
                              .on_lost = [this, caller](const Error&) { callers_.erase(caller); }});
 }

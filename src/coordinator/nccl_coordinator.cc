@@ -32,7 +32,7 @@ void NcclCoordinator::on_message(Rank rank, const Message& message) {
     begin_if_ready();
   } else if (std::holds_alternative<msg::Rendezvous>(message)) {
     state_.send_to(ranks(), message);
-  } else if (const auto* over = std::get_if<msg::PassOver>(&message)) {
+  } else if (const auto* over = std::get_if<msg::PassEnded>(&message)) {
     found->second.done = true;
     if (over->failure) call_off(*over->failure);
   }
@@ -73,7 +73,7 @@ void NcclCoordinator::lose(Rank rank, const std::string& what_happened) {
     return;
   }
   participants_.erase(found);
-  state_.send(rank, msg::PassOver{why});
+  state_.send(rank, msg::PassEnded{why});
   begin_if_ready();
 }
 
@@ -98,7 +98,7 @@ void NcclCoordinator::begin_if_ready() {
 }
 
 void NcclCoordinator::call_off(const Error& failure) {
-  state_.send_to(ranks(), msg::PassOver{failure});
+  state_.send_to(ranks(), msg::PassEnded{failure});
   participants_.clear();
 }
 

@@ -40,7 +40,7 @@ PlanBuilder::PlanBuilder(TransferState& state, const std::vector<Answers>& answe
     const MemberState& member = state.members[rank];
     if (member.in_place && member.writes()) sources_at_[rank].insert(rank);
     if (member.in_place && member.role == DestinationRole::follower)
-      sources_at_[member.leader].insert(rank);
+      sources_at_[member.writer].insert(rank);
     for (const Rank writer : writers.find(answers[rank].source()->home))
       sources_at_[writer].insert(rank);
   }

@@ -320,7 +320,7 @@ bool SetupPhase::can_spare(Rank rank) const {
   return ours && !offers_files(ours->terms, rank, state_.roster[rank]);
 }
 
-void SetupPhase::set_aside_the_silent() {
+void SetupPhase::defer_silent_members() {
   std::vector<Rank> silent;
   for (auto& [rank, ticks] : awaited_) {
     // Counted in ticks too, since we may ourselves have been too busy to read.
@@ -335,7 +335,7 @@ void SetupPhase::set_aside_the_silent() {
 }
 
 void SetupPhase::on_returned(Rank rank) {
-  state_.members[rank].unproven = true;
+  state_.members[rank].call_unchecked = true;
   fall_behind(rank, Phase::begin);
 }
 
@@ -374,7 +374,7 @@ void SetupPhase::on_late_message(Rank rank, const Message& message) {
       state_.expel(rank, error);
       return;
     }
-    state_.members[rank].unproven = false;
+    state_.members[rank].call_unchecked = false;
   }
   if (!ends_listing && !record(rank, latecomer.round, message)) return;
   while ((latecomer.round = next(latecomer.round)) != Phase::copy) {

@@ -24,7 +24,7 @@ class SetupPhase {
   void on_failed(Rank rank);
   void on_returned(Rank rank);
   // Every kHeartbeatPeriod, until the plan is made.
-  void set_aside_the_silent();
+  void defer_silent_members();
 
   // Both once, when the phase has become Phase::copy.
   TransferPlan take_plan() { return std::move(plan_); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <ranges>
 #include "base/fail.h"
 
 namespace weightcast {
@@ -74,6 +75,12 @@ void ShareScheduler::follow_plan() {
     shares_.forget(rank);
     return true;
   });
+  // If such a member comes back, it is a new process, which has not heard of its checks.
+  std::erase_if(checking_, [&](Rank rank) {
+    if (state_.members[rank].is_writing()) return false;
+    std::ranges::replace(checkers_ | std::views::values, rank, kUnassigned);
+    return true;
+  });
   const std::vector<Rank> relays = controller_.relays();
   const bool changed = std::exchange(relays_, relays) != relays;
   shares_.set_relays(relays);
@@ -95,6 +102,7 @@ void ShareScheduler::assign_checks() {
     const auto& fit = std::ranges::binary_search(terms_.hashed, entry) ? hashers : comparers;
     if (std::ranges::binary_search(fit, checker)) continue;
     checker = fit[turn++ % fit.size()];
+    checking_.insert(checker);
     assigned[checker].push_back(entry);
   }
   for (const auto& [rank, entries] : assigned) state_.send(rank, msg::Check{to_runs(entries)});
@@ -110,17 +118,18 @@ void ShareScheduler::send_shares() {
   }
   const auto chunk = shares_.stranded();
   if (!chunk) return;
-  bool hope = false;
+  bool may_be_supplied = false;
   for (Rank rank = 0; rank < state_.members.size(); ++rank) {
     const MemberState& member = state_.members[rank];
-    if (member.may_return > Seconds(0) && (able_.contains(rank) || member.connected())) hope = true;
+    if (member.may_return > Seconds(0) && (able_.contains(rank) || member.connected()))
+      may_be_supplied = true;
     if (!member.is_writing() || std::ranges::count(relays_, rank) > 0 ||
         !shares_.could_help(rank, *chunk))
       continue;
     controller_.depend_on(rank);
-    hope = true;
+    may_be_supplied = true;
   }
-  if (!hope) fail_stranded(*chunk);
+  if (!may_be_supplied) fail_stranded(*chunk);
 }
 
 void ShareScheduler::fail_stranded(ChunkId chunk) const {

@@ -52,6 +52,7 @@ class ShareScheduler {
   std::optional<Error> error_;  // the most telling reason for dropping a source
   std::set<std::pair<std::string, ErrorCode>> reported_;
   std::map<EntryId, Rank> checkers_;  // of the files that are still to pass
+  std::set<Rank> checking_;           // that have been given some
   bool reference_lost_ = false;
   std::optional<Digest> content_;
 };

@@ -38,7 +38,7 @@ TransferCoordinator::TransferCoordinator(const Context& context, TransferId id,
   setup_ = std::make_unique<SetupPhase>(
       state_, [this](Rank rank, const std::vector<Rank>& marks) { copy_->admit(rank, marks); });
   ticker_.every(kHeartbeatPeriod, [this] { tick(); });
-  deadline_.after(context.options.join_timeout, [this] { give_up_on_latecomers(); });
+  deadline_.after(context.options.join_timeout, [this] { fail_if_not_begun(); });
 }
 
 void TransferCoordinator::on_message(Rank rank, const Message& message) {
@@ -168,13 +168,13 @@ void TransferCoordinator::on_failed(Rank rank, const msg::Failed& failed, Presen
 
 void TransferCoordinator::tick() {
   attempt([&] {
-    copy_ ? copy_->tick() : setup_->set_aside_the_silent();
-    if (copy_) give_up_on_the_idle();
+    copy_ ? copy_->tick() : setup_->defer_silent_members();
+    if (copy_) fail_idle_latecomers();
   });
   if (state_.phase == Phase::copy && ++ticks_ % kTicksPerProgress == 0) send_progress();
 }
 
-void TransferCoordinator::give_up_on_latecomers() {
+void TransferCoordinator::fail_if_not_begun() {
   if (state_.phase != Phase::begin) return;
   attempt([&] {
     fail(ErrorCode::timeout,
@@ -184,7 +184,7 @@ void TransferCoordinator::give_up_on_latecomers() {
   });
 }
 
-void TransferCoordinator::give_up_on_the_idle() {
+void TransferCoordinator::fail_idle_latecomers() {
   // One that is only paused may come back until the peer timeout.
   const Seconds limit =
       std::max(state_.context.options.join_timeout, state_.context.options.peer_timeout);
@@ -196,7 +196,7 @@ void TransferCoordinator::give_up_on_the_idle() {
     on_failed(rank, {.reach = Reach::member, .error = on_host(error, state_.roster[rank].host)},
               Presence::failed);
     const MemberState& member = state_.members[rank];
-    if (member.unproven) {
+    if (member.call_unchecked) {
       state_.expel(rank, member.report.error.value_or(error));
     } else {
       state_.send(rank, msg::Outcome{{.error = member.report.error}});
@@ -254,9 +254,9 @@ void TransferCoordinator::advise_nccl() const {
   }
 }
 
-// The report is no answer to their call, which may be any.
-void TransferCoordinator::expel_the_unproven() {
-  for (const Rank rank : state_.ranks_where(&MemberState::unproven)) {
+// They may be making another call, so they must not get this report.
+void TransferCoordinator::expel_unchecked_members() {
+  for (const Rank rank : state_.ranks_where(&MemberState::call_unchecked)) {
     const MemberState& member = state_.members[rank];
     if (member.presence >= Presence::expelled) continue;
     const Error too_late{.code = ErrorCode::member_lost,
@@ -290,7 +290,7 @@ Report TransferCoordinator::make_report() const {
     if (!member.published()) node.seconds = report.seconds;
     member.counters.copy_to(node);
     if (member.role == DestinationRole::follower)
-      node.shares_with = static_cast<int>(member.leader);
+      node.shares_with = static_cast<int>(member.writer);
     if (member.role == DestinationRole::at_source &&
         std::cmp_not_equal(node.rank, state_.terms.root))
       node.shares_with = static_cast<int>(state_.terms.root);
@@ -301,7 +301,7 @@ Report TransferCoordinator::make_report() const {
 void TransferCoordinator::conclude() {
   deadline_.cancel();
   advise_nccl();
-  expel_the_unproven();
+  expel_unchecked_members();
   state_.phase = Phase::done;
   // They hold the manifest, and the group may be idle for long.
   setup_.reset();

@@ -32,13 +32,13 @@ class TransferCoordinator {
   void on_failed(Rank rank, const msg::Failed& failed, Presence presence);
 
   void tick();
-  void give_up_on_latecomers();
-  void give_up_on_the_idle();
+  void fail_if_not_begun();
+  void fail_idle_latecomers();
   void send_progress() const;
 
   void stop(std::optional<Error> error);
   void advise_nccl() const;
-  void expel_the_unproven();
+  void expel_unchecked_members();
   [[nodiscard]] Report make_report() const;
   void conclude();
 

@@ -33,7 +33,7 @@ enum class CopyState : std::uint8_t {
 enum class DestinationRole : std::uint8_t {
   none,
   writer,     // of its destination. It stays that when it is lost
-  follower,   // it shares a destination with `leader`, whose work gives it its copy
+  follower,   // it shares a destination with `writer`, whose work gives it its copy
   at_source,  // its destination is the source of a broadcast
 };
 enum class FilesState : std::uint8_t {
@@ -47,13 +47,13 @@ struct MemberState {
   Presence presence = Presence::active;
   CopyState copy = CopyState::none;
   DestinationRole role = DestinationRole::none;
-  Rank leader = 0;
+  Rank writer = 0;
   FilesState files = FilesState::none;
   Seconds may_return{};  // for how much longer the transfer waits for it to be active again
 
   // What is known of it.
   std::optional<CallPaths> paths;  // once it has begun this call
-  bool unproven = false;           // it joined during this transfer, and may be making another call
+  bool call_unchecked = false;     // it joined during this transfer, and may be making another call
   bool in_place = false;           // its destination is its own source
   bool owns = false;               // it is the owner of some entry
   bool sealed = false;
@@ -69,7 +69,7 @@ struct MemberState {
   [[nodiscard]] bool published() const { return copy >= CopyState::published; }
   [[nodiscard]] bool writes() const { return role == DestinationRole::writer; }
   [[nodiscard]] bool follows(Rank rank) const {
-    return role == DestinationRole::follower && leader == rank;
+    return role == DestinationRole::follower && writer == rank;
   }
   [[nodiscard]] bool has_files() const { return files == FilesState::offered; }
   [[nodiscard]] bool is_writing() const {
@@ -87,7 +87,7 @@ struct TransferState {
   TransferId id = 0;
   Phase phase = Phase::begin;
   std::vector<MemberState> members;  // by rank
-  std::set<Rank> leaders;            // that have, or had, followers
+  std::set<Rank> followed;           // that have, or had, followers
   msg::Terms terms;
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
@@ -121,10 +121,10 @@ struct TransferState {
     group.broadcaster().send(ranks, {make_frame(id, message)}, effect);
   }
 
-  void follow(Rank rank, Rank writer) {
-    members[rank].role = DestinationRole::follower;
-    members[rank].leader = writer;
-    leaders.insert(writer);
+  void follow(Rank follower, Rank writer) {
+    members[follower].role = DestinationRole::follower;
+    members[follower].writer = writer;
+    followed.insert(writer);
   }
 
   // Puts a member out of the group, since its later calls would pair up with the wrong ones too.

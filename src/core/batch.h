@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <span>
-#include <tuple>
 #include <vector>
 
 #include "base/digest.h"
@@ -28,9 +27,6 @@ struct ChunkHeader {
   Digest digest;
 
   bool operator==(const ChunkHeader&) const = default;
-  static auto fields(auto& self) {
-    return std::tie(self.chunk, self.encoding, self.length, self.digest);
-  }
 };
 
 // Chunks that travel together. `payload` holds their bytes back to back, in a borrowed buffer.

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "core/manifest.h"
@@ -16,10 +15,6 @@ struct CallPaths {
   std::string source;  // empty in a pull, whose sources are among the terms
   std::string destination;
   bool destination_is_new = false;  // or empty
-
-  static auto fields(auto& self) {
-    return std::tie(self.source, self.destination, self.destination_is_new);
-  }
 };
 
 struct MemberCall {

@@ -1,8 +1,10 @@
 #include "core/catalog.h"
 
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
+
 #include "base/fail.h"
 
 namespace weightcast {

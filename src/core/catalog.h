@@ -28,9 +28,6 @@ struct Pin {
   bool by_content = false;  // `version` is a hash of the content, so it holds under any key
 
   bool operator==(const Pin&) const = default;
-  static auto fields(auto& self) {
-    return std::tie(self.key, self.version, self.size, self.base, self.access, self.by_content);
-  }
 };
 
 // Chunks that follow each other in an object.
@@ -40,7 +37,6 @@ struct Stretch {
   std::vector<std::uint32_t> lengths;
 
   [[nodiscard]] std::uint64_t bytes() const;
-  static auto fields(auto& self) { return std::tie(self.pin, self.offset, self.lengths); }
 };
 
 // A file's hash as its origin states it.
@@ -51,14 +47,11 @@ struct StatedHash {
   std::string hex;
 
   bool operator==(const StatedHash&) const = default;
-  static auto fields(auto& self) { return std::tie(self.kind, self.hex); }
 };
 
 struct Replica {
   std::uint32_t source = 0;  // its place among the user's sources
   std::vector<Pin> pins;     // by entry
-
-  static auto fields(auto& self) { return std::tie(self.source, self.pins); }
 };
 
 struct Catalog {
@@ -75,12 +68,6 @@ struct Catalog {
   void append(Entry entry, Pin pin, StatedHash hash = {});
   // Whether one stream has to read all of it, because its origin has no ranges.
   [[nodiscard]] bool indivisible() const;
-
-  // The manifest travels by itself.
-  static auto fields(auto& self) {
-    return std::tie(self.replicas, self.hashes, self.revision, self.single_file, self.has_modes,
-                    self.root, self.reached);
-  }
 };
 
 // "dropped SOURCE: CAUSE".

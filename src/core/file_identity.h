@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "core/manifest.h"
@@ -18,10 +17,6 @@ struct FileIdentity {
   std::uint64_t inode = 0;
   std::int64_t ctime_ns = 0;
   bool networked = false;
-
-  static auto fields(auto& self) {
-    return std::tie(self.kernel, self.device, self.inode, self.ctime_ns, self.networked);
-  }
 };
 
 struct SourceFacts {
@@ -30,10 +25,6 @@ struct SourceFacts {
   FileIdentity place;
   FileIdentity home;  // the directory that holds the files: `place` itself, or a file's parent
   Attributes attributes;
-
-  static auto fields(auto& self) {
-    return std::tie(self.path, self.is_file, self.place, self.home, self.attributes);
-  }
 };
 
 // Device numbers mean nothing between machines, so there the change time has to agree. Disks cloned

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <tuple>
 #include <vector>
 
 namespace weightcast {
@@ -12,7 +11,6 @@ struct Run {
   std::uint32_t count = 0;
 
   bool operator==(const Run&) const = default;
-  static auto fields(auto& self) { return std::tie(self.first, self.count); }
 };
 using Runs = std::vector<Run>;
 

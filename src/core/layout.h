@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <tuple>
 #include <vector>
 
 #include "core/index_set.h"
@@ -23,8 +22,6 @@ inline Lane lane_of(Rank owner, unsigned stripe) { return (2 * owner) + stripe; 
 struct Granularity {
   std::uint32_t chunk_bytes = 0;  // the unit of verifying and of reuse
   std::uint32_t batch_bytes = 0;  // the most that one message of chunks carries
-
-  static auto fields(auto& self) { return std::tie(self.chunk_bytes, self.batch_bytes); }
 };
 
 struct JobShape {
@@ -55,7 +52,6 @@ struct Cut {
   std::uint64_t offset = 0;
 
   auto operator<=>(const Cut&) const = default;
-  static auto fields(auto& self) { return std::tie(self.entry, self.offset); }
 };
 
 // Immutable, so any thread may read it.

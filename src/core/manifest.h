@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 namespace weightcast {
@@ -20,7 +19,6 @@ struct Attributes {
   std::int64_t mtime_ns = 0;  // since the Unix epoch
 
   bool operator==(const Attributes&) const = default;
-  static auto fields(auto& self) { return std::tie(self.mode, self.mtime_ns); }
 };
 
 struct Entry {

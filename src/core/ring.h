@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -22,7 +21,6 @@ struct HealthClaim {
   Health health = Health::alive;
 
   bool operator==(const HealthClaim&) const = default;
-  static auto fields(auto& self) { return std::tie(self.rank, self.version, self.health); }
 };
 
 // One member's view of the health ring. It watches the previous and the next rank, so its cost does

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "core/manifest.h"
@@ -16,18 +15,12 @@ struct InterfaceAddress {
   std::uint32_t speed_mbit = 0;  // 0 for an interface with no hardware behind it
   std::uint32_t mtu = 0;
   bool management = false;  // the default route, or the one that host names lead to
-
-  static auto fields(auto& self) {
-    return std::tie(self.ip, self.prefix_bits, self.speed_mbit, self.mtu, self.management);
-  }
 };
 
 struct Contact {
   std::uint64_t network = 0;  // equal for processes that reach each other on loopback
   std::uint16_t port = 0;
   std::vector<InterfaceAddress> addresses;
-
-  static auto fields(auto& self) { return std::tie(self.network, self.port, self.addresses); }
 };
 
 struct Peer {
@@ -36,10 +29,6 @@ struct Peer {
   bool stores = true;     // false on a login node, which wants no copy for itself
   bool supplies = false;  // it adds its files to a gather even if it does not store
   Contact contact;
-
-  static auto fields(auto& self) {
-    return std::tie(self.host, self.pid, self.stores, self.supplies, self.contact);
-  }
 };
 
 using Roster = std::vector<Peer>;  // by rank

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "core/ring.h"
@@ -18,10 +17,6 @@ struct LinkStatus {
   Rank peer = 0;
   std::int64_t round_trip_us = 0;
   std::int64_t clock_ahead_us = 0;  // the peer's, of ours
-
-  static auto fields(auto& self) {
-    return std::tie(self.peer, self.round_trip_us, self.clock_ahead_us);
-  }
 };
 
 struct MemberStatus {
@@ -37,12 +32,6 @@ struct MemberStatus {
   std::optional<int> gpu;
   std::optional<Error> error;
   std::vector<LinkStatus> links;
-
-  static auto fields(auto& self) {
-    return std::tie(self.rank, self.phase, self.waits_for, self.operations, self.bytes_done,
-                    self.bytes, self.rate, self.parents, self.transport, self.gpu, self.error,
-                    self.links);
-  }
 };
 
 struct GroupStatus {

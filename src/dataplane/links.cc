@@ -111,13 +111,9 @@ void SocketInboundLink::open_control(Socket socket, const Endpoint& endpoint) {
   control_ = make_connection(host_.event_loop, std::move(socket), host_.options.peer_timeout);
   control_->start({.on_message =
                        [this, on_digests = handlers_.on_digests](const Envelope& envelope) {
-                         if (std::holds_alternative<msg::Widen>(envelope.message)) {
-                           widen();
-                           return;
-                         }
-                         const auto* digests = std::get_if<msg::Digests>(&envelope.message);
-                         if (digests == nullptr) fail_unexpected_message();
-                         on_digests(*digests);
+                         std::holds_alternative<msg::AddStreams>(envelope.message)
+                             ? add_more_streams()
+                             : on_digests(expect<msg::Digests>(envelope.message));
                        },
                    .on_lost = [this](const Error& error) { broken(error); }});
   introduction_.purpose = Purpose::bulk;
@@ -131,7 +127,7 @@ void SocketInboundLink::add_streams(std::size_t in_all) {
   for (; streams_ < in_all; ++streams_) dial({endpoint_}, &SocketInboundLink::open_stream);
 }
 
-void SocketInboundLink::widen() {
+void SocketInboundLink::add_more_streams() {
   if (streams_ == 0 || gate_->streams() != streams_) return;
   const std::size_t wanted = streams_when_busy(streams_, host_.cores, context_.store->options);
   if (wanted == streams_) return;
@@ -143,7 +139,7 @@ void SocketInboundLink::widen() {
 Flow SocketInboundLink::take_flow() {
   if (gate_->take_saturation()) {
     context_.store->saturated = true;
-    widen();
+    add_more_streams();
   }
   return gate_->take_flow();
 }
@@ -202,9 +198,7 @@ void SocketOutboundLink::start(Handlers handlers) {
   handlers_ = std::move(handlers);
   control_->start({.on_message =
                        [this](const Envelope& envelope) {
-                         const auto* want = std::get_if<msg::Want>(&envelope.message);
-                         if (want == nullptr) fail_unexpected_message();
-                         handlers_.on_want(*want);
+                         handlers_.on_want(expect<msg::Want>(envelope.message));
                        },
                    .on_lost = [on_closed = handlers_.on_closed](const Error&) { on_closed(); }});
 }
@@ -229,7 +223,7 @@ void SocketOutboundLink::add_stream(Socket socket) {
 Flow SocketOutboundLink::take_flow() {
   if (gate_->take_saturation()) {
     context_.store->saturated = true;
-    control_->send(0, msg::Widen{});
+    control_->send(0, msg::AddStreams{});
   }
   return gate_->take_flow();
 }

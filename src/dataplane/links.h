@@ -36,7 +36,7 @@ class SocketInboundLink final : public InboundLink {
             void (SocketInboundLink::*then)(Socket, const Endpoint&));
   void open_control(Socket socket, const Endpoint& endpoint);
   void add_streams(std::size_t in_all);
-  void widen();
+  void add_more_streams();
   void open_stream(Socket socket, const Endpoint& endpoint);
   void broken(const Error& error) const;
 

@@ -227,7 +227,7 @@ void NcclTransfer::on(const msg::Rendezvous& rendezvous) {
   signals_->has_id = true;
 }
 
-void NcclTransfer::on(const msg::PassOver& over) {
+void NcclTransfer::on(const msg::PassEnded& over) {
   stop();
   broken_ = true;
   drop_kept();
@@ -241,10 +241,10 @@ void NcclTransfer::on_driver_ended(const std::optional<Error>& failure) {
   if (signals_->stopped) return;
   if (failure) {
     // Rank 0 answers with the first failure that it hears of, which is the likeliest cause.
-    send_(msg::PassOver{on_host(*failure, context_.self.host)});
+    send_(msg::PassEnded{on_host(*failure, context_.self.host)});
     return;
   }
-  send_(msg::PassOver{});
+  send_(msg::PassEnded{});
   ended_ = true;
   chunks_.release();
 }

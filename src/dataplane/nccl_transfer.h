@@ -25,7 +25,7 @@ class NcclTransfer final : public ChunkFeed {
   void report_lacking(ChunkList chunks);
   void on(const msg::Pass& order);
   void on(const msg::Rendezvous& rendezvous);
-  void on(const msg::PassOver& over);
+  void on(const msg::PassEnded& over);
   [[noreturn]] static void on(const auto& /*other*/) { fail_unexpected_message(); }
   void on_driver_ended(const std::optional<Error>& failure);
   // Aborting may block, so it is done on a worker.

@@ -26,9 +26,6 @@ struct Arrival {
   [[nodiscard]] bool shares_node_with(const Arrival& other) const {
     return host == other.host && network == other.network;
   }
-  static auto fields(auto& a) {
-    return std::tie(a.whole_job, a.host, a.network, a.pid, a.local_rank);
-  }
 };
 
 struct NodeRanks {

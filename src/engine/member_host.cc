@@ -124,7 +124,7 @@ void MemberHost::on_caller(const Introduction& caller, Socket socket) {
   if (caller.purpose == Purpose::join) {
     member_.coordinator()->membership().accept(connect(std::move(socket)));
   } else if (caller.purpose == Purpose::relay) {
-    member_.relay().accept(connect(std::move(socket)));
+    member_.broadcasts().accept(connect(std::move(socket)));
   } else if (caller.purpose == Purpose::ring || caller.purpose == Purpose::status) {
     monitor_->accept(caller, std::move(socket));
   } else if (const TransferSession* session = member_.session();

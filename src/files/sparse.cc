@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+
 #include "store/encoding.h"
 
 namespace weightcast {

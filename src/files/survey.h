@@ -9,7 +9,7 @@
 #include "core/manifest.h"
 #include "files/destination.h"
 #include "files/policy.h"
-#include "store/made_up.h"
+#include "store/synthetic.h"
 
 namespace weightcast {
 

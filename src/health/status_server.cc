@@ -91,8 +91,8 @@ void StatusServer::serve(Socket socket) {
 }
 
 void StatusServer::read_more(ClientId id) {
-  clients_.at(id)->socket.read_some(
-      kLongestLine, [this, id](const Socket::Trouble& trouble, const std::string& bytes) {
+  clients_.at(id)->socket.read(
+      1, kLongestLine, [this, id](const Socket::Trouble& trouble, const std::string& bytes) {
         Client& client = *clients_.at(id);
         if (!trouble && client.next == Client::Next::close) {
           read_more(id);

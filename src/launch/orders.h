@@ -23,8 +23,6 @@ struct Invitation {
 struct Order {
   std::optional<Transfer> transfer;
   std::optional<BenchOptions> bench;
-
-  static auto fields(auto& self) { return std::tie(self.transfer, self.bench); }
 };
 
 // What all members of rank 0's group have in common.

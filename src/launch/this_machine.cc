@@ -1,14 +1,13 @@
 #include "launch/this_machine.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 #include <set>
 
+#include "base/clock.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
-#include "base/thread_pool.h"
+#include "base/threads.h"
 #include "launch/host_list.h"
 #include "net/addresses.h"
 
@@ -17,47 +16,23 @@ namespace {
 
 // Which hosts resolve to an address of this machine.
 std::vector<bool> resolve_to_us(const std::vector<std::string>& hosts) {
-  struct Lookups {
-    std::vector<std::string> hosts;
-    std::set<std::string> ours{"127.0.0.1", "127.0.1.1", "::1"};
-    std::mutex mutex;
-    std::condition_variable answered;
-    std::vector<bool> is_us;
-    std::size_t started = 0;
-    std::size_t finished = 0;
-
-    void work() {
-      std::unique_lock lock(mutex);
-      while (started < hosts.size()) {
-        const std::size_t index = started++;
-        lock.unlock();
-        std::vector<std::string> ips;
-        try {
-          ips = resolve_host(std::string(without_user(hosts[index])));
-        } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): ssh may know it as an alias
-        }
-        lock.lock();
-        is_us[index] = std::ranges::any_of(ips, [&](const auto& ip) { return ours.contains(ip); });
-        ++finished;
-        answered.notify_one();
-      }
+  static constexpr std::size_t kAtOnce = 32;
+  std::set<std::string> ours{"127.0.0.1", "127.0.1.1", "::1"};
+  for (const InterfaceAddress& address : local_addresses({})) ours.insert(address.ip);
+  const auto is_us = std::make_shared<std::vector<std::atomic<bool>>>(hosts.size());
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
+  const auto look_up = [=](std::uint64_t index, std::vector<char>& /*buffer*/) {
+    try {
+      if (Clock::now() > deadline) return;
+      for (const std::string& ip : resolve_host(std::string(without_user(hosts[index]))))
+        if (ours.contains(ip)) (*is_us)[index] = true;
+    } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): ssh may know it as an alias
     }
   };
-  const auto lookups = std::make_shared<Lookups>();
-  lookups->hosts = hosts;
-  lookups->is_us.resize(hosts.size());
-  for (const InterfaceAddress& address : local_addresses({})) lookups->ours.insert(address.ip);
-
-  constexpr std::size_t kAtOnce = 32;
-  ThreadPool pool;
-  for (std::size_t i = 0; i < std::min(hosts.size(), kAtOnce); ++i) {
-    pool.run([lookups] { lookups->work(); });
-  }
-  std::unique_lock lock(lookups->mutex);
-  lookups->answered.wait_for(lock, std::chrono::seconds(2),
-                             [&] { return lookups->finished == hosts.size(); });
-  lookups->started = hosts.size();
-  return lookups->is_us;
+  auto done = start_detached(
+      [look_up, count = hosts.size()] { in_parallel(std::min(count, kAtOnce), count, look_up); });
+  if (done.wait_until(deadline) == std::future_status::ready) done.get();
+  return {is_us->begin(), is_us->end()};
 }
 
 }  // namespace

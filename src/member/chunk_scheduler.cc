@@ -65,11 +65,11 @@ void ChunkScheduler::assemble(std::shared_ptr<Store> destination, Store::Orders 
              prepare = feed != nullptr ? feed->after_opening() : nullptr](IoWatchdog& watchdog) {
     store->open_sink(*destination, orders, watchdog);
     if (prepare) prepare(watchdog);
-    return [this] { sort_chunks(); };
+    return [this] { classify_chunks(); };
   });
 }
 
-void ChunkScheduler::sort_chunks() {
+void ChunkScheduler::classify_chunks() {
   if (!assembling_) return;
   const Manifest& manifest = layout_.manifest();
   std::vector<EntryId> without_chunks;
@@ -88,16 +88,16 @@ void ChunkScheduler::sort_chunks() {
     append_run(wanted, run);
   }
   store_->takes_batches = true;
-  const ChunkList expected = seek(wanted);
+  const ChunkList expected = choose_sources(wanted);
   on_digests_recorded();
-  if (feed_ != nullptr) feed_->on_sorted(expected);
+  if (feed_ != nullptr) feed_->on_classified(expected);
   tell_if_known();
   disk_queue_.finish(without_chunks);
   on_finished(0);
 }
 
 // Decides for each chunk where to try first.
-ChunkList ChunkScheduler::seek(const ChunkList& chunks) {
+ChunkList ChunkScheduler::choose_sources(const ChunkList& chunks) {
   // In a dry run nothing is fetched, so no further digest will come from outside the group.
   const bool digests_come = !dry_run_ || feed_ == nullptr;
   ChunkList local;
@@ -151,7 +151,7 @@ void ChunkScheduler::undivert(const ChunkList& chunks) {
   for (const ChunkId chunk : chunks) {
     if (diverted_.erase(chunk) && stages_[chunk] == Stage::missing) lacking.push_back(chunk);
   }
-  if (assembling_) seek(lacking);
+  if (assembling_) choose_sources(lacking);
 }
 
 ChunkList ChunkScheduler::diverted() const {
@@ -204,7 +204,7 @@ void ChunkScheduler::on_taken(const Delivery& taken, const ChunkList& missing) {
 void ChunkScheduler::on_missing(const ChunkList& chunks) {
   if (dry_run_) {
     counters_.received += bytes_of(chunks);
-    settle(chunks);
+    count_done(chunks);
     return;
   }
   ChunkList from_upstreams;
@@ -230,10 +230,10 @@ void ChunkScheduler::on_held(const ChunkList& chunks) {
   if (!dry_run_) server_.offer(Part::bytes, chunks);
   if (feed_ != nullptr) feed_->on_held(chunks);
   on_digests_recorded();
-  settle(chunks);
+  count_done(chunks);
 }
 
-void ChunkScheduler::settle(const ChunkList& chunks) {
+void ChunkScheduler::count_done(const ChunkList& chunks) {
   if (!assembling_) return;
   counters_.verified += bytes_of(chunks);
   std::vector<EntryId> whole;

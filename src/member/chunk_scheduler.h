@@ -38,8 +38,8 @@ class ChunkScheduler {
   // Something else has added to the store's digests.
   void on_digests_recorded();
 
-  // Once sorted: these are to come from the feed, and not from an upstream. Returns those that
-  // it should start on now.
+  // Once the chunks are classified: these are to come from the feed, and not from an upstream.
+  // Returns those that it should start on now.
   ChunkList divert(const ChunkList& chunks);
   void undivert(const ChunkList& chunks);
   [[nodiscard]] ChunkList diverted() const;
@@ -66,15 +66,15 @@ class ChunkScheduler {
     held,
   };
 
-  void sort_chunks();
+  void classify_chunks();
   // Returns those that the disk is expected to have.
-  ChunkList seek(const ChunkList& chunks);
+  ChunkList choose_sources(const ChunkList& chunks);
   void find_digests(const ChunkList& chunks);
   void tell_if_known();
   void on_taken(const Delivery& taken, const ChunkList& missing);
   void on_missing(const ChunkList& chunks);
   void on_held(const ChunkList& chunks);
-  void settle(const ChunkList& chunks);
+  void count_done(const ChunkList& chunks);
   void on_finished(std::size_t entries);
   void seal_if_read();
   [[nodiscard]] std::uint64_t bytes_of(const ChunkList& chunks) const;

@@ -203,7 +203,7 @@ void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
     upstreams_.erase(rank);
     return;
   }
-  // A link that has outlasted the timeout with a silent one was only idle.
+  // A link that stayed open for two timeouts was idle, and not failing.
   if (const auto open_since = std::exchange(upstream.open_since, std::nullopt);
       open_since && context_.loop.now() - *open_since > 2 * context_.options.peer_timeout)
     upstream.failing_since.reset();

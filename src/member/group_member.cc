@@ -13,10 +13,11 @@ constexpr Seconds kPauseAfterHangUp{0.05};
 GroupMember::GroupMember(Context& context, Platform& platform)
     : context_(context),
       platform_(platform),
-      relay_(context, {.send = [this](const Message& message) { send(0, message); },
-                       .dial = std::bind_front(&Platform::dial, &platform),
-                       .on_message = [this](const Envelope& envelope) { on_message(envelope); },
-                       .on_error = [this](const Error& error) { on_coordinator_lost(error); }}),
+      broadcasts_(context,
+                  {.send = [this](const Message& message) { send(0, message); },
+                   .dial = std::bind_front(&Platform::dial, &platform),
+                   .on_message = [this](const Envelope& envelope) { on_message(envelope); },
+                   .on_error = [this](const Error& error) { on_coordinator_lost(error); }}),
       deadline_(context.loop) {
   if (context.rank == 0)
     coordinator_ =
@@ -37,11 +38,12 @@ void GroupMember::start() {
 
 void GroupMember::on_connected(std::unique_ptr<Connection> connection) {
   to_coordinator_ = std::move(connection);
-  to_coordinator_->start({.on_message = std::bind_front(&Relay::on_message, &relay_),
-                          .on_lost = [this](const Error& error) {
-                            relay_.flush();
-                            on_coordinator_lost(error);
-                          }});
+  to_coordinator_->start(
+      {.on_message = std::bind_front(&BroadcastReceiver::on_message, &broadcasts_),
+       .on_lost = [this](const Error& error) {
+         broadcasts_.flush();
+         on_coordinator_lost(error);
+       }});
   send(0, msg::Join{context_.rank, context_.size, context_.self});
 }
 
@@ -57,7 +59,7 @@ void GroupMember::on_message(const Envelope& envelope) {
     if (returned->rank >= context_.roster.size()) fail_unexpected_message();
     context_.roster[returned->rank] = returned->peer;
   } else if (const auto* farewell = std::get_if<msg::Farewell>(&envelope.message)) {
-    part(farewell->error);
+    mark_left(farewell->error);
   } else if (const auto* warning = std::get_if<msg::Warning>(&envelope.message)) {
     context_.log(LogLevel::warning, warning->text);
   } else if (const auto* release = std::get_if<msg::BarrierRelease>(&envelope.message)) {
@@ -89,10 +91,10 @@ void GroupMember::on_coordinator_lost(const Error& error) {
     platform_.call_coordinator(kPauseAfterHangUp);
     return;
   }
-  part({.code = ErrorCode::member_lost,
-        .host = context_.roster.empty() ? context_.coordinator : context_.roster.front().host,
-        .cause = "rank 0 was lost: " + error.cause,
-        .remedy = "see what happened to it, then run again to finish"});
+  mark_left({.code = ErrorCode::member_lost,
+             .host = context_.roster.empty() ? context_.coordinator : context_.roster.front().host,
+             .cause = "rank 0 was lost: " + error.cause,
+             .remedy = "see what happened to it, then run again to finish"});
 }
 
 // Rank 0 answers a Farewell with one of its own, which may say more.
@@ -100,14 +102,14 @@ void GroupMember::stop_forming(const Error& error, bool would_stay) {
   Error placed = on_host(error, context_.self.host);
   if (to_coordinator_) {
     send(0, msg::Farewell{placed, would_stay, true});
-    deadline_.after(kTimeToExplain, [this, placed] { part(placed); });
+    deadline_.after(kTimeToExplain, [this, placed] { mark_left(placed); });
     return;
   }
   if (const auto trouble = platform_.trouble(); trouble && error.code == ErrorCode::timeout) {
     placed.cause += ": " + trouble->cause;
     placed.remedy = trouble->remedy;
   }
-  part(placed);
+  mark_left(placed);
 }
 
 void GroupMember::begin(Transfer transfer, const TransferSession::OpenIo& open_io) {
@@ -129,7 +131,7 @@ void GroupMember::begin(Transfer transfer, const TransferSession::OpenIo& open_i
           .on_unanswered =
               [this](const Error& error) {
                 if (to_coordinator_) to_coordinator_->drop();
-                part(error);
+                mark_left(error);
               },
           .on_end = std::bind_front(&GroupMember::on_transfer_ended, this)});
 }
@@ -171,11 +173,11 @@ void GroupMember::leave(const Error& error) {
   } else {
     if (coordinator_) coordinator_->membership().disband(placed);
     send(0, msg::Farewell{placed});
-    part(placed);
+    mark_left(placed);
   }
 }
 
-void GroupMember::part(const Error& error) {
+void GroupMember::mark_left(const Error& error) {
   const Phase before = std::exchange(phase_, Phase::left);
   if (before == Phase::left) return;
   leaving_ = error;
@@ -185,7 +187,7 @@ void GroupMember::part(const Error& error) {
   if (session_) {
     session_->abandon(error);
   } else if (before == Phase::transfer) {  // whose session could not be made
-    on_transfer_ended({.error = error});
+    platform_.on_answer(Report{.rank = static_cast<int>(context_.rank), .error = error});
   } else if (before != Phase::idle) {
     platform_.on_answer(error);
   }

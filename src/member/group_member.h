@@ -1,7 +1,7 @@
 #pragma once
 
 #include "coordinator/coordinator.h"
-#include "member/relay.h"
+#include "member/broadcast_receiver.h"
 #include "member/transfer_session.h"
 
 namespace weightcast {
@@ -55,8 +55,8 @@ class GroupMember : Pinned {
 
   // From the platform.
   void on_connected(std::unique_ptr<Connection> connection);
-  void on_refused(const Error& error) { part(on_host(error, context_.self.host)); }
-  Relay& relay() { return relay_; }
+  void on_refused(const Error& error) { mark_left(on_host(error, context_.self.host)); }
+  BroadcastReceiver& broadcasts() { return broadcasts_; }
   // Null except on rank 0.
   [[nodiscard]] Coordinator* coordinator() const { return coordinator_.get(); }
   // Null between transfers.
@@ -73,14 +73,14 @@ class GroupMember : Pinned {
   void on_transfer_ended(Report report);
   void stop_forming(const Error& error, bool would_stay = false);
   // This member is out of the group.
-  void part(const Error& error);
+  void mark_left(const Error& error);
 
   Context& context_;
   Platform& platform_;
   Phase phase_ = Phase::joining;
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<Connection> to_coordinator_;
-  Relay relay_;
+  BroadcastReceiver broadcasts_;
   std::unique_ptr<TransferSession> session_;
   TransferId transfers_ = 0;
   std::map<TransferId, Report> missed_;  // transfers that failed before they began here

@@ -18,6 +18,7 @@ class SetupSteps {
   void on(const msg::Mark& order);
   void on(const msg::Look& order);
   void on(const msg::Compare& order);
+  [[nodiscard]] bool has_begun() const { return begin_.has_value(); }
   void require_idle() const;
 
   // The best guess at where a stuck disk is.
@@ -26,7 +27,7 @@ class SetupSteps {
   std::shared_ptr<ChunkSource> source;            // once it is listed
   std::optional<std::string> destination;         // once it is marked
   std::map<EntryId, std::vector<Digest>> hashed;  // the chunks' digests, by place in the listing
-  bool has_nccl = false;                          // and a GPU, which nobody asked for, and no RDMA
+  bool has_nccl = false;                          // see msg::Stopped
 
  private:
   // The Store takes one call at a time.

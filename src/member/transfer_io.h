@@ -57,7 +57,7 @@ class ChunkFeed : public Interface {
   // Once the sink is open. It may record digests.
   virtual Work after_opening() { return {}; }
   // With the chunks that are expected to be on this member already.
-  virtual void on_sorted(const ChunkList& /*expected*/) {}
+  virtual void on_classified(const ChunkList& /*expected*/) {}
   virtual void on_held(const ChunkList& /*chunks*/) {}
   // Diverted chunks that were not on this member after all.
   virtual void on_lacking(const ChunkList& /*chunks*/) {}

@@ -1,7 +1,7 @@
 #include "member/transfer_session.h"
 
 #include "base/fail.h"
-#include "store/made_up.h"
+#include "store/synthetic.h"
 #include "wire/entry_pages.h"
 #include "wire/frame.h"
 
@@ -49,7 +49,7 @@ void TransferSession::on(const Other& message) {
     setup_.on(message);
   } else if (feed_) {
     feed_->on_message(message);
-  } else if (!std::is_same_v<Other, msg::PassOver>) {  // which may be meant for an earlier process
+  } else if (!std::is_same_v<Other, msg::PassEnded>) {  // which may be meant for an earlier process
     fail_unexpected_message();
   }
 }
@@ -160,7 +160,8 @@ void TransferSession::publish_if_sealed() {
 }
 
 void TransferSession::on(const msg::Confirm& confirm) {
-  if (failure_) return;
+  // A writer that is restarted publishes again, and this member may still be confirming.
+  if (failure_ || phase_ == Phase::publish) return;
   setup_.require_idle();
   if (!setup_.destination || (phase_ != Phase::setup && phase_ != Phase::serve))
     fail_unexpected_message();
@@ -186,7 +187,9 @@ void TransferSession::publish(std::function<msg::Published(Store&, IoWatchdog&)>
 }
 
 void TransferSession::on_error(const Error& error) {
-  const Reach reach = reach_of(error);
+  // Rank 0 waits for the Begin of every member that can still serve.
+  const Reach reach =
+      std::max(reach_of(error), setup_.has_begun() ? Reach::destination : Reach::member);
   if (phase_ >= Phase::failed || (failure_ && failure_->reach >= reach)) return;
   failure_ = {reach, on_host(error, context_.self.host)};
   if (jobs_.stuck()) failure_->error.path = setup_.path_in_use();
@@ -276,6 +279,7 @@ void TransferSession::stop(bool keep_staging) {
 void TransferSession::end_if_ready() {
   if (phase_ != Phase::await_outcome || !outcome_) return;
   phase_ = Phase::done;
+  Report report = std::move(*outcome_);
   // Only now have the other members' staging areas left the folders that we made.
   const bool rehearsed = transfer_.options.bench_mode != BenchMode::none;
   if (setup_.destination && (!published_ || rehearsed) && !jobs_.stuck()) {
@@ -284,7 +288,6 @@ void TransferSession::end_if_ready() {
       return JobRunner::Then();
     });
   }
-  Report report = *std::exchange(outcome_, Report{});
   if (alone_) {
     NodeReport& self = report.nodes.front();
     self.state = published_ ? NodeState::complete : NodeState::stopped;

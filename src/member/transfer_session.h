@@ -10,7 +10,7 @@ namespace weightcast {
 // asks, and sees to it that the transfer ends, and is tidied up after, whatever fails.
 class TransferSession : Pinned {
  public:
-  // docs/design.md draws them. The member serves chunks in all up to `serve`.
+  // docs/design.md draws them. The member serves chunks in every phase up to `serve`.
   enum class Phase : std::uint8_t {
     setup,       // it answers rank 0, and waits for its Start or Confirm
     receive,     // it fills its destination
@@ -57,6 +57,7 @@ class TransferSession : Pinned {
   void on(const msg::Reroute& reroute);
   void on(const msg::Sealed& sealed);
   void on(const msg::Confirm& confirm);
+  // NOLINTNEXTLINE(readability-make-member-function-const): the template below would then win
   void on(const msg::Overall& overall) { handlers_.on_progress(overall.progress); }
   void on(const msg::Stop& order) { stop(order.keep_staging); }
   void on(const msg::Outcome& outcome) { end_with(outcome.report); }

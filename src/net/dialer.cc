@@ -53,14 +53,10 @@ void Dialer::ask(Attempts::iterator attempt, std::string question, std::size_t a
   // If the write fails, so does the read.
   attempt->socket.write(std::make_shared<const std::string>(std::move(question)),
                         [](const Socket::Trouble&) {});
-  attempt->socket.read(answer_bytes, [this, attempt, then](const Socket::Trouble& trouble,
-                                                           const std::string& bytes) {
-    if (trouble) {
-      abandon(attempt, *trouble);
-    } else {
-      (this->*then)(attempt, bytes);
-    }
-  });
+  attempt->socket.read(answer_bytes, answer_bytes,
+                       [=, this](const auto& trouble, const auto& bytes) {
+                         trouble ? abandon(attempt, *trouble) : (this->*then)(attempt, bytes);
+                       });
 }
 
 void Dialer::introduce(Attempts::iterator attempt, const std::string& bytes) {

@@ -53,14 +53,14 @@ void Listener::make_room() {
 void Listener::admit(Socket socket) {
   make_room();
   const auto caller = callers_.emplace(callers_.end(), loop_, std::move(socket));
-  caller->deadline.after(kTimeToAuthenticate, [this, caller] { callers_.erase(caller); });
+  caller->deadline.after(kTimeToAuthenticate, [this, caller] { drop(caller); });
   hear(caller, 1, &Listener::sort);
 }
 
 void Listener::sort(Callers::iterator caller, const std::string& bytes) {
   if (!Greeting::may_start_with(bytes.front()) && handlers_.on_stranger) {
     Socket socket = std::move(caller->socket);
-    callers_.erase(caller);
+    drop(caller);
     handlers_.on_stranger(bytes, std::move(socket));
     return;
   }
@@ -72,7 +72,7 @@ void Listener::answer_greeting(Callers::iterator caller, const std::string& byte
   caller->transcript += bytes;
   const auto theirs = Greeting::decode(caller->transcript);
   if (!theirs) {
-    callers_.erase(caller);
+    drop(caller);
     return;
   }
   std::string ours = credentials_.greeting().encode();
@@ -100,19 +100,13 @@ void Listener::judge(Callers::iterator caller, const std::string& bytes) {
   const bool accepted = introduction && handlers_.is_for_us(*introduction);
   const auto verdict = static_cast<char>(accepted ? Verdict::accepted : Verdict::wrong_member);
   say(caller, verdict + credentials_.prove(Credentials::Side::listener, transcript + verdict),
-      [this, caller, accepted, introduction] {
-        if (accepted) {
-          welcome(caller, *introduction);
-        } else {
-          callers_.erase(caller);
-        }
-      });
+      [=, this] { accepted ? welcome(caller, *introduction) : drop(caller); });
 }
 
 void Listener::welcome(Callers::iterator caller, const Introduction& introduction) {
   const auto hand_over = [this, caller, introduction](const Socket::Trouble& trouble) {
     Socket socket = std::move(caller->socket);
-    callers_.erase(caller);
+    drop(caller);
     if (!trouble) handlers_.on_caller(introduction, std::move(socket));
   };
   if (caller->encrypts) {
@@ -123,32 +117,23 @@ void Listener::welcome(Callers::iterator caller, const Introduction& introductio
   }
 }
 
-void Listener::say(Callers::iterator caller, std::string bytes, std::function<void()> then) {
+void Listener::drop(Callers::iterator caller) { callers_.erase(caller); }
+
+void Listener::say(Callers::iterator caller, std::string bytes, const Task& then) {
   caller->socket.write(std::make_shared<const std::string>(std::move(bytes)),
-                       [this, caller, then = std::move(then)](const Socket::Trouble& trouble) {
-                         if (trouble) {
-                           callers_.erase(caller);
-                         } else {
-                           then();
-                         }
-                       });
+                       [=, this](const auto& trouble) { trouble ? drop(caller) : then(); });
 }
 
 void Listener::hear(Callers::iterator caller, std::size_t size,
                     void (Listener::*then)(Callers::iterator, const std::string&)) {
-  caller->socket.read(
-      size, [this, caller, then](const Socket::Trouble& trouble, const std::string& bytes) {
-        if (trouble) {
-          callers_.erase(caller);
-        } else {
-          (this->*then)(caller, bytes);
-        }
-      });
+  caller->socket.read(size, size, [=, this](const auto& trouble, const auto& bytes) {
+    trouble ? drop(caller) : (this->*then)(caller, bytes);
+  });
 }
 
 void Listener::refuse(Callers::iterator caller, std::string last_words, Error error) {
   error.cause = "a connection from " + caller->socket.remote_ip() + " was refused: " + error.cause;
-  say(caller, std::move(last_words), [this, caller] { callers_.erase(caller); });
+  say(caller, std::move(last_words), [this, caller] { drop(caller); });
   handlers_.on_refusal(error);
 }
 

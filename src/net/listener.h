@@ -41,8 +41,9 @@ class Listener : Pinned {
   void answer_greeting(Callers::iterator caller, const std::string& bytes);
   void judge(Callers::iterator caller, const std::string& bytes);
   void welcome(Callers::iterator caller, const Introduction& introduction);
+  void drop(Callers::iterator caller);
   // Drops the caller on trouble, and otherwise goes on.
-  void say(Callers::iterator caller, std::string bytes, std::function<void()> then);
+  void say(Callers::iterator caller, std::string bytes, const Task& then);
   void hear(Callers::iterator caller, std::size_t size,
             void (Listener::*then)(Callers::iterator, const std::string&));
   void refuse(Callers::iterator caller, std::string last_words, Error error);

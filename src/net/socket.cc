@@ -11,8 +11,6 @@
 #include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/read.hpp>
-#include <boost/asio/write.hpp>
 #include <cstring>
 
 #include "base/fail.h"
@@ -29,11 +27,6 @@ using Stream = asio::generic::stream_protocol;
 // Asio opens sockets without close-on-exec. A child of the user's process would then hold them
 // open after our death, and our peers would have to wait for a timeout.
 Fd open_stream_socket(int family) { return Fd(::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
-
-Socket::Trouble trouble_of(const error_code& error) {
-  if (!error) return std::nullopt;
-  return error == asio::error::eof ? "the connection was closed" : error.message();
-}
 
 using Awaited = std::optional<Stream::socket::wait_type>;
 
@@ -76,69 +69,54 @@ struct Socket::State : std::enable_shared_from_this<State> {
     socket.assign(Stream(AF_UNSPEC, 0), fd.release());
   }
 
-  // Repeats `step` until it has nothing to wait for. It may throw Failure.
-  void drive(std::function<Awaited()> step, std::function<void(const Trouble&)> done) {
-    asio::post(socket.get_executor(), [self = shared_from_this(), step = std::move(step),
-                                       done = std::move(done)] { self->take_step(step, done); });
-  }
-
-  void take_step(const std::function<Awaited()>& step,
-                 const std::function<void(const Trouble&)>& done) {
-    if (abandoned) return;
-    Awaited awaited;
+  // Repeats `step` until it has nothing to wait for. It may throw Failure. `done` runs on a later
+  // turn.
+  void drive(const std::function<Awaited()>& step,
+             const std::function<void(const Trouble&)>& done) {
     Trouble trouble;
     try {
-      awaited = step();
+      if (const Awaited awaited = step()) {
+        socket.async_wait(*awaited, [self = shared_from_this(), step, done](const error_code&) {
+          if (!self->abandoned) self->drive(step, done);
+        });
+        return;
+      }
     } catch (const Failure& failure) {
       trouble = failure.error().cause;
     }
-    if (!awaited) {
-      done(trouble);
-      return;
-    }
-    socket.async_wait(*awaited, [self = shared_from_this(), step, done](const error_code&) {
-      self->take_step(step, done);
+    asio::post(socket.get_executor(), [self = shared_from_this(), trouble, done] {
+      if (!self->abandoned) done(trouble);
     });
   }
 
-  Awaited send_sealed() {
-    while (tls->has_unsent()) {
-      if (would_block(tls->send_sealed(socket.native_handle(), MSG_DONTWAIT | MSG_NOSIGNAL)))
-        return Stream::socket::wait_write;
+  Awaited receive(std::size_t least) {
+    for (const int fd = socket.native_handle(); received < least;) {
+      const auto room = std::span(incoming).subspan(received);
+      const ssize_t got = tls ? tls->receive(fd, room, MSG_DONTWAIT)
+                              : ::recv(fd, room.data(), room.size(), MSG_DONTWAIT);
+      if (would_block(got)) return Stream::socket::wait_read;
+      received += static_cast<std::size_t>(got);
     }
     return std::nullopt;
   }
 
-  void decrypt(std::size_t least, std::function<void(const Trouble&, std::string)> done) {
-    decrypted = 0;
-    drive(
-        [this, least]() -> Awaited {
-          while (decrypted < least) {
-            const ssize_t got = tls->receive(socket.native_handle(),
-                                             std::span(incoming).subspan(decrypted), MSG_DONTWAIT);
-            if (would_block(got)) return Stream::socket::wait_read;
-            decrypted += static_cast<std::size_t>(got);
-          }
-          return std::nullopt;
-        },
-        [this, done = std::move(done)](const Trouble& trouble) {
-          incoming.resize(decrypted);
-          done(trouble, std::exchange(incoming, {}));
-        });
-  }
-
-  // Asio reports the end of a stream once. A further read would wait for an event that never comes.
-  bool repeats_end(const std::function<void(const Trouble&, std::string)>& done) {
-    if (!end) return false;
-    drive([] { return Awaited(); }, [trouble = end, done](const Trouble&) { done(trouble, {}); });
-    return true;
+  Awaited send() {
+    constexpr int kFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    for (const int fd = socket.native_handle(); !unsent.empty() || (tls && tls->has_unsent());) {
+      if (tls && !tls->has_unsent()) unsent = unsent.subspan(tls->seal(unsent));
+      const ssize_t sent =
+          tls ? tls->send_sealed(fd, kFlags) : ::send(fd, unsent.data(), unsent.size(), kFlags);
+      if (would_block(sent)) return Stream::socket::wait_write;
+      if (!tls) unsent = unsent.subspan(static_cast<std::size_t>(sent));
+    }
+    return std::nullopt;
   }
 
   Stream::socket socket;
   std::unique_ptr<Tls> tls;
-  Trouble end;  // of reading
   std::string incoming;
-  std::size_t decrypted = 0;  // of `incoming`
+  std::size_t received = 0;      // of `incoming`
+  std::span<const char> unsent;  // which the pending write owns
   bool abandoned = false;
 };
 
@@ -157,7 +135,7 @@ Socket::~Socket() {
 
 void Socket::connect(const Endpoint& endpoint, std::function<void(const Trouble&)> done) {
   const auto finish = [state = state_, done = std::move(done)](const error_code& error) {
-    if (!state->abandoned) done(trouble_of(error));
+    if (!state->abandoned) done(error ? Trouble(error.message()) : std::nullopt);
   };
   error_code error;
   const tcp::endpoint target(asio::ip::make_address(endpoint.ip, error), endpoint.port);
@@ -171,72 +149,38 @@ void Socket::connect(const Endpoint& endpoint, std::function<void(const Trouble&
   state_->socket.async_connect(Stream::endpoint(target), finish);
 }
 
-void Socket::read(std::size_t size, std::function<void(const Trouble&, std::string)> done) {
-  if (state_->repeats_end(done)) return;
-  state_->incoming.resize(size);
-  if (state_->tls) {
-    state_->decrypt(size, std::move(done));
-    return;
-  }
-  asio::async_read(state_->socket, asio::buffer(state_->incoming),
-                   [state = state_, done = std::move(done)](const error_code& error, std::size_t) {
-                     if (state->abandoned) return;
-                     state->end = trouble_of(error);
-                     done(state->end, std::exchange(state->incoming, {}));
-                   });
+void Socket::read(std::size_t least, std::size_t most,
+                  std::function<void(const Trouble&, std::string)> done) {
+  State& state = *state_;
+  state.incoming.resize(most);
+  state.drive([&state, least] { return state.receive(least); },
+              [&state, done = std::move(done)](const Trouble& trouble) {
+                state.incoming.resize(std::exchange(state.received, 0));
+                done(trouble, std::exchange(state.incoming, {}));
+              });
 }
 
-void Socket::read_some(std::size_t size, std::function<void(const Trouble&, std::string)> done) {
-  if (state_->repeats_end(done)) return;
-  state_->incoming.resize(size);
-  if (state_->tls) {
-    state_->decrypt(1, std::move(done));
-    return;
-  }
-  state_->socket.async_read_some(
-      asio::buffer(state_->incoming),
-      [state = state_, done = std::move(done)](const error_code& error, std::size_t got) {
-        if (state->abandoned) return;
-        state->end = trouble_of(error);
-        done(state->end, state->incoming.substr(0, got));
-      });
-}
-
-void Socket::write(std::shared_ptr<const std::string> bytes,
-                   std::function<void(const Trouble&)> done) {
-  if (state_->tls) {
-    state_->drive(
-        [state = state_.get(), rest = std::make_shared<std::span<const char>>(*bytes), bytes] {
-          Awaited awaited;
-          while (!(awaited = state->send_sealed()) && !rest->empty())
-            *rest = rest->subspan(state->tls->seal(*rest));
-          return awaited;
-        },
-        std::move(done));
-    return;
-  }
-  const auto buffer = asio::buffer(*bytes);
-  asio::async_write(state_->socket, buffer,
-                    [state = state_, bytes = std::move(bytes), done = std::move(done)](
-                        const error_code& error, std::size_t) {
-                      if (!state->abandoned) done(trouble_of(error));
-                    });
+void Socket::write(const std::shared_ptr<const std::string>& bytes,
+                   const std::function<void(const Trouble&)>& done) {
+  state_->unsent = *bytes;
+  state_->drive([state = state_.get(), bytes] { return state->send(); }, done);
 }
 
 void Socket::shutdown_sending() { ::shutdown(state_->socket.native_handle(), SHUT_WR); }
 
-void Socket::start_tls(Tls::Role role, std::string key, std::function<void(const Trouble&)> done) {
+void Socket::start_tls(Tls::Role role, std::string key,
+                       const std::function<void(const Trouble&)>& done) {
   state_->drive(
       [state = state_.get(), role, key = std::move(key)]() -> Awaited {
         if (!state->tls) state->tls = std::make_unique<Tls>(role, key);
         while (true) {
           const bool complete = state->tls->shake_hands();
-          if (const Awaited awaited = state->send_sealed(); awaited || complete) return awaited;
+          if (const Awaited awaited = state->send(); awaited || complete) return awaited;
           if (would_block(state->tls->take_in(state->socket.native_handle(), MSG_DONTWAIT)))
             return Stream::socket::wait_read;
         }
       },
-      std::move(done));
+      done);
 }
 
 std::string Socket::local_ip() const {

@@ -36,14 +36,13 @@ class Socket {
   ~Socket();
 
   void connect(const Endpoint& endpoint, std::function<void(const Trouble&)> done);
-  // Exactly `size` bytes.
-  void read(std::size_t size, std::function<void(const Trouble&, std::string)> done);
-  // At least one byte, and at most `size`.
-  void read_some(std::size_t size, std::function<void(const Trouble&, std::string)> done);
-  void write(std::shared_ptr<const std::string> bytes, std::function<void(const Trouble&)> done);
+  void read(std::size_t least, std::size_t most,
+            std::function<void(const Trouble&, std::string)> done);
+  void write(const std::shared_ptr<const std::string>& bytes,
+             const std::function<void(const Trouble&)>& done);
   void shutdown_sending();
   // Shakes hands, and encrypts all that follows. Nothing may be unread.
-  void start_tls(Tls::Role role, std::string key, std::function<void(const Trouble&)> done);
+  void start_tls(Tls::Role role, std::string key, const std::function<void(const Trouble&)>& done);
 
   // Empty if the socket is not a connected TCP socket.
   [[nodiscard]] std::string local_ip() const;

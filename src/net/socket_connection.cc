@@ -71,31 +71,28 @@ class FrameStream : public std::enable_shared_from_this<FrameStream> {
 
   void read(std::size_t size, void (FrameStream::*then)(const std::string&)) {
     if (!socket_) return;
-    socket_->read(size, [self = shared_from_this(), then](const Socket::Trouble& trouble,
-                                                          const std::string& bytes) {
-      if (trouble) {
-        self->lose(*trouble);
-        return;
-      }
-      self->silence_ = {};
-      self->last_heard_ = Clock::now();
-      try {
-        ((*self).*then)(bytes);
-      } catch (const Failure& failure) {
-        self->lose(failure.error());
-      }
-    });
+    socket_->read(size, size,
+                  [self = shared_from_this(), then](const Socket::Trouble& trouble,
+                                                    const std::string& bytes) {
+                    if (trouble) {
+                      self->lose(*trouble);
+                      return;
+                    }
+                    self->silence_ = {};
+                    self->last_heard_ = Clock::now();
+                    try {
+                      ((*self).*then)(bytes);
+                    } catch (const Failure& failure) {
+                      self->lose(failure.error());
+                    }
+                  });
   }
 
   void read_header() { read(kFrameHeaderBytes, &FrameStream::on_header); }
 
   void on_header(const std::string& header) {
     const std::size_t length = decode_frame_length(header, limits::kMessageBytes);
-    if (length == 0) {
-      read_header();
-    } else {
-      read(length, &FrameStream::on_body);
-    }
+    length == 0 ? read_header() : read(length, &FrameStream::on_body);
   }
 
   void on_body(const std::string& body) {

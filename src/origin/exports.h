@@ -1,9 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
-#include <functional>
 #include "files/file.h"
 
 namespace weightcast {

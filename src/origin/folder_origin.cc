@@ -30,8 +30,8 @@ bool has_version(const File& file, const Pin& pin) {
 
 class FolderReader final : public OriginReader {
  public:
-  FolderReader(std::string root, std::shared_ptr<const Exports> exports)
-      : root_(std::move(root)), exports_(std::move(exports)) {}
+  FolderReader(std::string root, std::shared_ptr<const Exports> exports, bool versioned = true)
+      : root_(std::move(root)), exports_(std::move(exports)), versioned_(versioned) {}
 
   void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
             const WaitLimits& wait) override {
@@ -46,7 +46,7 @@ class FolderReader final : public OriginReader {
           const auto using_disk = wait.watchdog.use_disk();
           wait.watchdog.heartbeat();
           if (!file) file = exports_ ? exports_->open(path) : open_regular_file(path);
-          if (!file->read_at(offset, buffer_) || !has_version(*file, stretch.pin))
+          if (!file->read_at(offset, buffer_) || (versioned_ && !has_version(*file, stretch.pin)))
             fail_replaced(path);
         }
         take(part == Part::bytes ? buffer_ : std::span<const char>(), digest_of(buffer_));
@@ -58,6 +58,7 @@ class FolderReader final : public OriginReader {
  private:
   std::string root_;
   std::shared_ptr<const Exports> exports_;
+  bool versioned_;
   std::vector<char> buffer_;
 };
 
@@ -139,9 +140,12 @@ class FolderOrigin final : public Origin {
 
 std::shared_ptr<Origin> make_folder_origin(const std::string& path,
                                            std::shared_ptr<const Exports> exports) {
-  std::string root = path;
-  while (root.size() > 1 && root.ends_with('/')) root.pop_back();
-  return std::make_shared<FolderOrigin>(root, std::move(exports));
+  return std::make_shared<FolderOrigin>(std::string(without_trailing_slashes(path)),
+                                        std::move(exports));
+}
+
+std::unique_ptr<OriginReader> open_unversioned_folder(std::string path) {
+  return std::make_unique<FolderReader>(std::move(path), nullptr, false);
 }
 
 }  // namespace weightcast

@@ -1,4 +1,4 @@
-// The seam between a pull and whatever holds its files outside the group.
+// The interface between a pull and whatever holds its files outside the group.
 //
 // Every call blocks, and ends by its WaitLimits. It throws RetryableError where trying again may
 // help, and otherwise a plain Failure: `source`, `auth`, or `source_changed` if a pinned version is

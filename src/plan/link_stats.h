@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <tuple>
 #include <vector>
 
 #include "plan/planner.h"
@@ -22,10 +21,6 @@ struct Flow {
   // At the upstream: wanted chunks are waiting to be sent. At the receiver: the link will not open,
   // or delivers damage.
   bool strained = false;
-
-  static auto fields(auto& self) {
-    return std::tie(self.peer, self.bytes, self.on_disk, self.strained);
-  }
 };
 
 // What a member has done since its last heartbeat.
@@ -36,10 +31,6 @@ struct Heartbeat {
   bool starving = false;      // it lacks chunks, and has nothing to do but wait for them
   bool assembled = false;     // it has every chunk, though it may not be able to publish yet
   std::uint64_t fetched = 0;  // bytes from outside the group
-
-  static auto fields(auto& self) {
-    return std::tie(self.span, self.in, self.out, self.starving, self.assembled, self.fetched);
-  }
 };
 
 struct Edge {

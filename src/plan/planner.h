@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <map>
-#include <tuple>
 #include <vector>
 
 #include "core/layout.h"
@@ -15,7 +14,6 @@ struct Route {
   std::vector<Lane> lanes;  // empty for every lane that no other route names
 
   bool operator==(const Route&) const = default;
-  static auto fields(auto& self) { return std::tie(self.upstream, self.lanes); }
 };
 
 // Each writer's routes, in the order in which to open them.

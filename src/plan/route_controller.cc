@@ -341,13 +341,13 @@ void RouteController::watch_probation() {
 
 void RouteController::watch_starvation() {
   bool any_starving = false;
-  bool any_hope = !lost_an_owner_;
+  bool may_be_supplied = !lost_an_owner_;
   bool any_straggler = false;
   for (const auto& [rank, state] : states_) {
-    if (state.silent && (state.member.writes || state.member.owns)) any_hope = true;
+    if (state.silent && (state.member.writes || state.member.owns)) may_be_supplied = true;
     if (!state.member.writes) continue;
     any_starving = any_starving || state.starving;
-    any_hope = any_hope || !state.starving;
+    may_be_supplied = may_be_supplied || !state.starving;
     any_straggler = any_straggler || state.role != RelayRole::relay;
   }
   // A straggler may hold the last copy of a chunk.
@@ -359,7 +359,7 @@ void RouteController::watch_starvation() {
   if (any_straggler) {
     recall_stragglers();
     starving_ticks_ = 0;
-  } else if (!any_hope) {
+  } else if (!may_be_supplied) {
     starved_ = true;
   }
 }

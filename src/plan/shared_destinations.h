@@ -25,8 +25,6 @@ struct DestinationGroup {
 struct SentinelFile {
   std::string path;
   std::uint64_t size = 0;
-
-  static auto fields(auto& self) { return std::tie(self.path, self.size); }
 };
 
 // `sightings` is in rank order. The writer is the member that has least to fetch: one whose own

@@ -69,8 +69,8 @@ void Puller::on_message(const Message& message) {
   std::visit([this](const auto& kind) { this->on(kind); }, message);
 }
 
-void Puller::on_sorted(const ChunkList& expected) {
-  sorted_ = true;
+void Puller::on_classified(const ChunkList& expected) {
+  classified_ = true;
   if (dry_run_) return;
   ChunkList covered;
   for (ChunkId chunk = 0; !fetcher_.takes_shares() && chunk < store_->layout.chunk_count();
@@ -84,14 +84,14 @@ void Puller::on_sorted(const ChunkList& expected) {
 }
 
 void Puller::on(const msg::Share& share) {
-  if (!sorted_) fail_unexpected_message();
+  if (!classified_) fail_unexpected_message();
   if (stopped_) return;
   fetcher_.on_share(share.left);
   fetcher_.add(chunks_.divert(from_runs(share.chunks, store_->layout.chunk_count())));
 }
 
 void Puller::on(const msg::Release& /*release*/) {
-  if (!sorted_ || stopped_) return;
+  if (!classified_ || stopped_) return;
   const ChunkList chunks = chunks_.diverted();
   fetcher_.remove(chunks);
   chunks_.undivert(chunks);
@@ -100,7 +100,7 @@ void Puller::on(const msg::Release& /*release*/) {
 void Puller::on(const msg::Check& check) {
   for (const EntryId entry : from_runs(check.entries, store_->layout.manifest().size()))
     unstarted_checks_.push_back(entry);
-  if (sorted_ && !stopped_) start_checks();
+  if (classified_ && !stopped_) start_checks();
 }
 
 void Puller::start_checks() {

@@ -27,7 +27,7 @@ class Puller final : public ChunkFeed {
   void stop() override;
 
   Work after_opening() override;
-  void on_sorted(const ChunkList& expected) override;
+  void on_classified(const ChunkList& expected) override;
   void on_held(const ChunkList& chunks) override;
   void on_lacking(const ChunkList& chunks) override { fetcher_.add(chunks); }
   void on_assembled() override;
@@ -58,7 +58,7 @@ class Puller final : public ChunkFeed {
   std::vector<EntryId> unreported_checks_;
   ChunkList unnoted_;
   bool noting_ = false;
-  bool sorted_ = false;
+  bool classified_ = false;
   bool assembled_ = false;
   bool stopped_ = false;
   Timer ticker_;

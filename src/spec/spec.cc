@@ -95,16 +95,7 @@ class Field {
 
 nlohmann::json parse_json(std::string_view saved) {
   try {
-    // The parser itself skips the mark of UTF-8.
-    if (!saved.starts_with("\xff\xfe") && !saved.starts_with("\xfe\xff"))
-      return nlohmann::json::parse(saved);
-    const std::size_t high = saved.front() == '\xff' ? 1 : 0;
-    std::u16string wide;
-    for (std::size_t i = 2; i + 1 < saved.size(); i += 2) {
-      wide += static_cast<char16_t>((static_cast<unsigned char>(saved[i + high]) << 8) |
-                                    static_cast<unsigned char>(saved[i + 1 - high]));
-    }
-    return nlohmann::json::parse(wide);
+    return nlohmann::json::parse(to_utf8(saved));  // which skips a byte order mark
   } catch (const nlohmann::json::exception& error) {
     // What it read last is left out, since that may be an endpoint's password.
     const std::string_view what = error.what();

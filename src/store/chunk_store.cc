@@ -1,6 +1,6 @@
 #include "store/chunk_store.h"
 
-#include "store/made_up.h"
+#include "store/synthetic.h"
 #include "wire/frame.h"
 
 namespace weightcast {
@@ -83,7 +83,7 @@ bool ChunkStore::take_locally(ChunkId chunk, Cursor& cursor, Delivery& delivery)
 ChunkHeader ChunkStore::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
   if (!owns(chunk) && skips_writing(options.bench_mode)) {
     const std::uint32_t length = layout.extent(chunk).length;
-    make_up(buffer.first(length), chunk);
+    fill_synthetic(buffer.first(length), chunk);
     return {.chunk = chunk, .length = length, .digest = digest_of(buffer.first(length))};
   }
   // Of an own chunk our copy is preferred, since the source may be on a slow mount and have left

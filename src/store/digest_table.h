@@ -1,11 +1,11 @@
 #pragma once
 
 #include <mutex>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include <numeric>
 #include "base/digest.h"
 #include "core/layout.h"
 

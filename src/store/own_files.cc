@@ -1,7 +1,7 @@
 #include "store/own_files.h"
 
 #include "base/fail.h"
-#include "store/made_up.h"
+#include "store/synthetic.h"
 
 namespace weightcast {
 
@@ -24,7 +24,7 @@ OwnFiles::OwnFiles(std::shared_ptr<ChunkSource> source, const std::vector<EntryI
     : source_(std::move(source)),
       layout_(layout),
       digests_(digests),
-      makes_up_(skips_reading(bench_mode)) {
+      is_synthetic_(skips_reading(bench_mode)) {
   if (!source_) return;
   const Manifest& listing = source_->listing();
   const Manifest& manifest = layout.manifest();
@@ -53,7 +53,7 @@ ChunkList OwnFiles::chunks() const {
 }
 
 void OwnFiles::preload(const std::map<EntryId, std::vector<Digest>>& hashed) const {
-  if (makes_up_) return;
+  if (is_synthetic_) return;
   for (EntryId entry = 0; entry < listed_.size(); ++entry) {
     const auto found = hashed.find(listed_[entry]);
     const Run run = layout_.chunks_of(entry);
@@ -67,9 +67,9 @@ void OwnFiles::preload(const std::map<EntryId, std::vector<Digest>>& hashed) con
 Content OwnFiles::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
   Extent extent = layout_.extent(chunk);
   extent.entry = listed_[extent.entry];
-  if (makes_up_) make_up(buffer.first(extent.length), chunk);
+  if (is_synthetic_) fill_synthetic(buffer.first(extent.length), chunk);
   const Content content =
-      makes_up_ ? Content{buffer.first(extent.length)} : source_->read(extent, buffer, cursor);
+      is_synthetic_ ? Content{buffer.first(extent.length)} : source_->read(extent, buffer, cursor);
   if (!digests_.record(chunk, content.digest())) source_->fail_changed(extent.entry);
   return content;
 }

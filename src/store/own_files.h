@@ -39,7 +39,7 @@ class OwnFiles {
   std::shared_ptr<ChunkSource> source_;
   const Layout& layout_;
   DigestTable& digests_;
-  bool makes_up_;
+  bool is_synthetic_;
   std::vector<EntryId> listed_;  // by entry, its place in the listing
 };
 

@@ -1,4 +1,4 @@
-// The seam between a transfer and where one member keeps its bytes. files/file_store.h and
+// The interface between a transfer and where one member keeps its bytes. files/file_store.h and
 // store/memory_store.h implement it, and tests/unit/store_conformance_test.cc holds both to it.
 //
 // Every call blocks, is made on a worker, and throws Failure.

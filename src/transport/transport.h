@@ -1,4 +1,4 @@
-// The seam between the engine and whatever carries the bytes from one process to another.
+// The interface between the engine and whatever carries the bytes from one process to another.
 //
 // A stream moves batches one way and knows no file. It runs on a Channel, which must outlive it,
 // and which its owner may use for messages of its own whenever the sender has been flushed. Each

@@ -6,8 +6,18 @@
 
 #include "core/catalog.h"
 #include "wire/messages.h"
+#include "wire/protobuf.h"
 
 namespace weightcast {
+
+// The manifest travels by itself.
+template <>
+struct Fields<Catalog> {
+  static auto of(auto& c) {
+    return std::tie(c.replicas, c.hashes, c.revision, c.single_file, c.has_modes, c.root,
+                    c.reached);
+  }
+};
 
 std::vector<Message> pack_catalog(const Catalog& catalog, std::uint16_t version = kProtocolVersion);
 

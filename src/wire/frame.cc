@@ -82,7 +82,7 @@ std::size_t decode_frame_length(std::string_view header, std::size_t most) {
 }
 
 std::optional<Envelope> decode_envelope(std::string_view rest, std::uint16_t version) {
-  constexpr auto& kNumbers = MessageTags::kNumbers;
+  constexpr const auto& kNumbers = MessageTags::kNumbers;
   Decoder body(body_of(rest));
   const auto transfer = body.read<TransferId>();
   const auto index = static_cast<std::size_t>(

@@ -38,4 +38,10 @@ std::optional<Envelope> decode_envelope(std::string_view rest,
 // For a message that is well-formed but has no place here.
 [[noreturn]] void fail_unexpected_message();
 
+template <class Kind>
+const Kind& expect(const Message& message) {
+  if (!std::holds_alternative<Kind>(message)) fail_unexpected_message();
+  return std::get<Kind>(message);
+}
+
 }  // namespace weightcast

@@ -1,6 +1,6 @@
 // Every message of the control protocol. docs/design.md shows the order in which they flow.
 //
-// A field may be added at the end of any list, and a message under a new number: releases that do
+// A field may be added at the end of any struct, and a message under a new number: releases that do
 // not know them skip them. wire/protobuf.h has the rules. Any other change needs a new version.
 #pragma once
 
@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -44,31 +43,24 @@ using TransferId = std::uint64_t;  // counted from 1 in each group; 0 for the gr
 
 namespace msg {
 
-struct Empty {
-  static auto fields(auto& /*self*/) { return std::tie(); }
-};
-
 // ---- Forming a group ----
 
 struct Join {
   Rank rank = 0;
   std::uint32_t world_size = 0;
   Peer peer;
-  static auto fields(auto& m) { return std::tie(m.rank, m.world_size, m.peer); }
 };
 
 struct Welcome {
   std::uint64_t group = 0;
   Roster roster;
   TransferId transfers = 0;  // that are over; more than 0 only for a member that comes late
-  static auto fields(auto& m) { return std::tie(m.group, m.roster, m.transfers); }
 };
 
 // A member has joined late, or come back as a new process.
 struct Returned {
   Rank rank = 0;
   Peer peer;
-  static auto fields(auto& m) { return std::tie(m.rank, m.peer); }
 };
 
 // To a member: it is not, or no longer, part of the group. To rank 0: the member is going.
@@ -76,18 +68,15 @@ struct Farewell {
   Error error;
   bool would_stay = false;  // if the group went ahead now, with those that have joined
   bool unwelcomed = false;  // it had not heard that the group has formed
-  static auto fields(auto& m) { return std::tie(m.error, m.would_stay, m.unwelcomed); }
 };
 
 // A member's part in a barrier, which is no transfer. Rank 0 answers with everyone's.
 struct BarrierEntry {
   std::string text;
-  static auto fields(auto& m) { return std::tie(m.text); }
 };
 
 struct BarrierRelease {
   std::vector<std::string> entries;  // by rank
-  static auto fields(auto& m) { return std::tie(m.entries); }
 };
 
 // ---- From a member to rank 0 ----
@@ -109,11 +98,6 @@ struct Terms {
   std::string call_id;
 
   bool operator==(const Terms&) const = default;
-  static auto fields(auto& m) {
-    return std::tie(m.operation, m.root, m.include, m.exclude, m.dry_run, m.delete_extra,
-                    m.on_conflict, m.sources, m.hf_cache, m.nccl, m.bench_mode, m.require_all,
-                    m.call_id);
-  }
 };
 
 struct Begin {
@@ -126,28 +110,21 @@ struct Begin {
   CallPaths paths;
   bool has_link = false;            // its --link names a link that exists
   std::vector<FileIdentity> named;  // what its SRC names, and the links on the way there
-  static auto fields(auto& m) {
-    return std::tie(m.terms, m.source, m.in_place, m.chunk_size, m.limit_rate, m.cuts, m.paths,
-                    m.has_link, m.named);
-  }
 };
 
 // A page of a member's listing, or of the manifest on its way back. See wire/entry_pages.h.
 struct Entries {
   std::string page;
-  static auto fields(auto& m) { return std::tie(m.page); }
 };
 
 // A page of what a source takes from outside its tree, through links. Rank 0 passes it on to the
 // writers, which must leave it alone.
 struct Reached {
   std::vector<FileIdentity> places;
-  static auto fields(auto& m) { return std::tie(m.places); }
 };
 
 struct Listed {
   FileIdentity home;  // SourceFacts::home, looked at again
-  static auto fields(auto& m) { return std::tie(m.home); }
 };
 
 struct Marked {
@@ -155,19 +132,16 @@ struct Marked {
   std::optional<FileIdentity> place;  // of its destination, if that exists
   bool sees_source = false;  // its destination is the source of a broadcast, so it left no mark
   std::string path;
-  static auto fields(auto& m) { return std::tie(m.kernel, m.place, m.sees_source, m.path); }
 };
 
 struct Looked {
   Runs marks;  // the ranks whose marks it found in its destination, in order
   bool may_reuse = false;
-  static auto fields(auto& m) { return std::tie(m.marks, m.may_reuse); }
 };
 
 // A page of the answer to Compare.
 struct Fingerprints {
   std::vector<Digest> digests;
-  static auto fields(auto& m) { return std::tie(m.digests); }
 };
 
 struct Counters {
@@ -191,24 +165,17 @@ struct Counters {
     node.waited = waited;
     node.cpu_bound = cpu_bound;
   }
-  static auto fields(auto& m) {
-    return std::tie(m.verified, m.received, m.sent, m.reused, m.fetched, m.damaged, m.carried,
-                    m.waited, m.cpu_bound);
-  }
 };
 
 // Every kHeartbeatPeriod, from a member that takes or gives chunks.
 struct Update {
   Counters counters;
   Heartbeat heartbeat;
-  static auto fields(auto& m) { return std::tie(m.counters, m.heartbeat); }
 };
 
 // From a source: its files did not change while it read them. From rank 0: every source said so.
 struct Sealed {
   std::optional<Digest> content;  // in a pull, what each member's digest table must come to
-
-  static auto fields(auto& m) { return std::tie(m.content); }
 };
 
 // The member's destination is complete. It goes on serving.
@@ -216,7 +183,6 @@ struct Published {
   std::uint64_t files_written = 0;
   std::uint64_t files_removed = 0;
   std::vector<Change> changes;
-  static auto fields(auto& m) { return std::tie(m.files_written, m.files_removed, m.changes); }
 };
 
 struct Failed {
@@ -228,36 +194,31 @@ struct Failed {
   };
   Reach reach = Reach::member;
   Error error;
-  static auto fields(auto& m) { return std::tie(m.reach, m.error); }
 };
 
 struct Stopped {
   Counters counters;
-  bool has_nccl = false;  // and a GPU, though nobody asked for them
-  static auto fields(auto& m) { return std::tie(m.counters, m.has_nccl); }
+  bool has_nccl = false;  // NCCL and a GPU are present and were not asked for, and RDMA is not
 };
 
 struct Warning {
   std::string text;
-  static auto fields(auto& m) { return std::tie(m.text); }
 };
 
 // ---- From rank 0 to a member ----
 
-struct List : Empty {};
+struct List {};
 
 struct Mark {
   SourceFacts source;        // of the lowest rank that has one
   bool link_in_use = false;  // some member has the link of --link already
-  static auto fields(auto& m) { return std::tie(m.source, m.link_in_use); }
 };
 
-struct Look : Empty {};
+struct Look {};
 
 struct Compare {
   Granularity granularity;
   Runs listed;  // places in the member's listing
-  static auto fields(auto& m) { return std::tie(m.granularity, m.listed); }
 };
 
 // Comes with the manifest's pages, and is likewise the same for all.
@@ -266,8 +227,6 @@ struct Preamble {
   // What --delete must leave alone: the writers' destinations, and what members named as SRC.
   std::vector<FileIdentity> undeletable;
   std::vector<Cut> cuts;
-
-  static auto fields(auto& m) { return std::tie(m.sources, m.undeletable, m.cuts); }
 };
 
 // Follows the manifest. A member that serves gets a second one if it is later made a writer.
@@ -280,72 +239,55 @@ struct Start {
   // Of a pull: it reaches the origin for those that cannot, and stores nothing.
   std::optional<Rank> proxy;
   bool collective = false;  // it says what it is Lacking, and waits for NCCL before it asks others
-
-  static auto fields(auto& m) {
-    return std::tie(m.writes, m.serves_own, m.granularity, m.lost, m.spared, m.proxy, m.collective);
-  }
 };
 
 struct Reroute {
   std::vector<Route> routes;
-  static auto fields(auto& m) { return std::tie(m.routes); }
 };
 
 // To a member that shares a directory with its writer: these files should now be visible there.
 struct Confirm {
   std::vector<SentinelFile> sentinels;
-  static auto fields(auto& m) { return std::tie(m.sentinels); }
 };
 
 struct Overall {
   Progress progress;
-  static auto fields(auto& m) { return std::tie(m.progress); }
 };
 
 struct Stop {
   bool keep_staging = false;  // another run could make use of it
-  static auto fields(auto& m) { return std::tie(m.keep_staging); }
 };
 
 struct Outcome {
   Report report;
-  static auto fields(auto& m) { return std::tie(m.report); }
 };
 
 // ---- Passing a large message from member to member. See coordinator/broadcaster.h ----
 
 // From rank 0, in place of the message.
-struct RelayOffer {
+struct BroadcastOffer {
   std::uint64_t id = 0;
   std::uint32_t pieces = 0;
   Rank parent = 0;    // to take them from. Rank 0 sends them unasked
   Contact contact;    // the parent's
-  bool held = false;  // it takes effect only with rank 0's RelayDone
-
-  static auto fields(auto& m) { return std::tie(m.id, m.pieces, m.parent, m.contact, m.held); }
+  bool held = false;  // it takes effect only with rank 0's BroadcastDone
 };
 
 // To the parent, or to rank 0 if the parent fails.
-struct RelayWant {
+struct BroadcastWant {
   std::uint64_t id = 0;
   std::uint32_t first = 0;
-
-  static auto fields(auto& m) { return std::tie(m.id, m.first); }
 };
 
-struct RelayPiece {
+struct BroadcastPiece {
   std::uint64_t id = 0;
   std::uint32_t index = 0;
   std::string frame;
-
-  static auto fields(auto& m) { return std::tie(m.id, m.index, m.frame); }
 };
 
 // To rank 0: this member has every piece. From rank 0: all members have.
-struct RelayDone {
+struct BroadcastDone {
   std::uint64_t id = 0;
-
-  static auto fields(auto& m) { return std::tie(m.id); }
 };
 
 // ---- On a link between a receiver and its upstream ----
@@ -354,16 +296,14 @@ struct Want {
   Part part = Part::bytes;
   Runs chunks;
   bool withdrawn = false;  // they are no longer wanted
-  static auto fields(auto& m) { return std::tie(m.part, m.chunks, m.withdrawn); }
 };
 
 // From the upstream: its threads for this link are running flat out.
-struct Widen : Empty {};
+struct AddStreams {};
 
 struct Digests {
   Runs chunks;
   std::vector<Digest> digests;
-  static auto fields(auto& m) { return std::tie(m.chunks, m.digests); }
 };
 
 // ---- On the health ring ----
@@ -371,29 +311,24 @@ struct Digests {
 struct Beat {
   std::uint64_t hash = 0;    // of the sender's claims
   std::int64_t sent_us = 0;  // by the sender's own clock
-  static auto fields(auto& m) { return std::tie(m.hash, m.sent_us); }
 };
 
 struct Echo {
   std::int64_t sent_us = 0;  // the Beat's
   std::int64_t wall_us = 0;
-  static auto fields(auto& m) { return std::tie(m.sent_us, m.wall_us); }
 };
 
 struct Gossip {
   std::vector<HealthClaim> claims;
-  static auto fields(auto& m) { return std::tie(m.claims); }
 };
 
 struct Query {
   std::uint64_t id = 0;
-  static auto fields(auto& m) { return std::tie(m.id); }
 };
 
 struct Answers {
   std::uint64_t query = 0;
   std::vector<MemberStatus> members;
-  static auto fields(auto& m) { return std::tie(m.query, m.members); }
 };
 
 }  // namespace msg
@@ -425,9 +360,9 @@ using MessageTags = TagTable<
     Tag<44, msg::Browse>, Tag<45, msg::Read>, Tag<46, msg::Served>, Tag<47, msg::BarrierEntry>,
     Tag<48, msg::BarrierRelease>, Tag<49, msg::OpenStream>, Tag<50, msg::Pool>,
     Tag<51, msg::Fallback>, Tag<52, msg::Chunks>, Tag<53, msg::Taken>, Tag<54, msg::Lacking>,
-    Tag<55, msg::Pass>, Tag<56, msg::Rendezvous>, Tag<57, msg::PassOver>, Tag<58, msg::Widen>,
-    Tag<59, msg::Preamble>, Tag<60, msg::RelayOffer>, Tag<61, msg::RelayWant>,
-    Tag<62, msg::RelayPiece>, Tag<63, msg::RelayDone>>;
+    Tag<55, msg::Pass>, Tag<56, msg::Rendezvous>, Tag<57, msg::PassEnded>, Tag<58, msg::AddStreams>,
+    Tag<59, msg::Preamble>, Tag<60, msg::BroadcastOffer>, Tag<61, msg::BroadcastWant>,
+    Tag<62, msg::BroadcastPiece>, Tag<63, msg::BroadcastDone>>;
 using Message = MessageTags::Message;
 
 }  // namespace weightcast

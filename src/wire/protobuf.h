@@ -1,19 +1,17 @@
 // Structs in the protobuf encoding, so that a release can add a field which older ones skip.
-// A struct lists its fields with
-//
-//   static auto fields(auto& self) { return std::tie(self.a, self.b); }
-//
-// or by specialising Fields. A field's number is its place in that list, from 1. So a list only
-// ever grows at its end, and a field that is no longer used keeps its place. A field that an older
-// writer lacks keeps its default value. A new enumerator is not skipped but refused, so it may only
-// be sent to a peer that is known to understand it.
+// A field's number is its place in its struct, from 1. So a struct only ever grows at its end, and
+// a field that is no longer used keeps its place. tests/formats/wire-v2.txt holds them to that. A
+// field that an older writer lacks keeps its default value. A new enumerator is not skipped but
+// refused, so it may only be sent to a peer that is known to understand it.
 //
 // Every field is written, whatever its value. A vector or an optional is a nested message that
 // repeats field 1, which tells an empty one from one that the writer does not know of.
 #pragma once
 
+#include <boost/preprocessor/repetition.hpp>
 #include <concepts>
 #include <cstdint>
+#include <cstdlib>
 #include <limits>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
@@ -27,9 +25,31 @@
 
 namespace weightcast {
 
+// Ties the fields of a struct together, as Boost.PFR does from Boost 1.75 on. Specialise it for one
+// of which only some travel.
 template <class T>
 struct Fields {
-  static auto of(auto& self) { return T::fields(self); }
+  struct Any {
+    template <class Field>
+    operator Field() const {
+      std::abort();
+    }
+  };
+  template <class... Counted>
+  static constexpr int count() {
+    if constexpr (requires { T{Counted{}..., Any{}}; }) return count<Counted..., Any>();
+    return sizeof...(Counted);
+  }
+
+  static auto of([[maybe_unused]] auto& value) {
+#define WEIGHTCAST_TIE(z, n, data)                   \
+  if constexpr (count() == (n)) {                    \
+    auto& [BOOST_PP_ENUM_PARAMS(n, field)] = value;  \
+    return std::tie(BOOST_PP_ENUM_PARAMS(n, field)); \
+  }
+    BOOST_PP_REPEAT_FROM_TO(1, 25, WEIGHTCAST_TIE, ~)
+    if constexpr (count() == 0) return std::tie();
+  }
 };
 
 // Specialise for an enum that has no enumerator called `last`.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "base/digest.h"
@@ -19,8 +18,6 @@ namespace weightcast::msg {
 struct Pins {
   std::string page;
   bool last = false;
-
-  static auto fields(auto& m) { return std::tie(m.page, m.last); }
 };
 
 // In place of a listing, or of the next Served.
@@ -28,45 +25,33 @@ struct Refusal {
   Error error;
   bool general = false;  // the origin itself is in trouble, so asking another member is of no use
   std::optional<Seconds> throttled;  // it asks for fewer requests, and for this pause
-
-  static auto fields(auto& m) { return std::tie(m.error, m.general, m.throttled); }
 };
 
-// ---- Between a member and rank 0. See core/shares.h ----
+// ---- Between a member and rank 0. See plan/shares.h ----
 
 struct Inventory {
   Runs chunks;
   bool fetches = false;
-
-  static auto fields(auto& m) { return std::tie(m.chunks, m.fetches); }
 };
 
 // Replaces the member's last one.
 struct Ask {
   std::uint32_t chunks = 0;
-
-  static auto fields(auto& m) { return std::tie(m.chunks); }
 };
 
 // The member is to fetch those of these that it lacks.
 struct Share {
   Runs chunks;
   std::uint32_t left = 0;
-
-  static auto fields(auto& m) { return std::tie(m.chunks, m.left); }
 };
 
 // Also withdraws the member's Ask.
 struct GiveBack {
   Runs chunks;
-
-  static auto fields(auto& m) { return std::tie(m.chunks); }
 };
 
 // Withdraws every Share so far.
-struct Release {
-  static auto fields(auto& /*m*/) { return std::tie(); }
-};
+struct Release {};
 
 // The member no longer uses one of its sources.
 struct Dropped {
@@ -74,23 +59,17 @@ struct Dropped {
   Error error;
   bool last = false;           // it has none left
   bool was_reference = false;  // it was the one whose digests the others had to match
-
-  static auto fields(auto& m) { return std::tie(m.source, m.error, m.last, m.was_reference); }
 };
 
 // The member is to check these files as wholes.
 struct Check {
   Runs entries;
-
-  static auto fields(auto& m) { return std::tie(m.entries); }
 };
 
 // The member has every chunk, and no check outstanding.
 struct Verified {
   Digest content;  // of its digest table
   Runs entries;    // that it has checked since it last said so
-
-  static auto fields(auto& m) { return std::tie(m.content, m.entries); }
 };
 
 // ---- On a connection to an agent, or to a pull's proxy ----
@@ -100,23 +79,17 @@ struct Browse {
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::vector<std::string> only;  // see Selection
-
-  static auto fields(auto& m) { return std::tie(m.root, m.include, m.exclude, m.only); }
 };
 
 struct Read {
   std::string root;
   Part part = Part::bytes;
   std::vector<Stretch> stretches;
-
-  static auto fields(auto& m) { return std::tie(m.root, m.part, m.stretches); }
 };
 
 // For each chunk of a Read of digests, in order. Bytes come as the batches of a stream.
 struct Served {
   Digest digest;
-
-  static auto fields(auto& m) { return std::tie(m.digest); }
 };
 
 }  // namespace weightcast::msg

@@ -3,7 +3,6 @@
 
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "core/batch.h"
@@ -27,7 +26,6 @@ namespace weightcast::msg {
 struct Fallback {
   Error why;
   bool expected = false;  // the member has no card at all, or was told to use none
-  static auto fields(auto& m) { return std::tie(m.why, m.expected); }
 };
 
 // The card through which a receiver would read.
@@ -39,16 +37,12 @@ struct Bid {
   std::string address;
   std::uint32_t stream = 0;  // of its link, so that the sender too can take its cards in turn
   std::uint32_t slots = 0;
-  static auto fields(auto& m) {
-    return std::tie(m.provider, m.connects, m.card, m.network, m.address, m.stream, m.slots);
-  }
 };
 
 struct OpenStream {
   std::uint32_t batch_bytes = 0;
   std::optional<Bid> bid;
   Fallback otherwise;  // why there is no bid
-  static auto fields(auto& m) { return std::tie(m.batch_bytes, m.bid, m.otherwise); }
 };
 
 // Where the sender's slots can be read. Batch N lies in slot N modulo their number.
@@ -57,19 +51,16 @@ struct Pool {
   std::uint64_t ticket = 0;  // without which the sender accepts no connection
   std::uint64_t key = 0;
   std::uint64_t base = 0;
-  static auto fields(auto& m) { return std::tie(m.address, m.ticket, m.key, m.base); }
 };
 
 struct Chunks {
   std::vector<ChunkHeader> headers;
   bool in_pool = false;
-  static auto fields(auto& m) { return std::tie(m.headers, m.in_pool); }
 };
 
 // So many more batches have been read, and their slots may be used again.
 struct Taken {
   std::uint32_t batches = 0;
-  static auto fields(auto& m) { return std::tie(m.batches); }
 };
 
 // ---- Around NCCL's pass ----
@@ -80,28 +71,24 @@ struct Lacking {
   // The communicator that it has kept from an earlier transfer, if any.
   std::string kept_id;
   Runs kept_ranks;
-  static auto fields(auto& m) { return std::tie(m.chunks, m.kept_id, m.kept_ranks); }
 };
 
-// From rank 0. Each of `ranks` works out the same rounds from this; see core/rounds.h.
+// From rank 0. Each of `ranks` works out the same rounds from this; see plan/rounds.h.
 struct Pass {
   Runs ranks;
   Runs chunks;
   std::uint32_t round_bytes = 0;
   bool reuse = false;  // the communicator that all of them have kept
-  static auto fields(auto& m) { return std::tie(m.ranks, m.chunks, m.round_bytes, m.reuse); }
 };
 
 // A new communicator's id, from the first of the ranks by way of rank 0 to all of them.
 struct Rendezvous {
   std::string id;
-  static auto fields(auto& m) { return std::tie(m.id); }
 };
 
 // To rank 0: this member's part is done, or has failed. From rank 0: it is called off, and why.
-struct PassOver {
+struct PassEnded {
   std::optional<Error> failure;
-  static auto fields(auto& m) { return std::tie(m.failure); }
 };
 
 }  // namespace weightcast::msg

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/codec.h"
+#include "wire/catalog_pages.h"
 #include "wire/frame.h"
 #include "wire/public_fields.h"
 

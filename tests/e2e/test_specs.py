@@ -296,6 +296,11 @@ def test_a_peer_without_its_source_tells_the_others(ring, tmp, rank):
     all_end(ring([(0, 1000), (1000, SIZE)], sources={rank: tmp / "absent"}), 1, tmp / "absent")
 
 
+def test_a_peer_with_a_broken_temporary_path_tells_the_others(ring, tmp):
+    (tmp / "t1").symlink_to("t1")
+    all_end(ring([(0, 1000), (1000, SIZE)]), 1, tmp / "t1")
+
+
 def test_the_loss_of_an_owner_ends_the_ring(ring, tmp):
     first, second = ring([(0, 1000), (1000, SIZE)], "--limit-rate", "128K", "--buffers", 1)
     wait_until(lambda: staged_bytes(tmp) > 100 * KIB)

@@ -39,6 +39,8 @@ BOTH_WAYS = pytest.mark.parametrize(
 def release():
     if OLD.exists():
         return
+    if subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=CHECKOUT, check=False).returncode:
+        pytest.skip("this clone lacks the release's commit; run git fetch --unshallow")
     SOURCE.mkdir(exist_ok=True)
     archive = subprocess.check_output(["git", "archive", COMMIT], cwd=CHECKOUT)
     subprocess.run(["tar", "-x"], input=archive, cwd=SOURCE, check=True)
@@ -122,7 +124,9 @@ def surface_of(wc, tmp):
     """The flags, JSON keys, exit statuses, routes and metrics that a script can rely on."""
     found = set()
     for command in re.findall(r"^  ([a-z][-a-z]+)  ", wc.run("--help").out, re.MULTILINE):
-        flags = re.findall(r"^ +(?:-\w, ?)?(--[-a-z]+)", wc.run(command, "--help").out, re.MULTILINE)
+        flags = re.findall(
+            r"^ +(?:-\w, ?)?(--[-a-z]+)", wc.run(command, "--help").out, re.MULTILINE
+        )
         found |= {f"{command} {flag}" for flag in flags}
     source = write_tree(tmp / "source", FILES)
     (tmp / "file").write_text("")
@@ -139,7 +143,11 @@ def surface_of(wc, tmp):
     address = f"http://127.0.0.1:{wc.agent(source).port}"
     for route in ("/healthz", "/metrics"):
         with urllib.request.urlopen(address + route) as reply:
-            found |= {f"{route} {name} {value}" for name, value in reply.headers.items() if "-Length" not in name}
+            found |= {
+                f"{route} {name} {value}"
+                for name, value in reply.headers.items()
+                if "-Length" not in name
+            }
             found |= set(re.findall(r"^# TYPE .*", reply.read().decode(), re.MULTILINE))
     return found
 

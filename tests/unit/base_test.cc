@@ -1,7 +1,6 @@
 #include <future>
 
 #include "base/checksums.h"
-#include "base/codec.h"
 #include "base/digest.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"

@@ -1,9 +1,17 @@
 // What lets releases of different ages work together.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <fstream>
+#include <iterator>
 #include <set>
+
 #include "base/codec.h"
 #include "base/strings.h"
+#include "launch/orders.h"
 #include "net/credentials.h"
 #include "support.h"
+#include "wire/catalog_pages.h"
 #include "wire/frame.h"
 #include "wire/public_fields.h"
 
@@ -12,13 +20,11 @@ namespace {
 
 // A Want as a later release might have it.
 struct LongerWant {
-  msg::Want old;
+  Part part = Part::bytes;
+  Runs chunks;
+  bool withdrawn = false;
   std::vector<std::string> hints{"unset"};
   std::optional<Error> note;
-
-  static auto fields(auto& m) {
-    return std::tie(m.old.part, m.old.chunks, m.old.withdrawn, m.hints, m.note);
-  }
 };
 
 std::optional<Envelope> receive_body(std::uint32_t tag, const std::string& message) {
@@ -35,15 +41,15 @@ std::optional<Envelope> receive_body(std::uint32_t tag, const std::string& messa
 constexpr std::uint32_t kWantTag = 27;
 
 TEST(Wire, AnOlderReaderSkipsNewFields) {
-  const LongerWant sent{{Part::digest, {{3, 4}}, true}, {"a", "b"}, Error{.cause = "why"}};
+  const LongerWant sent{Part::digest, {{3, 4}}, true, {"a", "b"}, Error{.cause = "why"}};
   const auto want =
       std::get<msg::Want>(receive_body(kWantTag, encode(sent)).value_or(Envelope{}).message);
-  EXPECT_EQ(msg::Want::fields(want), msg::Want::fields(sent.old));
+  EXPECT_EQ(Fields<msg::Want>::of(want), std::tie(sent.part, sent.chunks, sent.withdrawn));
 }
 
 TEST(Wire, ANewerReaderKeepsItsDefaults) {
   const auto want = decode<LongerWant>(encode(msg::Want{.chunks = {{3, 4}}}));
-  EXPECT_THAT(want.old.chunks, ElementsAre(weightcast::Run{3, 4}));
+  EXPECT_THAT(want.chunks, ElementsAre(weightcast::Run{3, 4}));
   EXPECT_THAT(want.hints, ElementsAre("unset"));
   EXPECT_THAT(decode<LongerWant>(encode(LongerWant{.hints = {}})).hints, ElementsAre());
 }
@@ -67,6 +73,52 @@ TEST(Wire, EachVersionHasAStableForm) {
   EXPECT_EQ(body(2), "002d0a022f7210011a180a160a0e0a016b120018ac0220002800300010021a020807");
 }
 
+// Adds "PATH=TYPE" for each number and string in a T. The path is that of the fields' numbers.
+template <class T>
+void add_fields(const std::string& path, std::set<std::string>& fields) {
+  if constexpr (std::is_enum_v<T>) {
+    fields.insert(path + "=enum");
+  } else if constexpr (std::integral<T>) {
+    fields.insert(fmt::format("{}={}{}", path, std::signed_integral<T> ? 's' : 'u',
+                              std::numeric_limits<T>::digits));
+  } else if constexpr (std::same_as<T, Seconds>) {
+    fields.insert(path + "=time");
+  } else if constexpr (std::same_as<T, std::string> || std::same_as<T, Digest>) {
+    fields.insert(path + "=bytes");
+  } else if constexpr (requires { typename T::value_type; }) {
+    add_fields<typename T::value_type>(path + ".1", fields);
+  } else {
+    fields.insert(path + "=struct");
+    const T blank{};
+    int number = 0;
+    std::apply(
+        [&]<class... Each>(const Each&...) {
+          (add_fields<Each>(fmt::format("{}.{}", path, ++number), fields), ...);
+        },
+        Fields<T>::of(blank));
+  }
+}
+
+// Fails if a field has been removed, or put anywhere but at the end of its struct.
+TEST(Wire, EveryFieldOfVersion2KeepsItsNumberAndType) {
+  std::set<std::string> fields;
+  [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+    (add_fields<std::variant_alternative_t<Index, Message>>(
+         std::to_string(MessageTags::kNumbers[Index]), fields),
+     ...);
+  }(std::make_index_sequence<std::variant_size_v<Message>>());
+  add_fields<Catalog>("catalog", fields);
+  add_fields<Order>("order", fields);
+  std::ifstream file(WEIGHTCAST_TESTS_FOLDER "/formats/wire-v2.txt");
+  const std::set<std::string> released{std::istream_iterator<std::string>(file), {}};
+  std::vector<std::string> gone;
+  std::vector<std::string> added;
+  std::ranges::set_difference(released, fields, std::back_inserter(gone));
+  std::ranges::set_difference(fields, released, std::back_inserter(added));
+  EXPECT_THAT(gone, ElementsAre());
+  EXPECT_EQ(fmt::format("{}", fmt::join(added, " ")), "") << "Add these to wire-v2.txt";
+}
+
 TEST(Wire, CarriesTheExtremes) {
   for (const std::int64_t value : {INT64_MIN, std::int64_t{-1}, std::int64_t{0}, INT64_MAX})
     EXPECT_EQ(decode<std::optional<std::int64_t>>(encode(std::optional(value))), value);
@@ -80,7 +132,7 @@ TEST(Wire, RefusesWhatDoesNotFit) {
   EXPECT_THROW(decode<std::optional<std::string>>(encode(std::optional(3U))), Failure);
   EXPECT_THROW(decode<msg::Ask>("\x08" + std::string(11, '\xff')), Failure);
   EXPECT_THROW(decode<msg::Warning>("\x0a\x7f"), Failure);
-  EXPECT_THROW(decode<std::vector<NodeReport>>(encode(std::vector<msg::Empty>(1000))), Failure);
+  EXPECT_THROW(decode<std::vector<NodeReport>>(encode(std::vector<msg::List>(1000))), Failure);
 }
 
 TEST(Wire, TwoSidesUseTheHighestVersionInCommon) {

@@ -21,8 +21,8 @@ from weightcast._options import (
     transfer_of,
 )
 from weightcast._results import Error, Report, checked, usage_error
-from weightcast.ray._crew import Crew, Terms
 from weightcast.ray._nodes import Node, Selection
+from weightcast.ray._worker_group import Terms, WorkerGroup
 
 # A node may be lost at just the moment when the group forms.
 _TRIES_TO_FORM = 3
@@ -41,7 +41,7 @@ class FileTransferGroup:
         self._master_port: int | None = None
         self._worker_options: Mapping[str, Any] = {}
         self._defaults: Mapping[str, Any] = {}
-        self._crew: Crew | None = None
+        self._workers: WorkerGroup | None = None
         self._counted_on: set[Node] = set()  # the caller has not been told that they failed
         self._cancelled = threading.Event()
 
@@ -71,10 +71,10 @@ class FileTransferGroup:
         selection.wait(min_nodes or 0, group_options(options).join_timeout)
         self._keywords, self._master_port = options, master_port
         self._worker_options = worker_options or {}
-        crew = self._ready_crew(selection, options, transport)
-        for error in crew.absent.values():
+        workers = self._ready_workers(selection, options, transport)
+        for error in workers.absent.values():
             LOG.warning("%s", error)
-        self._counted_on = {*crew.nodes, *crew.absent}
+        self._counted_on = {*workers.nodes, *workers.absent}
         self._selection = selection
 
     def broadcast(
@@ -158,12 +158,12 @@ class FileTransferGroup:
         keywords = {**self._defaults, **{k: v for k, v in keywords.items() if v is not None}}
         transfer_of(Operation[operation], sources, destination, keywords)  # refuses wrong values
         connection = {**self._keywords, **only(ConnectionKeywords, keywords)}
-        crew = self._ready_crew(self._selection, connection, keywords.get("transport"))
-        self._account_for_losses(crew, gathers=operation in ("all_gather", "gather"))
-        report = crew.run(operation, sources, destination, keywords, self._is_cancelled)
+        workers = self._ready_workers(self._selection, connection, keywords.get("transport"))
+        self._account_for_losses(workers, gathers=operation in ("all_gather", "gather"))
+        report = workers.run(operation, sources, destination, keywords, self._is_cancelled)
         self._counted_on = {
             node
-            for node, own in zip(crew.nodes, report.nodes, strict=False)
+            for node, own in zip(workers.nodes, report.nodes, strict=False)
             if own.state != "failed"
         }
         return checked(report, keywords.get("allow_partial", False), as_member=False)
@@ -173,9 +173,9 @@ class FileTransferGroup:
         by_ray = getattr(ray.get_runtime_context(), "is_canceled", None)
         return self._cancelled.is_set() or bool(by_ray and by_ray())
 
-    def _account_for_losses(self, crew: Crew, gathers: bool) -> None:
-        lost = sorted(self._counted_on - set(crew.nodes))
-        self._counted_on = set(crew.nodes)
+    def _account_for_losses(self, workers: WorkerGroup, gathers: bool) -> None:
+        lost = sorted(self._counted_on - set(workers.nodes))
+        self._counted_on = set(workers.nodes)
         names = ", ".join(map(str, lost))
         if lost and gathers:
             # Half a checkpoint looks like a whole one.
@@ -188,35 +188,38 @@ class FileTransferGroup:
         if lost:
             LOG.warning("weightcast goes on without %s", names)
 
-    def _ready_crew(
+    def _ready_workers(
         self,
         selection: Selection,
         keywords: Mapping[str, Any],
         transport: str | None,
         tries: int = _TRIES_TO_FORM,
-    ) -> Crew:
+    ) -> WorkerGroup:
         terms = Terms(
-            selection.seats(),
+            selection.placements(),
             keywords,
             self._master_port,
             self._worker_options,
             transport == "nccl",
         )
-        if self._crew is None or not self._crew.fits(terms):
+        if self._workers is None or not self._workers.fits(terms):
             self._dismiss()
             try:
-                self._crew = Crew(terms)
+                self._workers = WorkerGroup(terms)
             except Error as error:
                 if error.code != "member_lost" or tries == 1:
                     raise
-                return self._ready_crew(selection, keywords, transport, tries - 1)
-            self._crew.forget(self._crew.absent.keys() - {seat.node for seat in selection.seats()})
-        return self._crew
+                return self._ready_workers(selection, keywords, transport, tries - 1)
+            self._workers.forget(
+                self._workers.absent.keys()
+                - {placement.node for placement in selection.placements()}
+            )
+        return self._workers
 
     def _dismiss(self) -> None:
-        if self._crew is not None:
-            self._crew.dismiss()
-        self._crew = None
+        if self._workers is not None:
+            self._workers.dismiss()
+        self._workers = None
 
 
 def _merged(

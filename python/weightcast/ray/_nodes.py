@@ -28,7 +28,7 @@ class Node:
 
 
 @dataclasses.dataclass(frozen=True)
-class Seat:
+class Placement:
     node: Node
     keeps_copy: bool
 
@@ -88,7 +88,7 @@ class Selection:
                 )
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def seats(self) -> list[Seat]:
+    def placements(self) -> list[Placement]:
         """By rank, with the source first."""
         live = _live_nodes()
         if self._source not in live:
@@ -99,13 +99,13 @@ class Selection:
                 self._source.host,
             )
         chosen = self._choose(live)
-        others = [Seat(node, keeps_copy=True) for node in chosen if node != self._source]
+        others = [Placement(node, keeps_copy=True) for node in chosen if node != self._source]
         if not others:
             raise usage_error(
                 f"there is no node to receive from {self._source}",
                 "add nodes, wait for them with min_nodes=, or name those without a GPU in nodes=",
             )
-        return [Seat(self._source, keeps_copy=self._source in chosen), *others]
+        return [Placement(self._source, keeps_copy=self._source in chosen), *others]
 
     def _choose(self, live: list[Node]) -> list[Node]:
         if self._names is not None:

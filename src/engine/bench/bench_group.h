@@ -17,11 +17,6 @@ class BenchGroup {
     std::uint64_t free_bytes = 0;
     std::string folder;
     std::string terms;  // the options that have to be the same
-
-    static auto fields(auto& s) {
-      return std::tie(s.member.host, s.member.pid, s.member.nccl_version, s.member.nccl_plugin,
-                      s.stores, s.disk, s.free_bytes, s.folder, s.terms);
-    }
   };
 
   // All three must outlive this.

@@ -11,7 +11,7 @@
 #include "base/wait_limits.h"
 #include "core/parallelism.h"
 #include "member/job_runner.h"
-#include "store/made_up.h"
+#include "store/synthetic.h"
 
 namespace weightcast {
 namespace {
@@ -131,7 +131,7 @@ Seconds ScratchFolder::write(const std::string& name, std::uint64_t size, Rank s
   return on_disk([=](const Directory& own, IoWatchdog& watchdog) {
     const File file = own.open_to_write(name, true);
     for_each_block(size, watchdog, [&](std::uint64_t block, std::span<char> bytes) {
-      make_up(bytes, seed_of(seed, block));
+      fill_synthetic(bytes, seed_of(seed, block));
       file.write_at(block * kBenchBlock, bytes);
       if ((block + 1) % kBlocksPerWriteback == 0) file.start_writeback();
     });
@@ -169,7 +169,7 @@ std::uint64_t ScratchFolder::count_wrong(const std::string& name, std::uint64_t 
     for_each_block(
         std::min(size, found), watchdog, [&](std::uint64_t block, std::span<char> bytes) {
           std::vector<char> expected(bytes.size());
-          make_up(expected, seed_of(seed, block));
+          fill_synthetic(expected, seed_of(seed, block));
           if (!file->read_at(block * kBenchBlock, bytes)) own.raise(EIO, "read it", name);
           if (std::ranges::equal(bytes, expected)) return;
           *wrong += std::inner_product(bytes.begin(), bytes.end(), expected.begin(),

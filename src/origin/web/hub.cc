@@ -10,6 +10,7 @@
 #include "base/fail.h"
 #include "base/strings.h"
 #include "files/file.h"
+#include "origin/folder_origin.h"
 #include "origin/web/hub_cache.h"
 #include "origin/web/hub_settings.h"
 #include "origin/web/web_origin.h"
@@ -75,7 +76,9 @@ class HubOrigin final : public WebOrigin {
   }
 
   std::unique_ptr<OriginReader> open() override {
-    return reads_cache_ ? open_snapshots(cache_folder()) : WebOrigin::open();
+    // A damaged blob is caught by its hash, as a damaged download is.
+    return reads_cache_ ? open_unversioned_folder(cache_folder() + "/snapshots")
+                        : WebOrigin::open();
   }
 
   [[nodiscard]] Catalog as_cache(const Catalog& catalog) const {

@@ -10,7 +10,6 @@
 
 #include "base/strings.h"
 #include "base/system.h"
-#include "origin/exports.h"
 
 namespace weightcast {
 namespace {
@@ -116,38 +115,7 @@ bool list_cached_files(const std::string& folder, HubTree& tree, IoWatchdog& wat
   return tree.files.size() + absent.size() >= count;
 }
 
-class CacheReader final : public OriginReader {
- public:
-  explicit CacheReader(std::string folder) : folder_(std::move(folder)) {}
-
-  void read(const std::vector<Stretch>& stretches, Part /*part*/, const TakeChunk& take,
-            const WaitLimits& wait) override {
-    for (const Stretch& stretch : stretches) {
-      const std::string path = folder_ + "/snapshots/" + stretch.pin.key;
-      const File file = open_regular_file(path);
-      std::uint64_t offset = stretch.offset;
-      for (const std::uint32_t length : stretch.lengths) {
-        wait.check();
-        buffer_.resize(length);
-        if (const auto using_disk = wait.watchdog.use_disk();
-            !file.read_at(std::exchange(offset, offset + length), buffer_)) {
-          fail_replaced(path);
-        }
-        take(buffer_, digest_of(buffer_));
-      }
-    }
-  }
-
- private:
-  std::string folder_;
-  std::vector<char> buffer_;
-};
-
 }  // namespace
-
-std::unique_ptr<OriginReader> open_snapshots(std::string folder) {
-  return std::make_unique<CacheReader>(std::move(folder));
-}
 
 bool is_commit(std::string_view text) {
   return (text.size() == 40 || text.size() == 64) &&

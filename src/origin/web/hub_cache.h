@@ -27,8 +27,6 @@ bool is_commit(std::string_view text);
 // `catalog` has some of the tree's files, and its first replica is the Hub.
 Catalog lay_out_as_cache(const Catalog& catalog, const HubTree& tree, const std::string& origin);
 
-// Takes the place of the Hub. A damaged blob is caught by its hash, as a damaged download is.
-std::unique_ptr<OriginReader> open_snapshots(std::string folder);
 // Blocks. Empty if the folder has no snapshot of this revision, or files have been removed from it.
 std::optional<HubTree> read_snapshot(const std::string& folder, const HubAddress& address,
                                      IoWatchdog& watchdog);

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include "base/fail.h"
-#include "base/library.h"
 #include "base/system.h"
 
 namespace weightcast {
@@ -14,56 +13,23 @@ constexpr const char* kGetNccl = "install NCCL 2.19 or later";
 constexpr const char* kNcclFile = "libnccl.so.2";
 constexpr const char* kNcclVariable = "WEIGHTCAST_NCCL";
 
-CudaApi load_cuda() {
-  const Library library({.title = "NVIDIA's driver",
-                         .files = {"libcuda.so.1"},
-                         .variable = "WEIGHTCAST_CUDA",
-                         .remedy = "install it (in a container, pass the GPUs in)"});
-  CudaApi api{};
-  library.find(api.cuInit, "cuInit");
-  library.find(api.cuGetErrorString, "cuGetErrorString");
-  library.find(api.cuDeviceGetCount, "cuDeviceGetCount");
-  library.find(api.cuDeviceGet, "cuDeviceGet");
-  library.find(api.cuDeviceGetName, "cuDeviceGetName");
-  library.find(api.cuDeviceTotalMem_v2, "cuDeviceTotalMem_v2");
-  library.find(api.cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain");
-  library.find(api.cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease_v2");
-  library.find(api.cuCtxSetCurrent, "cuCtxSetCurrent");
-  library.find(api.cuMemAlloc_v2, "cuMemAlloc_v2");
-  library.find(api.cuMemFree_v2, "cuMemFree_v2");
-  library.find(api.cuMemHostAlloc, "cuMemHostAlloc");
-  library.find(api.cuMemFreeHost, "cuMemFreeHost");
-  library.find(api.cuStreamCreate, "cuStreamCreate");
-  library.find(api.cuStreamQuery, "cuStreamQuery");
-  library.find(api.cuStreamDestroy_v2, "cuStreamDestroy_v2");
-  library.find(api.cuMemcpyHtoDAsync_v2, "cuMemcpyHtoDAsync_v2");
-  library.find(api.cuMemcpyDtoHAsync_v2, "cuMemcpyDtoHAsync_v2");
-  api.require(api.cuInit(0), "start CUDA");
-  return api;
-}
-
-NcclApi load_nccl() {
-  const Library library(
-      {.title = "NCCL", .files = {kNcclFile}, .variable = kNcclVariable, .remedy = kGetNccl});
-  NcclApi api{};
-  library.find(api.ncclGetVersion, "ncclGetVersion");
-  if (int version = 0; api.ncclGetVersion(&version) != 0 || version < NcclApi::kOldestVersion)
-    fail(ErrorCode::transport, fmt::format("NCCL is too old: its version code is {}", version),
-         kGetNccl);
-  library.find(api.ncclGetErrorString, "ncclGetErrorString");
-  library.find(api.ncclGetLastError, "ncclGetLastError");
-  library.find(api.ncclGetUniqueId, "ncclGetUniqueId");
-  library.find(api.ncclCommInitRankConfig, "ncclCommInitRankConfig");
-  library.find(api.ncclCommGetAsyncError, "ncclCommGetAsyncError");
-  library.find(api.ncclCommAbort, "ncclCommAbort");
-  library.find(api.ncclBroadcast, "ncclBroadcast");
-  return api;
-}
-
 }  // namespace
 
+Library::Symbol CudaApi::find(const char* name) {
+  static const Library& kLibrary =
+      *new Library({.title = "NVIDIA's driver",
+                    .files = {"libcuda.so.1"},
+                    .variable = "WEIGHTCAST_CUDA",
+                    .remedy = "install it (in a container, pass the GPUs in)"});
+  return kLibrary.find(name);
+}
+
 const CudaApi& CudaApi::get() {
-  static const CudaApi kLoaded = load_cuda();
+  static const CudaApi kLoaded = [] {
+    const CudaApi api;
+    api.require(api.cuInit(0), "start CUDA");
+    return api;
+  }();
   return kLoaded;
 }
 
@@ -78,8 +44,20 @@ void CudaApi::require(Result result, const char* action) const {
                               : "check nvidia-smi and CUDA_VISIBLE_DEVICES on this host");
 }
 
+Library::Symbol NcclApi::find(const char* name) {
+  static const Library& kLibrary = *new Library(
+      {.title = "NCCL", .files = {kNcclFile}, .variable = kNcclVariable, .remedy = kGetNccl});
+  return kLibrary.find(name);
+}
+
 const NcclApi& NcclApi::get() {
-  static const NcclApi kLoaded = load_nccl();
+  static const NcclApi kLoaded = [] {
+    const decltype(ncclGetVersion) get_version = find("ncclGetVersion");
+    if (int version = 0; get_version(&version) != 0 || version < kOldestVersion)
+      fail(ErrorCode::transport, fmt::format("NCCL is too old: its version code is {}", version),
+           kGetNccl);
+    return NcclApi();
+  }();
   return kLoaded;
 }
 

@@ -9,6 +9,8 @@
 #include <climits>
 #include <cstddef>
 
+#include "base/library.h"
+
 namespace weightcast {
 
 struct CudaApi {
@@ -25,27 +27,30 @@ struct CudaApi {
 
   // Loads and starts the driver. Throws Failure (transport). Thread-safe.
   static const CudaApi& get();
+  static Library::Symbol find(const char* name);
   // Throws Failure (transport): "cannot ACTION: REASON".
   void require(Result result, const char* action) const;
 
-  Result (*cuInit)(unsigned);
-  Result (*cuGetErrorString)(Result, const char**);
-  Result (*cuDeviceGetCount)(int*);
-  Result (*cuDeviceGet)(Device*, int);
-  Result (*cuDeviceGetName)(char*, int, Device);
-  Result (*cuDeviceTotalMem_v2)(std::size_t*, Device);
-  Result (*cuDevicePrimaryCtxRetain)(Context*, Device);
-  Result (*cuDevicePrimaryCtxRelease_v2)(Device);
-  Result (*cuCtxSetCurrent)(Context);
-  Result (*cuMemAlloc_v2)(Address*, std::size_t);
-  Result (*cuMemFree_v2)(Address);
-  Result (*cuMemHostAlloc)(void**, std::size_t, unsigned);
-  Result (*cuMemFreeHost)(void*);
-  Result (*cuStreamCreate)(Stream*, unsigned);
-  Result (*cuStreamQuery)(Stream);
-  Result (*cuStreamDestroy_v2)(Stream);
-  Result (*cuMemcpyHtoDAsync_v2)(Address, const void*, std::size_t, Stream);
-  Result (*cuMemcpyDtoHAsync_v2)(void*, Address, std::size_t, Stream);
+  Result (*cuInit)(unsigned) = find("cuInit");
+  Result (*cuGetErrorString)(Result, const char**) = find("cuGetErrorString");
+  Result (*cuDeviceGetCount)(int*) = find("cuDeviceGetCount");
+  Result (*cuDeviceGet)(Device*, int) = find("cuDeviceGet");
+  Result (*cuDeviceGetName)(char*, int, Device) = find("cuDeviceGetName");
+  Result (*cuDeviceTotalMem_v2)(std::size_t*, Device) = find("cuDeviceTotalMem_v2");
+  Result (*cuDevicePrimaryCtxRetain)(Context*, Device) = find("cuDevicePrimaryCtxRetain");
+  Result (*cuDevicePrimaryCtxRelease_v2)(Device) = find("cuDevicePrimaryCtxRelease_v2");
+  Result (*cuCtxSetCurrent)(Context) = find("cuCtxSetCurrent");
+  Result (*cuMemAlloc_v2)(Address*, std::size_t) = find("cuMemAlloc_v2");
+  Result (*cuMemFree_v2)(Address) = find("cuMemFree_v2");
+  Result (*cuMemHostAlloc)(void**, std::size_t, unsigned) = find("cuMemHostAlloc");
+  Result (*cuMemFreeHost)(void*) = find("cuMemFreeHost");
+  Result (*cuStreamCreate)(Stream*, unsigned) = find("cuStreamCreate");
+  Result (*cuStreamQuery)(Stream) = find("cuStreamQuery");
+  Result (*cuStreamDestroy_v2)(Stream) = find("cuStreamDestroy_v2");
+  Result (*cuMemcpyHtoDAsync_v2)(Address, const void*, std::size_t,
+                                 Stream) = find("cuMemcpyHtoDAsync_v2");
+  Result (*cuMemcpyDtoHAsync_v2)(void*, Address, std::size_t,
+                                 Stream) = find("cuMemcpyDtoHAsync_v2");
 };
 
 struct NcclApi {
@@ -75,18 +80,21 @@ struct NcclApi {
 
   // Loads it. Throws Failure (transport). Thread-safe.
   static const NcclApi& get();
+  static Library::Symbol find(const char* name);
   // Whether get() would find a file, without loading it: a process has one library of a name, and
   // ours would take the place of the one that a later `import torch` needs. Thread-safe.
   static bool is_installed();
 
-  Result (*ncclGetVersion)(int*);
-  const char* (*ncclGetErrorString)(Result);
-  const char* (*ncclGetLastError)(Communicator);
-  Result (*ncclGetUniqueId)(UniqueId*);
-  Result (*ncclCommInitRankConfig)(Communicator*, int, UniqueId, int, Config*);
-  Result (*ncclCommGetAsyncError)(Communicator, Result*);
-  Result (*ncclCommAbort)(Communicator);
-  Result (*ncclBroadcast)(const void*, void*, std::size_t, int, int, Communicator, CudaApi::Stream);
+  Result (*ncclGetVersion)(int*) = find("ncclGetVersion");
+  const char* (*ncclGetErrorString)(Result) = find("ncclGetErrorString");
+  const char* (*ncclGetLastError)(Communicator) = find("ncclGetLastError");
+  Result (*ncclGetUniqueId)(UniqueId*) = find("ncclGetUniqueId");
+  Result (*ncclCommInitRankConfig)(Communicator*, int, UniqueId, int,
+                                   Config*) = find("ncclCommInitRankConfig");
+  Result (*ncclCommGetAsyncError)(Communicator, Result*) = find("ncclCommGetAsyncError");
+  Result (*ncclCommAbort)(Communicator) = find("ncclCommAbort");
+  Result (*ncclBroadcast)(const void*, void*, std::size_t, int, int, Communicator,
+                          CudaApi::Stream) = find("ncclBroadcast");
 };
 
 }  // namespace weightcast

@@ -39,14 +39,8 @@ Libfabric load_libfabric() {
                                    "/opt/amazon/efa/lib64/libfabric.so.1"},
                          .variable = "WEIGHTCAST_LIBFABRIC",
                          .remedy = "install it (libfabric1 on Debian and Ubuntu)"});
-  Libfabric loaded;
-  library.find(loaded.version, "fi_version");
-  library.find(loaded.getinfo, "fi_getinfo");
-  library.find(loaded.dupinfo, "fi_dupinfo");
-  library.find(loaded.freeinfo, "fi_freeinfo");
-  library.find(loaded.fabric, "fi_fabric");
-  library.find(loaded.strerror, "fi_strerror");
-  return loaded;
+  return {library.find("fi_version"),  library.find("fi_getinfo"), library.find("fi_dupinfo"),
+          library.find("fi_freeinfo"), library.find("fi_fabric"),  library.find("fi_strerror")};
 }
 
 }  // namespace

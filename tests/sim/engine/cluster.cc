@@ -100,7 +100,7 @@ class FakeMember final : public Platform {
   std::shared_ptr<void> dial(Rank rank, const Contact& /*contact*/, Connected done) override {
     return connect(rank, false, std::move(done),
                    [](FakeMember& to, std::unique_ptr<Connection> connection) {
-                     to.member.relay().accept(std::move(connection));
+                     to.member.broadcasts().accept(std::move(connection));
                    });
   }
   void on_progress(const Progress& /*progress*/) override {}
@@ -294,9 +294,10 @@ Findings run_script(World& world, const Script& script, bool verbose) {
     for (const Machine& machine : cluster.machines) {
       if (!machine.member) continue;
       const MemberStatus status = machine.member->member.describe();
-      cluster.note(status.rank, fmt::format("is in phase {} with {} of {} bytes, from [{}]; awaits {}",
-                                            name_of_phase(machine.member->phase()), status.bytes_done,
-                                            status.bytes, fmt::join(status.parents, ", "), status.waits_for));
+      cluster.note(status.rank,
+                   fmt::format("is in phase {} with {} of {} bytes, from [{}]; awaits {}",
+                               name_of_phase(machine.member->phase()), status.bytes_done,
+                               status.bytes, fmt::join(status.parents, ", "), status.waits_for));
     }
   }
   cluster.findings.at_rank_0 = world.counted;

@@ -228,7 +228,10 @@ class FakePuller final : public ChunkFeed {
     if (const auto* share = std::get_if<msg::Share>(&message)) {
       asking_ = false;
       on_lacking(chunks_.divert(from_runs(share->chunks, store_->layout.chunk_count())));
-    } else if (std::holds_alternative<msg::Release>(message) && sorted_) {
+    } else if (const auto* check = std::get_if<msg::Check>(&message)) {
+      checks_ = unite(checks_, check->entries);
+      if (assembled_) on_assembled();
+    } else if (std::holds_alternative<msg::Release>(message) && classified_) {
       share_.clear();
       chunks_.undivert(chunks_.diverted());
     }
@@ -239,8 +242,8 @@ class FakePuller final : public ChunkFeed {
     pace_.cancel();
   }
 
-  void on_sorted(const ChunkList& expected) override {
-    sorted_ = true;
+  void on_classified(const ChunkList& expected) override {
+    classified_ = true;
     if (store_->options.dry_run) return;
     send_(msg::Inventory{to_runs(expected), true});
     on_lacking({});
@@ -260,7 +263,9 @@ class FakePuller final : public ChunkFeed {
                 [this, chunk = *share_.begin()] { fetch(chunk); });
   }
   void on_assembled() override {
-    if (!store_->options.dry_run) send_(msg::Verified{store_->digests.fingerprint()});
+    assembled_ = true;
+    if (!store_->options.dry_run)
+      send_(msg::Verified{store_->digests.fingerprint(), std::exchange(checks_, {})});
   }
 
  private:
@@ -289,7 +294,9 @@ class FakePuller final : public ChunkFeed {
   std::shared_ptr<ChunkStore> store_ = chunks_.store();
   Send send_;
   std::set<ChunkId> share_;
-  bool sorted_ = false;
+  Runs checks_;  // which always pass
+  bool classified_ = false;
+  bool assembled_ = false;
   bool asking_ = false;
   bool busy_ = false;
   bool stopped_ = false;
@@ -318,7 +325,8 @@ void FakeTransfer::list_origins() {
   const auto origin = std::make_shared<MemoryFolder>("origin", 0, call_.content);
   const auto listed = MemoryStore(0, origin, nullptr).list(watchdog, {}).source;
   Catalog catalog{.replicas = {{}}};
-  for (const Entry& entry : listed->listing().entries()) catalog.append(entry, {});
+  for (const Entry& entry : listed->listing().entries())
+    catalog.append(entry, {}, {entry.size > 0 ? StatedHash::Kind::sha256 : StatedHash::Kind::none});
   jobs_.run([this, pages = pack_catalog(catalog)](IoWatchdog&) {
     return [this, pages] { std::ranges::for_each(pages, send_); };
   });

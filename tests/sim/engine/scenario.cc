@@ -188,7 +188,9 @@ bool Script::must_succeed() const {
 
 std::string Script::describe() const {
   std::string text = fmt::format("{} members:", hosts.size());
-  for (const Call& call : calls) text += fmt::format(" {}{}", to_string(call.transfer.operation), call.transfer.options.dry_run ? " (dry)" : "");
+  for (const Call& call : calls)
+    text += fmt::format(" {}{}", to_string(call.transfer.operation),
+                        call.transfer.options.dry_run ? " (dry)" : "");
   for (const Incident& incident : incidents) {
     text +=
         fmt::format("; {} of rank {} in call {}, {} +{:.3f} s, for {:.1f} s",

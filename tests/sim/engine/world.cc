@@ -53,7 +53,8 @@ class FakeConnection final : public Connection {
     in_->on_readable = [this] { read_soon(world_.latency()); };
     const Seconds beat = std::min(Seconds(1), silence_limit / 4);
     beats_.every(beat, [this, beat] {
-      if (handlers_.on_lost && (silence_ += beat) > silence_limit_) {
+      if (handlers_.on_lost) silence_ += beat;
+      if (handlers_.on_lost && silence_ > silence_limit_) {
         lose(make_error(ErrorCode::network,
                         fmt::format("nothing was heard for {:g} s", silence_limit_.count()), ""));
       } else {

@@ -1,4 +1,4 @@
-"""A worker on each node, joined in one group. After any change, a new crew replaces it."""
+"""A worker on each node, joined in one group. After any change, a new group replaces it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from weightcast._options import AnyPath, Sources, group_options
 from weightcast._results import Error, NodeReport, Report
-from weightcast.ray._nodes import Node, Seat
+from weightcast.ray._nodes import Node, Placement
 from weightcast.ray._worker import _Worker
 
 _TIME_TO_ANSWER = 5
@@ -32,9 +32,9 @@ _WORKER = ray.remote(_Worker)
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
-    """All that a crew is made from."""
+    """All that a group is made from."""
 
-    seats: Sequence[Seat]
+    placements: Sequence[Placement]
     keywords: Mapping[str, Any]
     master_port: int | None
     worker_options: Mapping[str, Any]
@@ -62,12 +62,14 @@ def _loss_of(node: Node, error: Exception) -> Error:
     return Error("member_lost", cause, "see Ray's logs for that node, then call again", node.host)
 
 
-class Crew:
+class WorkerGroup:
     def __init__(self, terms: Terms) -> None:
         """Does without workers that do not start, if the source and a receiver remain."""
         self._terms = terms
         self._options = group_options(terms.keywords)
-        self._workers = {seat.node: self._start(seat) for seat in terms.seats}  # by rank
+        self._workers = {
+            placement.node: self._start(placement) for placement in terms.placements
+        }  # by rank
         self.absent: dict[Node, Error] = {}
         self._whole = True
         self._calls = 0
@@ -84,7 +86,7 @@ class Crew:
         return list(self._workers)
 
     def fits(self, terms: Terms) -> bool:
-        """Whether it is what a new crew would be."""
+        """Whether it is what a new group would be."""
         if terms != self._terms or self.absent or not self._whole:
             return False
         source, leader = next(iter(self._workers.items()))
@@ -116,9 +118,13 @@ class Crew:
         return dataclasses.replace(report, ok=report.ok and not absent, nodes=report.nodes + absent)
 
     def forget(self, gone: set[Node]) -> None:
-        """These have left the cluster since the crew was started."""
-        seats = [seat for seat in self._terms.seats if seat.node not in gone & self.absent.keys()]
-        self._terms = dataclasses.replace(self._terms, seats=seats)
+        """These have left the cluster since the group was started."""
+        placements = [
+            placement
+            for placement in self._terms.placements
+            if placement.node not in gone & self.absent.keys()
+        ]
+        self._terms = dataclasses.replace(self._terms, placements=placements)
         self.absent = {node: error for node, error in self.absent.items() if node not in gone}
 
     def dismiss(self) -> None:
@@ -133,22 +139,22 @@ class Crew:
                 while (left := deadline - time.monotonic()) > 0:
                     ray.get(worker.ping.remote(), timeout=left)
 
-    def _start(self, seat: Seat) -> Any:
-        pinned = NodeAffinitySchedulingStrategy(seat.node.id, soft=False)
+    def _start(self, placement: Placement) -> Any:
+        pinned = NodeAffinitySchedulingStrategy(placement.node.id, soft=False)
         # A source that keeps no copy is not like the other nodes, and may have none of these.
-        unwanted = set() if seat.keeps_copy else _RESERVATIONS
+        unwanted = set() if placement.keeps_copy else _RESERVATIONS
         wishes = {
             key: value for key, value in self._terms.worker_options.items() if key not in unwanted
         }
         options = {
             "num_cpus": 0,
             # Ray hides the GPUs from a worker that reserves none.
-            "num_gpus": int(self._terms.for_nccl and seat.node.has_gpu),
+            "num_gpus": int(self._terms.for_nccl and placement.node.has_gpu),
             **wishes,
             "scheduling_strategy": pinned,
             "max_concurrency": 4,
         }
-        return _WORKER.options(**options).remote(self._terms.keywords, seat.keeps_copy)
+        return _WORKER.options(**options).remote(self._terms.keywords, placement.keeps_copy)
 
     def _await_workers(self) -> None:
         seconds = self._options.join_timeout
@@ -165,7 +171,7 @@ class Crew:
             except Error as error:
                 self.absent[node] = error
                 ray.kill(self._workers.pop(node))
-        if self._terms.seats[0].node in self.absent or len(self._workers) < 2:
+        if self._terms.placements[0].node in self.absent or len(self._workers) < 2:
             raise next(iter(self.absent.values()))
 
     def _form(self) -> None:

@@ -1,4 +1,4 @@
-#include "member/relay.h"
+#include "member/broadcast_receiver.h"
 #include "base/fail.h"
 
 namespace weightcast {
@@ -9,26 +9,26 @@ constexpr Seconds kLongestSilenceOfParent{1};
 
 }  // namespace
 
-void Relay::Item::leave_parent() {
+void BroadcastReceiver::Item::leave_parent() {
   silence.cancel();
   call.reset();
   if (parent) std::exchange(parent, nullptr)->drop();
 }
 
-void Relay::on_message(Envelope envelope) {
-  if (const auto* piece = std::get_if<msg::RelayPiece>(&envelope.message)) {
+void BroadcastReceiver::on_message(Envelope envelope) {
+  if (const auto* piece = std::get_if<msg::BroadcastPiece>(&envelope.message)) {
     on_piece(*piece);
-  } else if (const auto* done = std::get_if<msg::RelayDone>(&envelope.message)) {
+  } else if (const auto* done = std::get_if<msg::BroadcastDone>(&envelope.message)) {
     if (const auto item = items_.find(done->id); item != items_.end()) item->second.released = true;
   } else {
-    if (const auto* offer = std::get_if<msg::RelayOffer>(&envelope.message)) on_offer(*offer);
+    if (const auto* offer = std::get_if<msg::BroadcastOffer>(&envelope.message)) on_offer(*offer);
     if (std::holds_alternative<msg::Farewell>(envelope.message)) flush();
     queue_.push_back(std::move(envelope));
   }
   drain();
 }
 
-void Relay::on_offer(const msg::RelayOffer& offer) {
+void BroadcastReceiver::on_offer(const msg::BroadcastOffer& offer) {
   Item& item = items_.try_emplace(offer.id, context_.loop).first->second;
   item.offer = offer;
   if (offer.parent == 0) return;
@@ -39,29 +39,27 @@ void Relay::on_offer(const msg::RelayOffer& offer) {
       });
 }
 
-void Relay::ask_parent(Item& item, std::unique_ptr<Connection> connection) {
+void BroadcastReceiver::ask_parent(Item& item, std::unique_ptr<Connection> connection) {
   item.parent = std::move(connection);
   item.parent->start({.on_message =
                           [this](const Envelope& envelope) {
-                            const auto* piece = std::get_if<msg::RelayPiece>(&envelope.message);
-                            if (piece == nullptr) fail_unexpected_message();
-                            on_piece(*piece);
+                            on_piece(expect<msg::BroadcastPiece>(envelope.message));
                             drain();
                           },
                       .on_lost = [this, &item](const Error&) { ask_coordinator(item); }});
-  item.parent->send(0, msg::RelayWant{item.offer.id, 0});
+  item.parent->send(0, msg::BroadcastWant{item.offer.id, 0});
 }
 
-void Relay::expect_piece(Item& item) {
+void BroadcastReceiver::expect_piece(Item& item) {
   item.silence.after(kLongestSilenceOfParent, [this, &item] { ask_coordinator(item); });
 }
 
-void Relay::ask_coordinator(Item& item) const {
+void BroadcastReceiver::ask_coordinator(Item& item) const {
   item.leave_parent();
-  handlers_.send(msg::RelayWant{item.offer.id, static_cast<std::uint32_t>(item.pieces.size())});
+  handlers_.send(msg::BroadcastWant{item.offer.id, static_cast<std::uint32_t>(item.pieces.size())});
 }
 
-void Relay::on_piece(const msg::RelayPiece& piece) {
+void BroadcastReceiver::on_piece(const msg::BroadcastPiece& piece) {
   const auto found = items_.find(piece.id);
   if (found == items_.end() || piece.index != found->second.pieces.size()) return;
   Item& item = found->second;
@@ -72,36 +70,34 @@ void Relay::on_piece(const msg::RelayPiece& piece) {
   for (Child& child : children_) feed(child);
   if (item.pieces.size() == item.offer.pieces) {
     item.leave_parent();
-    handlers_.send(msg::RelayDone{piece.id});
+    handlers_.send(msg::BroadcastDone{piece.id});
   } else if (item.parent) {
     expect_piece(item);
   }
 }
 
-void Relay::accept(std::unique_ptr<Connection> connection) {
+void BroadcastReceiver::accept(std::unique_ptr<Connection> connection) {
   const auto child = children_.emplace(children_.end());
   child->connection = std::move(connection);
   child->connection->start({.on_message =
                                 [this, child](const Envelope& envelope) {
-                                  const auto* want = std::get_if<msg::RelayWant>(&envelope.message);
-                                  if (want == nullptr) fail_unexpected_message();
-                                  child->next = *want;
+                                  child->next = expect<msg::BroadcastWant>(envelope.message);
                                   feed(*child);
                                 },
                             .on_lost = [this, child](const Error&) { children_.erase(child); }});
 }
 
 // The child may have had its offer before we have had ours.
-void Relay::feed(Child& child) {
+void BroadcastReceiver::feed(Child& child) {
   if (!child.next || !items_.contains(child.next->id)) return;
   const std::vector<Frame>& pieces = items_.at(child.next->id).pieces;
   while (child.next->first < pieces.size()) child.connection->write(pieces[child.next->first++]);
 }
 
-void Relay::drain() {
+void BroadcastReceiver::drain() {
   try {
     while (!queue_.empty()) {
-      const auto* offer = std::get_if<msg::RelayOffer>(&queue_.front().message);
+      const auto* offer = std::get_if<msg::BroadcastOffer>(&queue_.front().message);
       if (offer == nullptr) {
         const Envelope envelope = std::move(queue_.front());
         queue_.pop_front();
@@ -122,7 +118,7 @@ void Relay::drain() {
   if (queue_.empty()) std::erase_if(items_, [](const auto& item) { return item.second.released; });
 }
 
-void Relay::flush() {
+void BroadcastReceiver::flush() {
   for (auto& [id, item] : items_) item.released = true;
   drain();
   queue_.clear();

@@ -15,7 +15,7 @@ using DialPeer = std::function<std::shared_ptr<void>(
 
 // A member's side of coordinator/broadcaster.h. All that rank 0 sends passes through this, and
 // comes out in the order in which it was sent, whichever way it has travelled.
-class Relay : Pinned {
+class BroadcastReceiver : Pinned {
  public:
   struct Handlers {
     Send send;
@@ -24,7 +24,7 @@ class Relay : Pinned {
     OnError on_error;
   };
 
-  Relay(const Context& context, Handlers handlers)
+  BroadcastReceiver(const Context& context, Handlers handlers)
       : context_(context), handlers_(std::move(handlers)) {}
 
   void on_message(Envelope envelope);
@@ -39,7 +39,7 @@ class Relay : Pinned {
     ~Item() { leave_parent(); }
     void leave_parent();
 
-    msg::RelayOffer offer;
+    msg::BroadcastOffer offer;
     std::vector<Frame> pieces;  // as they travel, ready to pass on
     std::vector<Envelope> messages;
     bool released = false;  // by rank 0
@@ -50,14 +50,14 @@ class Relay : Pinned {
   struct Child {
     ~Child() { connection->drop(); }
     std::unique_ptr<Connection> connection;
-    std::optional<msg::RelayWant> next;
+    std::optional<msg::BroadcastWant> next;
   };
 
-  void on_offer(const msg::RelayOffer& offer);
+  void on_offer(const msg::BroadcastOffer& offer);
   void ask_parent(Item& item, std::unique_ptr<Connection> connection);
   void expect_piece(Item& item);
   void ask_coordinator(Item& item) const;
-  void on_piece(const msg::RelayPiece& piece);
+  void on_piece(const msg::BroadcastPiece& piece);
   void feed(Child& child);
   void drain();
 

@@ -1,4 +1,4 @@
-#include "store/made_up.h"
+#include "store/synthetic.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,7 @@
 
 namespace weightcast {
 
-void make_up(std::span<char> bytes, std::uint64_t seed) {
+void fill_synthetic(std::span<char> bytes, std::uint64_t seed) {
   constexpr std::size_t kPage = 4096;
   static const auto& kNoise = *[] {
     auto* const noise = new std::vector<char>(256 << 10);

@@ -16,6 +16,6 @@ inline bool skips_writing(BenchMode mode) {
 
 // Bytes for benchmarks, at the cost of a copy. They are the same in every process, do not compress,
 // and differ between any two seeds in every page.
-void make_up(std::span<char> bytes, std::uint64_t seed);
+void fill_synthetic(std::span<char> bytes, std::uint64_t seed);
 
 }  // namespace weightcast
