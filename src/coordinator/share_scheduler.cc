@@ -1,8 +1,8 @@
 #include "coordinator/share_scheduler.h"
 
 #include <algorithm>
-
 #include <ranges>
+
 #include "base/fail.h"
 
 namespace weightcast {

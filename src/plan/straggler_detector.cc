@@ -24,6 +24,14 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
   usual_ = std::max(best, usual_ * kFading);
   for (Suspicion& suspicion : suspicions_) ++suspicion.age;
   clear_the_fast(links);
+  for (const Link& link : links) {
+    const Reading& now = link.reading;
+    if (!is_slower(now.rate, usual_)) {
+      slow_senders_.erase(now.edge.from);
+    } else if (now.pressed && !now.writer_busy) {
+      slow_senders_.insert(now.edge.from);
+    }
+  }
 
   std::optional<Finding> trial;
   std::map<Edge, double> earlier_losses = std::exchange(losses_, {});
@@ -112,6 +120,7 @@ void StragglerDetector::suspect(const Reading& reading) {
 }
 
 void StragglerDetector::forget(Rank rank) {
+  slow_senders_.erase(rank);
   std::erase_if(suspicions_, [&](const Suspicion& suspicion) {
     return suspicion.reading.edge.from == rank || suspicion.reading.edge.to == rank;
   });
@@ -133,13 +142,6 @@ bool StragglerDetector::is_idle_but_for(Rank upstream) const {
 bool StragglerDetector::suspects(Edge edge) const {
   return std::ranges::any_of(suspicions_,
                              [&](const Suspicion& s) { return s.reading.edge == edge; });
-}
-
-bool StragglerDetector::suspects_uplink(Rank rank) const {
-  return std::ranges::any_of(suspicions_, [&](const Suspicion& s) {
-    return s.reading.edge.from == rank && s.contrasted && !s.sender_cleared &&
-           !s.reading.writer_busy;
-  });
 }
 
 }  // namespace weightcast

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "plan/link_stats.h"
@@ -42,8 +43,8 @@ class StragglerDetector {
   void forget(Rank rank);
 
   [[nodiscard]] bool suspects(Edge edge) const;
-  // Whether a link from this member was slow, and none from it has been fast since.
-  [[nodiscard]] bool suspects_uplink(Rank rank) const;
+  // Whether a link from this member has been slow, and none has had the usual rate since.
+  [[nodiscard]] bool suspects_uplink(Rank rank) const { return slow_senders_.contains(rank); }
   // Whether no trial is under way, except perhaps of this member's own links.
   [[nodiscard]] bool is_idle_but_for(Rank upstream) const;
   // The best rate of late, which a link is also compared with.
@@ -66,6 +67,7 @@ class StragglerDetector {
 
   std::vector<Suspicion> suspicions_;
   std::map<Edge, double> losses_;  // of the links that were slow at the last heartbeat
+  std::set<Rank> slow_senders_;
   double usual_ = 0;
 };
 

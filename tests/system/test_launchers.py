@@ -160,7 +160,7 @@ def test_slurm(wc, lab):
     wc.run("sbatch", "--wait", "--nodes=3", f"--output={lab.root}/out", *script, wrap=on(lab, 0))
     output = (lab.root / "out").read_text()
     assert "3 members complete" in output
-    assert (output.count("/mnt/staged\n"), output.count("wwwwww")) == (3, 1)
+    assert (output.count("\t/mnt/staged\n"), output.count("wwwwww")) == (3, 1)
 
     (lab.root / "order").write_text("n2\nn0\nn1\nn0\n")
     script = [EXAMPLES / "bench.sbatch", "/mnt", "-e", "1M", "-n", 1, "--transport", "rdma"]

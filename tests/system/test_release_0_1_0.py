@@ -160,13 +160,15 @@ def test_the_program_keeps_its_surface(using, tmp):
 
 def signatures_of(checkout):
     """Each public function of the Python package, with its parameters and their places."""
+    modules = [path.read_text() for path in (checkout / "python/weightcast").rglob("*.py")]
+    exported = "".join(text for text in modules if "__all__" in text)
     found = set()
-    for path in (checkout / "python/weightcast").rglob("*.py"):
-        module = ast.parse(path.read_text())
+    for module in map(ast.parse, modules):
         for owner in [module, *(node for node in module.body if isinstance(node, ast.ClassDef))]:
-            for node in owner.body:
-                name = f"{getattr(owner, 'name', '')}.{getattr(node, 'name', '')}"
-                if isinstance(node, ast.FunctionDef) and not re.search(r"(^|\.)_(?!_init)", name):
+            for node in (node for node in owner.body if isinstance(node, ast.FunctionDef)):
+                outermost = getattr(owner, "name", node.name)
+                name = f"{getattr(owner, 'name', '')}.{node.name}"
+                if f'"{outermost}"' in exported and not re.search(r"\._(?!_init)", name):
                     found |= {(name, at, each.arg) for at, each in enumerate(node.args.args)}
                     found |= {(name, None, each.arg) for each in node.args.kwonlyargs}
     return found

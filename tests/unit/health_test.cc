@@ -142,6 +142,18 @@ TEST(RouteController, NamesTheUplinkOfAMemberThatReceivesWellOnceItStopsSending)
     EXPECT_EQ(controller.slowness(rank), rank == kSlow ? Slowness::uplink : Slowness::none);
 }
 
+// Rates far below the usual one can differ by half just from where the batches fall.
+TEST(StragglerDetector, AnUplinkIsClearedOnlyByTheUsualRate) {
+  StragglerDetector detector;
+  const auto send_at = [&](Rank to, double rate) {
+    detector.examine({{.reading = {.edge = {2, to}, .rate = rate, .pressed = true}}}, 100);
+    return detector.suspects_uplink(2);
+  };
+  EXPECT_TRUE(send_at(3, 10));
+  EXPECT_TRUE(send_at(1, 25));
+  EXPECT_FALSE(send_at(1, 95));
+}
+
 TEST(StatusReport, GroupsTheAlikeAndNamesTheOdd) {
   GroupStatus status{.formed = true, .roster = Roster(8, {.host = "n\n", .pid = 7}), .dead = {6}};
   for (Rank rank = 0; rank < 6; ++rank) {
