@@ -158,7 +158,10 @@ void CopyPhase::tick() {
   send_routes();
   bool gave_up = false;
   for (MemberState& member : state_.members) {
-    member.report.slow = controller_.slowness(static_cast<Rank>(member.report.rank));
+    const auto rank = static_cast<Rank>(member.report.rank);
+    if (const Slowness slow = controller_.slowness(rank);
+        std::exchange(member.report.slow, slow) != slow)
+      state_.context.debug("what is slow at {}: {}", state_.describe(rank), to_string(slow));
     if (member.connected() || member.may_return <= Seconds(0)) continue;
     member.may_return -= kHeartbeatPeriod;
     gave_up = gave_up || member.may_return <= Seconds(0);

@@ -81,6 +81,7 @@ std::vector<Reading> LinkStats::read(std::size_t heartbeats) const {
                         .broken = in.strained == heartbeats,
                         .reader_busy = out.on_disk > kBusyFraction * out.span,
                         .writer_busy = in.on_disk > kBusyFraction * in.span,
+                        .send_rate = out.bytes / out.span,
                         .disk_rate = in.bytes / std::max(in.on_disk, 1e-9)});
   }
   for (Reading& reading : readings) reading.total = totals[reading.edge.to];

@@ -49,7 +49,8 @@ struct Reading {
   bool broken = false;
   bool reader_busy = false;  // the upstream spent most of the time on its disk
   bool writer_busy = false;  // the receiver did
-  double disk_rate = 0;      // of the receiver's disk, over the time for which it was in use
+  double send_rate = 0;  // at which the upstream filled its socket, which may hold seconds' worth
+  double disk_rate = 0;  // of the receiver's disk, over the time for which it was in use
 };
 
 class LinkStats {

@@ -323,12 +323,9 @@ void RouteController::pardon_the_recovered(const std::vector<Reading>& readings,
                reading.rate * kRecoveredShare * kRecoveredShare > state.rate) {
       // It is still behind, so nobody may depend on it, but it no longer holds up a slower one.
       state.role = RelayRole::leaf;
-      if (state.sent_slowly) {
-        // A full uplink delays acknowledgements, so it slows what comes in until it is left idle.
-        state.slowness = Slowness::uplink;
-      } else if (ticks_ - state.blamed_at <= kHiccup) {
-        state.slowness = Slowness::none;
-      }
+      // A full uplink delays acknowledgements, so it slows what comes in until it is left idle.
+      if (ticks_ - state.blamed_at <= kHiccup)
+        state.slowness = state.sent_slowly ? Slowness::uplink : Slowness::none;
       stale_ = true;
     }
   }

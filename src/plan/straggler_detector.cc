@@ -28,7 +28,7 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
     const Reading& now = link.reading;
     if (!is_slower(now.rate, usual_)) {
       slow_senders_.erase(now.edge.from);
-    } else if (now.pressed && !now.writer_busy) {
+    } else if ((now.pressed || is_slower(now.rate, now.send_rate)) && !now.writer_busy) {
       slow_senders_.insert(now.edge.from);
     }
   }

@@ -152,6 +152,9 @@ TEST(StragglerDetector, AnUplinkIsClearedOnlyByTheUsualRate) {
   EXPECT_TRUE(send_at(3, 10));
   EXPECT_TRUE(send_at(1, 25));
   EXPECT_FALSE(send_at(1, 95));
+  // A backlog may lie in the socket alone.
+  detector.examine({{.reading = {.edge = {2, 3}, .rate = 10, .send_rate = 30}}}, 100);
+  EXPECT_TRUE(detector.suspects_uplink(2));
 }
 
 TEST(StatusReport, GroupsTheAlikeAndNamesTheOdd) {
