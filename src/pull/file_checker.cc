@@ -109,6 +109,7 @@ void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last,
        post = jobs_.poster()](IoWatchdog& watchdog) mutable {
         const Clock::time_point began = Clock::now();
         bool differs = false;
+        std::exception_ptr failure;
         try {
           if (reference) {
             reference->read(store->layout, chunks, Part::digest,
@@ -118,8 +119,12 @@ void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last,
                             });
           }
         } catch (const Failure&) {
+          failure = std::current_exception();
+        }
+        // Outside the handler, so that the loop is the exception's only owner.
+        if (failure) {
           post([this, entry, count = static_cast<ChunkId>(chunks.size()),
-                origin = reference->origin, failure = std::current_exception(), began] {
+                origin = reference->origin, failure = std::move(failure), began] {
             files_.at(entry).next -= count;
             fetcher_.on_reference_failed(*origin, failure, Clock::now() - began);
             on_job_done(entry, false);
