@@ -41,7 +41,9 @@ set_target_properties(weightcast_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PR
 file(GLOB_RECURSE sim_sources CONFIGURE_DEPENDS sim/*.cc)
 add_executable(weightcast_sim ${sim_sources})
 target_include_directories(weightcast_sim PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(weightcast_sim PRIVATE $<IF:$<BOOL:${WEIGHTCAST_SANITIZE}>,-O0,-O1>)
+if(NOT WEIGHTCAST_SANITIZE)
+  target_compile_options(weightcast_sim PRIVATE -O1)
+endif()
 target_link_libraries(weightcast_sim PRIVATE weightcast::weightcast fmt::fmt)
 weightcast_unify(weightcast_sim)
 
