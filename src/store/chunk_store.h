@@ -15,8 +15,8 @@ struct Delivery {
 };
 
 // A member's chunks during one transfer, with one way in, accept(), and one way out, load(),
-// which locate() shortens for a relay. It is
-// all that the loop shares with other threads. Thread-safe. Jobs hold it by shared pointer.
+// which locate() shortens for a relay. It is all that the loop shares with other threads.
+// Thread-safe. Jobs hold it by shared pointer.
 class ChunkStore {
  public:
   // `source` and `lost` are those of OwnFiles.
