@@ -52,10 +52,13 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL 1.1.1 REQUIRED COMPONENTS Crypto SSL)
 find_package(PkgConfig REQUIRED)
 find_package(pugixml REQUIRED)
+# Only its headers are used.
+find_path(HIGHWAY_HEADERS hwy/foreach_target.h REQUIRED)
 find_path(PROTOZERO_HEADERS protozero/pbf_reader.hpp REQUIRED)
 pkg_check_modules(weightcast_isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(libfabric REQUIRED libfabric>=1.11)
 pkg_check_modules(weightcast_xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+pkg_check_modules(weightcast_zstd REQUIRED IMPORTED_TARGET libzstd>=1.4)
 
 # Each folder or target is compiled as one unit: most of the time goes into the headers
 # that its files share. Names in anonymous namespaces must therefore be unique within a target.

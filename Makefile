@@ -55,6 +55,7 @@ define build-tests
 endef
 define run-tests
 	timeout 900 $(1)/weightcast_tests --gtest_brief=1
+	$(1)/weightcast_kernel_check
 	$(1)/weightcast_sim random 0 $(3) >$(1)/sim.log || { grep FAILED $(1)/sim.log; exit 1; }
 	$(1)/weightcast_sim engine 0 10000 $(5)
 	$(1)/weightcast_sim traffic 256

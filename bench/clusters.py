@@ -16,12 +16,13 @@ from servers import serve
 PACKAGE = PROGRAM.parent / "python"  # for PYTHONPATH
 
 
-def python_with(name: str, packages: Sequence[str]) -> Path:
-    """A Python that has these packages from PyPI. It is kept beside the build."""
+def python_with(name: str, packages: Sequence[str], base: Path | None = None) -> Path:
+    """A Python that has these packages from PyPI, and those of `base`. It is kept beside the build."""
     folder = PROGRAM.parent / name
     ready = folder / "ready"
     if not ready.exists() or ready.read_text() != " ".join(packages):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        inherit = ["--system-site-packages"] if base else []
+        subprocess.run([base or sys.executable, "-m", "venv", *inherit, folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
         ready.write_text(" ".join(packages))
     return folder / "bin/python"

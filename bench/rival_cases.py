@@ -12,12 +12,13 @@ from pathlib import Path
 from cases import COPIES, Figure, Figures
 from clusters import pytorch_program
 from lab import Lab
-from measure import MIB, Job, plain_copy, require_same, wait_for_port, warm_memory, write_random
+from measure import MIB, Job, plain_copy, require_same, wait_for_port, warm_memory
+from models import BF16, download
 from servers import serve
 
 HOSTS = (2, 4, 8, 16)
 MBIT = 200
-SIZE = 64 * MIB
+SIZE = 64 * MIB  # from the end of the file, past its embeddings
 _FILE = "/mnt/model/weights.bin"
 
 
@@ -32,7 +33,7 @@ def _weightcast(lab: Lab) -> float:
 
 
 def _rsync_loop(lab: Lab) -> float:
-    """To daemons, which spares it ssh's encryption."""
+    """To daemons, which spares it ssh's encryption. It compresses with zstd."""
     settings = lab.root / "rsyncd.conf"
     settings.write_text("reverse lookup = no\n[m]\npath = /mnt/model\nread only = no\nuid = 0\n")
     for host in range(1, lab.size):
@@ -42,7 +43,7 @@ def _rsync_loop(lab: Lab) -> float:
             873,
             ["sh", "-c", f"exec rsync --daemon --no-detach --config={settings} </dev/null"],
         )
-    loop = 'for host; do rsync -a /mnt/model/ "rsync://$host/m/"; done'
+    loop = 'for host; do rsync -az /mnt/model/ "rsync://$host/m/"; done'
     return _timed(
         lambda: subprocess.run(lab.on(0, ["sh", "-ec", loop, "sh", *lab.names[1:]]), check=True)
     )
@@ -105,20 +106,21 @@ _WAYS: dict[str, Callable[[Lab], float]] = {
     "nc chain": _nc_chain,
     "libtorrent": lambda lab: _peers(lab, sys.executable, "torrent"),
     "Gloo broadcast": lambda lab: _peers(lab, pytorch_program("python"), "gloo"),
-    "rsync loop": _rsync_loop,
+    "rsync -z loop": _rsync_loop,
 }
 
 
 def rivals() -> Figures:
+    weights = download(BF16).read_bytes()[-SIZE:]
     with Lab(2, MBIT) as lab:
         yardstick = plain_copy(lab, SIZE)
     for name, way in _WAYS.items():
         for hosts in HOSTS:
             with Lab(hosts, MBIT) as lab:
                 models = [lab.disk(host) / "model" for host in range(hosts)]
-                write_random(models[0] / "weights.bin", SIZE)
-                for model in models[1:]:
+                for model in models:
                     model.mkdir()
+                (models[0] / "weights.bin").write_bytes(weights)
                 warm_memory(lab, SIZE * hosts)
                 seconds = way(lab)
                 require_same(models[0], models[1:])

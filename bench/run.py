@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cases import CASES, Figure
 from chart import draw
+from codec_cases import CODEC_CASES
 from fabric_cases import FABRIC_CASES
 from fault_cases import FAULT_CASES
 from pull_cases import PULL_CASES
@@ -18,7 +19,16 @@ from ray_cases import RAY_CASES
 from rival_cases import RIVAL_CASES
 from speed_cases import SPEED_CASES
 
-ALL_CASES = CASES | SPEED_CASES | FAULT_CASES | PULL_CASES | RAY_CASES | FABRIC_CASES | RIVAL_CASES
+ALL_CASES = (
+    CASES
+    | CODEC_CASES
+    | SPEED_CASES
+    | FAULT_CASES
+    | PULL_CASES
+    | RAY_CASES
+    | FABRIC_CASES
+    | RIVAL_CASES
+)
 
 
 def _row(figures: list[Figure]) -> tuple[str, bool]:

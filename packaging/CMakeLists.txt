@@ -54,5 +54,5 @@ set(CPACK_DEBIAN_PROGRAM_PACKAGE_RECOMMENDS "libfabric1, openssh-client")
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME libweightcast-dev)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS
-    "weightcast (= ${PROJECT_VERSION}), libfmt-dev, libisal-dev, libpugixml-dev, libssl-dev, libxxhash-dev, pkg-config")
+    "weightcast (= ${PROJECT_VERSION}), libfmt-dev, libisal-dev, libpugixml-dev, libssl-dev, libxxhash-dev, libzstd-dev, pkg-config")
 include(CPack)

@@ -7,5 +7,6 @@ find_dependency(pugixml)
 find_dependency(Threads)
 pkg_check_modules(weightcast_isal REQUIRED QUIET IMPORTED_TARGET libisal)
 pkg_check_modules(weightcast_xxhash REQUIRED QUIET IMPORTED_TARGET libxxhash)
+pkg_check_modules(weightcast_zstd REQUIRED QUIET IMPORTED_TARGET libzstd)
 
 include(${CMAKE_CURRENT_LIST_DIR}/weightcast-targets.cmake)

@@ -11,10 +11,10 @@ target_include_directories(weightcast_library
 target_link_libraries(weightcast_library
   PRIVATE $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           fmt::fmt OpenSSL::Crypto OpenSSL::SSL PkgConfig::weightcast_isal
-          PkgConfig::weightcast_xxhash pugixml::pugixml Threads::Threads)
+          PkgConfig::weightcast_xxhash PkgConfig::weightcast_zstd pugixml::pugixml Threads::Threads)
 # libcurl and libfabric are loaded at run time. A wheel carries only what is linked, so it links libcurl.
 target_include_directories(weightcast_library SYSTEM
-  PRIVATE ${CURL_INCLUDE_DIRS} ${libfabric_INCLUDE_DIRS} ${PROTOZERO_HEADERS})
+  PRIVATE ${CURL_INCLUDE_DIRS} ${HIGHWAY_HEADERS} ${libfabric_INCLUDE_DIRS} ${PROTOZERO_HEADERS})
 target_link_libraries(weightcast_library PRIVATE ${CMAKE_DL_LIBS})
 if(SKBUILD)
   target_link_libraries(weightcast_library
@@ -24,6 +24,9 @@ target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJ
 weightcast_unify(weightcast_library)
 # It needs the kernel's <linux/tcp.h>, which clashes with the C library's.
 set_source_files_properties(transport/tcp/congestion.cc PROPERTIES UNITY_GROUP congestion)
+# Highway has it include itself. Unoptimised, each of its operations would be a call.
+set_source_files_properties(codec/simd_kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                                             COMPILE_OPTIONS -O2)
 
 # Only some builds of xxHash can choose AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)

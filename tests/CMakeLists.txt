@@ -27,6 +27,10 @@ target_link_libraries(weightcast_tests
 add_dependencies(weightcast_tests weightcast)
 weightcast_unify(weightcast_tests)
 
+add_executable(weightcast_kernel_check codec/kernel_check.cc)
+target_include_directories(weightcast_kernel_check PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(weightcast_kernel_check PRIVATE weightcast::weightcast)
+
 add_executable(weightcast_soak_member soak/member.cc)
 target_compile_options(weightcast_soak_member PRIVATE -O0)
 target_link_libraries(weightcast_soak_member PRIVATE weightcast::weightcast nlohmann_json::nlohmann_json)

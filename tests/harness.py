@@ -62,6 +62,14 @@ def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
+def weights(size, seed=0):
+    """BF16 numbers, whose exponents have about as few bits of entropy as a trained model's."""
+    made = bytearray(noise(size, seed))
+    top_bytes = bytes((n & 0x80) | (0x3E - (n & 0x7F).bit_count() // 2) for n in range(256))
+    made[1::2] = made[1::2].translate(top_bytes)
+    return bytes(made)
+
+
 def write_tree(root, files):
     root.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():

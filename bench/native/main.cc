@@ -23,11 +23,14 @@ int main(int argc, char** argv) {
       send_file(word(1, ""));
     } else if (name == "receive") {
       receive_file(word(1, ""));
+    } else if (name == "codec") {
+      time_codec(word(1, ""), parse_size(word(2, "256K")), std::stoi(word(3, "5")));
     } else if (name == "nccl") {
       return compare_nccl(std::stoi(word(1, "3")), parse_size(word(2, "4G"))) ? 0 : 1;
     } else {
       fmt::print(stderr,
-                 "give serve-reads, read SIZE, send FILE, receive FILE, or nccl [RANKS [SIZE]]\n");
+                 "give serve-reads, read SIZE, send FILE, receive FILE, codec FILE [CHUNK [RUNS]], "
+                 "or nccl [RANKS [SIZE]]\n");
       return 2;
     }
   } catch (const Failure& failure) {

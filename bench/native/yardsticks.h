@@ -17,6 +17,9 @@ void read_bare(std::uint64_t bytes);
 void send_file(const std::string& path);
 void receive_file(const std::string& path);
 
+// Our codec on one core, from memory to memory. Prints the size and the best speeds as JSON.
+void time_codec(const std::string& path, std::size_t chunk_bytes, int runs);
+
 // Starts so many ranks, which take the GPUs in turn, and compares our pipeline, from host memory to
 // host memory, with ncclBroadcast from GPU memory to GPU memory. Prints the medians as JSON. False
 // if a rank fails.

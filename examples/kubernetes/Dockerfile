@@ -13,7 +13,7 @@ RUN cmake --preset release && cmake --build build --target weightcast
 FROM debian:12-slim
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
-      ca-certificates libcurl4 libfmt9 libisal2 libpugixml1v5 libxxhash0 \
+      ca-certificates libcurl4 libfmt9 libisal2 libpugixml1v5 libxxhash0 libzstd1 \
  && rm -r /var/lib/apt/lists/*
 COPY --from=build /source/build/weightcast /usr/local/bin/
 ENTRYPOINT ["weightcast"]

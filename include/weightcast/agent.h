@@ -26,6 +26,8 @@ struct AgentOptions {
 
   // Called from any of the agent's threads, one at a time. The text is safe to print.
   std::function<void(LogLevel, std::string_view)> on_log;
+
+  Compression compress = Compression::automatic;
 };
 
 // Serves on threads of its own for as long as it lives. Thread-safe.

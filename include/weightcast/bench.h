@@ -23,6 +23,7 @@ struct Measurement {
   // chunks that arrived damaged. Empty if checking is off.
   std::optional<std::uint64_t> wrong;
   Carried carried;
+  double wire_share = 1;  // of the bytes that members received, as they travelled
 };
 
 struct BenchRow {
@@ -78,6 +79,9 @@ struct BenchOptions {
   TransferOptions transfer;  // its root, transport, bounds, `sync`, `timeout` and `cancellation`
   // Called on the calling thread, once the members are known and after each row.
   std::function<void(const BenchResult&)> on_update;
+
+  // A file of real weights on rank 0, with which the files are filled in place of noise.
+  std::string weights;
 };
 
 // Forms a group, and measures it. Throws Failure if anything fails, and before it starts if the

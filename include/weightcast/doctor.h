@@ -21,8 +21,8 @@ struct Diagnosis {
   };
 
   struct Section {
-    // "transports", "interfaces", "rdma_devices", "libfabric", "gpus", "nccl", "libcurl", "limits"
-    // or "disks".
+    // "transports", "interfaces", "rdma_devices", "libfabric", "gpus", "nccl", "libcurl",
+    // "compression", "limits" or "disks".
     std::string key;
     std::string title;
     std::vector<Item> items;

@@ -109,11 +109,17 @@ enum class OnConflict : std::uint8_t { error, first };
 // fails if it names a transport that it cannot start. One that breaks later gives way to another.
 enum class Transport : std::uint8_t { automatic, tcp, rdma, nccl };
 
+// Lossless, and only on the wire. `automatic` compresses while a link is the limit, and stops while
+// a CPU is. A link carries plain bytes if either end says `never`, and otherwise obeys an `always`.
+enum class Compression : std::uint8_t { automatic, always, never };
+
 // The command's name: "broadcast", "all-gather", "gather" or "pull".
 std::string_view to_string(Operation operation);
 // "auto", "tcp", "rdma" or "nccl".
 std::string_view to_string(Transport transport);
 std::string_view to_string(OnConflict choice);
+// "auto", "always" or "never".
+std::string_view to_string(Compression choice);
 
 struct TransferOptions {
   // Every member must give the same values for these.
@@ -153,6 +159,7 @@ struct TransferOptions {
   std::string call_id;       // names this call of a script, so that no member of another gets in
 
   bool request_payer = false;  // for s3://: accept the charges of a bucket whose requester pays
+  Compression compress = Compression::automatic;  // each member may choose for itself
 };
 
 struct Transfer {

@@ -54,6 +54,7 @@ struct Change {
 std::string_view to_string(Change::Kind kind);
 
 // The bytes that a member gave to and took from other members and agents, by what carried them.
+// They are counted as they travelled.
 struct Carried {
   std::uint64_t tcp = 0;
   std::uint64_t rdma = 0;
@@ -101,6 +102,9 @@ struct NodeReport {
   std::optional<int> shares_with;  // the rank that answers for a directory that both see
   std::vector<Change> changes;     // cut short when long; the counts above are not
   std::optional<Error> error;
+  // `bytes_received` and `bytes_sent` as they travelled, which is fewer where they were compressed.
+  std::uint64_t wire_bytes_received = 0;
+  std::uint64_t wire_bytes_sent = 0;
 };
 
 struct Report {

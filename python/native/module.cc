@@ -127,6 +127,10 @@ void bind_transfer(nb::module_& module) {
       .value("tcp", Transport::tcp)
       .value("rdma", Transport::rdma)
       .value("nccl", Transport::nccl);
+  nb::enum_<Compression>(module, "Compression")
+      .value("auto", Compression::automatic)
+      .value("always", Compression::always)
+      .value("never", Compression::never);
   nb::enum_<BenchMode>(module, "BenchMode")
       .value("sender", BenchMode::sender)
       .value("receiver", BenchMode::receiver)
@@ -158,6 +162,7 @@ void bind_transfer(nb::module_& module) {
       .def_rw("streams", &TransferOptions::streams)
       .def_rw("bench_mode", &TransferOptions::bench_mode)
       .def_rw("trace", &TransferOptions::trace)
+      .def_rw("compress", &TransferOptions::compress)
       .def_rw("limit_rate", &TransferOptions::limit_rate)
       .def_rw("sync", &TransferOptions::sync)
       .def_rw("timeout", &TransferOptions::timeout)

@@ -22,6 +22,11 @@ class OnConflict(enum.Enum):
     error = 0
     first = 1
 
+class Compression(enum.Enum):
+    auto = 0
+    always = 1
+    never = 2
+
 class Transport(enum.Enum):
     auto = 0
     tcp = 1

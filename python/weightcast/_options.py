@@ -72,6 +72,7 @@ class TransferKeywords(TypedDict, total=False):
     streams: int | None
     bench_mode: Literal["sender", "receiver", "memory"] | None
     trace: AnyPath | None
+    compress: Literal["auto", "always", "never"] | None
     limit_rate: int | str | None
     no_sync: bool
     timeout: float | None
@@ -158,6 +159,7 @@ _TRANSFER_FIELDS: _Fields = {
     "link": ("link", _not_empty),
     "on_conflict": ("on_conflict", _choice(_native.OnConflict)),
     "transport": ("transport", _choice(_native.Transport)),
+    "compress": ("compress", _choice(_native.Compression)),
     "bench_mode": ("bench_mode", _choice(_native.BenchMode)),
     "trace": ("trace", _not_empty),
     "rdma_device": ("rdma_devices", _items),

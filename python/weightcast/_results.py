@@ -80,6 +80,8 @@ class NodeReport:
     bytes_received: int = 0
     bytes_fetched: int = 0
     bytes_sent: int = 0
+    wire_bytes_received: int = 0  # as they travelled, which is fewer if they were compressed
+    wire_bytes_sent: int = 0
     bytes_reused: int = 0
     files_written: int = 0
     files_removed: int = 0

@@ -36,7 +36,8 @@ struct AgentService {
       : exports(options.exports),
         open(options.no_auth),
         transports({.transport = options.tls ? Transport::tcp : options.transport,
-                    .rdma_devices = options.rdma_devices}),
+                    .rdma_devices = options.rdma_devices,
+                    .compress = options.compress}),
         on_log(options.on_log) {}
 
   void log(LogLevel level, const std::string& text) {
@@ -183,6 +184,7 @@ class Agent::Impl : Pinned {
       service->log(LogLevel::debug, fmt::format("{} asks for {}", caller, root));
       return make_folder_origin(service->exports.locate(root), {service, &service->exports});
     };
+    const Meter meter(service->watchdog.time);  // by which it decides what to compress
     serve_origin(channel, service->transports, locate, service->counts.own, wait,
                  [&](const Error& error) {
                    service->log_refusal(

@@ -132,7 +132,9 @@ std::string metrics(const AgentCounts& counts) {
   add("refused_requests_total", "Requests for files that got an error.",
       {{own, counts.own.refusals}, {http, counts.http_refusals}});
   add("sent_bytes_total", "File content sent.",
-      {{own, counts.own.bytes}, {http, counts.http_bytes}});
+      {{own, counts.own.sent.total().plain}, {http, counts.http_bytes}});
+  add("sent_wire_bytes_total", "File content sent, as it travelled.",
+      {{own, counts.own.sent.total().wire}, {http, counts.http_bytes}});
   add("refused_connections_total", "Connections with a wrong token or version, or past the limit.",
       {{"", counts.turned_away}});
   return text;

@@ -30,7 +30,9 @@ class IoWatchdog {
   [[nodiscard]] Span use_disk() { return Span(using_disk_); }
   // For a call that mostly waits for the network, but may be stuck on the disk. It has to give
   // heartbeats.
-  [[nodiscard]] Span may_use_disk() { return Span(using_disk_, Meter::Phase::idle); }
+  [[nodiscard]] Span may_use_disk(Meter::Phase phase = Meter::Phase::idle) {
+    return Span(using_disk_, phase);
+  }
   // A flush is one call, with no heartbeat however well it goes.
   [[nodiscard]] Span flush() { return Span(flushing_); }
 

@@ -57,6 +57,15 @@ Seconds Meter::take_running_time() {
   return std::exchange(thread_meter->untaken_, {});
 }
 
+Meter::Sleep Meter::take_sleep(Seconds least) {
+  if (thread_meter == nullptr ||
+      thread_meter->sleep_.span + (Clock::now() - thread_meter->settled_) < least)
+    return {};
+  thread_meter->enter(thread_meter->phase_);
+  thread_meter->settle();
+  return std::exchange(thread_meter->sleep_, {});
+}
+
 Meter::Meter(TimeAccount& account) : account_(account), ran_until_(thread_running_time()) {
   thread_meter = this;
 }
@@ -81,17 +90,20 @@ Meter::Phase Meter::enter(Phase phase) {
 // The kernel does not say in which phase the thread was queueing. A disk gets the benefit of the
 // doubt.
 void Meter::settle() {
-  settled_ = since_;
-  auto [idle, disk, parent] = std::exchange(not_running_, {});
-  Seconds queueing = idle + disk + parent > kWorthAsking ? take_queueing_time() : Seconds(0);
+  sleep_.span += since_ - std::exchange(settled_, since_);
+  auto [idle, disk, parent, receiver] = std::exchange(not_running_, {});
+  Seconds queueing =
+      idle + disk + parent + receiver > kWorthAsking ? take_queueing_time() : Seconds(0);
   Seconds cpu = std::exchange(running_, {});
-  for (Seconds* waited : {&disk, &parent, &idle}) {
+  for (Seconds* waited : {&disk, &parent, &receiver, &idle}) {
     *waited = std::max(*waited, Seconds(0));
     const Seconds part = std::min(*waited, queueing);
     *waited -= part;
     queueing -= part;
     cpu += part;
   }
+  sleep_.on_links += parent + receiver;
+  sleep_.idle += idle;
   account_.add({disk, parent, cpu});
 }
 

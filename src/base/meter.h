@@ -27,7 +27,7 @@ class TimeAccount {
 // The rest counts for the phase that the thread is in.
 class Meter : Pinned {
  public:
-  enum class Phase : std::uint8_t { idle, disk, parent };
+  enum class Phase : std::uint8_t { idle, disk, parent, receiver };  // the last two are links
 
   // Both do nothing on a thread that has no Meter.
   class During : Pinned {
@@ -40,6 +40,19 @@ class Meter : Pinned {
   };
   // For how long the thread has run since the last call, to within a few milliseconds.
   static Seconds take_running_time();
+
+  // How the time since the last call was spent, less running, queueing for a core, and the disk. It
+  // is empty until that is at least `least`, since finding out takes several system calls.
+  struct Sleep {
+    Seconds span{};
+    Seconds on_links{};
+    Seconds idle{};
+
+    void operator+=(const Sleep& more) {
+      *this = {span + more.span, on_links + more.on_links, idle + more.idle};
+    }
+  };
+  static Sleep take_sleep(Seconds least = {});
 
   explicit Meter(TimeAccount& account);
   ~Meter();
@@ -55,7 +68,8 @@ class Meter : Pinned {
   Seconds ran_until_;
   Seconds running_{};
   Seconds untaken_{};
-  std::array<Seconds, 3> not_running_{};  // by Phase, since it was settled
+  Sleep sleep_;
+  std::array<Seconds, 4> not_running_{};  // by Phase, since it was settled
 };
 
 }  // namespace weightcast

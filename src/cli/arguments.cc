@@ -129,6 +129,7 @@ const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
   section.flag("-q,--quiet", command.output.quiet, "Print only errors");
   section.flag("-v,--verbose", command.output.verbose, "Say who asks for what");
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
+  add_compress_option(app, options.compress);
   return &app;
 }
 

@@ -40,6 +40,8 @@ void add_sweep_options(CLI::App& app, BenchOptions& options) {
               [&](const auto& text) { options.check = parse_count(text, 0) > 0; });
   sweep.value("-t,--nthreads", "1", "Only for scripts that pass it", one_at_most);
   sweep.value("-g,--ngpus", "0|1", "Only for scripts that pass it", one_at_most);
+  sweep.value("--weights", "FILE", "Fill the files from this one of rank 0's, and not with noise",
+              store_in(options.weights));
   sweep.value("--pause", "S", "Between operations (0)", [&](const auto& text) {
     options.pause = text == "0" ? Seconds(0) : parse_seconds(text);
   });

@@ -91,8 +91,8 @@ void print_bottleneck(const BenchResult& result, const Bottleneck& bottleneck) {
 
 class Samples {
  public:
-  Samples(const BenchOptions& options, const BenchResult& result,
-          const std::optional<Error>& error) {
+  Samples(const BenchOptions& options, const BenchResult& result, const std::optional<Error>& error)
+      : with_weights_(!options.weights.empty()) {
     std::map<std::string, int> ranks_on;
     int most = 0;
     for (const BenchMember& member : result.members) most = std::max(most, ++ranks_on[member.host]);
@@ -136,6 +136,7 @@ class Samples {
     add(kind + "_time", figures.microseconds, "us", about);
     add(kind + "_algbw", figures.algorithm, "GB/s", about);
     add(kind + "_busbw", figures.bus, "GB/s", about);
+    if (with_weights_ && kind == "disk") add("disk_wire_share", measurement.wire_share, "", about);
     if (measurement.wrong)
       add(kind + "_wrong", *measurement.wrong, kind == "disk" ? "bytes" : "chunks", about);
   }
@@ -158,6 +159,7 @@ class Samples {
         {"sentence", bottleneck.sentence}};
   }
 
+  bool with_weights_;
   Json common_;
   Json object_ = {{"ok", true}, {"samples", Json::array()}};
 };
@@ -187,6 +189,10 @@ ExitStatus run_and_print(BenchCommand command) {
   } else if (result.rank == 0 && result.bottleneck) {
     print_bottleneck(result, *result.bottleneck);
   } else if (result.rank == 0) {
+    if (!options.weights.empty()) {
+      fmt::print("# Wire bytes           : {:.3f} of the last files'; memory to memory is noise\n",
+                 result.rows.back().disk.wire_share);
+    }
     fmt::print("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:.3f}\n#\n", wrong,
                wrong == 0 ? "OK" : "FAILED", mean_bus_bandwidth(result));
   }

@@ -20,6 +20,8 @@ Json node_json(const NodeReport& node) {
       {"bytes_received", node.bytes_received},
       {"bytes_fetched", node.bytes_fetched},
       {"bytes_sent", node.bytes_sent},
+      {"wire_bytes_received", node.wire_bytes_received},
+      {"wire_bytes_sent", node.wire_bytes_sent},
       {"bytes_reused", node.bytes_reused},
       {"files_written", node.files_written},
       {"files_removed", node.files_removed},

@@ -104,7 +104,15 @@ void add_transport_options(CLI::App& app, Transport& transport, std::vector<std:
                 count_to(*gpu, 0));
 }
 
+void add_compress_option(CLI::App& app, Compression& compress) {
+  Section(app, "Speed and memory")
+      .choice("--compress",
+              std::vector{Compression::automatic, Compression::always, Compression::never},
+              "Lossless, on the wire; auto does it only while that is faster", compress);
+}
+
 void add_speed_options(CLI::App& app, TransferOptions& options) {
+  add_compress_option(app, options.compress);
   const Section speed(app, "Speed and memory");
   speed.value("--limit-rate", "RATE", "At most this much a second, in each direction: 50M, 400Mbit",
               parse_to(options.limit_rate, parse_rate));

@@ -17,6 +17,7 @@ void add_file_options(CLI::App& app, Operation operation, TransferOptions& optio
 void add_transport_options(CLI::App& app, Transport& transport, std::vector<std::string>& cards,
                            std::optional<int>* gpu);
 void add_measuring_options(CLI::App& app, TransferOptions& options, bool with_bench_mode);
+void add_compress_option(CLI::App& app, Compression& compress);
 void add_speed_options(CLI::App& app, TransferOptions& options);
 void add_output_options(CLI::App& app, Output& output, const std::string& json_help);
 

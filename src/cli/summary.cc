@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include <cmath>
 #include "console.h"
 
 namespace weightcast::cli {
@@ -47,6 +48,7 @@ std::vector<std::string> dry_run_lines(const NodeReport& node) {
 std::string summary_line(const Report& report) {
   std::uint64_t complete = 0;
   std::uint64_t received = 0;
+  std::uint64_t on_wire = 0;
   std::uint64_t reused = 0;
   std::uint64_t fetched = 0;
   std::uint64_t most_received = 0;
@@ -54,6 +56,7 @@ std::string summary_line(const Report& report) {
   for (const NodeReport& node : report.nodes) {
     if (node.state == NodeState::complete) ++complete;
     received += node.bytes_received;
+    on_wire += node.wire_bytes_received;
     reused += node.bytes_reused;
     fetched += node.bytes_fetched;
     carried += node.carried;
@@ -81,6 +84,9 @@ std::string summary_line(const Report& report) {
   if (carried.rdma + carried.nccl > 0) line += " over " + transport_names(carried);
   if (reused > 0)
     line += fmt::format(" ({} sent, {} reused)", format_size(received), format_size(reused));
+  if (const double saved = 1 - (static_cast<double>(on_wire) / static_cast<double>(received));
+      saved >= 0.01)
+    line += fmt::format("; compression saved {:.0f}%", std::floor(100 * saved));
   if (fetched > 0 && report.nodes.size() > 1)
     line += fmt::format("; {} came from the source", format_size(fetched));
   if (report.bench_mode != BenchMode::none)

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include <atomic>
 #include "base/digest.h"
 #include "core/layout.h"
 
@@ -15,9 +16,10 @@ enum class Part : std::uint8_t { bytes, digest, last = digest };
 // How a chunk's bytes travel. Its digest is always that of the plain bytes.
 enum class Encoding : std::uint8_t {
   plain,
-  zeros,   // no bytes at all
-  sparse,  // the 4 KiB blocks that are not all zero, then a bitmap of which they are
-  last = sparse,
+  zeros,       // no bytes at all
+  sparse,      // the 4 KiB blocks that are not all zero, then a bitmap of which they are
+  compressed,  // see codec/compressor.h. Only for a receiver that has asked for it
+  last = compressed,
 };
 
 struct ChunkHeader {
@@ -27,6 +29,38 @@ struct ChunkHeader {
   Digest digest;
 
   bool operator==(const ChunkHeader&) const = default;
+};
+
+// What a sender may do about compression, for one batch.
+enum class Coding : std::uint8_t {
+  none,
+  pass_on,   // chunks that came compressed go on as they came
+  compress,  // and the others are compressed here
+};
+
+// An amount of file content. Holes count in neither.
+struct ByteCount {
+  std::uint64_t plain = 0;
+  std::uint64_t wire = 0;  // as it travelled
+
+  static ByteCount uncompressed(std::uint64_t bytes) { return {bytes, bytes}; }
+  ByteCount& operator+=(const ByteCount& more) {
+    return *this = {plain + more.plain, wire + more.wire};
+  }
+};
+
+// Thread-safe.
+class ByteCounter {
+ public:
+  void operator+=(const ByteCount& more) {
+    plain_ += more.plain;
+    wire_ += more.wire;
+  }
+  [[nodiscard]] ByteCount total() const { return {plain_, wire_}; }
+
+ private:
+  std::atomic<std::uint64_t> plain_ = 0;
+  std::atomic<std::uint64_t> wire_ = 0;
 };
 
 // Chunks that travel together. `payload` holds their bytes back to back, in a borrowed buffer.

@@ -18,7 +18,8 @@ inline TransferOptions only_speed_options(const TransferOptions& given) {
           .buffers = given.buffers,
           .streams = given.streams,
           .limit_rate = given.limit_rate,
-          .sync = given.sync};
+          .sync = given.sync,
+          .compress = given.compress};
 }
 
 inline std::size_t within_buffers(std::size_t count, const TransferOptions& options) {

@@ -19,7 +19,8 @@ void receive_batches(ChunkStore& store, StreamGate& gate, BatchReceiver& receive
     const auto& batch = std::get<Batch>(next);
     const Clock::time_point began = Clock::now();
     deliver(store.accept(batch, cursor, wait.watchdog));
-    gate.count(batch.payload.size(), Clock::now() - began);
+    gate.count(store.traffic_of(batch), Clock::now() - began);
+    gate.count(Meter::take_sleep(CompressionGovernor::kPeriod));
     turn = store.receiving.book(batch.payload.size(), Clock::now());
   }
 }
@@ -50,11 +51,11 @@ void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
   if (request == nullptr || request->batch_bytes != store.layout.granularity().batch_bytes)
     fail_unexpected_message();
   Seconds on_disk{};
-  ChunkSender sender(transports, channel, *request, wait, [&](std::size_t bytes) {
-    gate.count(bytes, std::exchange(on_disk, {}));
-    if (!gate.wait_until(store.sending.book(bytes, Clock::now()))) return false;
+  ChunkSender sender(transports, channel, *request, wait, [&](const ByteCount& traffic) {
+    gate.count(traffic, std::exchange(on_disk, {}));
+    if (!gate.wait_until(store.sending.book(traffic.wire, Clock::now()))) return false;
     // Counted first, because the receiver may finish the job before this thread runs again.
-    store.bytes_sent += bytes;
+    store.sent += traffic;
     return true;
   });
   const Task flush = [&] { sender.flush(); };
@@ -62,14 +63,18 @@ void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
   for (ChunkList chunks; !(chunks = gate.pop_batch(store.layout, flush)).empty();) {
     // The pacer may keep us waiting before the next send.
     if (store.options.limit_rate != 0) flush();
-    if (send_from_file(store, chunks, sender, cursor, wait.watchdog)) continue;
+    const Coding coding =
+        sender.next_coding(gate.receiver_headroom, store.came_plain(chunks.front()));
+    if (coding != Coding::compress && send_from_file(store, chunks, sender, cursor, wait.watchdog))
+      continue;
     sender.room();  // which may wait for the receiver, and that is no time on the disk
     {
       const Clock::time_point began = Clock::now();
       const auto using_disk = wait.watchdog.use_disk();
       for (const ChunkId chunk : chunks) {
         wait.watchdog.heartbeat();
-        sender.add(store.load(chunk, sender.room(), cursor));
+        const ChunkHeader header = store.load(chunk, coding, sender.room(), cursor);
+        sender.add(header, store.traffic_of(header));
       }
       on_disk = Clock::now() - began;
     }
@@ -141,6 +146,9 @@ Flow SocketInboundLink::take_flow() {
     context_.store->saturated = true;
     add_more_streams();
   }
+  if (const Headroom now = gate_->take_headroom().value_or(headroom_);
+      std::exchange(headroom_, now) != now)
+    control_->send(0, msg::ReceiverLoad{now});
   return gate_->take_flow();
 }
 
@@ -198,7 +206,11 @@ void SocketOutboundLink::start(Handlers handlers) {
   handlers_ = std::move(handlers);
   control_->start({.on_message =
                        [this](const Envelope& envelope) {
-                         handlers_.on_want(expect<msg::Want>(envelope.message));
+                         if (const auto* load = std::get_if<msg::ReceiverLoad>(&envelope.message)) {
+                           gate_->receiver_headroom = load->headroom;
+                         } else {
+                           handlers_.on_want(expect<msg::Want>(envelope.message));
+                         }
                        },
                    .on_lost = [on_closed = handlers_.on_closed](const Error&) { on_closed(); }});
 }

@@ -28,7 +28,8 @@ class SocketInboundLink final : public InboundLink {
   ~SocketInboundLink() override;
 
   void want(const msg::Want& want) override;
-  // It also adds streams, if those that there are keep their threads busy.
+  // It also adds streams if those that there are keep their threads busy, and tells the upstream
+  // how busy they are.
   Flow take_flow() override;
 
  private:
@@ -46,7 +47,8 @@ class SocketInboundLink final : public InboundLink {
   Handlers handlers_;
   std::list<Dialer> dialers_;
   Endpoint endpoint_;
-  std::size_t streams_ = 0;  // open, or being opened
+  std::size_t streams_ = 0;              // open, or being opened
+  Headroom headroom_ = Headroom::ample;  // as the upstream knows it
   std::unique_ptr<Connection> control_;
   std::shared_ptr<StreamGate> gate_ = std::make_shared<StreamGate>();
   Scope scope_;

@@ -129,9 +129,11 @@ class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
     Cursor cursor;
     for (std::size_t i = 0, at = 0; i < round.chunks.size(); at += length_of(round.chunks[i++])) {
       wait.watchdog.step();
-      round.write_label(memory, i, store_->load(round.chunks[i], memory.subspan(at), cursor));
+      // A round's size is fixed beforehand, so compressing would save nothing.
+      round.write_label(memory, i,
+                        store_->load(round.chunks[i], Coding::none, memory.subspan(at), cursor));
     }
-    store_->bytes_sent += round.payload_bytes;
+    store_->sent += ByteCount::uncompressed(round.payload_bytes);
     transports_->stats.nccl += round.payload_bytes;
     return [&pass = pass_] { pass.chunks_.on_digests_recorded(); };
   }
@@ -146,7 +148,7 @@ class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
       const std::size_t length = length_of(round.chunks[i]);
       if (!lacking_.contains(round.chunks[i])) continue;
       wait.watchdog.step();
-      store_->bytes_received += length;
+      store_->received += ByteCount::uncompressed(length);
       transports_->stats.nccl += length;
       // A damaged one is left for the ChunkScheduler.
       const auto header = round.read_label(memory, i);
@@ -262,8 +264,8 @@ void NcclTransfer::describe(MemberStatus& status) const {
   const Seconds elapsed = Clock::now() - *began_;
   status.transport = "nccl";
   status.parents.clear();
-  status.rate =
-      static_cast<std::uint64_t>(static_cast<double>(store_->bytes_received) / elapsed.count());
+  status.rate = static_cast<std::uint64_t>(static_cast<double>(store_->received.total().plain) /
+                                           elapsed.count());
   if (status.waits_for != "its disk") status.waits_for = "NCCL";
 }
 

@@ -48,9 +48,22 @@ bool StreamGate::take_saturation() {
   return std::exchange(running_, {}) > kBusy * span * static_cast<double>(channels_.size());
 }
 
-void StreamGate::count(std::uint64_t bytes, Seconds on_disk) {
+std::optional<Headroom> StreamGate::take_headroom() {
   const std::scoped_lock lock(mutex_);
-  flow_.bytes += bytes;
+  const Meter::Sleep sleep = std::exchange(sleep_, {});
+  if (sleep.span == Seconds(0)) return std::nullopt;
+  return headroom_of(sleep.on_links, sleep.span);
+}
+
+void StreamGate::count(const Meter::Sleep& sleep) {
+  const std::scoped_lock lock(mutex_);
+  sleep_ += sleep;
+}
+
+void StreamGate::count(const ByteCount& traffic, Seconds on_disk) {
+  const std::scoped_lock lock(mutex_);
+  flow_.bytes += traffic.wire;
+  flow_.saved += traffic.plain - std::min(traffic.plain, traffic.wire);
   flow_.on_disk += on_disk;
   running_ += Meter::take_running_time();
 }

@@ -5,9 +5,13 @@
 #include <memory>
 #include <mutex>
 
+#include <atomic>
+#include <optional>
 #include "base/clock.h"
+#include "base/meter.h"
 #include "core/layout.h"
 #include "net/channel.h"
+#include "plan/compression_governor.h"
 #include "plan/link_stats.h"
 
 namespace weightcast {
@@ -26,6 +30,8 @@ class StreamGate {
   Flow take_flow();
   // Whether the threads have been running for most of the time since the last call.
   bool take_saturation();
+  // Of the threads at the receiver, over what they have counted since the last call, if anything.
+  std::optional<Headroom> take_headroom();
 
   // From a stream's thread. The waits end at once when the gate is closed.
 
@@ -34,7 +40,11 @@ class StreamGate {
   ChunkList pop_batch(const Layout& layout, const std::function<void()>& before_waiting);
   // False if closed.
   bool wait_until(Clock::time_point time);
-  void count(std::uint64_t bytes, Seconds on_disk);
+  void count(const ByteCount& traffic, Seconds on_disk);
+  void count(const Meter::Sleep& sleep);
+
+  // At the upstream: what the receiver last said.
+  std::atomic<Headroom> receiver_headroom = Headroom::ample;
 
  private:
   std::mutex mutex_;
@@ -42,6 +52,7 @@ class StreamGate {
   std::deque<ChunkId> queue_;
   std::vector<std::weak_ptr<const Channel>> channels_;  // touched only on the loop
   Flow flow_;
+  Meter::Sleep sleep_;
   Seconds running_{};
   Clock::time_point running_since_ = Clock::now();
   bool flowing_ = false;  // some stream has opened

@@ -6,10 +6,13 @@
 
 #include <map>
 
+#include <bit>
+#include <random>
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "base/threads.h"
+#include "codec/compressor.h"
 #include "files/file.h"
 #include "net/addresses.h"
 #include "origin/web/libcurl.h"
@@ -126,6 +129,47 @@ Items libcurl_items() {
   return {{.name = "libcurl", .summary = "version " + version, .facts = {{"version", version}}}};
 }
 
+// BF16 numbers with the spread of a trained layer's.
+std::vector<char> made_up_weights(std::size_t bytes) {
+  std::mt19937 random;
+  std::normal_distribution<float> weight(0, 0.05F);
+  std::vector<char> weights;
+  while (weights.size() < bytes) {
+    const auto bits = std::bit_cast<std::uint32_t>(weight(random));
+    weights.insert(weights.end(), {static_cast<char>(bits >> 16U), static_cast<char>(bits >> 24U)});
+  }
+  return weights;
+}
+
+// The best of some runs, in bytes a second.
+std::uint64_t speed_of(std::size_t bytes, const Task& run) {
+  Seconds best = Seconds::max();
+  for (int i = 0; i < 20; ++i) {
+    const Clock::time_point began = Clock::now();
+    run();
+    best = std::min<Seconds>(best, Clock::now() - began);
+  }
+  return static_cast<std::uint64_t>(static_cast<double>(bytes) / best.count());
+}
+
+Items compression_items() {
+  std::vector<char> weights = made_up_weights(256 << 10);
+  codec::Compressor compressor;
+  std::span<const char> coded;
+  const std::uint64_t compress =
+      speed_of(weights.size(), [&] { coded = compressor.compress(weights); });
+  const std::uint64_t decompress = speed_of(weights.size(), [&] {
+    if (!compressor.decompress(coded, weights))
+      fail(ErrorCode::internal, "it cannot read what it has written",
+           "pass --compress never, and report this");
+  });
+  return {{.name = std::string(codec::fastest_kernels().name),
+           .summary = fmt::format("one core compresses BF16 at {}/s, and decompresses it at {}/s",
+                                  format_size(compress), format_size(decompress)),
+           .facts = {{"compress_bytes_per_second", compress},
+                     {"decompress_bytes_per_second", decompress}}}};
+}
+
 Items limit_items() {
   // Rank 0 of a large group, or a busy agent. weightcast raises the soft limit by itself.
   constexpr std::uint64_t kEnoughFiles = 4'096;
@@ -211,6 +255,7 @@ Diagnosis diagnose(const std::vector<std::string>& folders) {
           {"gpus", "GPUs", examine_apart("CUDA", gpu_items)},
           {"nccl", "NCCL", examine_apart("NCCL", nccl_items)},
           {"libcurl", "Hugging Face, S3 and HTTP", examine_apart("libcurl", libcurl_items)},
+          {"compression", "Compression", examine_apart("codec", compression_items)},
           {"limits", "Limits", limit_items()},
           {"disks", "Free space", disks}}};
 }

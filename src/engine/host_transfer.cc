@@ -129,8 +129,8 @@ void HostTransfer::accept(const Introduction& caller, Socket socket) {
 }
 
 void HostTransfer::add_to(msg::Counters& counters) const {
-  for (std::uint64_t* count : {&counters.received, &counters.sent})
-    *count += lister_ ? lister_->bytes_served() : 0;
+  // A proxy's web sources send it plain bytes.
+  if (lister_) counters.add(ByteCount::uncompressed(lister_->served().plain), lister_->served());
   counters.carried = links_.transports->stats.carried();
 }
 

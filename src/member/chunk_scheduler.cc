@@ -203,7 +203,7 @@ void ChunkScheduler::on_taken(const Delivery& taken, const ChunkList& missing) {
 
 void ChunkScheduler::on_missing(const ChunkList& chunks) {
   if (dry_run_) {
-    counters_.received += bytes_of(chunks);
+    counters_.add(ByteCount::uncompressed(bytes_of(chunks)), {});
     count_done(chunks);
     return;
   }
@@ -267,22 +267,26 @@ void ChunkScheduler::stop() {
 
 msg::Counters ChunkScheduler::counters() const {
   msg::Counters counters = counters_;
-  counters.fetched = store_->bytes_fetched;
-  counters.received += store_->bytes_received + counters.fetched;
-  counters.sent = store_->bytes_sent;
+  const ByteCount fetched = store_->fetched.total();
+  counters.fetched = fetched.plain;
+  counters.add(fetched, {});
+  counters.add(store_->received.total(), store_->sent.total());
   counters.damaged = store_->chunks_damaged;
   return counters;
 }
 
 Heartbeat ChunkScheduler::take_heartbeat() {
   const Clock::time_point now = context_.loop.now();
+  const ByteCount fetched_before =
+      std::exchange(fetched_at_last_heartbeat_, store_->fetched.total());
+  plain_in_last_heartbeat_ = fetched_at_last_heartbeat_.plain - fetched_before.plain;
   last_heartbeat_ = {.span = now - std::exchange(last_heartbeat_at_, now),
                      .in = fetcher_.take_flows(),
                      .out = server_.take_flows(),
                      .assembled = assembled_,
-                     .fetched = store_->bytes_fetched - fetched_at_last_heartbeat_};
+                     .fetched = fetched_at_last_heartbeat_.wire - fetched_before.wire};
   if (std::exchange(store_->saturated, false)) counters_.cpu_bound += last_heartbeat_.span;
-  fetched_at_last_heartbeat_ += last_heartbeat_.fetched;
+  for (const Flow& flow : last_heartbeat_.in) plain_in_last_heartbeat_ += flow.bytes + flow.saved;
   last_heartbeat_.starving = assembling_ && entries_left_ > 0 && !withheld_ &&
                              !disk_queue_.busy() &&
                              std::ranges::none_of(last_heartbeat_.in, &Flow::bytes);
@@ -300,10 +304,7 @@ void ChunkScheduler::describe(MemberStatus& status) const {
   status.bytes = layout_.manifest().bytes();
   status.bytes_done = counters_.verified;
   status.parents = fetcher_.upstreams();
-  status.rate = static_cast<std::uint64_t>(static_cast<double>(last_heartbeat_.fetched) / span);
-  for (const Flow& flow : last_heartbeat_.in) {
-    status.rate += static_cast<std::uint64_t>(static_cast<double>(flow.bytes) / span);
-  }
+  status.rate = static_cast<std::uint64_t>(static_cast<double>(plain_in_last_heartbeat_) / span);
   if (entries_left_ == 0 || jobs_.stalled() || std::ranges::any_of(last_heartbeat_.in, on_disk) ||
       (disk_queue_.busy() && status.rate == 0)) {
     status.waits_for = "its disk";

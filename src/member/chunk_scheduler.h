@@ -105,7 +105,8 @@ class ChunkScheduler {
   std::size_t entries_left_ = 0;
   msg::Counters counters_;
   Heartbeat last_heartbeat_;
-  std::uint64_t fetched_at_last_heartbeat_ = 0;
+  ByteCount fetched_at_last_heartbeat_;
+  std::uint64_t plain_in_last_heartbeat_ = 0;  // bytes, from upstreams and origins
   Clock::time_point last_heartbeat_at_ = context_.loop.now();
 };
 

@@ -9,7 +9,7 @@ constexpr std::size_t kDigestsPerMessage = 16'384;
 
 }  // namespace
 
-Server::Server(const ChunkStore& store, Handlers handlers)
+Server::Server(ChunkStore& store, Handlers handlers)
     : store_(store),
       handlers_(std::move(handlers)),
       holdings_{Holdings(store.layout.chunk_count()), Holdings(store.layout.chunk_count())} {}
@@ -18,9 +18,14 @@ void Server::accept(Rank rank, std::unique_ptr<OutboundLink> link) {
   const Demand none(store_.layout.chunk_count());
   Receiver& receiver =
       receivers_.insert_or_assign(rank, Receiver{std::move(link), {none, none}}).first->second;
+  store_.relay_cache.set_wanted(true);
   receiver.link->start(
       {.on_want = [this, &receiver](const msg::Want& want) { on_want(receiver, want); },
-       .on_closed = [this, rank] { receivers_.erase(Rank{rank}); },
+       .on_closed =
+           [this, rank] {
+             store_.relay_cache.set_wanted(receivers_.size() > 1);
+             receivers_.erase(Rank{rank});
+           },
        .on_digests_taken = handlers_.on_digests_taken,
        .on_error = handlers_.on_error});
 }
@@ -43,10 +48,12 @@ void Server::offer(Part part, const ChunkList& chunks) {
   const ChunkList fresh = holdings_.at(index).add(chunks);
   for (auto& [rank, receiver] : receivers_)
     give(*receiver.link, part, receiver.demands.at(index).offer(fresh));
+  if (part == Part::bytes) store_.relay_cache.release(fresh);
 }
 
 void Server::give(OutboundLink& link, Part part, const ChunkList& chunks) const {
   if (part == Part::bytes) {
+    store_.relay_cache.claim(chunks);
     link.send_chunks(chunks);
     return;
   }

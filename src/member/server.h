@@ -15,7 +15,7 @@ class Server {
     OnError on_error;                                         // a held chunk cannot be read
   };
 
-  Server(const ChunkStore& store, Handlers handlers);
+  Server(ChunkStore& store, Handlers handlers);
 
   // A receiver has one link to us at a time, so an older one is dead even if we cannot tell yet.
   void accept(Rank rank, std::unique_ptr<OutboundLink> link);
@@ -33,7 +33,7 @@ class Server {
   void on_want(Receiver& receiver, const msg::Want& want);
   void give(OutboundLink& link, Part part, const ChunkList& chunks) const;
 
-  const ChunkStore& store_;
+  ChunkStore& store_;
   Handlers handlers_;
   std::array<Holdings, 2> holdings_;  // by Part
   std::map<Rank, Receiver> receivers_;

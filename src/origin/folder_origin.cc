@@ -49,7 +49,7 @@ class FolderReader final : public OriginReader {
           if (!file->read_at(offset, buffer_) || (versioned_ && !has_version(*file, stretch.pin)))
             fail_replaced(path);
         }
-        take(part == Part::bytes ? buffer_ : std::span<const char>(), digest_of(buffer_));
+        take({part == Part::bytes ? buffer_ : std::span<const char>(), digest_of(buffer_)});
         offset += length;
       }
     }

@@ -16,7 +16,7 @@ void Cutter::add(std::span<const char> bytes) {
       if (pending_.size() < length) return;
       chunk = pending_;
     }
-    take_(chunk, digest_of(chunk));
+    take_({chunk, digest_of(chunk)});
     pending_.clear();
     ++next_;
   }

@@ -28,9 +28,19 @@ struct Selection {
   [[nodiscard]] Filter filter() const { return {include, exclude}; }
 };
 
-// Gets each chunk in turn, with a digest taken where it was first read. The bytes are borrowed, and
-// empty if only digests were asked for.
-using TakeChunk = std::function<void(std::span<const char>, const Digest&)>;
+// Its bytes are borrowed.
+struct ReadChunk {
+  std::span<const char> bytes;       // empty if only digests were asked for
+  Digest digest;                     // taken where it was first read
+  std::span<const char> compressed;  // how it travelled, if not plain
+
+  [[nodiscard]] ByteCount traffic() const {
+    return {bytes.size(), (compressed.empty() ? bytes : compressed).size()};
+  }
+};
+
+// Gets each chunk in turn.
+using TakeChunk = std::function<void(const ReadChunk&)>;
 
 // One connection's worth of reading. One thread at a time may use it.
 class OriginReader : public Interface {

@@ -25,7 +25,7 @@ struct ServingCounts {
   std::atomic<std::uint64_t> listings = 0;
   std::atomic<std::uint64_t> reads = 0;
   std::atomic<std::uint64_t> refusals = 0;
-  std::atomic<std::uint64_t> bytes = 0;
+  ByteCounter sent;
 };
 
 // Answers one caller until it hangs up or falls silent, which ends this with Failure (network).

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "core/limits.h"
 #include "origin/remote.h"
+#include "store/store.h"
 #include "wire/catalog_pages.h"
 
 namespace weightcast {
@@ -88,7 +89,7 @@ class RemoteReader final : public OriginReader {
       // The other end hangs up on the idle.
       if (!line || line->batch_bytes < longest || Clock::now() - idle_since_ > kTimeToConnect)
         line = open_line(dial(), std::bit_ceil(longest), wait);
-      line->channel.send(msg::Read{remote_->root, part, stretches}, wait);
+      line->channel.send(msg::Read{remote_->root, part, stretches, headroom_}, wait);
       Batch rest;
       for (const Stretch& stretch : stretches) {
         for (const std::uint32_t length : stretch.lengths)
@@ -96,6 +97,11 @@ class RemoteReader final : public OriginReader {
       }
       if (!rest.headers.empty()) fail_unexpected_message();
     });
+    sleep_ += Meter::take_sleep();
+    if (sleep_.span >= CompressionGovernor::kPeriod) {
+      headroom_ = headroom_of(sleep_.on_links, sleep_.span);
+      sleep_ = {};
+    }
     idle_ = std::move(line);
     idle_since_ = Clock::now();
   }
@@ -116,34 +122,41 @@ class RemoteReader final : public OriginReader {
   }
 
   // With a `length` of 0, only a digest. `rest` is what is left of the last batch.
-  static void take_next(BatchReceiver& receiver, Batch& rest, const Stretch& stretch,
-                        std::uint32_t length, const TakeChunk& take, const WaitLimits& wait) {
+  void take_next(BatchReceiver& receiver, Batch& rest, const Stretch& stretch, std::uint32_t length,
+                 const TakeChunk& take, const WaitLimits& wait) {
     if (rest.headers.empty()) {
       auto next = receiver.receive(wait);
       if (auto* message = std::get_if<Message>(&next)) {
         const Message reply = unless_refused(std::move(*message));
         const auto* served = std::get_if<msg::Served>(&reply);
         if (served == nullptr || length > 0) fail_unexpected_message();
-        take({}, served->digest);
+        take({.digest = served->digest});
         return;
       }
       rest = std::get<Batch>(std::move(next));
       std::ranges::reverse(rest.headers);
     }
-    if (rest.headers.empty() || rest.headers.back().length != length) fail_unexpected_message();
-    const Digest digest = rest.headers.back().digest;
-    const auto payload = std::exchange(rest.payload, rest.payload.subspan(length)).first(length);
+    if (rest.headers.empty() || length == 0) fail_unexpected_message();
+    const ChunkHeader header = rest.headers.back();
+    const auto payload =
+        std::exchange(rest.payload, rest.payload.subspan(header.length)).first(header.length);
     rest.headers.pop_back();
-    if (digest_of(payload) != digest) {
+    const auto plain =
+        decode_chunk(header.encoding, payload, false, cursor_.compressor, cursor_.buffer(length));
+    if (!plain || digest_of(*plain) != header.digest) {
       fail_at(ErrorCode::corrupt, stretch.pin.key, "a chunk came damaged",
               "check the memory and network cards of both hosts");
     }
-    take(payload, digest);
+    take({*plain, header.digest,
+          header.encoding == Encoding::compressed ? payload : std::span<const char>()});
   }
 
   std::shared_ptr<Remote> remote_;
   std::unique_ptr<Line> idle_;
   Clock::time_point idle_since_;
+  Cursor cursor_;
+  Meter::Sleep sleep_;  // since `headroom_` was found
+  Headroom headroom_ = Headroom::ample;
 };
 
 class RemoteOrigin final : public Origin {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "codec/compressor.h"
 #include "core/limits.h"
 #include "origin/remote.h"
 #include "transport/chunk_sender.h"
@@ -33,8 +34,8 @@ class OriginSession {
     if (const auto* opening = std::get_if<msg::OpenStream>(&request);
         opening != nullptr && !sender_) {
       sender_ = std::make_unique<ChunkSender>(transports_, channel_, *opening, wait_,
-                                              [this](std::size_t bytes) {
-                                                counts_.bytes += bytes;
+                                              [this](const ByteCount& traffic) {
+                                                counts_.sent += traffic;
                                                 last_sign_ = Clock::now();
                                                 return true;
                                               });
@@ -108,16 +109,25 @@ class OriginSession {
     }
     reader_->read(
         wanted.stretches, wanted.part,
-        [&](std::span<const char> bytes, const Digest& digest) {
-          if (bytes.empty()) {
-            channel_.send(msg::Served{digest}, wait_);
-          } else {
-            sender_->add({.length = static_cast<std::uint32_t>(bytes.size()), .digest = digest},
-                         bytes);
-          }
+        [&](const ReadChunk& chunk) {
+          chunk.bytes.empty() ? channel_.send(msg::Served{chunk.digest}, wait_)
+                              : send(chunk, wanted.headroom);
         },
         working_);
     sender_->flush();
+  }
+
+  // A proxy's chunk may have come compressed.
+  void send(ReadChunk chunk, Headroom caller) {
+    const Coding coding = sender_->next_coding(caller);
+    if (coding == Coding::none) chunk.compressed = {};
+    if (coding == Coding::compress && chunk.compressed.empty())
+      chunk.compressed = compressor_.compress(chunk.bytes);
+    const bool is_plain = chunk.compressed.empty();
+    sender_->add({.encoding = is_plain ? Encoding::plain : Encoding::compressed,
+                  .length = static_cast<std::uint32_t>(chunk.traffic().wire),
+                  .digest = chunk.digest},
+                 chunk.traffic(), is_plain ? chunk.bytes : chunk.compressed);
   }
 
   const Channel& channel_;
@@ -128,6 +138,7 @@ class OriginSession {
   WaitLimits working_;  // tells the caller that we are still there
   Clock::time_point last_sign_;
   std::unique_ptr<ChunkSender> sender_;
+  codec::Compressor compressor_;
   std::string root_;
   std::unique_ptr<OriginReader> reader_;
 };

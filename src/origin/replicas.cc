@@ -113,8 +113,7 @@ Samples take_samples(Origin& origin, const Replica& replica, const std::vector<E
       Digest& found = samples.emplace_back(id, Digest{}).second;
       persist(Backoff(wait.silence), wait, [&] {
         reader->read(
-            {sample}, Part::bytes,
-            [&](std::span<const char>, const Digest& digest) { found = digest; }, wait);
+            {sample}, Part::bytes, [&](const ReadChunk& chunk) { found = chunk.digest; }, wait);
       });
     }
   }

@@ -49,6 +49,7 @@ std::vector<Reading> LinkStats::read(std::size_t heartbeats) const {
   struct Sum {
     double span = 1e-9;
     double bytes = 0;
+    double saved = 0;
     double on_disk = 0;
     std::size_t strained = 0;
   };
@@ -57,6 +58,7 @@ std::vector<Reading> LinkStats::read(std::size_t heartbeats) const {
     for (std::size_t i = 0; i < std::min(heartbeats, samples.size()); ++i) {
       total.span += samples[i].span.count();
       total.bytes += static_cast<double>(samples[i].flow.bytes);
+      total.saved += static_cast<double>(samples[i].flow.saved);
       total.on_disk += samples[i].flow.on_disk.count();
       if (samples[i].flow.strained) ++total.strained;
     }
@@ -82,7 +84,8 @@ std::vector<Reading> LinkStats::read(std::size_t heartbeats) const {
                         .reader_busy = out.on_disk > kBusyFraction * out.span,
                         .writer_busy = in.on_disk > kBusyFraction * in.span,
                         .send_rate = out.bytes / out.span,
-                        .disk_rate = in.bytes / std::max(in.on_disk, 1e-9)});
+                        .disk_rate = (in.bytes + in.saved) / std::max(in.on_disk, 1e-9),
+                        .compressed_rate = in.saved > 0 ? (in.bytes + in.saved) / in.span : 0});
   }
   for (Reading& reading : readings) reading.total = totals[reading.edge.to];
   return readings;

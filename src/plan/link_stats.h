@@ -16,11 +16,12 @@ inline constexpr Seconds kHeartbeatPeriod{0.1};
 // One end of one link, over one heartbeat.
 struct Flow {
   Rank peer = 0;
-  std::uint64_t bytes = 0;
+  std::uint64_t bytes = 0;  // as they travelled, which is what shows the speed of a link
   Seconds on_disk{};
   // At the upstream: wanted chunks are waiting to be sent. At the receiver: the link will not open,
   // or delivers damage.
   bool strained = false;
+  std::uint64_t saved = 0;  // by compression
 };
 
 // What a member has done since its last heartbeat.
@@ -51,6 +52,7 @@ struct Reading {
   bool writer_busy = false;  // the receiver did
   double send_rate = 0;  // at which the upstream filled its socket, which may hold seconds' worth
   double disk_rate = 0;  // of the receiver's disk, over the time for which it was in use
+  double compressed_rate = 0;  // `rate` in plain bytes, if compression saved any
 };
 
 class LinkStats {

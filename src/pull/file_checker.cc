@@ -114,8 +114,8 @@ void FileChecker::compare(EntryId entry, const ChunkList& chunks, bool last,
           if (reference) {
             reference->read(store->layout, chunks, Part::digest,
                             WaitLimits::until_stopped(kTimeToConnect, watchdog),
-                            [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
-                              differs = differs || store->digests.find(chunk) != digest;
+                            [&](ChunkId chunk, const ReadChunk& read) {
+                              differs = differs || store->digests.find(chunk) != read.digest;
                             });
           }
         } catch (const Failure&) {

@@ -22,7 +22,7 @@ class OriginLister {
   void serve(Socket socket);
 
   [[nodiscard]] bool listing() const { return listing_; }
-  [[nodiscard]] std::uint64_t bytes_served() const { return counts_->bytes; }
+  [[nodiscard]] ByteCount served() const { return counts_->sent.total(); }
 
  private:
   const HostContext& context_;

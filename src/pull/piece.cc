@@ -29,12 +29,14 @@ class PieceWriter {
     return store_.take_locally(chunk, cursor_, result_) && count(chunk);
   }
 
-  void write(ChunkId chunk, std::span<const char> bytes, const Digest& digest) {
+  void write(ChunkId chunk, const ReadChunk& read) {
     const auto using_disk = wait_.watchdog.use_disk();
     wait_.watchdog.step();
-    store_.accept(
-        {.header = {.chunk = chunk, .digest = digest}, .payload = bytes, .hashed_here = true},
-        cursor_, result_);
+    store_.accept({.header = {.chunk = chunk, .digest = read.digest},
+                   .payload = read.bytes,
+                   .hashed_here = true,
+                   .compressed = read.compressed},
+                  cursor_, result_);
     count(chunk);
   }
 
@@ -65,15 +67,13 @@ class PieceWriter {
 
 }  // namespace
 
-void OriginHandle::read(
-    const Layout& layout, const ChunkList& chunks, Part part, const WaitLimits& wait,
-    const std::function<void(ChunkId, std::span<const char>, const Digest&)>& take) {
+void OriginHandle::read(const Layout& layout, const ChunkList& chunks, Part part,
+                        const WaitLimits& wait,
+                        const std::function<void(ChunkId, const ReadChunk&)>& take) {
   const Meter::During waiting(Meter::Phase::parent);
   if (!reader) reader = origin->open();
   auto next = chunks.begin();
-  const TakeChunk take_next = [&](std::span<const char> bytes, const Digest& digest) {
-    take(*next++, bytes, digest);
-  };
+  const TakeChunk take_next = [&](const ReadChunk& chunk) { take(*next++, chunk); };
   std::vector<Stretch> stretches;
   const auto read_stretches = [&] {
     if (!stretches.empty()) reader->read(std::exchange(stretches, {}), part, take_next, wait);
@@ -84,7 +84,7 @@ void OriginHandle::read(
     if (pin.access == Pin::Access::literal) {
       read_stretches();
       const std::string bytes = pin.version.substr(extent.offset, extent.length);
-      take_next(bytes, digest_of(bytes));
+      take_next({bytes, digest_of(bytes)});
       continue;
     }
     if (i == 0 || chunks[i] != chunks[i - 1] + 1 || extent.offset == 0) {
@@ -108,23 +108,22 @@ void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
       OriginHandle& handle = reference ? *reference : source;
       reference_failed = reference.has_value();
       handle.read(store.layout, chunks, Part::digest, wait,
-                  [&](ChunkId chunk, std::span<const char>, const Digest& digest) {
-                    writer.record(*handle.origin, chunk, digest);
+                  [&](ChunkId chunk, const ReadChunk& read) {
+                    writer.record(*handle.origin, chunk, read.digest);
                   });
       reference_failed = false;
       std::erase_if(wanted, [&](ChunkId chunk) { return writer.reuse(chunk); });
     }
-    source.read(store.layout, wanted, Part::bytes, wait,
-                [&](ChunkId chunk, std::span<const char> bytes, const Digest& digest) {
-                  wait.check();
-                  store.bytes_fetched += bytes.size();
-                  writer.record(*source.origin, chunk, digest);
-                  // A correct file is never rewritten, even if it took a download to know.
-                  if (has_digests || !writer.reuse(chunk)) writer.write(chunk, bytes, digest);
-                  ++fetched;
-                  wait.sleep_until(store.receiving.book(bytes.size(), Clock::now()));
-                  last_progress = Clock::now();
-                });
+    source.read(store.layout, wanted, Part::bytes, wait, [&](ChunkId chunk, const ReadChunk& read) {
+      wait.check();
+      store.fetched += read.traffic();
+      writer.record(*source.origin, chunk, read.digest);
+      // A correct file is never rewritten, even if it took a download to know.
+      if (has_digests || !writer.reuse(chunk)) writer.write(chunk, read);
+      ++fetched;
+      wait.sleep_until(store.receiving.book(read.traffic().wire, Clock::now()));
+      last_progress = Clock::now();
+    });
   } catch (const std::exception&) {
     failure = std::current_exception();
   }

@@ -14,7 +14,7 @@ struct OriginHandle {
 
   // Gives each chunk's number too. Blocks, and throws as an Origin does.
   void read(const Layout& layout, const ChunkList& chunks, Part part, const WaitLimits& wait,
-            const std::function<void(ChunkId, std::span<const char>, const Digest&)>& take);
+            const std::function<void(ChunkId, const ReadChunk&)>& take);
 };
 
 struct Piece {

@@ -72,7 +72,8 @@ std::uint32_t crc_of(const Directory& root, const ReportedChunk& chunk, std::vec
 // What came by HTTP is among the bytes received, and not among those carried.
 const char* transport_path(const NodeReport* self) {
   if (self == nullptr || self->carried.rdma == 0) return "TCP_FALLBACK";
-  return self->carried.tcp == 0 && self->carried.rdma >= self->bytes_received + self->bytes_sent
+  return self->carried.tcp == 0 &&
+                 self->carried.rdma >= self->wire_bytes_received + self->wire_bytes_sent
              ? "RDMA"
              : "MIXED";
 }

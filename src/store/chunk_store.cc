@@ -22,15 +22,18 @@ ChunkSink& ChunkStore::sink() const {
 bool ChunkStore::accept(const Incoming& chunk, Cursor& cursor, Delivery& delivery) {
   const ChunkHeader& header = chunk.header;
   const std::uint32_t length = layout.extent(header.chunk).length;
-  const auto plain =
-      decode_chunk(header.encoding, chunk.payload, is_sparse(header.chunk), cursor.buffer(length));
+  const auto plain = decode_chunk(header.encoding, chunk.payload, is_sparse(header.chunk),
+                                  cursor.compressor, cursor.buffer(length));
   // A relay that has written nothing passes on made-up bytes, so one chunk may have two digests.
   if (!plain || (!chunk.hashed_here && digest_of_chunk(*plain, length) != header.digest) ||
       (!skips_writing(options.bench_mode) && !digests.record(header.chunk, header.digest))) {
     return false;
   }
-  if (sink().write(header.chunk, *plain, chunk.candidate, cursor))
-    (chunk.candidate ? delivery.found : delivery.stored).push_back(header.chunk);
+  if (!sink().write(header.chunk, *plain, chunk.candidate, cursor)) return true;
+  (chunk.candidate ? delivery.found : delivery.stored).push_back(header.chunk);
+  const auto compressed =
+      header.encoding == Encoding::compressed ? chunk.payload : chunk.compressed;
+  if (!compressed.empty()) relay_cache.keep(header.chunk, compressed);
   return true;
 }
 
@@ -43,13 +46,26 @@ Delivery ChunkStore::accept(const Batch& batch, Cursor& cursor, IoWatchdog& watc
         owns(header.chunk))
       fail_protocol("a peer sent a chunk that nobody asked for");
     watchdog.heartbeat();
+    came_plain_[header.chunk] = header.encoding != Encoding::compressed;
     if (!accept({header, rest.first(header.length)}, cursor, delivery))
       delivery.damaged.push_back(header.chunk);
     rest = rest.subspan(header.length);
   }
-  bytes_received += batch.payload.size();
+  received += traffic_of(batch);
   chunks_damaged += delivery.damaged.size();
   return delivery;
+}
+
+ByteCount ChunkStore::traffic_of(const ChunkHeader& header) const {
+  const bool compressed = header.encoding == Encoding::compressed;
+  return {.plain = compressed ? layout.extent(header.chunk).length : header.length,
+          .wire = header.length};
+}
+
+ByteCount ChunkStore::traffic_of(const Batch& batch) const {
+  ByteCount traffic;
+  for (const ChunkHeader& header : batch.headers) traffic += traffic_of(header);
+  return traffic;
 }
 
 ChunkStore::Incoming ChunkStore::as_incoming(ChunkId chunk, const Content& content) const {
@@ -80,11 +96,17 @@ bool ChunkStore::take_locally(ChunkId chunk, Cursor& cursor, Delivery& delivery)
   return accept(incoming, cursor, delivery);
 }
 
-ChunkHeader ChunkStore::load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
+ChunkHeader ChunkStore::load(ChunkId chunk, Coding coding, std::span<char> buffer, Cursor& cursor) {
+  const RelayCache::Bytes kept = relay_cache.take(chunk);
   if (!owns(chunk) && skips_writing(options.bench_mode)) {
     const std::uint32_t length = layout.extent(chunk).length;
     fill_synthetic(buffer.first(length), chunk);
     return {.chunk = chunk, .length = length, .digest = digest_of(buffer.first(length))};
+  }
+  if (kept && coding != Coding::none) {
+    std::ranges::copy(*kept, buffer.begin());
+    return {chunk, Encoding::compressed, static_cast<std::uint32_t>(kept->size()),
+            digests.find(chunk).value_or(Digest{})};
   }
   // Of an own chunk our copy is preferred, since the source may be on a slow mount and have left
   // the page cache. But whatever has happened to the copy, the source is still whole.
@@ -92,14 +114,16 @@ ChunkHeader ChunkStore::load(ChunkId chunk, std::span<char> buffer, Cursor& curs
   if (!content)
     content = owns(chunk) ? own.read(chunk, buffer, cursor) : sink().read(chunk, buffer, cursor);
   ChunkHeader header{.chunk = chunk, .digest = digests.find(chunk).value_or(Digest{})};
-  encode_chunk(*content, is_sparse(chunk), header);
+  encode_chunk(*content, is_sparse(chunk),
+               coding == Coding::compress ? &cursor.compressor : nullptr, header);
   return header;
 }
 
 std::optional<ChunkStore::FileRange> ChunkStore::locate(const ChunkList& chunks,
                                                         Cursor& cursor) const {
   const Extent first = layout.extent(chunks.front());
-  if (!has_sink_ || must_copy || own.has(first.entry) || is_sparse(chunks.front()))
+  if (!has_sink_ || must_copy || own.has(first.entry) || is_sparse(chunks.front()) ||
+      relay_cache.has_any(chunks))
     return std::nullopt;
   FileRange range{.offset = first.offset};
   for (const ChunkId chunk : chunks) {

@@ -4,6 +4,7 @@
 
 #include "base/pacer.h"
 #include "store/own_files.h"
+#include "store/relay_cache.h"
 
 namespace weightcast {
 
@@ -27,7 +28,8 @@ class ChunkStore {
         digests(layout.chunk_count()),
         own(std::move(source), lost, layout, digests, options.bench_mode),
         sending(options.limit_rate),
-        receiving(options.limit_rate) {}
+        receiving(options.limit_rate),
+        came_plain_(layout.chunk_count()) {}
 
   [[nodiscard]] bool owns(ChunkId chunk) const { return own.has(layout.extent(chunk).entry); }
   // Throws Failure (protocol) before open_sink().
@@ -43,6 +45,7 @@ class ChunkStore {
     std::span<const char> payload;
     bool hashed_here = false;  // this process took the header's digest of these very bytes
     std::optional<std::size_t> candidate;  // of the sink's, from which they were read
+    std::span<const char> compressed;      // how they came, if the caller has already decoded that
   };
   // Decodes a chunk, verifies it, writes it, and enters it in `delivery` unless it was held
   // already. False if it is not the chunk that it is said to be.
@@ -54,7 +57,11 @@ class ChunkStore {
   bool take_locally(ChunkId chunk, Cursor& cursor, Delivery& delivery);
 
   // Puts a held chunk at the start of `buffer`, encoded for sending.
-  ChunkHeader load(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+  ChunkHeader load(ChunkId chunk, Coding coding, std::span<char> buffer, Cursor& cursor);
+  // Whether another member has sent it to us uncompressed.
+  [[nodiscard]] bool came_plain(ChunkId chunk) const { return came_plain_[chunk]; }
+  [[nodiscard]] ByteCount traffic_of(const ChunkHeader& header) const;
+  [[nodiscard]] ByteCount traffic_of(const Batch& batch) const;
   // Where other members' chunks lie back to back in one file that only we can reach, if they do.
   // Those bytes were verified when they were written, and need not pass through this process again.
   struct FileRange {
@@ -71,22 +78,26 @@ class ChunkStore {
   const Layout layout;
   DigestTable digests;
   const OwnFiles own;
+  RelayCache relay_cache{kRelayCacheBytes};
   Pacer sending;
   Pacer receiving;
-  std::atomic<std::uint64_t> bytes_sent = 0;
-  std::atomic<std::uint64_t> bytes_received = 0;
-  std::atomic<std::uint64_t> bytes_fetched = 0;  // from outside the group
+  ByteCounter sent;
+  ByteCounter received;
+  ByteCounter fetched;  // from outside the group
   std::atomic<std::uint64_t> chunks_damaged = 0;
   std::atomic<bool> takes_batches = false;  // the ChunkScheduler knows what it lacks
   std::atomic<bool> must_copy = false;      // sendfile() has failed on our files
   bool saturated = false;  // some link's threads, in this heartbeat. Touched only on the loop
 
  private:
+  static constexpr std::size_t kRelayCacheBytes = 64 << 20;
+
   [[nodiscard]] bool is_sparse(ChunkId chunk) const {
     return layout.manifest()[layout.extent(chunk).entry].sparse();
   }
   [[nodiscard]] Incoming as_incoming(ChunkId chunk, const Content& content) const;
 
+  std::vector<std::atomic<bool>> came_plain_;  // by chunk
   std::unique_ptr<ChunkSink> sink_;
   std::atomic<bool> has_sink_ = false;
 };

@@ -71,17 +71,28 @@ bool is_zero(std::span<const char> block) {
   return std::memcmp(block.data(), kZeros.data(), block.size()) == 0;
 }
 
-void encode_chunk(const Content& content, bool sparse, ChunkHeader& header) {
+void encode_chunk(const Content& content, bool sparse, codec::Compressor* compressor,
+                  ChunkHeader& header) {
   header.encoding = content.hole ? Encoding::zeros : Encoding::plain;
   header.length = static_cast<std::uint32_t>(content.plain().size());
   if (sparse && !content.hole) squeeze(content.bytes, header);
+  if (compressor == nullptr || header.encoding != Encoding::plain) return;
+  const std::span<const char> compressed = compressor->compress(content.bytes);
+  if (compressed.empty()) return;
+  std::ranges::copy(compressed, content.bytes.begin());
+  header.encoding = Encoding::compressed;
+  header.length = static_cast<std::uint32_t>(compressed.size());
 }
 
 std::optional<std::span<const char>> decode_chunk(Encoding encoding, std::span<const char> payload,
-                                                  bool sparse, std::span<char> buffer) {
+                                                  bool sparse, codec::Compressor& compressor,
+                                                  std::span<char> buffer) {
   if (encoding == Encoding::plain && payload.size() == buffer.size()) return payload;
   if (encoding == Encoding::zeros && sparse && payload.empty()) return payload;
   if (encoding == Encoding::sparse && sparse && expand(payload, buffer)) return buffer;
+  if (encoding == Encoding::compressed && payload.size() < buffer.size() &&
+      compressor.decompress(payload, buffer))
+    return buffer;
   return std::nullopt;
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/digest.h"
+#include "codec/compressor.h"
 #include "core/batch.h"
 
 namespace weightcast {
@@ -32,13 +33,16 @@ std::span<Byte> block_at(std::span<Byte> bytes, std::size_t index) {
 
 bool is_zero(std::span<const char> block);
 
-// Encodes in place, and sets the header's encoding and length. `sparse` if its file has holes.
-void encode_chunk(const Content& content, bool sparse, ChunkHeader& header);
+// Encodes in place, and sets the header's encoding and length. `sparse` if its file has holes. It
+// is compressed only if there is a `compressor`.
+void encode_chunk(const Content& content, bool sparse, codec::Compressor* compressor,
+                  ChunkHeader& header);
 
 // The plain bytes: the payload itself, or `buffer`, which has their length. Empty for a hole.
 // Nothing if the payload does not describe exactly so many bytes.
 std::optional<std::span<const char>> decode_chunk(Encoding encoding, std::span<const char> payload,
-                                                  bool sparse, std::span<char> buffer);
+                                                  bool sparse, codec::Compressor& compressor,
+                                                  std::span<char> buffer);
 
 // The digest of `plain`, or of `length` zeros if it is empty.
 Digest digest_of_chunk(std::span<const char> plain, std::size_t length);

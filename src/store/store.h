@@ -9,6 +9,7 @@
 
 #include "base/io_watchdog.h"
 #include "base/pinned.h"
+#include "codec/compressor.h"
 #include "store/encoding.h"
 #include "wire/messages.h"
 
@@ -24,6 +25,8 @@ class Cursor {
     if (scratch_.size() < size) scratch_.resize(size);
     return std::span(scratch_).first(size);
   }
+
+  codec::Compressor compressor;
 
   // Whatever the store wants to keep, such as open files. Always of the same type.
   template <class State>

@@ -1,26 +1,31 @@
 #pragma once
 
+#include "plan/compression_governor.h"
 #include "transport/transports.h"
 
 namespace weightcast {
 
 // The sending end of one stream, for a member and an agent alike. It agrees on a transport with the
-// receiver, and gathers chunks into batches. Its calls block, and throw as a BatchSender's do.
+// receiver, gathers chunks into batches, and says which of them to compress. Its calls block, and
+// throw as a BatchSender's do.
 class ChunkSender {
  public:
   // Called with the size of each batch before it is sent. It may wait, and false drops the batch.
-  using Admit = std::function<bool(std::size_t bytes)>;
+  using Admit = std::function<bool(const ByteCount&)>;
 
   // All but `admit` must outlive this.
   ChunkSender(Transports& transports, const Channel& channel, const msg::OpenStream& request,
               const WaitLimits& wait, Admit admit);
 
+  // For what is added next, by the thread's Meter. See CompressionGovernor.
+  Coding next_coding(Headroom receiver, bool came_plain = false);
+
   // Where the next chunk can be put, so that add() need not copy it.
   std::span<char> room();
   // The chunk's bytes are at the start of room().
-  void add(const ChunkHeader& header);
+  void add(const ChunkHeader& header, const ByteCount& traffic);
   // They are elsewhere, and only borrowed. This sends batches as they fill up.
-  void add(const ChunkHeader& header, std::span<const char> bytes);
+  void add(const ChunkHeader& header, const ByteCount& traffic, std::span<const char> bytes);
   // Ends the batch.
   void send();
 
@@ -35,6 +40,8 @@ class ChunkSender {
   [[nodiscard]] std::uint32_t batch_bytes() const { return batch_bytes_; }
 
  private:
+  void send(const Batch& batch, const ByteCount& traffic);
+
   const WaitLimits& wait_;
   Admit admit_;
   std::uint32_t batch_bytes_;
@@ -42,7 +49,8 @@ class ChunkSender {
   std::unique_ptr<BatchSender> stream_;
   std::span<char> buffer_;  // lent by the stream, while a batch is being gathered
   std::vector<ChunkHeader> headers_;
-  std::size_t used_ = 0;
+  ByteCount gathered_;
+  CompressionGovernor governor_;
 };
 
 }  // namespace weightcast

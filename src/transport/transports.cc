@@ -1,6 +1,7 @@
 #include "transport/transports.h"
 
 #include "base/system.h"
+#include "codec/compressor.h"
 #include "core/limits.h"
 #include "transport/rdma/fabric_link.h"
 #include "transport/rdma/rdma_stream.h"
@@ -35,8 +36,8 @@ void require_encryptable(Transport transport) {
 }
 
 std::shared_ptr<Transports> Transports::of(const TransferOptions& options, Seconds peer_timeout) {
-  return std::make_shared<Transports>(
-      Wishes{options.transport, options.rdma_devices, options.buffers, peer_timeout});
+  return std::make_shared<Transports>(Wishes{options.transport, options.rdma_devices,
+                                             options.buffers, peer_timeout, options.compress});
 }
 
 const CardChoice& Transports::probe() {
@@ -74,9 +75,14 @@ std::unique_ptr<BatchReceiver> Transports::open_receiver(const Channel& channel,
                                   "pass --transport tcp, or leave out --tls at both ends")});
     if (required()) throw Failure(fallback->why);
   }
+  msg::OpenStream request{
+      .batch_bytes = opening.batch_bytes,
+      .compression_version = wishes_.compress == Compression::never ? 0U : codec::kFormatVersion,
+      .compress_always = wishes_.compress == Compression::always};
   if (fallback) {
     if (wishes_.transport != Transport::tcp) stats.note(*fallback);
-    channel.send(msg::OpenStream{.batch_bytes = opening.batch_bytes, .otherwise = *fallback}, wait);
+    request.otherwise = *fallback;
+    channel.send(request, wait);
     return make_tcp_receiver(channel, opening.batch_bytes, stats);
   }
 
@@ -97,7 +103,13 @@ std::unique_ptr<BatchReceiver> Transports::open_receiver(const Channel& channel,
                              .stream = opening.stream,
                              .trial = must_start ? kLongestTrial : kShortTrial,
                              .deadline = std::min(kLongestRead, wishes_.peer_timeout / 2)},
-                            wait);
+                            request, wait);
+}
+
+Compression Transports::compression_for(const msg::OpenStream& request) const {
+  if (request.compression_version < codec::kFormatVersion || wishes_.compress == Compression::never)
+    return Compression::never;
+  return request.compress_always ? Compression::always : wishes_.compress;
 }
 
 std::unique_ptr<BatchSender> Transports::open_sender(const Channel& channel,

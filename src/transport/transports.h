@@ -23,6 +23,7 @@ class Transports {
     std::vector<std::string> rdma_devices;
     std::uint32_t buffers = 0;
     Seconds peer_timeout{60};
+    Compression compress = Compression::automatic;
   };
   struct Opening {
     std::string peer;  // for messages, and for remembering which paths have failed
@@ -47,6 +48,9 @@ class Transports {
   // `request` is the first that the receiver has said.
   std::unique_ptr<BatchSender> open_sender(const Channel& channel, const msg::OpenStream& request,
                                            const WaitLimits& wait);
+
+  // What the sender of that stream does, given the wishes of both ends.
+  [[nodiscard]] Compression compression_for(const msg::OpenStream& request) const;
 
   TransportStats stats;
 

@@ -19,6 +19,7 @@
 #include "core/layout.h"
 #include "core/roster.h"
 #include "core/status.h"
+#include "plan/compression_governor.h"
 #include "plan/link_stats.h"
 #include "plan/planner.h"
 #include "plan/shared_destinations.h"
@@ -154,6 +155,15 @@ struct Counters {
   Carried carried;
   Waited waited;
   Seconds cpu_bound{};
+  std::uint64_t wire_received = 0;
+  std::uint64_t wire_sent = 0;
+
+  void add(const ByteCount& in, const ByteCount& out) {
+    received += in.plain;
+    wire_received += in.wire;
+    sent += out.plain;
+    wire_sent += out.wire;
+  }
 
   void copy_to(NodeReport& node) const {
     node.bytes_received = received;
@@ -164,6 +174,8 @@ struct Counters {
     node.carried = carried;
     node.waited = waited;
     node.cpu_bound = cpu_bound;
+    node.wire_bytes_received = wire_received;
+    node.wire_bytes_sent = wire_sent;
   }
 };
 
@@ -301,6 +313,11 @@ struct Want {
 // From the upstream: its threads for this link are running flat out.
 struct AddStreams {};
 
+// From the receiver, when it changes. At first it is ample.
+struct ReceiverLoad {
+  Headroom headroom = Headroom::ample;
+};
+
 struct Digests {
   Runs chunks;
   std::vector<Digest> digests;
@@ -362,7 +379,7 @@ using MessageTags = TagTable<
     Tag<51, msg::Fallback>, Tag<52, msg::Chunks>, Tag<53, msg::Taken>, Tag<54, msg::Lacking>,
     Tag<55, msg::Pass>, Tag<56, msg::Rendezvous>, Tag<57, msg::PassEnded>, Tag<58, msg::AddStreams>,
     Tag<59, msg::Preamble>, Tag<60, msg::BroadcastOffer>, Tag<61, msg::BroadcastWant>,
-    Tag<62, msg::BroadcastPiece>, Tag<63, msg::BroadcastDone>>;
+    Tag<62, msg::BroadcastPiece>, Tag<63, msg::BroadcastDone>, Tag<64, msg::ReceiverLoad>>;
 using Message = MessageTags::Message;
 
 }  // namespace weightcast

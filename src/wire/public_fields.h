@@ -25,6 +25,8 @@ inline constexpr OnConflict kLastEnumerator<OnConflict> = OnConflict::first;
 template <>
 inline constexpr Transport kLastEnumerator<Transport> = Transport::nccl;
 template <>
+inline constexpr Compression kLastEnumerator<Compression> = Compression::never;
+template <>
 inline constexpr BenchMode kLastEnumerator<BenchMode> = BenchMode::memory;
 
 // Without their callbacks, and what concerns rank 0 alone.
@@ -34,7 +36,7 @@ struct Fields<TransferOptions> {
     return std::tie(o.hf_cache, o.bench_mode, o.root, o.include, o.exclude, o.dry_run,
                     o.delete_extra, o.on_conflict, o.reuse, o.link, o.transport, o.rdma_devices,
                     o.gpu, o.chunk_size, o.buffers, o.streams, o.limit_rate, o.sync, o.timeout,
-                    o.require_all, o.call_id, o.request_payer);
+                    o.require_all, o.call_id, o.request_payer, o.compress);
   }
 };
 
@@ -42,7 +44,7 @@ template <>
 struct Fields<BenchOptions> {
   static auto of(auto& b) {
     return std::tie(b.folder, b.bottleneck, b.operations, b.min_bytes, b.max_bytes, b.step_factor,
-                    b.iterations, b.warmup_iterations, b.check, b.pause, b.transfer);
+                    b.iterations, b.warmup_iterations, b.check, b.pause, b.transfer, b.weights);
   }
 };
 

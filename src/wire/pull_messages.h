@@ -8,6 +8,7 @@
 #include "core/batch.h"
 #include "core/catalog.h"
 #include "core/index_set.h"
+#include "plan/compression_governor.h"
 #include "weightcast/error.h"
 
 namespace weightcast::msg {
@@ -85,6 +86,7 @@ struct Read {
   std::string root;
   Part part = Part::bytes;
   std::vector<Stretch> stretches;
+  Headroom headroom = Headroom::ample;  // of the caller, during its last reads
 };
 
 // For each chunk of a Read of digests, in order. Bytes come as the batches of a stream.

@@ -43,6 +43,9 @@ struct OpenStream {
   std::uint32_t batch_bytes = 0;
   std::optional<Bid> bid;
   Fallback otherwise;  // why there is no bid
+  // The latest version of the compression format that the receiver reads. 0 asks for plain bytes.
+  std::uint32_t compression_version = 0;
+  bool compress_always = false;
 };
 
 // Where the sender's slots can be read. Batch N lies in slot N modulo their number.

@@ -40,6 +40,13 @@ def test_what_works(wc, double):
     assert set(named(report["interfaces"])) == interfaces - {"bonding_masters"}
 
 
+def test_the_codecs_speed(wc):
+    (codec,) = wc.run("doctor", "--json", env=NOTHING).report["compression"]
+    assert codec["usable"]
+    assert min(codec["compress_bytes_per_second"], codec["decompress_bytes_per_second"]) > 0
+    assert "one core compresses BF16 at" in wc.run("doctor", env=NOTHING).out
+
+
 def test_free_space_of_folders_that_exist_or_could(wc, tmp):
     (tmp / "file").touch()
     folders = [tmp, tmp / "new/\x1b[2J", tmp / "file/below"]

@@ -11,6 +11,7 @@
 
 #include "base/codec.h"
 #include "base/strings.h"
+#include "codec/compressor.h"
 #include "core/layout.h"
 #include "core/limits.h"
 #include "files/area_name.h"
@@ -264,13 +265,34 @@ void fuzz_sources(std::string_view input) {
   std::ignore = aws_section(input, "default");
 }
 
+// As a coded chunk whose first two bytes give the plain length, and as a plain one.
+void fuzz_codec(std::string_view input) {
+  if (input.size() < 2) return;
+  const std::size_t length = Decoder(input).get_fixed(2) + 1;
+  std::optional<std::vector<char>> by_first;
+  for (const codec::Kernels* kernels : codec::supported_kernels()) {
+    codec::Compressor compressor(*kernels);
+    std::vector<char> plain(length);
+    if (!compressor.decompress(input.substr(2), plain)) plain.clear();
+    promise(plain == by_first.value_or(plain), "all versions read the same");
+    by_first = plain;
+
+    const std::span<const char> result = compressor.compress(input);
+    const std::vector<char> coded(result.begin(), result.end());
+    std::vector<char> back(input.size());
+    promise(
+        coded.empty() || (compressor.decompress(coded, back) && std::ranges::equal(back, input)),
+        "a chunk comes back");
+  }
+}
+
 }  // namespace
 
 const std::map<std::string, FuzzTarget, std::less<>>& fuzz_targets() {
   static const auto& kTargets = *new std::map<std::string, FuzzTarget, std::less<>>{
       {"messages", fuzz_messages}, {"manifests", fuzz_manifests}, {"staging", fuzz_staging},
       {"hosts", fuzz_hosts},       {"sizes", fuzz_sizes},         {"specs", fuzz_specs},
-      {"status", fuzz_status},     {"sources", fuzz_sources}};
+      {"status", fuzz_status},     {"sources", fuzz_sources},     {"codec", fuzz_codec}};
   return kTargets;
 }
 

@@ -22,6 +22,7 @@ from harness import (
     staged_bytes,
     staging_areas,
     wait_until,
+    weights,
     write_tree,
 )
 from origins import Web
@@ -75,6 +76,21 @@ def test_a_client_pulls_from_an_agent(wc, using, tmp, first, second, flags):
     assert again.column("bytes_fetched") == [128 * KIB]
     assert contents(tmp / "dst") == FILES
     wc.start("pull", f"{url}/none", tmp / "none", *flags).ends(1, "No such file")
+
+
+@BOTH_WAYS
+def test_release_0_1_0_gets_and_gives_plain_bytes(wc, using, tmp, first, second):
+    def insisting(version):
+        return (
+            ["--compress", "always"] if "--compress" in using(version).run("pull", "-h").out else []
+        )
+
+    source = write_tree(tmp / "source", {"weights": weights(MIB)})
+    flags = insisting(first)
+    url = f"weightcast://127.0.0.1:{wc.agent(source, *flags).port}{source}"
+    flags = insisting(second)
+    assert wc.run("pull", url, tmp / "dst", "--json", *flags).column("carried")[0]["tcp"] == MIB
+    assert contents(tmp / "dst") == contents(source)
 
 
 @BOTH_WAYS

@@ -10,9 +10,7 @@ TEST(Fuzzing, EveryKeptInputKeepsTheParsersPromises) {
     int inputs = 0;
     for (const auto& item :
          std::filesystem::directory_iterator(WEIGHTCAST_TESTS_FOLDER "/fuzz/inputs/" + name)) {
-      std::ostringstream input;
-      input << std::ifstream(item.path(), std::ios::binary).rdbuf();
-      EXPECT_NO_THROW(target(input.str())) << item.path();
+      EXPECT_NO_THROW(target(content_of(item.path()))) << item.path();
       ++inputs;
     }
     EXPECT_GT(inputs, 0) << name;

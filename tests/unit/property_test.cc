@@ -191,12 +191,13 @@ TEST(SparseProperty, DecodingUndoesEncoding) {
     for (std::size_t spots = below(12); spots > 0; --spots) plain[below(plain.size())] = 'x';
     std::vector<char> bytes = plain;
     ChunkHeader header;
-    encode_chunk({bytes}, true, header);
+    codec::Compressor compressor;
+    encode_chunk({bytes}, true, below(2) == 0 ? &compressor : nullptr, header);
     RC_ASSERT(header.length <= plain.size());
     bytes.resize(header.length);
 
     std::vector<char> buffer(plain.size(), '?');
-    const auto decoded = decode_chunk(header.encoding, bytes, true, buffer);
+    const auto decoded = decode_chunk(header.encoding, bytes, true, compressor, buffer);
     RC_ASSERT(decoded.has_value());
     std::vector<char> result(plain.size());
     std::ranges::copy(decoded.value_or(std::span<const char>()), result.begin());

@@ -143,9 +143,9 @@ TEST(Cutter, GivesTheSameChunksHoweverTheBytesArrive) {
   for (std::size_t step = 1; step <= bytes.size(); ++step) {
     std::vector<std::string> chunks;
     const Stretch stretch{.lengths = {3, 1, 4}};
-    const TakeChunk take = [&](std::span<const char> chunk, const Digest& digest) {
-      EXPECT_EQ(digest, digest_of(chunk));
-      chunks.emplace_back(chunk.begin(), chunk.end());
+    const TakeChunk take = [&](const ReadChunk& chunk) {
+      EXPECT_EQ(chunk.digest, digest_of(chunk.bytes));
+      chunks.emplace_back(chunk.bytes.begin(), chunk.bytes.end());
     };
     Cutter cutter(stretch, take, 2);
     for (std::size_t at = 0; at < bytes.size(); at += step)

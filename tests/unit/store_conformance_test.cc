@@ -104,7 +104,7 @@ struct StoreConformance : testing::Test {
   Delivery fill() {
     Delivery all;
     for (ChunkId chunk = sender->layout.chunk_count(); chunk-- > 0;) {
-      const ChunkHeader header = sender->load(chunk, buffer, cursor);
+      const ChunkHeader header = sender->load(chunk, Coding::none, buffer, cursor);
       EXPECT_TRUE(receiver->digests.record(chunk, header.digest));
       if (receiver->take_locally(chunk, cursor, all) || options.dry_run) continue;
       EXPECT_TRUE(receiver->accept({header, std::span(buffer).first(header.length)}, cursor, all));
@@ -179,11 +179,36 @@ TYPED_TEST(StoreConformance, HeldChunksAreServedBeforeAndAfterPublishing) {
     if (published) this->publish();
     for (ChunkId chunk = 0; chunk < 4; ++chunk) {
       Cursor fresh;
-      const ChunkHeader header = this->receiver->load(chunk, this->buffer, fresh);
+      const ChunkHeader header = this->receiver->load(chunk, Coding::none, this->buffer, fresh);
       EXPECT_EQ(digest_of(std::span(this->buffer).first(header.length)),
                 this->sender->digests.find(chunk));
     }
   }
+}
+
+TYPED_TEST(StoreConformance, ARelayPassesOnTheCompressedBytesThatItGot) {
+  const std::string plain(this->kChunk, 'w');
+  this->open();
+  this->receiver->relay_cache.set_wanted(true);
+  const ChunkHeader header = this->sender->load(0, Coding::compress, this->buffer, this->cursor);
+  ASSERT_EQ(header.encoding, Encoding::compressed);
+  const std::string coded(this->buffer.data(), header.length);
+  const auto deliver = [&](const std::string& bytes) {
+    return this->receiver->accept({{header}, bytes}, this->cursor, this->watchdog);
+  };
+  EXPECT_THAT(deliver(std::string(coded.size(), '?')).damaged, ElementsAre(0));
+  EXPECT_THAT(deliver(coded).stored, ElementsAre(0));
+  EXPECT_FALSE(this->receiver->locate({0}, this->cursor));
+
+  // For one link that takes it, one that refuses it, and one that comes when it has gone.
+  this->receiver->relay_cache.claim({0});
+  const auto pass_on = [&](Coding coding) {
+    std::vector<char> out(this->kChunk);
+    return std::string(out.data(), this->receiver->load(0, coding, out, this->cursor).length);
+  };
+  EXPECT_EQ(pass_on(Coding::pass_on), coded);
+  EXPECT_EQ(pass_on(Coding::none), plain);
+  EXPECT_EQ(pass_on(Coding::pass_on), plain);
 }
 
 TYPED_TEST(StoreConformance, WhatIsRightAlreadyIsReused) {

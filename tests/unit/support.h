@@ -50,6 +50,12 @@ inline Manifest manifest_of(std::initializer_list<Entry> entries) {
   return manifest;
 }
 
+inline std::string content_of(const std::string& path) {
+  std::ostringstream content;
+  content << std::ifstream(path, std::ios::binary).rdbuf();
+  return content.str();
+}
+
 // A folder that lasts for one test.
 class Scratch {
  public:
@@ -71,9 +77,7 @@ class Scratch {
   }
 
   [[nodiscard]] std::string read(const std::string& relative) const {
-    std::ostringstream content;
-    content << std::ifstream(*this / relative, std::ios::binary).rdbuf();
-    return content.str();
+    return content_of(*this / relative);
   }
 
  private:

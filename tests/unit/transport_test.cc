@@ -42,7 +42,8 @@ class Stream {
                                 request.bid.value_or(msg::Bid{}), wait);
     });
     receiver = open_rdma_receiver(to, {card_, receiver_batch, kSlots, received, note},
-                                  {.trial = kLongestTrial, .deadline = deadline}, wait);
+                                  {.trial = kLongestTrial, .deadline = deadline},
+                                  {.batch_bytes = receiver_batch}, wait);
     answering.get();
   }
 

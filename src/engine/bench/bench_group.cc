@@ -26,6 +26,7 @@ std::string bench_folder(const BenchOptions& options) {
 
 std::string terms_of(BenchOptions options) {
   options.folder.clear();
+  if (!options.weights.empty()) options.weights = "rank 0's";
   options.transfer = {.root = options.transfer.root};
   return encode(options);
 }
@@ -50,6 +51,9 @@ void check_bench(const BenchOptions& options, const Membership& membership) {
   require(options.max_bytes >= (options.bottleneck ? 1 : options.min_bytes),
           "--maxbytes is below --minbytes", "raise it, or lower the other");
   require(options.step_factor >= 2, "--stepfactor is below 2", "give 2 or more");
+  require(options.weights.empty() || !options.bottleneck,
+          "--bottleneck measures the parts without compression, so --weights would change nothing",
+          "leave out one of them");
   require(options.iterations >= 1, "--iters is 0", "give 1 or more");
   if (options.max_bytes > limits::kTotalBytes) {
     fail(ErrorCode::limit,
@@ -114,11 +118,21 @@ Report BenchGroup::transfer(Operation operation, BenchMode mode) {
   chosen.root = operation == Operation::broadcast ? options.transfer.root : 0;
   chosen.bench_mode = mode;
   const bool in_place = operation == Operation::broadcast && rank() == root();
-  Report report = member_.take_part({.operation = operation,
-                                     .source = scratch.path("source"),
-                                     .destination = in_place ? "" : scratch.path("copy"),
-                                     .options = chosen},
-                                    limits_);
+  return run({.operation = operation,
+              .source = scratch.path("source"),
+              .destination = in_place ? "" : scratch.path("copy"),
+              .options = chosen});
+}
+
+void BenchGroup::spread_weights() {
+  if (rank() == 0) scratch.copy_in(options.weights, "sample/weights", weights_bytes());
+  share(true);  // a transfer waits only so long for a member to start it
+  run({.source = scratch.path("sample"), .options = only_speed_options(options.transfer)});
+  scratch.fill_from("sample/weights");
+}
+
+Report BenchGroup::run(const Transfer& transfer) {
+  Report report = member_.take_part(transfer, limits_);
   if (report.error) throw Failure(*report.error);
   if (report.nodes.size() != participants_.size()) fail_unexpected_message();
   for (const NodeReport& node : report.nodes) {

@@ -40,15 +40,23 @@ class BenchGroup {
   void require_room(const std::function<std::uint64_t(Rank)>& bytes_of) const;
   // From the scratch folder's "source" to its "copy", or for a broadcast's root to nowhere.
   Report transfer(Operation operation, BenchMode mode);
+  // Gives every member the start of rank 0's file of weights, to fill its files from.
+  void spread_weights();
+  // The most that it takes for that.
+  [[nodiscard]] std::uint64_t weights_bytes() const {
+    return options.weights.empty() ? 0 : options.max_bytes;
+  }
   void pause() const;
   // Tells the user's callback.
   void update();
 
   const BenchOptions& options;
-  const ScratchFolder scratch;
+  ScratchFolder scratch;
   BenchResult result;
 
  private:
+  Report run(const Transfer& transfer);
+
   BlockingClient& member_;
   const BlockingClient::Limits& limits_;
   std::vector<Participant> participants_;

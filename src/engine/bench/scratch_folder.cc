@@ -52,7 +52,33 @@ void for_each_block(std::uint64_t size, IoWatchdog& watchdog,
               });
 }
 
-std::uint64_t seed_of(Rank rank, std::uint64_t block) { return (block * limits::kMembers) + rank; }
+// What one rank's file holds: noise, or the file `sample` over and over. Thread-safe.
+class Filling {
+ public:
+  Filling(const Directory& own, const std::string& sample, Rank rank)
+      : own_(own), name_(sample), rank_(rank) {
+    if (!sample.empty()) sample_bytes_ = sample_.emplace(own.open_to_read(sample)).status().size;
+  }
+
+  void fill(std::uint64_t block, std::span<char> bytes) const {
+    if (!sample_) {
+      fill_synthetic(bytes, (block * limits::kMembers) + rank_);
+      return;
+    }
+    for (std::uint64_t at = (block + rank_) * kBenchBlock % sample_bytes_; !bytes.empty(); at = 0) {
+      const auto part = bytes.first(std::min<std::uint64_t>(bytes.size(), sample_bytes_ - at));
+      if (!sample_->read_at(at, part)) own_.raise(EIO, "read it", name_);
+      bytes = bytes.subspan(part.size());
+    }
+  }
+
+ private:
+  const Directory& own_;
+  std::string name_;
+  Rank rank_;
+  std::optional<File> sample_;
+  std::uint64_t sample_bytes_ = 0;
+};
 
 }  // namespace
 
@@ -127,11 +153,32 @@ Seconds ScratchFolder::on_disk(const Work& work) const {
   return Clock::now() - began;
 }
 
+void ScratchFolder::copy_in(const std::string& path, const std::string& name,
+                            std::uint64_t most) const {
+  on_disk([=](const Directory& own, IoWatchdog& watchdog) {
+    const std::string real = canonical_path(path, ErrorCode::source);
+    const File from = Directory::open("/", ErrorCode::source).open_to_read(real.substr(1));
+    if (!from.status().is_file() || from.status().size == 0) {
+      fail_at(ErrorCode::usage, path, "this is not a file of weights",
+              "give --weights one file, such as a model's model.safetensors");
+    }
+    const File to = own.open_to_write(name, true);
+    for_each_block(std::min(from.status().size, most), watchdog,
+                   [&](std::uint64_t block, std::span<char> bytes) {
+                     if (!from.read_at(block * kBenchBlock, bytes))
+                       fail_at(ErrorCode::source_changed, path, "it has become shorter",
+                               "run this again");
+                     to.write_at(block * kBenchBlock, bytes);
+                   });
+  });
+}
+
 Seconds ScratchFolder::write(const std::string& name, std::uint64_t size, Rank seed) const {
-  return on_disk([=](const Directory& own, IoWatchdog& watchdog) {
+  return on_disk([=, sample = sample_](const Directory& own, IoWatchdog& watchdog) {
+    const Filling filling(own, sample, seed);
     const File file = own.open_to_write(name, true);
     for_each_block(size, watchdog, [&](std::uint64_t block, std::span<char> bytes) {
-      fill_synthetic(bytes, seed_of(seed, block));
+      filling.fill(block, bytes);
       file.write_at(block * kBenchBlock, bytes);
       if ((block + 1) % kBlocksPerWriteback == 0) file.start_writeback();
     });
@@ -162,14 +209,15 @@ void ScratchFolder::forget(const std::string& name) const {
 std::uint64_t ScratchFolder::count_wrong(const std::string& name, std::uint64_t size,
                                          Rank seed) const {
   const auto wrong = std::make_shared<std::atomic<std::uint64_t>>(0);
-  on_disk([=](const Directory& own, IoWatchdog& watchdog) {
+  on_disk([=, sample = sample_](const Directory& own, IoWatchdog& watchdog) {
+    const Filling filling(own, sample, seed);
     const auto file = own.open_if_there(name, Links::stop);
     const std::uint64_t found = file ? file->status().size : 0;
     *wrong = std::max(size, found) - std::min(size, found);
     for_each_block(
         std::min(size, found), watchdog, [&](std::uint64_t block, std::span<char> bytes) {
           std::vector<char> expected(bytes.size());
-          fill_synthetic(expected, seed_of(seed, block));
+          filling.fill(block, expected);
           if (!file->read_at(block * kBenchBlock, bytes)) own.raise(EIO, "read it", name);
           if (std::ranges::equal(bytes, expected)) return;
           *wrong += std::inner_product(bytes.begin(), bytes.end(), expected.begin(),

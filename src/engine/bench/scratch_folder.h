@@ -23,6 +23,11 @@ class ScratchFolder : Pinned {
   // Equal for members whose files take the same room.
   [[nodiscard]] std::uint64_t disk() const { return disk_; }
 
+  // Copies at most so much from the start of the user's file.
+  void copy_in(const std::string& path, const std::string& name, std::uint64_t most) const;
+  // From now on files are filled with parts of this one, and not with noise.
+  void fill_from(std::string name) { sample_ = std::move(name); }
+
   // Both go as fast as the disk lets them, and return how long they took. Writing ends with a sync.
   Seconds write(const std::string& name, std::uint64_t size, Rank seed) const;
   [[nodiscard]] Seconds read(const std::string& name) const;
@@ -46,6 +51,7 @@ class ScratchFolder : Pinned {
   std::string name_;
   std::shared_ptr<const Directory> parent_;
   std::shared_ptr<const Directory> own_;
+  std::string sample_;  // empty for noise
   std::uint64_t free_bytes_ = 0;
   std::uint64_t disk_ = 0;
 };

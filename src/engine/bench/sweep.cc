@@ -26,7 +26,8 @@ class SizeSweep {
   void require_room() const {
     const std::uint64_t bytes = sizes_of(group_.options).back();
     group_.require_room([&](Rank rank) {
-      return (is_source(rank) ? bytes / sources_.size() : 0) + (gets_copy(rank) ? bytes : 0);
+      return group_.weights_bytes() + (is_source(rank) ? bytes / sources_.size() : 0) +
+             (gets_copy(rank) ? bytes : 0);
     });
   }
 
@@ -69,6 +70,7 @@ class SizeSweep {
     const BenchOptions& options = group_.options;
     const bool on_disk = mode == BenchMode::none;
     Measurement measurement;
+    ByteCount received;
     std::uint64_t wrong = 0;  // of this member
     for (std::uint64_t i = 0; i < std::uint64_t{options.warmup_iterations} + options.iterations;
          ++i) {
@@ -79,8 +81,14 @@ class SizeSweep {
       group_.scratch.remove("copy");
       if (i < options.warmup_iterations) continue;
       measurement.time += report.seconds / options.iterations;
-      for (const NodeReport& node : report.nodes) measurement.carried += node.carried;
+      for (const NodeReport& node : report.nodes) {
+        measurement.carried += node.carried;
+        received += {node.bytes_received, node.wire_bytes_received};
+      }
     }
+    if (received.plain > 0)
+      measurement.wire_share =
+          static_cast<double>(received.wire) / static_cast<double>(received.plain);
     const std::vector<std::uint64_t> all = group_.share(wrong);
     if (options.check) measurement.wrong = std::reduce(all.begin(), all.end());
     return measurement;
@@ -97,6 +105,7 @@ class SizeSweep {
 void sweep(BenchGroup& group) {
   const BenchOptions& options = group.options;
   for (const Operation operation : options.operations) SizeSweep(group, operation).require_room();
+  if (!options.weights.empty()) group.spread_weights();
   group.update();
   for (const Operation operation : options.operations) {
     if (!group.result.rows.empty()) group.pause();

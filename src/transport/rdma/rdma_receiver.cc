@@ -17,9 +17,8 @@ class RdmaReceiver final : public BatchReceiver {
         reading_(std::move(reading)),
         memory_(std::size_t{terms_.slots} * terms_.batch_bytes) {}
 
-  void open(const WaitLimits& wait) {
+  void open(msg::OpenStream opening, const WaitLimits& wait) {
     const Card& card = terms_.card;
-    msg::OpenStream opening{.batch_bytes = terms_.batch_bytes};
     if (const auto failure = try_fabric([&] {
           link_ = std::make_unique<FabricLink>(card, memory_.bytes(), FabricLink::End::reader);
           opening.bid = {card.provider,    card.connects,   card.name,   card.network,
@@ -185,9 +184,10 @@ class RdmaReceiver final : public BatchReceiver {
 
 std::unique_ptr<BatchReceiver> open_rdma_receiver(const Channel& channel, const RdmaTerms& terms,
                                                   const RdmaReading& reading,
+                                                  const msg::OpenStream& request,
                                                   const WaitLimits& wait) {
   auto receiver = std::make_unique<RdmaReceiver>(channel, terms, reading);
-  receiver->open(wait);
+  receiver->open(request, wait);
   return receiver;
 }
 

@@ -39,9 +39,10 @@ struct RdmaReading {
   Seconds deadline{};        // the fabric is given up when no read ends for so long
 };
 
-// Bids, and returns once it has tried the path.
+// Adds a bid to `request`, and returns once it has tried the path.
 std::unique_ptr<BatchReceiver> open_rdma_receiver(const Channel& channel, const RdmaTerms& terms,
                                                   const RdmaReading& reading,
+                                                  const msg::OpenStream& request,
                                                   const WaitLimits& wait);
 
 }  // namespace weightcast

@@ -87,6 +87,12 @@ class FailingStore final : public MemoryStore {
   std::string source_;
 };
 
+// All links run on one thread, and a codec's memory for each chunk would double the time of a run.
+Cursor& link_cursor() {
+  static Cursor& cursor = *new Cursor;
+  return cursor;
+}
+
 // A batch travels as Chunks, and then its payload as a page of Entries.
 class FakeOutboundLink final : public OutboundLink {
  public:
@@ -119,12 +125,15 @@ class FakeOutboundLink final : public OutboundLink {
   void load_next() {
     busy_ = !queue_.empty();
     if (!busy_) return;
-    jobs_.run([this, store = store_, chunk = queue_.front(), while_alive = scope_.poster(),
-               handlers = handlers_](IoWatchdog&) {
+    const auto any_headroom = [&] { return static_cast<Headroom>(host_.world.below(3)); };
+    governor_.observe(any_headroom(), any_headroom(), any_headroom());
+    jobs_.run([this, store = store_, chunk = queue_.front(),
+               coding = governor_.next_batch(store_->came_plain(queue_.front())),
+               while_alive = scope_.poster(), handlers = handlers_](IoWatchdog&) {
       std::string payload(store->layout.extent(chunk).length, '\0');
       try {
-        Cursor cursor;
-        const ChunkHeader header = store->load(chunk, payload, cursor);
+        const ChunkHeader header = store->load(chunk, coding, payload, link_cursor());
+        payload.resize(header.length);
         while_alive([this, header, payload] { send(header, payload); });
       } catch (const Failure&) {
         while_alive(handlers.on_closed);
@@ -150,6 +159,7 @@ class FakeOutboundLink final : public OutboundLink {
   std::unique_ptr<Connection> connection_;
   Handlers handlers_;
   std::deque<ChunkId> queue_;
+  CompressionGovernor governor_{store_->options.compress};
   bool busy_ = false;
   std::uint64_t bytes_ = 0;
   Timer pace_;
@@ -195,8 +205,8 @@ class FakeInboundLink final : public InboundLink {
       if (host_.damages()) payload[host_.world.below(payload.size())] ^= 1;
       jobs_.run([store = store_, headers = headers_, payload,
                  on_delivery = handlers_.on_delivery](IoWatchdog& watchdog) {
-        Cursor cursor;
-        return std::bind_front(on_delivery, store->accept({headers, payload}, cursor, watchdog));
+        return std::bind_front(on_delivery,
+                               store->accept({headers, payload}, link_cursor(), watchdog));
       });
     }
   }
@@ -276,7 +286,7 @@ class FakePuller final : public ChunkFeed {
                            ->substr(extent.offset, extent.length)](IoWatchdog&) {
       Cursor cursor;
       Delivery delivery;
-      store->bytes_fetched += bytes.size();
+      store->fetched += ByteCount::uncompressed(bytes.size());
       store->accept({{.chunk = chunk, .digest = digest_of(bytes)}, bytes, true}, cursor, delivery);
       return [this, chunk, delivery] {
         busy_ = false;

@@ -148,6 +148,7 @@ Script random_script(World& world) {
     transfer.source = fmt::format("/source-{}", letter);
     transfer.destination = fmt::format("/copy-{}", letter);
     if (script.resumes) transfer.options.call_id = letter;
+    transfer.options.compress = static_cast<Compression>(world.below(3));
     script.calls.push_back(random_call(world, transfer, machines));
   }
   for (std::uint64_t i = world.chance(0.05) ? 0 : 1 + world.below(3); i > 0; --i)

@@ -1,0 +1,61 @@
+#include <fmt/core.h>
+
+#include <fstream>
+#include <iterator>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/fail.h"
+#include "codec/compressor.h"
+#include "yardsticks.h"
+
+namespace weightcast::yardsticks {
+
+void time_codec(const std::string& path, std::size_t chunk_bytes, int runs) {
+  std::ifstream file(path, std::ios::binary);
+  const std::vector<char> plain(std::istreambuf_iterator<char>(file), {});
+  std::vector<char> coded(plain.size());
+  std::vector<char> back(plain.size());
+  std::vector<std::size_t> lengths((plain.size() + chunk_bytes - 1) / chunk_bytes);
+  const auto chunk_of = [&](auto& bytes, std::size_t index) {
+    const auto rest = std::span(bytes).subspan(index * chunk_bytes);
+    return rest.first(std::min(rest.size(), chunk_bytes));
+  };
+  // The best of the runs, in bytes a second. `step` returns how much of `coded` it has passed.
+  std::size_t size = 0;
+  const auto speed_of = [&](const auto& step) {
+    Seconds best = Seconds::max();
+    for (int run = 0; run < runs; ++run) {
+      const Clock::time_point began = Clock::now();
+      size = 0;
+      for (std::size_t i = 0; i < lengths.size(); ++i)
+        size += step(i, std::span(coded).subspan(size));
+      best = std::min<Seconds>(best, Clock::now() - began);
+    }
+    return static_cast<double>(plain.size()) / best.count();
+  };
+
+  codec::Compressor compressor;
+  const double compress = speed_of([&](std::size_t i, std::span<char> to) {
+    auto result = compressor.compress(chunk_of(plain, i));
+    if (result.empty()) result = chunk_of(plain, i);
+    std::ranges::copy(result, to.begin());
+    return lengths[i] = result.size();
+  });
+  const double decompress = speed_of([&](std::size_t i, std::span<char> from) {
+    const auto to = chunk_of(back, i);
+    if (lengths[i] == to.size()) {
+      std::ranges::copy(from.first(lengths[i]), to.begin());
+    } else if (!compressor.decompress(from.first(lengths[i]), to)) {
+      fail_at(ErrorCode::corrupt, path, "a chunk does not decode", "");
+    }
+    return lengths[i];
+  });
+  if (plain.empty() || back != plain) fail_at(ErrorCode::corrupt, path, "it has not come back", "");
+  fmt::print(R"({{"kernels": "{}", "size": {}, "compress": {}, "decompress": {}}})"
+             "\n",
+             codec::fastest_kernels().name,
+             static_cast<double>(size) / static_cast<double>(plain.size()), compress, decompress);
+}
+
+}  // namespace weightcast::yardsticks

@@ -1,0 +1,54 @@
+// Bounded reading and writing of a coded chunk. Numbers are little-endian.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "codec/kernels.h"
+
+namespace weightcast::codec {
+
+// Hands out the bytes of a buffer in order. Once one request has not fitted, none does.
+template <class T>
+class ByteCursor {
+ public:
+  explicit ByteCursor(std::span<T> bytes) : rest_(bytes) {}
+
+  // Null if there are not so many.
+  T* take(std::size_t count) {
+    failed_ = failed_ || count > rest_.size();
+    return failed_ ? nullptr : std::exchange(rest_, rest_.subspan(count)).data();
+  }
+
+  // 0 if it is cut short.
+  std::size_t get(std::size_t width) {
+    std::size_t value = 0;
+    if (const Byte* const bytes = take(width)) {
+      for (std::size_t i = 0; i < width; ++i) value |= std::size_t{bytes[i]} << (8 * i);
+    }
+    return value;
+  }
+
+  void put(std::size_t value, std::size_t width) {
+    if (Byte* const bytes = take(width)) {
+      for (std::size_t i = 0; i < width; ++i) bytes[i] = static_cast<Byte>(value >> (8 * i));
+    }
+  }
+
+  void put(std::span<const Byte> bytes) {
+    if (Byte* const to = take(bytes.size())) std::ranges::copy(bytes, to);
+  }
+
+  [[nodiscard]] std::span<T> rest() const { return rest_; }
+  [[nodiscard]] bool failed() const { return failed_; }
+
+ private:
+  std::span<T> rest_;
+  bool failed_ = false;
+};
+
+using ByteReader = ByteCursor<const Byte>;
+using ByteWriter = ByteCursor<Byte>;
+
+}  // namespace weightcast::codec

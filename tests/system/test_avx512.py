@@ -1,0 +1,65 @@
+"""The codec's AVX-512 kernels, in Bochs. QEMU cannot emulate them."""
+
+import platform
+import re
+import shutil
+import subprocess
+
+import pytest
+from harness import BUILD, CHECKOUT
+from test_other_cpus import SOURCES
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it starts from x86-64")
+
+# The check is the first process, so its end makes the kernel reset the CPU, which ends Bochs.
+# Bochs gives sizes for the compact forms of XSAVE that Linux does not accept.
+BOOT = """default check
+label check
+kernel /kernel
+append initrd=/initrd console=ttyS0 quiet mitigations=off panic=-1 reboot=t \
+clearcpuid=xsaves,xsavec,pku,fsrm -- 2600
+"""
+
+MACHINE = """megs: 256
+cpu: model={cpu}, ips=200000000, reset_on_triple_fault=0
+ata0-master: type=cdrom, path={disc}, status=inserted
+boot: cdrom
+com1: enabled=1, mode=file, dev=console
+display_library: term
+sound: driver=dummy
+speaker: enabled=0
+panic: action=fatal
+log: log
+"""
+
+
+@pytest.fixture(scope="module")
+def disc(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("disc")
+    subprocess.run([CHECKOUT / "scripts/install-packages", "avx512", "verbs"], check=True)
+    subprocess.run([CHECKOUT / "tests/verbs/guest", BUILD / "guest"], check=True)
+    flags = ["-std=c++20", "-O2", "-static", "-s", "-Isrc", "-o", folder / "init"]
+    subprocess.run(["g++", *flags, *SOURCES], cwd=CHECKOUT, check=True)
+    shutil.copy(BUILD / "guest/kernel", folder)
+    shutil.copy("/usr/lib/ISOLINUX/isolinux.bin", folder)
+    shutil.copy("/usr/lib/syslinux/modules/bios/ldlinux.c32", folder)
+    (folder / "isolinux.cfg").write_text(BOOT)
+    image = tmp_path_factory.mktemp("image") / "check.iso"
+    make = 'echo init | cpio -oH newc >initrd && genisoimage -quiet -o "$0" -b isolinux.bin "$@" .'
+    boot = ["-no-emul-boot", "-boot-load-size", "4", "-boot-info-table"]
+    subprocess.run(["sh", "-c", make, image, *boot], cwd=folder, check=True)
+    return image
+
+
+@pytest.mark.parametrize(
+    ("cpu", "kernels"),
+    [("corei7_skylake_x", ["AVX-512"]), ("corei7_icelake_u", ["AVX-512 VBMI2", "AVX-512"])],
+)
+def test_each_version_agrees_with_the_plain_one(tmp, disc, cpu, kernels):
+    (tmp / "machine").write_text(MACHINE.format(cpu=cpu, disc=disc))
+    (tmp / "orders").write_text("continue\nquit\n")  # for the debugger, in which it starts
+    bochs = ["bochs", "-q", "-f", "machine", "-rc", "orders"]
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+    subprocess.run(bochs, cwd=tmp, env={"PATH": "/usr/bin", "TERM": "vt100"}, timeout=1800, **quiet)
+    console = (tmp / "console").read_text()
+    assert re.findall(r"^(.*): ok$", console, re.M) == [*kernels, "AVX2", "plain"], console
