@@ -17,7 +17,7 @@ PACKAGE = PROGRAM.parent / "python"  # for PYTHONPATH
 
 
 def python_with(name: str, packages: Sequence[str], base: Path | None = None) -> Path:
-    """A Python that has these packages from PyPI, and those of `base`. It is kept beside the build."""
+    """A Python with these packages from PyPI and those of `base`. It is kept beside the build."""
     folder = PROGRAM.parent / name
     ready = folder / "ready"
     if not ready.exists() or ready.read_text() != " ".join(packages):

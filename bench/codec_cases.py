@@ -75,7 +75,7 @@ def codec() -> Figures:
         times = 8 if "VBMI2" in str(ours["kernels"]) else 4
         for name, figures in {str(ours["kernels"]): ours, **rivals}.items():
             yield Figure(f"{kind}, {name}: size", float(figures["size"]), None, "of the file")
-            for way in ("compress", "decompress"):
+            for way in ("compress", "decompress", "compress whole", "decompress whole"):
                 yield Figure(f"{kind}, {name}: {way}", float(figures[way]) / 1e9, None, "GB/s")
         for key, target in (("size", 1.02), ("compress", times), ("decompress", times)):
             ratio = float(ours[key]) / rivals["ZipNN"][key]

@@ -17,26 +17,40 @@ import torch
 from safetensors.torch import load_file, save_file
 
 _RUNS = 5
+_PIECE = 512 << 10
+
+
+def _best_speeds(
+    pieces: list[bytes], compress: Callable[[bytearray], Any], decompress: Callable[[Any], Any]
+) -> tuple[float, float, float]:
+    """The size, and the best speed each way. ZipNN changes its input, so each run gets a copy."""
+    coded = [bytes(compress(bytearray(piece))) for piece in pieces]
+    if any(decompress(each) != piece for each, piece in zip(coded, pieces, strict=True)):
+        raise RuntimeError("the bytes have not come back")
+
+    def seconds(function: Callable[[Any], Any], inputs: list[Any]) -> float:
+        began = time.perf_counter()
+        for each in inputs:
+            function(each)
+        return time.perf_counter() - began
+
+    size = sum(map(len, pieces))
+    there = min(seconds(compress, list(map(bytearray, pieces))) for _ in range(_RUNS))
+    back = min(seconds(decompress, coded) for _ in range(_RUNS))
+    return sum(map(len, coded)) / size, size / there, size / back
 
 
 def _figures(
     plain: bytes, compress: Callable[[bytearray], Any], decompress: Callable[[Any], Any]
 ) -> dict[str, float]:
-    """The best of some runs. ZipNN changes its input, so each gets a copy."""
-    there, back = [], []
-    for _ in range(_RUNS):
-        given = bytearray(plain)
-        began = time.perf_counter()
-        coded = compress(given)
-        middle = time.perf_counter()
-        result = decompress(coded)
-        back.append(time.perf_counter() - middle)
-        there.append(middle - began)
-        if result != plain:
-            raise RuntimeError("the bytes have not come back")
-        size = len(coded) / len(plain)
-        del given, coded, result
-    return {"size": size, "compress": len(plain) / min(there), "decompress": len(plain) / min(back)}
+    """In pieces or whole, whichever is faster, and also whole."""
+    pieces = [plain[at : at + _PIECE] for at in range(0, len(plain), _PIECE)]
+    _, *in_pieces = _best_speeds(pieces, compress, decompress)
+    size, *whole = _best_speeds([plain], compress, decompress)
+    figures = {"size": size}
+    for way, *speeds in zip(("compress", "decompress"), in_pieces, whole, strict=True):
+        figures |= {way: max(speeds), f"{way} whole": speeds[1]}
+    return figures
 
 
 def time_rivals(file: Path, dtype: str) -> None:

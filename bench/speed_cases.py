@@ -123,6 +123,33 @@ def cpu() -> Figures:
         )
 
 
+def direct_io() -> Figures:
+    """A chain of three onto a real disk. The order alternates, since the disk's speed drifts."""
+    size = 2 * GIB
+    costs = {choice: [0.0, 0.0, 0.0] for choice in ("never", "always")}
+    with Lab(3) as lab:
+        write_random(lab.disk(0) / "model/weights.bin", size)
+        (lab.disk(0) / "copy").symlink_to("model")
+        for choice in ("never", "always", "always", "never"):
+            with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+                copies = [Path(folder, str(host)) for host in (1, 2)]
+                for host, copy in enumerate(copies, 1):
+                    copy.mkdir()
+                    (lab.disk(host) / "copy").unlink(missing_ok=True)
+                    (lab.disk(host) / "copy").symlink_to(copy)
+                warm_memory(lab, 2 * size)
+                words = ["broadcast", "/mnt/model", "/mnt/copy", "--direct-io", choice]
+                outcome = Job(lab, words).finish()
+                require_same(lab.disk(0) / "model", copies)
+            for index, seconds in enumerate((*outcome.cpu_seconds[1:], outcome.seconds)):
+                costs[choice][index] += seconds / (2 * size / GIB)
+    for index, what in enumerate(("CPU of a relay", "CPU of a last member", "time")):
+        for choice, cost in costs.items():
+            yield Figure(f"real disk, --direct-io {choice}: {what}", cost[index], None, "s a GiB")
+        ratio = costs["always"][index] / costs["never"][index]
+        yield Figure(f"direct I/O: {what}", ratio, 0.5 if "CPU" in what else 1, "of that without")
+
+
 def live_group() -> Figures:
     with Lab(128, mbit=400) as lab:
         report = Job(lab, ["bench", "/mnt", "-e", "1M", "-n", "5"]).finish().report
@@ -160,6 +187,7 @@ SPEED_CASES: dict[str, Callable[[], Figures]] = {
         unlimited,
         real_disk,
         cpu,
+        direct_io,
         live_group,
         coordinator,
         simulated_short,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/copy_bytes.h"
 #include "base/fail.h"
 #include "codec/compressor.h"
 #include "yardsticks.h"
@@ -36,26 +37,38 @@ void time_codec(const std::string& path, std::size_t chunk_bytes, int runs) {
   };
 
   codec::Compressor compressor;
-  const double compress = speed_of([&](std::size_t i, std::span<char> to) {
+  const double compress_whole = speed_of([&](std::size_t i, std::span<char> to) {
     auto result = compressor.compress(chunk_of(plain, i));
     if (result.empty()) result = chunk_of(plain, i);
-    std::ranges::copy(result, to.begin());
+    copy_bytes(result, to);
     return lengths[i] = result.size();
   });
-  const double decompress = speed_of([&](std::size_t i, std::span<char> from) {
-    const auto to = chunk_of(back, i);
-    if (lengths[i] == to.size()) {
-      std::ranges::copy(from.first(lengths[i]), to.begin());
-    } else if (!compressor.decompress(from.first(lengths[i]), to)) {
+  const auto decode = [&](std::span<const char> from, std::span<char> to) {
+    if (from.size() == to.size()) {
+      copy_bytes(from, to);
+    } else if (!compressor.decompress(from, to)) {
       fail_at(ErrorCode::corrupt, path, "a chunk does not decode", "");
     }
+    return from.size();
+  };
+  // As in a transfer, each result takes the place of the one before.
+  const double compress = speed_of([&](std::size_t i, std::span<char> /*to*/) {
+    compressor.compress(chunk_of(plain, i));
     return lengths[i];
   });
+  const double decompress = speed_of([&](std::size_t i, std::span<char> from) {
+    return decode(from.first(lengths[i]), std::span(back).first(chunk_of(back, i).size()));
+  });
+  const double decompress_whole = speed_of([&](std::size_t i, std::span<char> from) {
+    return decode(from.first(lengths[i]), chunk_of(back, i));
+  });
   if (plain.empty() || back != plain) fail_at(ErrorCode::corrupt, path, "it has not come back", "");
-  fmt::print(R"({{"kernels": "{}", "size": {}, "compress": {}, "decompress": {}}})"
+  fmt::print(R"({{"kernels": "{}", "size": {}, "compress": {}, "decompress": {}, )"
+             R"("compress whole": {}, "decompress whole": {}}})"
              "\n",
              codec::fastest_kernels().name,
-             static_cast<double>(size) / static_cast<double>(plain.size()), compress, decompress);
+             static_cast<double>(size) / static_cast<double>(plain.size()), compress, decompress,
+             compress_whole, decompress_whole);
 }
 
 }  // namespace weightcast::yardsticks

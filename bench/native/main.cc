@@ -24,7 +24,7 @@ int main(int argc, char** argv) {
     } else if (name == "receive") {
       receive_file(word(1, ""));
     } else if (name == "codec") {
-      time_codec(word(1, ""), parse_size(word(2, "256K")), std::stoi(word(3, "5")));
+      time_codec(word(1, ""), parse_size(word(2, "512K")), std::stoi(word(3, "5")));
     } else if (name == "nccl") {
       return compare_nccl(std::stoi(word(1, "3")), parse_size(word(2, "4G"))) ? 0 : 1;
     } else {

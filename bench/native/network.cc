@@ -35,7 +35,7 @@ struct FabricPeer : Peer {
     return std::get<msg::Pool>(channel.receive(kStreamMessageBytes, wait));
   }
 
-  PoolMemory memory{kPiece * kInFlight};
+  DmaMemory memory{kPiece * kInFlight};
   FabricLink link;
 };
 

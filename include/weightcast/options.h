@@ -113,6 +113,10 @@ enum class Transport : std::uint8_t { automatic, tcp, rdma, nccl };
 // a CPU is. A link carries plain bytes if either end says `never`, and otherwise obeys an `always`.
 enum class Compression : std::uint8_t { automatic, always, never };
 
+// Whether large files are written past the page cache, which takes less CPU. `automatic` does so on
+// a local disk if the files would not fit in the memory that is available.
+enum class DirectIo : std::uint8_t { automatic, always, never };
+
 // The command's name: "broadcast", "all-gather", "gather" or "pull".
 std::string_view to_string(Operation operation);
 // "auto", "tcp", "rdma" or "nccl".
@@ -120,6 +124,7 @@ std::string_view to_string(Transport transport);
 std::string_view to_string(OnConflict choice);
 // "auto", "always" or "never".
 std::string_view to_string(Compression choice);
+std::string_view to_string(DirectIo choice);
 
 struct TransferOptions {
   // Every member must give the same values for these.
@@ -159,7 +164,10 @@ struct TransferOptions {
   std::string call_id;       // names this call of a script, so that no member of another gets in
 
   bool request_payer = false;  // for s3://: accept the charges of a bucket whose requester pays
-  Compression compress = Compression::automatic;  // each member may choose for itself
+
+  // Each member may choose these for itself.
+  Compression compress = Compression::automatic;
+  DirectIo direct_io = DirectIo::automatic;
 };
 
 struct Transfer {

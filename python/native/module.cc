@@ -131,6 +131,10 @@ void bind_transfer(nb::module_& module) {
       .value("auto", Compression::automatic)
       .value("always", Compression::always)
       .value("never", Compression::never);
+  nb::enum_<DirectIo>(module, "DirectIo")
+      .value("auto", DirectIo::automatic)
+      .value("always", DirectIo::always)
+      .value("never", DirectIo::never);
   nb::enum_<BenchMode>(module, "BenchMode")
       .value("sender", BenchMode::sender)
       .value("receiver", BenchMode::receiver)
@@ -163,6 +167,7 @@ void bind_transfer(nb::module_& module) {
       .def_rw("bench_mode", &TransferOptions::bench_mode)
       .def_rw("trace", &TransferOptions::trace)
       .def_rw("compress", &TransferOptions::compress)
+      .def_rw("direct_io", &TransferOptions::direct_io)
       .def_rw("limit_rate", &TransferOptions::limit_rate)
       .def_rw("sync", &TransferOptions::sync)
       .def_rw("timeout", &TransferOptions::timeout)

@@ -22,6 +22,11 @@ class OnConflict(enum.Enum):
     error = 0
     first = 1
 
+class DirectIo(enum.Enum):
+    auto = 0
+    always = 1
+    never = 2
+
 class Compression(enum.Enum):
     auto = 0
     always = 1

@@ -73,6 +73,7 @@ class TransferKeywords(TypedDict, total=False):
     bench_mode: Literal["sender", "receiver", "memory"] | None
     trace: AnyPath | None
     compress: Literal["auto", "always", "never"] | None
+    direct_io: Literal["auto", "always", "never"] | None
     limit_rate: int | str | None
     no_sync: bool
     timeout: float | None
@@ -160,6 +161,7 @@ _TRANSFER_FIELDS: _Fields = {
     "on_conflict": ("on_conflict", _choice(_native.OnConflict)),
     "transport": ("transport", _choice(_native.Transport)),
     "compress": ("compress", _choice(_native.Compression)),
+    "direct_io": ("direct_io", _choice(_native.DirectIo)),
     "bench_mode": ("bench_mode", _choice(_native.BenchMode)),
     "trace": ("trace", _not_empty),
     "rdma_device": ("rdma_devices", _items),

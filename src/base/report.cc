@@ -25,6 +25,10 @@ std::string_view to_string(Compression choice) {
   return std::array{"auto", "always", "never"}.at(static_cast<std::size_t>(choice));
 }
 
+std::string_view to_string(DirectIo choice) {
+  return std::array{"auto", "always", "never"}.at(static_cast<std::size_t>(choice));
+}
+
 std::string_view to_string(BenchMode mode) {
   return std::array{"none", "sender", "receiver", "memory"}.at(static_cast<std::size_t>(mode));
 }

@@ -123,6 +123,9 @@ void add_speed_options(CLI::App& app, TransferOptions& options) {
   speed.value("--streams", "N",
               "Streams from each peer (one a card, and more as the CPU needs them)",
               count_to(options.streams, 1));
+  speed.choice("--direct-io", std::vector{DirectIo::automatic, DirectIo::always, DirectIo::never},
+               "Write past the page cache; auto does if the files would not fit in it",
+               options.direct_io);
   app.add_flag_callback(
          "--no-sync", [&] { options.sync = false; }, "Do not wait for the disk before publishing")
       ->group("Speed and memory");

@@ -37,7 +37,7 @@ class ByteCursor {
   }
 
   void put(std::span<const Byte> bytes) {
-    if (Byte* const to = take(bytes.size())) std::ranges::copy(bytes, to);
+    if (Byte* const to = take(bytes.size())) std::copy_n(bytes.data(), bytes.size(), to);
   }
 
   [[nodiscard]] std::span<T> rest() const { return rest_; }

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include <atomic>
 #include "base/digest.h"
 #include "core/layout.h"
 

@@ -19,7 +19,8 @@ inline TransferOptions only_speed_options(const TransferOptions& given) {
           .streams = given.streams,
           .limit_rate = given.limit_rate,
           .sync = given.sync,
-          .compress = given.compress};
+          .compress = given.compress,
+          .direct_io = given.direct_io};
 }
 
 inline std::size_t within_buffers(std::size_t count, const TransferOptions& options) {

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <memory>
 #include <mutex>
-
-#include <atomic>
 #include <optional>
+
 #include "base/clock.h"
 #include "base/meter.h"
 #include "core/layout.h"

@@ -134,6 +134,15 @@ void File::resize(std::uint64_t size) const {
   if (::ftruncate(fd(), static_cast<off_t>(size)) != 0) raise("set its size");
 }
 
+void File::allocate_up_to(std::uint64_t size) const {
+  if (const std::uint64_t now = status().size; now < size)
+    ::fallocate(fd(), 0, static_cast<off_t>(now), static_cast<off_t>(size - now));
+}
+
+void File::bypass_page_cache() const {
+  if (::fcntl(fd(), F_SETFL, O_DIRECT) != 0) raise("use direct I/O");
+}
+
 void File::start_writeback() const { ::sync_file_range(fd(), 0, 0, SYNC_FILE_RANGE_WRITE); }
 
 void File::sync() const {

@@ -61,6 +61,11 @@ class File {
   // By the file system's map of the file. Empty if it has too many pieces to walk.
   [[nodiscard]] std::optional<std::uint64_t> mapped_hole_bytes(std::uint64_t size) const;
   void resize(std::uint64_t size) const;
+  // Makes the file this long, with blocks behind it, where the file system can. A failure shows in
+  // the writes that follow.
+  void allocate_up_to(std::uint64_t size) const;
+  // Turns on direct I/O, for which offsets, lengths and buffers must be whole pages.
+  void bypass_page_cache() const;
   // Asks the kernel to start writing, so that a later sync() has little left to wait for.
   void start_writeback() const;
   void sync() const;

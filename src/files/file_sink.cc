@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/copy_bytes.h"
 #include "base/fail.h"
 #include "base/strings.h"
 #include "files/publish.h"
@@ -12,6 +13,7 @@ namespace weightcast {
 namespace {
 
 constexpr std::uint64_t kWritebackBytes = 8 << 20;
+constexpr std::uint64_t kLeastDirectFile = 8 << 20;
 // Each fsync costs a journal commit, while one syncfs also waits for other programs' writes. Only a
 // local file system is sure to honour syncfs.
 constexpr std::uint64_t kMostFilesToSyncSingly = 256;
@@ -25,9 +27,11 @@ Policy sparing_reuse(Policy policy) {
 
 }  // namespace
 
-FileSink::FileSink(std::shared_ptr<Destination> destination, Policy policy, const Layout& layout,
-                   const DigestTable& digests, IoWatchdog& watchdog)
+FileSink::FileSink(std::shared_ptr<Destination> destination, std::shared_ptr<DirectWriter> direct,
+                   Policy policy, const Layout& layout, const DigestTable& digests,
+                   IoWatchdog& watchdog)
     : destination_(std::move(destination)),
+      direct_(std::move(direct)),
       policy_(sparing_reuse(std::move(policy))),
       layout_(layout),
       digests_(digests),
@@ -36,7 +40,8 @@ FileSink::FileSink(std::shared_ptr<Destination> destination, Policy policy, cons
                       (manifest().files() <= kMostFilesToSyncSingly ||
                        destination_->area().tree().networked())),
       homes_(layout.chunk_count()),
-      created_(manifest().size()) {
+      created_(manifest().size()),
+      is_direct_(manifest().size()) {
   for (EntryId entry = 0; entry < manifest().size(); ++entry) {
     if (finding(entry).staged_bytes > 0) created_[entry] = true;
   }
@@ -134,10 +139,28 @@ bool FileSink::write(ChunkId chunk, std::span<const char> bytes,
   return true;
 }
 
+// A page of a file is never used both ways, since the kernel cannot always keep a cached page in
+// step with a direct write. So a dead job's file, which is read through the cache, does not suit.
+bool FileSink::suits_direct_io(EntryId entry) const {
+  const Entry& wanted = manifest()[entry];
+  const std::uint32_t chunk_bytes = layout_.granularity().chunk_bytes;
+  const bool has_cuts =
+      layout_.chunks_of(entry).count != (wanted.size + chunk_bytes - 1) / chunk_bytes;
+  return direct_ && wanted.size >= kLeastDirectFile && !wanted.sparse() && !has_cuts &&
+         chunk_bytes % DirectWriter::page_bytes() == 0 && direct_->can_write(wanted);
+}
+
+// A file's last chunk need not be whole pages.
+bool FileSink::is_direct(const Extent& extent) const {
+  return is_direct_[extent.entry] && extent.length % DirectWriter::page_bytes() == 0;
+}
+
 void FileSink::stage(ChunkId chunk, std::span<const char> bytes, Cursor& cursor) {
   const Extent extent = layout_.extent(chunk);
   const File& file = open_to_write(extent.entry, cursor);
-  if (manifest()[extent.entry].sparse()) {
+  if (is_direct(extent)) {
+    direct_->write(manifest()[extent.entry], extent, bytes);
+  } else if (manifest()[extent.entry].sparse()) {
     write_sparsely(file, extent.offset, bytes);
   } else {
     file.write_at(extent.offset, bytes);
@@ -164,6 +187,7 @@ const File& FileSink::open_to_write(EntryId entry, Cursor& cursor) {
     }
     File file = tree.open_to_write(wanted.path, true);
     if (wanted.sparse()) file.resize(wanted.size);
+    is_direct_[entry] = suits_direct_io(entry);
     created_[entry] = true;
     return file;
   });
@@ -181,12 +205,33 @@ const File& FileSink::staged_file(EntryId entry, Cursor& cursor) const {
   return cursor.state<OpenFiles>().staged.get(entry, [&] { return open_staged(entry); });
 }
 
+std::optional<Content> FileSink::read_staged(ChunkId chunk, std::span<char> buffer,
+                                             Cursor& cursor) const {
+  const Extent extent = layout_.extent(chunk);
+  if (!is_direct(extent)) {
+    return read_content(staged_file(extent.entry, cursor), extent,
+                        manifest()[extent.entry].sparse(), buffer);
+  }
+  const Content content{buffer.first(extent.length)};
+  if (direct_->read(extent, content.bytes)) return content;
+  auto& open = cursor.state<OpenFiles>();
+  const File& file = open.staged_directly.get(extent.entry, [&] {
+    File opened = open_staged(extent.entry);
+    opened.bypass_page_cache();
+    return opened;
+  });
+  if (!open.direct_buffer) open.direct_buffer.emplace(layout_.granularity().chunk_bytes);
+  const auto aligned = open.direct_buffer->bytes().first(extent.length);
+  if (!file.read_at(extent.offset, aligned)) return std::nullopt;
+  copy_bytes(aligned, content.bytes);
+  return content;
+}
+
 Content FileSink::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const {
   const Extent extent = layout_.extent(chunk);
   std::optional<Content> content;
   if (is_staged(chunk) && !exposed_) {
-    const File& file = staged_file(extent.entry, cursor);
-    content = read_content(file, extent, manifest()[extent.entry].sparse(), buffer);
+    content = read_staged(chunk, buffer, cursor);
   } else {
     content = is_staged(chunk) ? read_copy(chunk, buffer, cursor)
                                : if_intact(chunk, read_existing(chunk, buffer, cursor));
@@ -198,13 +243,15 @@ Content FileSink::read(ChunkId chunk, std::span<char> buffer, Cursor& cursor) co
 std::optional<Content> FileSink::read_copy(ChunkId chunk, std::span<char> buffer,
                                            Cursor& cursor) const {
   if (!is_staged(chunk)) return std::nullopt;
-  return if_intact(
-      chunk,
-      read_from([&](EntryId id) -> const File& { return staged_file(id, cursor); }, chunk, buffer));
+  try {
+    return if_intact(chunk, read_staged(chunk, buffer, cursor));
+  } catch (const Failure&) {
+    return std::nullopt;
+  }
 }
 
 std::optional<int> FileSink::private_file(ChunkId chunk, Cursor& cursor) const {
-  if (exposed_ || !is_staged(chunk)) return std::nullopt;
+  if (exposed_ || !is_staged(chunk) || is_direct_[layout_.extent(chunk).entry]) return std::nullopt;
   return staged_file(layout_.extent(chunk).entry, cursor).fd();
 }
 
@@ -253,6 +300,7 @@ void FileSink::finish(EntryId entry, Cursor& cursor, IoWatchdog& watchdog) {
     const Content content = read(chunk, cursor.buffer(layout_.extent(chunk).length), cursor);
     stage(chunk, content.plain(), cursor);
   }
+  if (is_direct_[entry]) direct_->wait(entry, watchdog);
   // Opened before its mode may forbid that. This is also what creates an empty file.
   const bool needs_opening = sync_each_file_ || !created_[entry];
   const File* file = needs_opening ? &open_to_write(entry, cursor) : nullptr;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "files/destination.h"
+#include "files/direct_writer.h"
 #include "files/open_files.h"
 #include "files/survey.h"
 #include "store/digest_table.h"
@@ -18,9 +19,10 @@ namespace weightcast {
 // it writes nothing.
 class FileSink final : public ChunkSink {
  public:
-  // Takes the survey. `layout` and `digests` must outlive this.
-  FileSink(std::shared_ptr<Destination> destination, Policy policy, const Layout& layout,
-           const DigestTable& digests, IoWatchdog& watchdog);
+  // Takes the survey. `layout` and `digests` must outlive this. Large files go through `direct`,
+  // unless that is null.
+  FileSink(std::shared_ptr<Destination> destination, std::shared_ptr<DirectWriter> direct,
+           Policy policy, const Layout& layout, const DigestTable& digests, IoWatchdog& watchdog);
 
   [[nodiscard]] bool has_in_place(EntryId entry) const override {
     return policy_.in_place.contains(entry);
@@ -65,24 +67,29 @@ class FileSink final : public ChunkSink {
   [[nodiscard]] std::optional<Content> if_intact(ChunkId chunk,
                                                  std::optional<Content> content) const;
   std::optional<Content> read_existing(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
+  std::optional<Content> read_staged(ChunkId chunk, std::span<char> buffer, Cursor& cursor) const;
   const File& staged_file(EntryId entry, Cursor& cursor) const;
   [[nodiscard]] File open_staged(EntryId entry) const;
   const File& open_to_write(EntryId entry, Cursor& cursor);
   [[nodiscard]] bool writes() const {
     return !policy_.dry_run && !skips_writing(policy_.bench_mode);
   }
+  [[nodiscard]] bool suits_direct_io(EntryId entry) const;
+  [[nodiscard]] bool is_direct(const Extent& extent) const;
   void stage(ChunkId chunk, std::span<const char> bytes, Cursor& cursor);
 
   std::shared_ptr<Destination> destination_;
+  std::shared_ptr<DirectWriter> direct_;
   Policy policy_;
   const Layout& layout_;
   const DigestTable& digests_;
   Survey survey_;
   bool sync_each_file_;
-  std::vector<std::atomic<Home>> homes_;    // by chunk
-  std::vector<std::atomic<bool>> created_;  // by entry
-  std::atomic<bool> exposed_ = false;       // publishing has begun, so others can change our files
-  std::array<std::mutex, 16> creating_;     // shared among the entries
+  std::vector<std::atomic<Home>> homes_;      // by chunk
+  std::vector<std::atomic<bool>> created_;    // by entry
+  std::vector<std::atomic<bool>> is_direct_;  // by entry, from its creation on
+  std::atomic<bool> exposed_ = false;    // publishing has begun, so others can change our files
+  std::array<std::mutex, 16> creating_;  // shared among the entries
 };
 
 }  // namespace weightcast

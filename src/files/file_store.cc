@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/memory.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "files/file_sink.h"
@@ -137,7 +138,18 @@ std::unique_ptr<ChunkSink> FileStore::open_sink(const Orders& orders, const Layo
     if (source_->listing().find(manifest[id].path)) policy.spared.insert(id);
   }
   spares_files_ = !policy.spared.empty();
-  return std::make_unique<FileSink>(destination_, std::move(policy), layout, digests, watchdog);
+  if (bypasses_page_cache(manifest))
+    direct_ = std::make_shared<DirectWriter>(destination_, layout.granularity());
+  return std::make_unique<FileSink>(destination_, direct_, std::move(policy), layout, digests,
+                                    watchdog);
+}
+
+// Weights are about to be loaded, so they are wanted in the page cache if they fit. A network file
+// system needs its cache to make large requests.
+bool FileStore::bypasses_page_cache(const Manifest& manifest) const {
+  if (options_.dry_run || options_.direct_io == DirectIo::never) return false;
+  return options_.direct_io == DirectIo::always ||
+         (manifest.bytes() > page_cache_room() && !destination_->area().tree().networked());
 }
 
 void FileStore::confirm(const msg::Confirm& confirm, IoWatchdog& watchdog) {
@@ -161,8 +173,17 @@ std::optional<Error> FileStore::commit(IoWatchdog& watchdog) {
 
 void FileStore::close(bool keep, IoWatchdog& watchdog) {
   if (!destination_->marked()) return;
-  keep&& publishes() ? destination_ -> area().release(watchdog)
-                     : destination_->area().discard(watchdog);
+  try {
+    // A write that came later could reach a file that the next transfer has taken up.
+    if (direct_) direct_->wait(std::nullopt, watchdog);
+  } catch (
+      const Failure&) {  // NOLINT(bugprone-empty-catch): the next transfer checks what it finds
+  }
+  if (keep && publishes()) {
+    destination_->area().release(watchdog);
+  } else {
+    destination_->area().discard(watchdog);
+  }
 }
 
 }  // namespace weightcast

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "files/destination.h"
+#include "files/direct_writer.h"
 #include "files/file_source.h"
 #include "files/link.h"
 
@@ -39,11 +40,14 @@ class FileStore final : public Store {
     return !options_.dry_run && options_.bench_mode == BenchMode::none;
   }
 
+  [[nodiscard]] bool bypasses_page_cache(const Manifest& manifest) const;
+
   const Setup setup_;
   const Transfer& transfer_ = setup_.transfer;
   const TransferOptions& options_ = transfer_.options;
   std::shared_ptr<FileSource> source_;        // null if the member has none
   std::shared_ptr<Destination> destination_;  // null if it wants no copy
+  std::shared_ptr<DirectWriter> direct_;      // null if all goes through the page cache
   bool in_place_ = false;                     // the two are one directory
   std::optional<Attributes> root_;            // for a destination that is new
   std::vector<FileIdentity> origins_;

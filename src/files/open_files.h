@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/dma_memory.h"
 #include "files/file.h"
 #include "store/store.h"
 
@@ -31,6 +32,8 @@ struct OpenFiles {
   LastFile source;
   LastFile existing;
   LastFile staged;
+  LastFile staged_directly;
+  std::optional<DmaMemory> direct_buffer;
   LastFile writing;
   std::uint64_t unflushed_bytes = 0;
 };

@@ -1,5 +1,6 @@
 #include "store/chunk_store.h"
 
+#include "base/copy_bytes.h"
 #include "store/synthetic.h"
 #include "wire/frame.h"
 
@@ -104,7 +105,7 @@ ChunkHeader ChunkStore::load(ChunkId chunk, Coding coding, std::span<char> buffe
     return {.chunk = chunk, .length = length, .digest = digest_of(buffer.first(length))};
   }
   if (kept && coding != Coding::none) {
-    std::ranges::copy(*kept, buffer.begin());
+    copy_bytes(*kept, buffer);
     return {chunk, Encoding::compressed, static_cast<std::uint32_t>(kept->size()),
             digests.find(chunk).value_or(Digest{})};
   }

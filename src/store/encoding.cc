@@ -1,5 +1,7 @@
 #include "store/encoding.h"
 
+#include "base/copy_bytes.h"
+
 #include <array>
 #include <cstring>
 #include <vector>
@@ -38,7 +40,7 @@ void squeeze(std::span<char> bytes, ChunkHeader& header) {
     std::memmove(out.data(), block.data(), block.size());
     out = out.subspan(block.size());
   }
-  std::ranges::copy(bitmap, out.begin());
+  copy_bytes(bitmap, out);
   header.encoding = Encoding::sparse;
   header.length = static_cast<std::uint32_t>(kept + bitmap.size());
 }
@@ -56,7 +58,7 @@ bool expand(std::span<const char> encoded, std::span<char> plain) {
       continue;
     }
     if (data.size() < block.size()) return false;
-    std::ranges::copy(data.first(block.size()), block.begin());
+    copy_bytes(data.first(block.size()), block);
     data = data.subspan(block.size());
   }
   return data.empty();
@@ -79,7 +81,7 @@ void encode_chunk(const Content& content, bool sparse, codec::Compressor* compre
   if (compressor == nullptr || header.encoding != Encoding::plain) return;
   const std::span<const char> compressed = compressor->compress(content.bytes);
   if (compressed.empty()) return;
-  std::ranges::copy(compressed, content.bytes.begin());
+  copy_bytes(compressed, content.bytes);
   header.encoding = Encoding::compressed;
   header.length = static_cast<std::uint32_t>(compressed.size());
 }

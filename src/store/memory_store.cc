@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/copy_bytes.h"
 #include "base/strings.h"
 #include "core/filter.h"
 
@@ -82,7 +83,7 @@ class MemorySink final : public ChunkSink {
              Cursor& /*cursor*/) override {
     const Extent extent = layout_.extent(chunk);
     if (held_[chunk].exchange(true)) return false;
-    std::ranges::copy(bytes, &(*staged_[extent.entry])[extent.offset]);
+    copy_bytes(bytes, std::span(*staged_[extent.entry]).subspan(extent.offset));
     return true;
   }
   Content read(ChunkId chunk, std::span<char> buffer, Cursor& /*cursor*/) const override {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -7,7 +8,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include <atomic>
 #include "core/layout.h"
 
 namespace weightcast {

@@ -1,5 +1,6 @@
 #include "transport/chunk_sender.h"
 
+#include "base/copy_bytes.h"
 #include "core/limits.h"
 #include "wire/v1.h"
 
@@ -46,7 +47,7 @@ void ChunkSender::add(const ChunkHeader& header, const ByteCount& traffic,
   if (goes_alone) {
     send({{header}, bytes}, traffic);
   } else {
-    std::ranges::copy(bytes, room().begin());
+    copy_bytes(bytes, room());
     add(header, traffic);
   }
 }

@@ -35,13 +35,15 @@ class Reader(io.BytesIO):
 
 def decode_plane(reader, count):
     low_bits, tier_count = divmod(reader.number(1), 16)
-    assert low_bits <= 4 and tier_count <= 7
+    assert low_bits <= 4
+    assert tier_count <= 7
     lows = reader.packed(count, low_bits)
     tiers = []
     for _ in range(tier_count):
         width = reader.number(1)
         symbols, escapes = reader.take(2**width), reader.number(3)
-        assert width <= 4 and (width > 0 or escapes == 0)
+        assert width <= 4
+        assert width > 0 or escapes == 0
         codes = reader.packed(count, width)
         escape = 2**width - 1 if escapes else None
         assert codes.count(escape) == escapes
@@ -56,7 +58,9 @@ def decode_plane(reader, count):
 
 def decode_numbers(reader, length, size, join):
     count, raw = length // size, reader.number(1)
-    assert length % size == 0 and length <= 65536 and raw >> size == 0
+    assert length % size == 0
+    assert length <= 65536
+    assert raw >> size == 0
     stored = {p: reader.take(count) for p in range(size) if (raw >> p) & 1}
     planes = [stored[p] if p in stored else decode_plane(reader, count) for p in range(size)]
     return bytes(byte & 255 for number in map(join, *planes) for byte in number)

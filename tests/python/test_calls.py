@@ -8,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from harness import BUILD, all_end, contents, staged_bytes, wait_until, write_tree
+from harness import BUILD, all_end, contents, staged_bytes, wait_until, weights, write_tree
 
 import weightcast
 
@@ -33,6 +33,19 @@ def test_every_call_under_a_launcher(ranks, tmp, model):
     expected |= {f"own-{rank}": b"x" for rank in range(3)}
     assert contents(tmp / "n2/copy") == contents(tmp / "gathered") == expected
     assert contents(tmp / "n2/pulled") == contents(model)
+
+
+def test_compression_is_a_keyword_and_is_counted(ranks, tmp):
+    write_tree(tmp / "bf16", {"weights": weights(1 << 20)})
+    script = """
+    for choice, share in ("always", 0.7), ("never", 1):
+        copy = f"n{rank}/{choice}"
+        node = weightcast.broadcast("bf16", copy, compress=choice, direct_io=choice).nodes[1]
+        assert round(node.wire_bytes_received / node.bytes_received, 1) == share
+    with pytest.raises(weightcast.UsageError, match="auto.*always.*never"):
+        weightcast.broadcast("bf16", compress="yes")
+    """
+    all_end(ranks(script, size=2))
 
 
 def test_a_group_outlives_a_failure_and_other_calls(ranks, tmp, model):

@@ -2,6 +2,7 @@
 
 #include "base/checksums.h"
 #include "base/digest.h"
+#include "base/memory.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
 #include "support.h"
@@ -78,6 +79,19 @@ TEST(ThreadPool, StartsEveryJobAtOnce) {
   pool.run([&] { first.set_value(second.get_future().get() + 1); });
   pool.run([&] { second.set_value(1); });
   EXPECT_EQ(first.get_future().get(), 2);
+}
+
+TEST(PageCacheRoom, IsTheLowestOfTheMachinesAndEachControlGroups) {
+  const Scratch root;
+  EXPECT_EQ(page_cache_room(root / ""), UINT64_MAX);
+  root.write("proc/meminfo", "MemTotal: 900 kB\nMemFree: 1 kB\nMemAvailable:    800 kB\n");
+  EXPECT_EQ(page_cache_room(root / ""), 800 << 10);
+  root.write("proc/self/cgroup", "4:memory:/old/job\n0::/slurm/job:1/step\n");
+  root.write("sys/fs/cgroup/slurm/job:1/step/memory.max", "max\n");
+  root.write("sys/fs/cgroup/slurm/job:1/memory.max", "7000\n");
+  EXPECT_EQ(page_cache_room(root / ""), 7000);
+  root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "6000\n");
+  EXPECT_EQ(page_cache_room(root / ""), 6000);
 }
 
 }  // namespace

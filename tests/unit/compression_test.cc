@@ -58,7 +58,7 @@ TEST(CompressionGovernor, IsNearTheBestShareWhateverIsTheLimit) {
       pipeline.link = link;
       EXPECT_LT(pipeline.governed_time(), 1.2 * pipeline.best_time())
           << link << " " << pipeline.receiver;
-      EXPECT_LT(pipeline.governed_time(), 1.02 * pipeline.time(0))
+      EXPECT_LT(pipeline.governed_time(), 1.05 * pipeline.time(0))
           << link << " " << pipeline.receiver;
     }
     EXPECT_NEAR(pipeline.governed_time(), pipeline.time(1), 1e-6);

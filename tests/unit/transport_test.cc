@@ -316,7 +316,7 @@ TEST(Rdma, AReaderBidsWithTheAddressOfItsCard) {
   const auto loopback = std::ranges::find_if(
       cards, [](const Card& card) { return card.provider == "tcp" && card.loopback; });
   ASSERT_NE(loopback, cards.end());
-  const PoolMemory memory(1);
+  const DmaMemory memory(1);
   const FabricLink reader(*loopback, memory.bytes(), FabricLink::End::reader);
   const CardChoice choice{cards_listed({{"a", "127.0.1.1"}, {"b", "127.0.0.9"}})};
   EXPECT_EQ(choice.answering({"verbs", true, "a", "", reader.address()}, true)->name, "b");

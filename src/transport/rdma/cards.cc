@@ -172,7 +172,7 @@ std::vector<Card> usable_cards(const CardWishes& wishes, const std::vector<RdmaP
 }  // namespace
 
 void Card::try_opening(std::size_t pool_bytes) const {
-  const PoolMemory memory(pool_bytes);
+  const DmaMemory memory(pool_bytes);
   const FabricLink trial(*this, memory.bytes(), FabricLink::End::target);
 }
 

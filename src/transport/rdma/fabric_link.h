@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "base/dma_memory.h"
 #include "base/pinned.h"
 #include "transport/rdma/cards.h"
-#include "transport/rdma/pool_memory.h"
 #include "weightcast/report.h"
 
 namespace weightcast {

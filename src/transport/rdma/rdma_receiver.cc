@@ -164,7 +164,7 @@ class RdmaReceiver final : public BatchReceiver {
   const Channel& channel_;
   RdmaTerms terms_;
   RdmaReading reading_;
-  PoolMemory memory_;
+  DmaMemory memory_;
   std::unique_ptr<FabricLink> link_;
   std::unique_ptr<BatchReceiver> tcp_;  // once it has fallen back
   std::optional<Error> untold_;

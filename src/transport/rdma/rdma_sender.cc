@@ -1,5 +1,6 @@
 #include <deque>
 
+#include "base/copy_bytes.h"
 #include "base/system.h"
 #include "transport/rdma/fabric_link.h"
 #include "transport/rdma/rdma_stream.h"
@@ -44,7 +45,7 @@ class RdmaSender final : public BatchSender {
       return;
     }
     if (batch.payload.size() > buffer.size()) fail_protocol("a batch is larger than was agreed");
-    if (batch.payload.data() != buffer.data()) std::ranges::copy(batch.payload, buffer.begin());
+    if (batch.payload.data() != buffer.data()) copy_bytes(batch.payload, buffer);
     offered_.push_back(batch.headers);
     terms_.stats.rdma += batch.payload.size();
     channel_.send(msg::Chunks{.headers = batch.headers, .in_pool = true}, wait);
@@ -111,7 +112,7 @@ class RdmaSender final : public BatchSender {
 
   const Channel& channel_;
   RdmaTerms terms_;
-  PoolMemory memory_;
+  DmaMemory memory_;
   std::optional<FabricLink> link_;
   std::unique_ptr<BatchSender> tcp_;  // once it has fallen back
   bool tried_ = false;
