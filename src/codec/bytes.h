@@ -9,6 +9,14 @@
 
 namespace weightcast::codec {
 
+inline std::span<const Byte> as_unsigned(std::span<const char> bytes) {
+  return {reinterpret_cast<const Byte*>(bytes.data()), bytes.size()};
+}
+
+inline std::span<const char> as_chars(std::span<const Byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 // Hands out the bytes of a buffer in order. Once one request has not fitted, none does.
 template <class T>
 class ByteCursor {
@@ -38,6 +46,35 @@ class ByteCursor {
 
   void put(std::span<const Byte> bytes) {
     if (Byte* const to = take(bytes.size())) std::copy_n(bytes.data(), bytes.size(), to);
+  }
+
+  // LEB128, of at most four bytes.
+  std::size_t get_varint() {
+    std::size_t value = 0;
+    for (unsigned shift = 0; shift < 28; shift += 7) {
+      const std::size_t byte = get(1);
+      value |= (byte & 127U) << shift;
+      if (byte < 128) return value;
+    }
+    failed_ = true;
+    return 0;
+  }
+
+  void put_varint(std::size_t value) {
+    for (; value >= 128; value >>= 7U) put(value | 128U, 1);
+    put(value, 1);
+  }
+
+  // Bytes that follow their number. Empty if they are cut short.
+  std::span<T> get_counted() {
+    const std::size_t count = get_varint();
+    T* const bytes = take(count);
+    return {bytes, failed_ ? 0 : count};
+  }
+
+  void put_counted(std::span<const Byte> bytes) {
+    put_varint(bytes.size());
+    put(bytes);
   }
 
   [[nodiscard]] std::span<T> rest() const { return rest_; }

@@ -64,7 +64,7 @@ void Compressor::Free::operator()(ZSTD_CCtx* context) const { ZSTD_freeCCtx(cont
 void Compressor::Free::operator()(ZSTD_DCtx* context) const { ZSTD_freeDCtx(context); }
 
 std::span<const char> Compressor::compress(std::span<const char> chunk) {
-  std::span rest(reinterpret_cast<const Byte*>(chunk.data()), chunk.size());
+  auto rest = as_unsigned(chunk);
   // Noise is not even copied.
   Survey found = survey_start(rest);
   if (found.kind == Survey::Kind::noise && first_run(found.kind, rest).size() == rest.size())
@@ -83,7 +83,7 @@ std::span<const char> Compressor::compress(std::span<const char> chunk) {
                             : put_stored(first_run(found.kind, rest), out));
   }
   if (out.failed()) return {};
-  return {reinterpret_cast<const char*>(room.data()), room.size() - out.rest().size()};
+  return as_chars(room.first(room.size() - out.rest().size()));
 }
 
 std::size_t Compressor::put_numbers(const Survey& found, std::span<const Byte> rest,
@@ -143,7 +143,7 @@ std::optional<std::size_t> Compressor::run_zstd(std::span<const Byte> plain, std
 }
 
 bool Compressor::decompress(std::span<const char> coded, std::span<char> chunk) {
-  ByteReader in({reinterpret_cast<const Byte*>(coded.data()), coded.size()});
+  ByteReader in(as_unsigned(coded));
   ByteWriter out({reinterpret_cast<Byte*>(chunk.data()), chunk.size()});
   if (in.get(1) != kFormatVersion) return false;
   while (!out.rest().empty()) {

@@ -1,4 +1,4 @@
-// The loops over bytes of which the plane coder is made, once for each instruction set. All
+// The loops over bytes of which the coders are made, once for each instruction set. All
 // versions give the same results. docs/compression-format.md defines the terms.
 #pragma once
 
@@ -39,6 +39,17 @@ inline constexpr std::size_t kOverrun = 64;
 // Codes are packed in columns of eight.
 constexpr std::size_t columns_for(std::size_t codes) { return (codes + 7) / 8; }
 
+// For each byte, the places of its set bits.
+inline constexpr auto kSetBits = [] {
+  std::array<std::array<Byte, 8>, 256> places{};
+  for (unsigned byte = 0; byte < places.size(); ++byte) {
+    for (Byte place = 0, found = 0; place < 8; ++place) {
+      if (((byte >> place) & 1U) != 0) places[byte][found++] = place;
+    }
+  }
+  return places;
+}();
+
 struct Kernels {
   std::string_view name;
 
@@ -60,6 +71,13 @@ struct Kernels {
   // is 1 to kWidestCode. Unpacking keeps those bits of `codes` that are in `keep`.
   void (*pack)(unsigned width, const Byte* codes, std::size_t columns, Byte* packed);
   void (*unpack)(unsigned width, const Byte* packed, std::size_t columns, Byte keep, Byte* codes);
+
+  // These set a bit of `marks` for each byte that qualifies, and clear the rest of the last word.
+  void (*mark_differences)(const Byte* some, const Byte* others, std::size_t count, std::uint64_t* marks);
+  // From `low` to `high`, both included. `before` gets the number of marks before each word, and
+  // then of all.
+  void (*mark_between)(const Byte* bytes, std::size_t count, Byte low, Byte high, std::uint64_t* marks,
+                       std::uint32_t* before);
 };
 
 const Kernels& plain_kernels();

@@ -172,24 +172,13 @@ HWY_INLINE Vector expand(const Byte*& from, Mask chosen, Vector rest) {
 
 #else
 
-// For each choice among eight lanes, their numbers.
-constexpr auto kChosenLanes = [] {
-  std::array<std::array<Byte, 8>, 256> lanes{};
-  for (unsigned chosen = 0; chosen < lanes.size(); ++chosen) {
-    for (Byte lane = 0, found = 0; lane < 8; ++lane) {
-      if (((chosen >> lane) & 1U) != 0) lanes[chosen][found++] = lane;
-    }
-  }
-  return lanes;
-}();
-
 HWY_INLINE Byte* compress_64(const Byte* from, std::uint64_t chosen, Byte* to) {
   constexpr hn::Full64<Byte> kEight;
 #pragma GCC unroll 8
   for (std::size_t at = 0; at < 64; at += 8) {
     const auto group = static_cast<Byte>(chosen >> at);
     hn::StoreU(hn::TableLookupBytes(hn::LoadU(kEight, from + at),
-                                    hn::LoadU(kEight, kChosenLanes[group].data())),
+                                    hn::LoadU(kEight, kSetBits[group].data())),
                kEight, to);
     to += hwy::PopCount(group);
   }
@@ -333,6 +322,44 @@ void unpack(unsigned width, const Byte* packed, std::size_t columns, Byte keep, 
                    : kByWidth[width - 1](packed, columns, keep, codes);
 }
 
+// ---- Marks ----
+
+void mark_differences(const Byte* some, const Byte* others, std::size_t count, std::uint64_t* marks) {
+  std::size_t at = 0;
+  for (; at + 64 <= count; at += 64) {
+    std::uint64_t equal = 0;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < 64; i += kLanes)
+      equal |= bits_of(hn::Eq(load(some + at + i), load(others + at + i))) << i;
+    *marks++ = ~equal;
+  }
+  plain_kernels().mark_differences(some + at, others + at, count - at, marks);
+}
+
+void mark_between(const Byte* bytes, std::size_t count, Byte low, Byte high, std::uint64_t* marks,
+                  std::uint32_t* before) {
+  // AVX2 compares only signed bytes, so the range is moved to the bottom of those.
+  constexpr hn::RebindToSigned<decltype(kBytes)> kSigned;
+  const Vector offset = splat(low + 128U);
+  const auto last = hn::BitCast(kSigned, splat(high + 128U - low));
+  std::uint32_t marked = 0;
+  std::size_t at = 0;
+  for (; at + 64 <= count; at += 64) {
+    std::uint64_t outside = 0;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < 64; i += kLanes) {
+      const auto moved = hn::BitCast(kSigned, hn::Sub(load(bytes + at + i), offset));
+      outside |= bits_of(hn::RebindMask(kBytes, hn::Gt(moved, last))) << i;
+    }
+    *marks++ = ~outside;
+    *before++ = marked;
+    marked += static_cast<std::uint32_t>(hwy::PopCount(~outside));
+  }
+  plain_kernels().mark_between(bytes + at, count - at, low, high, marks, before);
+  before[0] += marked;
+  if (at < count) before[1] += marked;
+}
+
 constexpr Kernels kKernels{HWY_TARGET == HWY_AVX3_DL ? "AVX-512 VBMI2"
                            : HWY_TARGET == HWY_AVX3  ? "AVX-512"
                            : HWY_TARGET == HWY_AVX2  ? "AVX2"
@@ -342,7 +369,7 @@ constexpr Kernels kKernels{HWY_TARGET == HWY_AVX3_DL ? "AVX-512 VBMI2"
                            encode,
                            decode,
                            pack,
-                           unpack};
+unpack, mark_differences, mark_between};
 
 }  // namespace
 }  // namespace weightcast::codec::HWY_NAMESPACE

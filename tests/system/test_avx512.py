@@ -11,13 +11,16 @@ from test_other_cpus import SOURCES
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it starts from x86-64")
 
-# The check is the first process, so its end makes the kernel reset the CPU, which ends Bochs.
+# The end of the first process makes the kernel reset the CPU, which ends Bochs. It would also drop
+# what the console has not yet sent.
+INIT = "#!/busybox sh\n/check 2600\n/busybox sleep 1\n"
+
 # Bochs gives sizes for the compact forms of XSAVE that Linux does not accept.
 BOOT = """default check
 label check
 kernel /kernel
 append initrd=/initrd console=ttyS0 quiet mitigations=off panic=-1 reboot=t \
-clearcpuid=xsaves,xsavec,pku,fsrm -- 2600
+clearcpuid=xsaves,xsavec,pku,fsrm
 """
 
 MACHINE = """megs: 256
@@ -38,16 +41,20 @@ def disc(tmp_path_factory):
     folder = tmp_path_factory.mktemp("disc")
     subprocess.run([CHECKOUT / "scripts/install-packages", "avx512", "verbs"], check=True)
     subprocess.run([CHECKOUT / "tests/verbs/guest", BUILD / "guest"], check=True)
-    flags = ["-std=c++20", "-O2", "-static", "-s", "-Isrc", "-o", folder / "init"]
+    flags = ["-std=c++20", "-O2", "-static", "-s", "-Isrc", "-o", folder / "check"]
     subprocess.run(["g++", *flags, *SOURCES], cwd=CHECKOUT, check=True)
+    (folder / "init").write_text(INIT)
+    (folder / "init").chmod(0o755)
+    shutil.copy("/bin/busybox", folder)
     shutil.copy(BUILD / "guest/kernel", folder)
     shutil.copy("/usr/lib/ISOLINUX/isolinux.bin", folder)
     shutil.copy("/usr/lib/syslinux/modules/bios/ldlinux.c32", folder)
     (folder / "isolinux.cfg").write_text(BOOT)
     image = tmp_path_factory.mktemp("image") / "check.iso"
-    make = 'echo init | cpio -oH newc >initrd && genisoimage -quiet -o "$0" -b isolinux.bin "$@" .'
+    subprocess.run("ls init check busybox | cpio -oH newc >initrd", shell=True, cwd=folder, check=True)
+    make = ["genisoimage", "-quiet", "-o", image, "-b", "isolinux.bin"]
     boot = ["-no-emul-boot", "-boot-load-size", "4", "-boot-info-table"]
-    subprocess.run(["sh", "-c", make, image, *boot], cwd=folder, check=True)
+    subprocess.run([*make, *boot, "."], cwd=folder, check=True)
     return image
 
 
