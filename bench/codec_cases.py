@@ -15,16 +15,17 @@ from lab import Lab
 from measure import GIB, MIB, YARDSTICKS, plain_copy, remove
 from models import BF16, FOLDER, FP32, download, place
 
-_PEER = Path(__file__).with_name("codec_peer.py")
 # Without these, the rivals would pay for fresh pages in every run, which our loop does not.
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 * GIB)}
 
 
-def _run_peer(*arguments: str | Path) -> bytes:
+def run_peer(script: str, *arguments: str | Path) -> bytes:
     python = python_with(
         "codec-tools", ["zipnn", "zstandard", "transformers"], pytorch_program("python")
     )
-    return subprocess.check_output([python, _PEER, *arguments], env=os.environ | _KEEP_MEMORY)
+    return subprocess.check_output(
+        [python, Path(__file__).with_name(script), *arguments], env=os.environ | _KEEP_MEMORY
+    )
 
 
 def _ours(file: Path) -> dict[str, float | str]:
@@ -70,7 +71,7 @@ def auto() -> Figures:
 def codec() -> Figures:
     for kind, repository, dtype in (("BF16", BF16, "bfloat16"), ("FP32", FP32, "float32")):
         file = download(repository)
-        rivals = json.loads(_run_peer("time", file, dtype))
+        rivals = json.loads(run_peer("codec_peer.py", "time", file, dtype))
         ours = _ours(file)
         times = 8 if "VBMI2" in str(ours["kernels"]) else 4
         for name, figures in {str(ours["kernels"]): ours, **rivals}.items():
@@ -89,7 +90,7 @@ def kinds() -> Figures:
         making = folder.with_suffix(".partial")
         for name in ("config.json", "tokenizer.json"):
             download(BF16, name)
-        _run_peer("derive", download(BF16).parent, download(FP32), making)
+        run_peer("codec_peer.py", "derive", download(BF16).parent, download(FP32), making)
         quantised = download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
         shutil.copyfile(quantised, making / "a quantised ONNX model")
         (making / "C headers").write_bytes(_text())

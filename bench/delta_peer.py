@@ -54,7 +54,7 @@ def steps(model_folder: Path, out: Path) -> None:
     torch.manual_seed(0)
     weights = load_file(model_folder / "model.safetensors")
     masters = {name: _master_of(tensor) for name, tensor in weights.items()}
-    for noise in (3e-6, 2e-5):
+    for noise in (1.9e-6, 1.2e-5):
         moved = {name: each + noise * torch.randn_like(each) for name, each in masters.items()}
         _save(moved, out / f"noise of {noise:g}")
     _train(model_folder, masters, out)
@@ -65,7 +65,11 @@ def rivals(base_file: Path, file: Path) -> None:
 
     def words(path: Path) -> np.ndarray:
         tensors = load_file(path)
-        return torch.cat([tensors[name].flatten() for name in sorted(tensors)]).view(torch.int16).numpy()
+        return (
+            torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+            .view(torch.int16)
+            .numpy()
+        )
 
     def xor_and_zstd() -> int:
         return len(zstandard.ZstdCompressor(level=1).compress((old ^ new).data))
@@ -80,7 +84,11 @@ def rivals(base_file: Path, file: Path) -> None:
 
     old, new = words(base_file), words(file)
     ways = {"XOR with zstd": timed(xor_and_zstd), "indices with values": timed(indices_and_values)}
-    print(json.dumps({"changed": int(np.count_nonzero(old != new)), "weights": len(new), "ways": ways}))
+    print(
+        json.dumps(
+            {"changed": int(np.count_nonzero(old != new)), "weights": len(new), "ways": ways}
+        )
+    )
 
 
 if __name__ == "__main__":

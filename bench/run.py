@@ -12,6 +12,7 @@ from pathlib import Path
 from cases import CASES, Figure
 from chart import draw
 from codec_cases import CODEC_CASES
+from delta_cases import DELTA_CASES
 from fabric_cases import FABRIC_CASES
 from fault_cases import FAULT_CASES
 from pull_cases import PULL_CASES
@@ -22,6 +23,7 @@ from speed_cases import SPEED_CASES
 ALL_CASES = (
     CASES
     | CODEC_CASES
+    | DELTA_CASES
     | SPEED_CASES
     | FAULT_CASES
     | PULL_CASES

@@ -70,6 +70,23 @@ def weights(size, seed=0):
     return bytes(made)
 
 
+def stepped(data, one_in=100, seed=0):
+    """A later version of BF16 weights, in which some have moved by one unit."""
+    chance, later = random.Random(seed), bytearray(data)
+    for index in chance.sample(range(len(data) // 2), len(data) // 2 // one_in):
+        later[2 * index] ^= 1
+    return bytes(later)
+
+
+def safetensors(tensors, **metadata):
+    header, at = {"__metadata__": metadata}, 0
+    for name, data in tensors.items():
+        span = [at, at := at + len(data)]
+        header[name] = {"dtype": "BF16", "shape": [len(data) // 2], "data_offsets": span}
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + b"".join(tensors.values())
+
+
 def write_tree(root, files):
     root.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():

@@ -25,12 +25,14 @@ int main(int argc, char** argv) {
       receive_file(word(1, ""));
     } else if (name == "codec") {
       time_codec(word(1, ""), parse_size(word(2, "512K")), std::stoi(word(3, "5")));
+    } else if (name == "delta") {
+      time_delta(word(1, ""), word(2, ""), parse_size(word(3, "512K")), std::stoi(word(4, "5")));
     } else if (name == "nccl") {
       return compare_nccl(std::stoi(word(1, "3")), parse_size(word(2, "4G"))) ? 0 : 1;
     } else {
       fmt::print(stderr,
                  "give serve-reads, read SIZE, send FILE, receive FILE, codec FILE [CHUNK [RUNS]], "
-                 "or nccl [RANKS [SIZE]]\n");
+                 "delta BASE FILE [CHUNK [RUNS]], or nccl [RANKS [SIZE]]\n");
       return 2;
     }
   } catch (const Failure& failure) {

@@ -20,6 +20,11 @@ void receive_file(const std::string& path);
 // Our codec on one core, from memory to memory. Prints the size and the best speeds as JSON.
 void time_codec(const std::string& path, std::size_t chunk_bytes, int runs);
 
+// Making and applying the deltas from one safetensors file to another, on one core, with each chunk
+// in its cache. Also making them from a base that has yet to be copied from memory and hashed.
+void time_delta(const std::string& base_path, const std::string& path, std::size_t chunk_bytes,
+                int runs);
+
 // Starts so many ranks, which take the GPUs in turn, and compares our pipeline, from host memory to
 // host memory, with ncclBroadcast from GPU memory to GPU memory. Prints the medians as JSON. False
 // if a rank fails.

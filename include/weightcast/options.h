@@ -139,8 +139,10 @@ struct TransferOptions {
   BenchMode bench_mode = BenchMode::none;  // not for a pull
 
   // Each member may choose these for itself.
-  std::vector<std::string> reuse;  // other folders that may hold matching bytes
-  std::string link;                // a symbolic link to point at the finished destination
+  // Other folders that may hold matching bytes. The first that has files is also the base of
+  // deltas.
+  std::vector<std::string> reuse;
+  std::string link;  // a symbolic link to point at the finished destination
   Transport transport =
       Transport::automatic;               // `nccl` has to be every member's choice, or nobody's
   std::vector<std::string> rdma_devices;  // the cards to use; all that work if empty
@@ -168,6 +170,9 @@ struct TransferOptions {
   // Each member may choose these for itself.
   Compression compress = Compression::automatic;
   DirectIo direct_io = DirectIo::automatic;
+  // Afterwards, remove the folders that transfers have pointed `link` at, all but the newest so
+  // many.
+  std::optional<int> keep;
 };
 
 struct Transfer {

@@ -102,9 +102,11 @@ struct NodeReport {
   std::optional<int> shares_with;  // the rank that answers for a directory that both see
   std::vector<Change> changes;     // cut short when long; the counts above are not
   std::optional<Error> error;
-  // `bytes_received` and `bytes_sent` as they travelled, which is fewer where they were compressed.
+  // `bytes_received` and `bytes_sent` as they travelled, which is fewer where they were coded.
   std::uint64_t wire_bytes_received = 0;
   std::uint64_t wire_bytes_sent = 0;
+  // `bytes_received`, less the numbers in it that a delta has shown to be as in the `reuse` folder.
+  std::uint64_t bytes_changed = 0;
 };
 
 struct Report {

@@ -158,6 +158,7 @@ void bind_transfer(nb::module_& module) {
       .def_rw("request_payer", &TransferOptions::request_payer)
       .def_rw("reuse", &TransferOptions::reuse)
       .def_rw("link", &TransferOptions::link)
+      .def_rw("keep", &TransferOptions::keep)
       .def_rw("transport", &TransferOptions::transport)
       .def_rw("rdma_devices", &TransferOptions::rdma_devices)
       .def_rw("gpu", &TransferOptions::gpu)

@@ -59,6 +59,7 @@ class TransferKeywords(TypedDict, total=False):
     delete: bool
     reuse: Sources | None
     link: AnyPath | None
+    keep: int | None
     on_conflict: Literal["error", "first"] | None
     require_all: bool
     call_id: str | None
@@ -170,7 +171,7 @@ _TRANSFER_FIELDS: _Fields = {
     **{name: (name, _texts) for name in ("include", "exclude", "reuse")},
     **{
         name: (name, _same)
-        for name in ("root", "gpu", "buffers", "streams", "timeout", "cancellation")
+        for name in ("root", "gpu", "buffers", "streams", "keep", "timeout", "cancellation")
     },
 }
 

@@ -82,6 +82,7 @@ class NodeReport:
     bytes_sent: int = 0
     wire_bytes_received: int = 0  # as they travelled, which is fewer if they were compressed
     wire_bytes_sent: int = 0
+    bytes_changed: int = 0  # bytes_received, less what a delta showed to be as in `reuse`
     bytes_reused: int = 0
     files_written: int = 0
     files_removed: int = 0

@@ -22,6 +22,7 @@ Json node_json(const NodeReport& node) {
       {"bytes_sent", node.bytes_sent},
       {"wire_bytes_received", node.wire_bytes_received},
       {"wire_bytes_sent", node.wire_bytes_sent},
+      {"bytes_changed", node.bytes_changed},
       {"bytes_reused", node.bytes_reused},
       {"files_written", node.files_written},
       {"files_removed", node.files_removed},

@@ -70,10 +70,12 @@ void add_file_options(CLI::App& app, Operation operation, TransferOptions& optio
                append_to(options.exclude));
   files.flag("--dry-run", options.dry_run, "Show what would move, and change nothing");
   files.flag("--delete", options.delete_extra, "Remove files of DST that the source lacks");
-  files.values("--reuse", "DIR", "Also take matching bytes from this folder",
+  files.values("--reuse", "DIR", "An earlier version: only what differs from it travels",
                append_to(options.reuse));
   files.value("--link", "PATH", "Once DST is complete, point this link at it",
               store_in(options.link));
+  files.value("--keep", "N", "Then remove all but the newest N folders that --link has pointed at",
+              count_to(options.keep, 1));
   if (operation == Operation::all_gather || operation == Operation::gather) {
     files.choice("--on-conflict", std::vector{OnConflict::error, OnConflict::first},
                  "Where members differ at one path: fail, or take the lowest rank's",

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
-#include <cmath>
 #include "console.h"
 
 namespace weightcast::cli {
@@ -43,6 +43,22 @@ std::vector<std::string> dry_run_lines(const NodeReport& node) {
   return lines;
 }
 
+// As the member found it whose base was nearest. Empty if no delta has helped.
+std::string delta_text(const Report& report, std::uint64_t on_wire) {
+  std::optional<double> least;
+  for (const NodeReport& node : report.nodes) {
+    if (node.bytes_changed == node.bytes_received) continue;
+    const double share = static_cast<double>(node.bytes_changed) /
+                         static_cast<double>(node.bytes_received + node.bytes_reused);
+    least = std::min(least.value_or(share), share);
+  }
+  if (!least) return {};
+  const std::string percent =
+      *least < 1e-4 ? "under 0.01" : fmt::format("{:.{}f}", 100 * *least, *least < 0.1 ? 2 : 0);
+  return fmt::format("; {}% of the weights changed, {} on the wire in all", percent,
+                     format_size(on_wire));
+}
+
 }  // namespace
 
 std::string summary_line(const Report& report) {
@@ -68,9 +84,11 @@ std::string summary_line(const Report& report) {
   if (!report.revision.empty()) where += "; commit " + printable(report.revision);
   if (!report.destination.empty() && report.bench_mode == BenchMode::none)
     where += fmt::format("{} in {}", where.empty() ? ";" : "", printable(report.destination));
+  const std::string deltas = delta_text(report, on_wire);
   if (report.dry_run) {
-    return fmt::format("dry run: {}; {} would be sent in all{}", what, format_size(received),
-                       where);
+    const std::string cost =
+        deltas.empty() ? fmt::format("; {} would be sent in all", format_size(received)) : deltas;
+    return fmt::format("dry run: {}{}{}", what, cost, where);
   }
   const std::string who = complete == report.nodes.size()
                               ? counted(complete, "member")
@@ -82,12 +100,13 @@ std::string summary_line(const Report& report) {
     line += fmt::format(" at {}/s", format_size(static_cast<std::uint64_t>(rate)));
   }
   if (carried.rdma + carried.nccl > 0) line += " over " + transport_names(carried);
-  if (reused > 0)
+  line += deltas;
+  if (reused > 0 && deltas.empty())
     line += fmt::format(" ({} sent, {} reused)", format_size(received), format_size(reused));
   if (const double saved = 1 - (static_cast<double>(on_wire) / static_cast<double>(received));
-      saved >= 0.01)
+      saved >= 0.01 && deltas.empty())
     line += fmt::format("; compression saved {:.0f}%", std::floor(100 * saved));
-  if (fetched > 0 && report.nodes.size() > 1)
+  if (fetched > 0 && report.nodes.size() > 1 && deltas.empty())
     line += fmt::format("; {} came from the source", format_size(fetched));
   if (report.bench_mode != BenchMode::none)
     line +=
@@ -149,9 +168,11 @@ std::vector<std::string> change_lines(const Report& report) {
       lines.push_back(
           fmt::format("{} shares its destination with rank {}", name_of(node), *node.shares_with));
     } else if (node.state == NodeState::complete) {
-      lines.push_back(fmt::format("{} would receive {}, write {} and remove {}", name_of(node),
-                                  format_size(node.bytes_received),
-                                  counted(node.files_written, "file"), node.files_removed));
+      lines.push_back(fmt::format(
+          "{} would receive {}, write {} and remove {}", name_of(node),
+          format_size(node.bytes_changed < node.bytes_received ? node.wire_bytes_received
+                                                               : node.bytes_received),
+          counted(node.files_written, "file"), node.files_removed));
       const std::vector<std::string> list = dry_run_lines(node);
       const auto [first, is_new] = first_with_list.try_emplace(list, node.rank);
       if (is_new) lines.insert(lines.end(), list.begin(), list.end());

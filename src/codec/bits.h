@@ -30,28 +30,29 @@ class BitWriter {
     used_ %= 8;
   }
 
-  void put_unary(std::uint64_t zeros) {
-    for (; zeros >= kMostBitsAtOnce; zeros -= kMostBitsAtOnce) put(0, kMostBitsAtOnce);
-    put(std::uint64_t{1} << zeros, static_cast<unsigned>(zeros) + 1);
-  }
-
   void put_rice(std::uint64_t value, unsigned order) {
-    put_unary(value >> order);
-    put(value & low_bits(order), order);
+    put_pair(value >> order, value & low_bits(order), order);
   }
 
-  void put_exp_golomb(std::uint64_t value, unsigned order) {
+  [[gnu::always_inline]] void put_exp_golomb(std::uint64_t value, unsigned order) {
     value += std::uint64_t{1} << order;
     const auto width = static_cast<unsigned>(std::bit_width(value)) - 1;
-    put_unary(width - order);
-    put(value & low_bits(width), width);
+    put_pair(width - order, value & low_bits(width), width);
   }
 
   [[nodiscard]] bool failed() const { return size_ >= limit_; }
   // Unless it has failed.
-  [[nodiscard]] std::span<const Byte> written() const { return {start_, size_ + ((used_ + 7) / 8)}; }
+  [[nodiscard]] std::span<const Byte> written() const {
+    return {start_, size_ + ((used_ + 7) / 8)};
+  }
 
  private:
+  // So many zeros, a one, and then the value.
+  [[gnu::always_inline]] void put_pair(std::uint64_t zeros, std::uint64_t value, unsigned bits) {
+    for (; zeros + 1 + bits > kMostBitsAtOnce; zeros -= 16) put(0, 16);
+    put(((2 * value) + 1) << zeros, static_cast<unsigned>(zeros) + 1 + bits);
+  }
+
   Byte* start_;
   std::size_t limit_;
   std::size_t size_ = 0;
@@ -85,8 +86,9 @@ class BitReader {
     return (high << order) | get(order);
   }
 
-  std::uint64_t get_exp_golomb(unsigned order) {
-    const auto width = static_cast<unsigned>(std::min<std::uint64_t>(get_unary() + order, kMostBitsAtOnce));
+  [[gnu::always_inline]] std::uint64_t get_exp_golomb(unsigned order) {
+    const auto width =
+        static_cast<unsigned>(std::min<std::uint64_t>(get_unary() + order, kMostBitsAtOnce));
     return ((std::uint64_t{1} << width) | get(width)) - (std::uint64_t{1} << order);
   }
 

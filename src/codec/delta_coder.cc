@@ -3,10 +3,11 @@
 #include <bitset>
 
 namespace weightcast::codec {
-namespace {
 
 // A segment's first byte is its way, and for numbers 8 times their type.
 enum class Way : std::uint8_t { same, stored, compressed, sparse, dense };
+
+namespace {
 
 constexpr std::size_t kJudgedBytes = 32 << 10;  // at a time
 constexpr std::size_t kJudgedNumbers = 128;     // of them
@@ -35,7 +36,8 @@ bool few_differ(NumberType type, std::span<const Byte> before, std::span<const B
   return with_numbers(type, [&]<class N>(N) {
     std::size_t looked = 0;
     std::size_t differ = 0;
-    for (std::size_t i = 0, count = before.size() / N::kBytes; i < count; i += stride_over(count), ++looked)
+    for (std::size_t i = 0, count = before.size() / N::kBytes; i < count;
+         i += stride_over(count), ++looked)
       differ += N::load(before.data(), i) != N::load(after.data(), i) ? 1U : 0U;
     return 4 * differ < looked;
   });
@@ -63,24 +65,29 @@ struct DeltaCoder::Segment {
   std::size_t length = 0;
 };
 
-std::vector<DeltaCoder::Segment> DeltaCoder::divide(std::span<const Byte> base, std::span<const Byte> chunk,
+std::vector<DeltaCoder::Segment> DeltaCoder::divide(std::span<const Byte> base,
+                                                    std::span<const Byte> chunk,
                                                     std::span<const std::size_t> cuts) {
   std::vector<Segment> segments;
   std::size_t at = 0;
   const auto add = [&](const Segment& next) {
     at += next.length;
     if (!segments.empty() && segments.back().way == next.way && segments.back().type == next.type &&
-        (!is_numbers(next.way) || segments.back().length + next.length <= kMostNumbers * bytes_of(next.type))) {
+        (!is_numbers(next.way) ||
+         segments.back().length + next.length <= kMostNumbers * bytes_of(next.type))) {
       segments.back().length += next.length;
     } else if (next.length > 0) {
       segments.push_back(next);
     }
   };
-  const auto is_same = [&](std::size_t length) { return std::memcmp(&base[at], &chunk[at], length) == 0; };
+  const auto is_same = [&](std::size_t length) {
+    return std::memcmp(&base[at], &chunk[at], length) == 0;
+  };
   Element element = Element::float16;  // of the last block that was long enough to tell
   while (at < chunk.size()) {
     const auto cut = std::ranges::upper_bound(cuts, at);
-    const std::size_t length = std::min(kJudgedBytes, (cut == cuts.end() ? chunk.size() : *cut) - at);
+    const std::size_t length =
+        std::min(kJudgedBytes, (cut == cuts.end() ? chunk.size() : *cut) - at);
     if (is_same(length)) {
       add({.way = Way::same, .length = length});
       continue;
@@ -120,9 +127,11 @@ std::optional<std::size_t> DeltaCoder::put(const Segment& segment, std::span<con
   std::optional<std::size_t> changed;
   if (segment.way == Way::sparse) changed = sparse_.encode(segment.type, before, after, out);
   if (segment.way == Way::dense) changed = dense_.encode(segment.type, before, after, out);
-  const std::size_t size = changed && !out.failed() ? start.rest().size() - out.rest().size() : SIZE_MAX;
+  const std::size_t size =
+      changed && !out.failed() ? start.rest().size() - out.rest().size() : SIZE_MAX;
   // Compression seldom gets below a quarter, so a smaller delta is not held against it.
-  const auto compressed = size > after.size() / 4 ? compressor.compress(as_chars(after)) : std::span<const char>();
+  const auto compressed =
+      size > after.size() / 4 ? compressor.compress(as_chars(after)) : std::span<const char>();
   if (changed && size < (compressed.empty() ? after.size() : compressed.size()))
     return *changed * bytes_of(segment.type);
   begin(compressed.empty() ? Way::stored : Way::compressed);
@@ -130,8 +139,10 @@ std::optional<std::size_t> DeltaCoder::put(const Segment& segment, std::span<con
   return std::nullopt;
 }
 
-std::optional<Differences> DeltaCoder::encode(std::span<const char> base, std::span<const char> chunk,
-                                              std::span<const std::size_t> cuts, Compressor& compressor) {
+std::optional<Differences> DeltaCoder::encode(std::span<const char> base,
+                                              std::span<const char> chunk,
+                                              std::span<const std::size_t> cuts,
+                                              Compressor& compressor) {
   // Less than this share of a chunk would not pay for the segments' headers.
   constexpr std::size_t kLeastHelp = 64;
   auto before = as_unsigned(base);
@@ -145,7 +156,8 @@ std::optional<Differences> DeltaCoder::encode(std::span<const char> base, std::s
   ByteWriter out({coded_.data(), chunk.size()});
   Differences result;
   for (const Segment& segment : segments) {
-    const auto changed = put(segment, before.first(segment.length), after.first(segment.length), compressor, out);
+    const auto changed =
+        put(segment, before.first(segment.length), after.first(segment.length), compressor, out);
     if (!changed && segment.way != Way::stored) helped -= segment.length;
     if (segment.way == Way::same) result.same_bytes += segment.length;
     result.changed_bytes += changed.value_or(segment.length);
@@ -164,8 +176,9 @@ bool DeltaCoder::apply(std::span<const char> coded, std::span<char> bytes, Compr
     const std::size_t length = in.get_varint();
     const auto way = static_cast<Way>(first % 8);
     const auto type = static_cast<NumberType>(first / 8);
-    if (in.failed() || way > Way::dense || type > (is_numbers(way) ? NumberType::last : NumberType{}) ||
-        length == 0 || length > bytes.size()) {
+    if (in.failed() || way > Way::dense ||
+        type > (is_numbers(way) ? NumberType::last : NumberType{}) || length == 0 ||
+        length > bytes.size()) {
       return false;
     }
     const std::span<char> segment = std::exchange(bytes, bytes.subspan(length)).first(length);
@@ -176,7 +189,8 @@ bool DeltaCoder::apply(std::span<const char> coded, std::span<char> bytes, Compr
       if (!compressor.decompress(as_chars(in.get_counted()), segment)) return false;
     } else if (is_numbers(way)) {
       if (length % bytes_of(type) != 0 || length > kMostNumbers * bytes_of(type) ||
-          !(way == Way::sparse ? sparse_.apply(type, in, numbers) : dense_.apply(type, in, numbers)))
+          !(way == Way::sparse ? sparse_.apply(type, in, numbers)
+                               : dense_.apply(type, in, numbers)))
         return false;
     }
   }

@@ -20,7 +20,8 @@ bool resembles(std::span<const char> base, std::span<const char> bytes);
 // One thread at a time may use it. It takes its working memory, which is bounded, on first use.
 class DeltaCoder {
  public:
-  explicit DeltaCoder(const Kernels& kernels = fastest_kernels()) : sparse_(kernels), dense_(kernels) {}
+  explicit DeltaCoder(const Kernels& kernels = fastest_kernels())
+      : sparse_(kernels), dense_(kernels) {}
 
   // `cuts` are rising offsets at which the kind of data may change. The result lasts until the next
   // call. Nothing if the base does not help.
@@ -28,7 +29,8 @@ class DeltaCoder {
                                     std::span<const std::size_t> cuts, Compressor& compressor);
   // Turns the base into the chunk. False unless `coded`, which may be anything, stands for exactly
   // so many bytes.
-  [[nodiscard]] bool apply(std::span<const char> coded, std::span<char> bytes, Compressor& compressor);
+  [[nodiscard]] bool apply(std::span<const char> coded, std::span<char> bytes,
+                           Compressor& compressor);
 
  private:
   struct Segment;
@@ -37,7 +39,8 @@ class DeltaCoder {
                                      std::span<const std::size_t> cuts);
   // Returns how many bytes have changed, or nothing if it has written them without their base.
   std::optional<std::size_t> put(const Segment& segment, std::span<const Byte> before,
-                                 std::span<const Byte> after, Compressor& compressor, ByteWriter& out);
+                                 std::span<const Byte> after, Compressor& compressor,
+                                 ByteWriter& out);
 
   SparseDelta sparse_;
   DenseDelta dense_;

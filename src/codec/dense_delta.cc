@@ -23,8 +23,9 @@ struct Scales {
     if (N::kExponentBits < 8) noise[0] = noise[1];
   }
 
-  std::array<Byte, 1U << N::kExponentBits> noise{};           // in bits
-  std::array<std::uint32_t, 1U << N::kExponentBits> least{};  // of the magnitude that a step starts at
+  std::array<Byte, 1U << N::kExponentBits> noise{};  // in bits
+  std::array<std::uint32_t, 1U << N::kExponentBits>
+      least{};  // of the magnitude that a step starts at
 };
 
 // So that half of the symbols stand for the shortest steps.
@@ -109,8 +110,10 @@ bool DenseDelta::apply(NumberType type, ByteReader& in, std::span<Byte> numbers)
         upper = 0;
         noise = (8 * N::kBytes) - shift;
       }
-      const std::uint64_t start = std::max(N::magnitude(old) >> down, scales.least[N::exponent(old)]);
-      N::store(N::rebuild(old, start + unzigzag((upper << noise) | bits.get(noise)), static_cast<unsigned>(down), symbol >= 128),
+      const std::uint64_t start =
+          std::max(N::magnitude(old) >> down, scales.least[N::exponent(old)]);
+      N::store(N::rebuild(old, start + unzigzag((upper << noise) | bits.get(noise)),
+                          static_cast<unsigned>(down), symbol >= 128),
                bytes, i);
     }
     return bits.used_every_byte();

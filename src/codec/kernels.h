@@ -73,11 +73,12 @@ struct Kernels {
   void (*unpack)(unsigned width, const Byte* packed, std::size_t columns, Byte keep, Byte* codes);
 
   // These set a bit of `marks` for each byte that qualifies, and clear the rest of the last word.
-  void (*mark_differences)(const Byte* some, const Byte* others, std::size_t count, std::uint64_t* marks);
+  void (*mark_differences)(const Byte* some, const Byte* others, std::size_t count,
+                           std::uint64_t* marks);
   // From `low` to `high`, both included. `before` gets the number of marks before each word, and
   // then of all.
-  void (*mark_between)(const Byte* bytes, std::size_t count, Byte low, Byte high, std::uint64_t* marks,
-                       std::uint32_t* before);
+  void (*mark_between)(const Byte* bytes, std::size_t count, Byte low, Byte high,
+                       std::uint64_t* marks, std::uint32_t* before);
 };
 
 const Kernels& plain_kernels();

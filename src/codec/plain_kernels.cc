@@ -74,15 +74,16 @@ void unpack_plain(unsigned width, const Byte* packed, std::size_t columns, Byte 
   }
 }
 
-void mark_differences_plain(const Byte* some, const Byte* others, std::size_t count, std::uint64_t* marks) {
+void mark_differences_plain(const Byte* some, const Byte* others, std::size_t count,
+                            std::uint64_t* marks) {
   for (std::size_t i = 0; i < count; ++i) {
     if (i % 64 == 0) marks[i / 64] = 0;
     marks[i / 64] |= std::uint64_t{some[i] != others[i] ? 1U : 0U} << (i % 64);
   }
 }
 
-void mark_between_plain(const Byte* bytes, std::size_t count, Byte low, Byte high, std::uint64_t* marks,
-                        std::uint32_t* before) {
+void mark_between_plain(const Byte* bytes, std::size_t count, Byte low, Byte high,
+                        std::uint64_t* marks, std::uint32_t* before) {
   std::uint32_t marked = 0;
   for (std::size_t i = 0; i < count; ++i) {
     if (i % 64 == 0) {
@@ -99,8 +100,10 @@ void mark_between_plain(const Byte* bytes, std::size_t count, Byte low, Byte hig
 }  // namespace
 
 const Kernels& plain_kernels() {
-  static constexpr Kernels kPlain{"plain",      split_plain, join_plain,  encode_plain,
-                                  decode_plain, pack_plain,  unpack_plain, mark_differences_plain, mark_between_plain};
+  static constexpr Kernels kPlain{
+      "plain",           split_plain, join_plain,   encode_plain,
+      decode_plain,      pack_plain,  unpack_plain, mark_differences_plain,
+      mark_between_plain};
   return kPlain;
 }
 

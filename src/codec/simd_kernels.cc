@@ -324,7 +324,8 @@ void unpack(unsigned width, const Byte* packed, std::size_t columns, Byte keep, 
 
 // ---- Marks ----
 
-void mark_differences(const Byte* some, const Byte* others, std::size_t count, std::uint64_t* marks) {
+void mark_differences(const Byte* some, const Byte* others, std::size_t count,
+                      std::uint64_t* marks) {
   std::size_t at = 0;
   for (; at + 64 <= count; at += 64) {
     std::uint64_t equal = 0;
@@ -369,7 +370,9 @@ constexpr Kernels kKernels{HWY_TARGET == HWY_AVX3_DL ? "AVX-512 VBMI2"
                            encode,
                            decode,
                            pack,
-unpack, mark_differences, mark_between};
+                           unpack,
+                           mark_differences,
+                           mark_between};
 
 }  // namespace
 }  // namespace weightcast::codec::HWY_NAMESPACE

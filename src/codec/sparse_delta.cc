@@ -1,11 +1,14 @@
 #include "codec/sparse_delta.h"
 
-#include <numeric>
+#include <cstdlib>
 
 namespace weightcast::codec {
 namespace {
 
-constexpr unsigned kClasses = 8;
+// The first and the last class have all exponents beyond those of the others, which have two each.
+// Twice as many classes save a thirtieth of the bytes, and take a third more time.
+constexpr unsigned kClasses = 4;
+constexpr unsigned kClassedExponents = 2 * (kClasses - 1);
 
 // What the changes of a class have in common.
 enum Steps : std::uint8_t { kByOne, kSameSign, kAnySign };
@@ -20,7 +23,7 @@ std::uint64_t running_counts(std::uint64_t bits) {
 }
 
 // The place of the set bit that has `rank` others below it.
-unsigned select_bit(std::uint64_t bits, unsigned rank) {
+inline unsigned select_bit(std::uint64_t bits, unsigned rank) {
   const std::uint64_t counts = running_counts(bits);
   const std::uint64_t passed = ((((rank | 128U) * kEachByte) - counts) >> 7U) & kEachByte;
   const auto start = static_cast<unsigned>((passed * kEachByte) >> 56U) * 8;
@@ -37,7 +40,7 @@ unsigned order_of_gaps(std::size_t changes, std::size_t members) {
 
 struct SparseDelta::Parameters {
   [[nodiscard]] unsigned class_of(unsigned exponent) const {
-    return std::clamp(exponent, lowest, lowest + kClasses - 1) - lowest;
+    return (std::clamp(exponent, lowest, lowest + kClassedExponents - 1) - lowest + 1) / 2;
   }
   [[nodiscard]] unsigned order_of_step(unsigned exponent, unsigned mantissa) const {
     return std::min(pivot - std::min(pivot, exponent), mantissa - shift);
@@ -51,48 +54,54 @@ struct SparseDelta::Parameters {
 template <class N>
 void SparseDelta::find_changes(std::span<const Byte> before, std::span<const Byte> after) {
   marks_.resize(std::max(marks_.size(), (before.size() + 63) / 64));
-  places_.resize(std::max(places_.size(), (before.size() / N::kBytes) + 1));
+  changes_.clear();
   kernels_->mark_differences(before.data(), after.data(), before.size(), marks_.data());
-  std::uint32_t* next = places_.data();
-  for (std::uint32_t word = 0; word < (before.size() + 63) / 64; ++word) {
-    std::uint64_t bits = marks_[word];
-    if constexpr (N::kBytes >= 2) bits = (bits | (bits >> 1U)) & (0x55 * kEachByte);
-    if constexpr (N::kBytes == 4) bits = (bits | (bits >> 2U)) & (0x11 * kEachByte);
-    // Whether a word has a change cannot be predicted, so its first is taken without a branch.
-    do {
-      *next = (64 * word) + static_cast<unsigned>(std::countr_zero(bits | (1ULL << 63U)));
-      next += bits != 0 ? 1 : 0;
-      bits &= bits - 1;
-    } while (bits != 0);
-  }
-  changes_.resize(static_cast<std::size_t>(next - places_.data()));
-  for (std::size_t i = 0; i < changes_.size(); ++i) {
-    const auto index = static_cast<std::uint32_t>(places_[i] / N::kBytes);
-    changes_[i] = {index, N::load(before.data(), index), N::load(after.data(), index)};
+  const std::size_t words = (before.size() + 63) / 64;
+  for (std::size_t start = 0; start < words; start += 64) {
+    // Whether a word has a change cannot be predicted, so there is no branch on that.
+    std::uint64_t marked = 0;
+    for (std::size_t word = std::min(start + 64, words); word > start; --word)
+      marked = (2 * marked) + (marks_[word - 1] != 0 ? 1 : 0);
+    for (; marked != 0; marked &= marked - 1) {
+      const std::size_t word = start + static_cast<unsigned>(std::countr_zero(marked));
+      std::uint64_t bits = marks_[word];
+      if constexpr (N::kBytes >= 2) bits = (bits | (bits >> 1U)) & (0x55 * kEachByte);
+      if constexpr (N::kBytes == 4) bits = (bits | (bits >> 2U)) & (0x11 * kEachByte);
+      for (; bits != 0; bits &= bits - 1) {
+        const std::size_t index =
+            ((64 * word) + static_cast<unsigned>(std::countr_zero(bits))) / N::kBytes;
+        changes_.push_back({static_cast<std::uint32_t>(index), N::load(before.data(), index),
+                            N::load(after.data(), index)});
+      }
+    }
   }
 }
 
 template <class N>
 SparseDelta::Parameters SparseDelta::choose_parameters() const {
-  constexpr std::size_t kSamples = 128;
+  constexpr std::size_t kSamples = 48;
   std::uint32_t differences = 0;
   for (const Change& change : changes_) differences |= change.before ^ change.after;
   Parameters chosen{.shift = N::shift_for(differences)};
   std::vector<unsigned> exponents;
   std::vector<unsigned> pivots;
+  exponents.reserve(kSamples);
+  pivots.reserve(kSamples);
   for (std::size_t i = 0; i < changes_.size(); i += (changes_.size() / kSamples) + 1) {
     const auto [index, before, after] = changes_[i];
     exponents.push_back(N::exponent(before));
     const std::uint32_t step = (std::max(N::magnitude(before), N::magnitude(after)) -
-                                std::min(N::magnitude(before), N::magnitude(after))) >> chosen.shift;
-    if (step > 1) pivots.push_back(N::exponent(before) + static_cast<unsigned>(std::bit_width(step - 1)) - 1);
+                                std::min(N::magnitude(before), N::magnitude(after))) >>
+                               chosen.shift;
+    if (step > 1)
+      pivots.push_back(N::exponent(before) + static_cast<unsigned>(std::bit_width(step - 1)) - 1);
   }
   const auto quantile = [](std::vector<unsigned>& values, std::size_t eighths) {
     const auto nth = values.begin() + static_cast<std::ptrdiff_t>(values.size() * eighths / 8);
     std::ranges::nth_element(values, nth);
     return values.empty() ? 0 : *nth;
   };
-  chosen.lowest = std::max(quantile(exponents, 7), kClasses - 1) - (kClasses - 1);
+  chosen.lowest = std::max(quantile(exponents, 7), kClassedExponents) - kClassedExponents;
   chosen.pivot = std::min(quantile(pivots, 3), 255U);
   return chosen;
 }
@@ -112,17 +121,19 @@ void SparseDelta::take_exponents(std::span<const Byte> numbers) {
 template <class N>
 std::uint32_t SparseDelta::mark_class(unsigned number, const Parameters& parameters) {
   constexpr unsigned kBelow = 8 - N::kExponentBits;
-  const unsigned exponent = parameters.lowest + number;
-  const auto low = static_cast<Byte>(number == 0 ? 0 : exponent << kBelow);
-  const auto high = static_cast<Byte>(number == kClasses - 1 ? 255 : ((exponent + 1) << kBelow) - 1);
+  const unsigned exponent = parameters.lowest + (2 * number);
+  const auto low = static_cast<Byte>(number == 0 ? 0 : (exponent - 1) << kBelow);
+  const auto high =
+      static_cast<Byte>(number == kClasses - 1 ? 255 : ((exponent + 1) << kBelow) - 1);
   kernels_->mark_between(exponents_.data(), exponents_.size(), low, high, marks_.data(),
                          marked_before_.data());
   return marked_before_[(exponents_.size() + 63) / 64];
 }
 
-std::uint32_t SparseDelta::rank_of(std::uint32_t index) const {
+inline std::uint32_t SparseDelta::rank_of(std::uint32_t index) const {
   return marked_before_[index / 64] +
-         static_cast<std::uint32_t>(running_counts(marks_[index / 64] & low_bits(index % 64)) >> 56U);
+         static_cast<std::uint32_t>(running_counts(marks_[index / 64] & low_bits(index % 64)) >>
+                                    56U);
 }
 
 template <class N>
@@ -131,9 +142,12 @@ void SparseDelta::put_class(unsigned number, std::span<const Change> changes,
   BitWriter out = bits;  // a copy can stay in registers
   out.put_exp_golomb(changes.size(), 3);
   const auto step_of = [shift = parameters.shift](const Change& change) {
-    return std::int64_t{N::magnitude(change.after) >> shift} - (N::magnitude(change.before) >> shift);
+    return std::int64_t{N::magnitude(change.after) >> shift} -
+           (N::magnitude(change.before) >> shift);
   };
-  const auto flips = [](const Change& change) { return ((change.before ^ change.after) & N::kSign) != 0; };
+  const auto flips = [](const Change& change) {
+    return ((change.before ^ change.after) & N::kSign) != 0;
+  };
   const auto is_by_one = [&](const Change& change) { return std::abs(step_of(change)) == 1; };
   if (!changes.empty()) {
     const Steps steps = std::ranges::any_of(changes, flips)       ? kAnySign
@@ -141,13 +155,17 @@ void SparseDelta::put_class(unsigned number, std::span<const Change> changes,
                                                                   : kSameSign;
     out.put(steps, 2);
     const unsigned gaps = order_of_gaps(changes.size(), mark_class<N>(number, parameters));
-    for (std::uint32_t next = 0; const Change& change : changes) {
-      const std::uint32_t rank = rank_of(change.index);
+    places_.resize(changes.size());
+    std::ranges::transform(changes, places_.begin(),
+                           [&](const Change& change) { return rank_of(change.index); });
+    for (std::uint32_t next = 0; const std::uint32_t rank : places_)
       out.put_rice(rank - std::exchange(next, rank + 1), gaps);
+    for (const Change& change : changes) {
       const std::int64_t step = step_of(change);
       const unsigned order = parameters.order_of_step(N::exponent(change.before), N::kMantissa);
       out.put((steps == kAnySign ? flips(change) : step < 0) ? 1 : 0, 1);
-      if (steps == kSameSign) out.put_exp_golomb(static_cast<std::uint64_t>(std::abs(step) - 1), order);
+      if (steps == kSameSign)
+        out.put_exp_golomb(static_cast<std::uint64_t>(std::abs(step) - 1), order);
       if (steps == kAnySign) out.put_exp_golomb(zigzag(step), order + 1);
     }
   }
@@ -164,13 +182,23 @@ bool SparseDelta::get_class(unsigned number, const Parameters& parameters, BitRe
   if (steps > kAnySign || changes > members) return false;
   const unsigned gaps = order_of_gaps(changes, members);
   BitReader in = bits;  // a copy can stay in registers
+  // In separate loops, the steps of one change do not wait for those of the last.
+  places_.resize(changes);
+  for (std::uint64_t next = 0; std::uint32_t& place : places_) {
+    next += in.get_rice(gaps) + 1;
+    if (next > members) return false;
+    place = static_cast<std::uint32_t>(next - 1);
+  }
   const std::uint32_t* const before = marked_before_.data();
-  std::size_t word = 0;
-  for (std::uint64_t rank = 0, left = changes; left > 0; --left, ++rank) {
-    rank += in.get_rice(gaps);
-    if (rank >= members) return false;
-    while (before[word + 1] <= rank) ++word;
-    const std::size_t index = (64 * word) + select_bit(marks_[word], static_cast<unsigned>(rank - before[word]));
+  const std::size_t words = (exponents_.size() + 63) / 64;
+  for (std::size_t word = 0; std::uint32_t& place : places_) {
+    while (word + 8 < words && before[word + 8] <= place) word += 8;
+    for (const std::size_t step : {4U, 2U, 1U})
+      word += before[std::min(word + step, words)] <= place ? step : 0;
+    place =
+        static_cast<std::uint32_t>((64 * word) + select_bit(marks_[word], place - before[word]));
+  }
+  for (const std::uint32_t index : places_) {
     const std::uint32_t old = N::load(numbers, index);
     const unsigned order = parameters.order_of_step(N::exponent(old), N::kMantissa);
     const std::uint64_t bit = in.get(1);
@@ -189,24 +217,24 @@ bool SparseDelta::get_class(unsigned number, const Parameters& parameters, BitRe
 }
 
 std::optional<std::size_t> SparseDelta::encode(NumberType type, std::span<const Byte> before,
-                                std::span<const Byte> after, ByteWriter& out) {
+                                               std::span<const Byte> after, ByteWriter& out) {
   coded_.resize(std::max(coded_.size(), before.size() + 8));
   BitWriter bits({coded_.data(), before.size() + 8});
   with_numbers(type, [&]<class N>(N) {
     find_changes<N>(before, after);
     const Parameters parameters = choose_parameters<N>();
-    for (const unsigned value : {parameters.shift, parameters.lowest, parameters.pivot}) out.put(value, 1);
+    for (const unsigned value : {parameters.shift, parameters.lowest, parameters.pivot})
+      out.put(value, 1);
 
-    const auto class_of = [&](const Change& change) { return parameters.class_of(N::exponent(change.before)); };
-    std::array<std::size_t, kClasses + 1> starts{};
-    for (const Change& change : changes_) ++starts[class_of(change) + 1];
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    by_class_.resize(changes_.size());
-    for (auto next = starts; const Change& change : changes_) by_class_[next[class_of(change)]++] = change;
+    const auto class_of = [&](const Change& change) {
+      return parameters.class_of(N::exponent(change.before));
+    };
+    for (auto& members : by_class_) members.clear();
+    for (const Change& change : changes_) by_class_[class_of(change)].push_back(change);
 
     take_exponents<N>(before);
     for (unsigned number = 0; number < kClasses; ++number) {
-      put_class<N>(number, std::span(by_class_).first(starts[number + 1]).subspan(starts[number]), parameters, bits);
+      put_class<N>(number, by_class_[number], parameters, bits);
     }
   });
   if (bits.failed()) return std::nullopt;
@@ -219,7 +247,8 @@ bool SparseDelta::apply(NumberType type, ByteReader& in, std::span<Byte> numbers
   const Parameters parameters{.shift = byte(), .lowest = byte(), .pivot = byte()};
   BitReader bits(in.get_counted());
   return with_numbers(type, [&]<class N>(N) {
-    if (parameters.shift > N::kMantissa || parameters.lowest + kClasses > 1U << N::kExponentBits)
+    if (parameters.shift > N::kMantissa ||
+        parameters.lowest + kClassedExponents > 1U << N::kExponentBits)
       return false;
     take_exponents<N>(numbers);
     for (unsigned number = 0; number < kClasses; ++number) {

@@ -1,8 +1,8 @@
 // The changes to numbers of which few have changed. docs/delta-format.md has the layout.
 //
 // An optimizer moves all weights by about as much, so small ones change far more often than large
-// ones, and by more units. Both sides know the old exponents. So the numbers are sorted into classes
-// by those, and places are counted within a class.
+// ones, and by more units. Both sides know the old exponents. So the numbers are sorted into
+// classes by those, and places are counted within a class.
 #pragma once
 
 #include <optional>
@@ -21,8 +21,8 @@ class SparseDelta {
 
   // Both hold the same count of whole numbers. Returns how many differ, or nothing if coding them
   // takes more than they do.
-  std::optional<std::size_t> encode(NumberType type, std::span<const Byte> before, std::span<const Byte> after,
-                     ByteWriter& out);
+  std::optional<std::size_t> encode(NumberType type, std::span<const Byte> before,
+                                    std::span<const Byte> after, ByteWriter& out);
   // In place. False if `in` does not start with changes to so many numbers.
   [[nodiscard]] bool apply(NumberType type, ByteReader& in, std::span<Byte> numbers);
 
@@ -39,7 +39,8 @@ class SparseDelta {
   template <class N>
   [[nodiscard]] Parameters choose_parameters() const;
   template <class N>
-  void put_class(unsigned number, std::span<const Change> changes, const Parameters& parameters, BitWriter& bits);
+  void put_class(unsigned number, std::span<const Change> changes, const Parameters& parameters,
+                 BitWriter& bits);
   template <class N>
   bool get_class(unsigned number, const Parameters& parameters, BitReader& bits, Byte* numbers);
 
@@ -53,7 +54,7 @@ class SparseDelta {
 
   const Kernels* kernels_;
   std::vector<Change> changes_;
-  std::vector<Change> by_class_;
+  std::array<std::vector<Change>, 4> by_class_;
   std::vector<std::uint32_t> places_;
   std::vector<Byte> planes_;
   std::span<const Byte> exponents_;  // in `planes_`

@@ -33,7 +33,8 @@ std::vector<RouteController::Member> CopyPhase::routed_members() const {
     members[rank] = {.rank = rank,
                      .machine = state_.roster[rank].contact.network,
                      .writes = member.is_writing(),
-                     .owns = member.owns && member.has_files()};
+                     .owns = member.owns && member.has_files(),
+                     .lacks_base = plan_.has_deltas && !member.has_base};
   }
   return members;
 }
@@ -171,10 +172,19 @@ void CopyPhase::tick() {
 }
 
 void CopyPhase::send_routes() {
-  for (const auto& [rank, routes] : controller_.take_changes()) {
+  Plan changes = controller_.take_changes();
+  if (plan_.has_deltas && !changes.empty()) {
+    for (const Rank rank :
+         upstreams_of(state_.ranks_where(&MemberState::has_base), controller_.plan())) {
+      const MemberState& member = state_.members[rank];
+      if (!member.has_base && member.is_writing() && pass_deltas_.insert(rank).second)
+        changes.emplace(rank, controller_.plan().at(rank));
+    }
+  }
+  for (const auto& [rank, routes] : changes) {
     state_.context.debug("{} now takes from {}", state_.describe(rank),
                          routes.empty() ? "nobody" : state_.describe(routes.front().upstream));
-    state_.send(rank, msg::Reroute{routes});
+    state_.send(rank, msg::Reroute{routes, pass_deltas_.contains(rank)});
   }
   if (shares_) shares_->follow_plan();
 }

@@ -44,6 +44,7 @@ class CopyPhase {
   std::optional<ShareScheduler> shares_;  // in a pull
   std::optional<NcclCoordinator> nccl_;   // with NCCL
   std::set<Rank> have_manifest_;
+  std::set<Rank> pass_deltas_;       // have been told to
   std::optional<msg::Sealed> seal_;  // once it has been released
   std::size_t unsealed_hint_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "coordinator/base_choice.h"
 #include "weightcast/text.h"
 #include "wire/catalog_pages.h"
 #include "wire/entry_pages.h"
@@ -91,6 +92,9 @@ msg::Preamble PlanBuilder::finish(const TreeUnion::Result& merged) const {
                        format_size(plan_.granularity.batch_bytes));
   plan_.sentinels = choose_sentinels(merged);
   msg::Preamble preamble;
+  const auto base = choose_base(state_, answers_);
+  if (base) preamble.base = base->sample;
+  plan_.has_deltas = base.has_value();
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
     const MemberState& member = state_.members[rank];
     const Answers& answers = answers_[rank];
@@ -101,6 +105,8 @@ msg::Preamble PlanBuilder::finish(const TreeUnion::Result& merged) const {
     if (member.writes() && answers.marked.place)
       preamble.undeletable.push_back(*answers.marked.place);
     if (!answers.begin) continue;
+    plan_.starts.back().shares_base = base && base->is_unanimous && answers.begin->base &&
+                                      answers.begin->base->files == base->sample.files;
     std::ranges::copy(answers.begin->cuts, std::back_inserter(preamble.cuts));
     if (state_.terms.delete_extra)
       std::ranges::copy(answers.begin->named, std::back_inserter(preamble.undeletable));

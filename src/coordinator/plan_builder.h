@@ -22,6 +22,7 @@ struct Answers {
 
 // Everything that the CopyPhase starts from.
 struct TransferPlan {
+  bool has_deltas = false;
   Granularity granularity;
   std::uint32_t round_bytes = 0;   // of NCCL's pass
   std::vector<Frame> manifest;     // its pages and its Preamble, ready to send

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "control/terms.h"
+#include "coordinator/base_choice.h"
 #include "coordinator/call_checks.h"
 #include "plan/shared_destinations.h"
 #include "wire/entry_pages.h"
@@ -71,6 +72,7 @@ bool SetupPhase::record(Rank rank, Phase round, const Message& message) {
       (begin->terms.operation != Operation::pull || !begin->terms.sources.empty())) {
     answers = {.begin = *begin};
     state_.members[rank].paths = begin->paths;
+    state_.members[rank].has_base = begin->base.has_value();
   } else if (const auto* entries = in(Phase::list, std::get_if<msg::Entries>(&message))) {
     answers.listing = chain(answers.listing, digest_of(entries->page));
     unpack_entries(entries->page, [&](Entry entry) {
@@ -263,7 +265,8 @@ void SetupPhase::choose_chunking() {
   }
   JobShape shape{.bytes = election_ ? election_->catalog().manifest.bytes() : union_.bytes(),
                  .hops = longest_way(planned),
-                 .pulled = election_.has_value()};
+                 .pulled = election_.has_value(),
+                 .has_deltas = choose_base(state_, answers_).has_value()};
   for (const Answers& answers : answers_) {
     if (answers.looked.may_reuse) shape.may_reuse = true;
     if (!answers.begin) continue;

@@ -58,6 +58,7 @@ struct MemberState {
   bool owns = false;               // it is the owner of some entry
   bool sealed = false;
   bool has_nccl = false;
+  bool has_base = false;
   std::optional<Error> loss;  // why its files were lost
   msg::Counters counters;
   NodeReport report;

@@ -10,8 +10,14 @@
 
 namespace weightcast {
 
-// A receiver asks for a digest alone where it has bytes on its disk that may already be right.
-enum class Part : std::uint8_t { bytes, digest, last = digest };
+// What a receiver asks for.
+enum class Part : std::uint8_t {
+  bytes,
+  digest,  // where it has bytes on its disk that may already be right
+  delta,   // or the bytes, if the sender has no smaller delta
+  last = delta,
+};
+inline constexpr std::size_t kParts = 3;
 
 // How a chunk's bytes travel. Its digest is always that of the plain bytes.
 enum class Encoding : std::uint8_t {
@@ -19,7 +25,8 @@ enum class Encoding : std::uint8_t {
   zeros,       // no bytes at all
   sparse,      // the 4 KiB blocks that are not all zero, then a bitmap of which they are
   compressed,  // see codec/compressor.h. Only for a receiver that has asked for it
-  last = compressed,
+  delta,       // see store/delta.h. Likewise
+  last = delta,
 };
 
 struct ChunkHeader {
@@ -42,10 +49,15 @@ enum class Coding : std::uint8_t {
 struct ByteCount {
   std::uint64_t plain = 0;
   std::uint64_t wire = 0;  // as it travelled
+  // What deltas have left to their base: scattered numbers, which are part of `plain`, and whole
+  // stretches, which are not.
+  std::uint64_t unchanged = 0;
+  std::uint64_t reused = 0;
 
   static ByteCount uncompressed(std::uint64_t bytes) { return {bytes, bytes}; }
   ByteCount& operator+=(const ByteCount& more) {
-    return *this = {plain + more.plain, wire + more.wire};
+    return *this = {plain + more.plain, wire + more.wire, unchanged + more.unchanged,
+                    reused + more.reused};
   }
 };
 
@@ -55,12 +67,16 @@ class ByteCounter {
   void operator+=(const ByteCount& more) {
     plain_ += more.plain;
     wire_ += more.wire;
+    unchanged_ += more.unchanged;
+    reused_ += more.reused;
   }
-  [[nodiscard]] ByteCount total() const { return {plain_, wire_}; }
+  [[nodiscard]] ByteCount total() const { return {plain_, wire_, unchanged_, reused_}; }
 
  private:
   std::atomic<std::uint64_t> plain_ = 0;
   std::atomic<std::uint64_t> wire_ = 0;
+  std::atomic<std::uint64_t> unchanged_ = 0;
+  std::atomic<std::uint64_t> reused_ = 0;
 };
 
 // Chunks that travel together. `payload` holds their bytes back to back, in a borrowed buffer.

@@ -26,6 +26,10 @@ constexpr std::uint64_t kComfortableChunks = 1 << 20;
 // A receipt is of use only to a run with the same chunks, so in a pull they do not follow the
 // group.
 constexpr std::uint64_t kPulledChunk = 128 << 10;
+// A delta costs some 60 bytes besides its changes, and a small one fills the plan in no time.
+// Batches grow no more than this for it, since the base may not help.
+constexpr std::uint64_t kSmallDeltaBatch = 128 << 10;
+constexpr std::uint64_t kGrowthForDeltas = 4;
 // Under a rate limit, smaller batches keep the flow even.
 constexpr std::uint64_t kBatchesPerSecond = 16;
 
@@ -38,6 +42,8 @@ std::uint64_t size_for_count(std::uint64_t bytes, std::uint64_t count) {
 Granularity choose_granularity(const JobShape& job) {
   const std::uint64_t per_fill = job.bytes / kJobsPerFill / std::max<std::size_t>(job.hops, 1);
   std::uint64_t batch = std::clamp(per_fill, kSmallBatch, kLargeBatch);
+  if (job.has_deltas)
+    batch = std::clamp(kGrowthForDeltas * per_fill, kSmallDeltaBatch, kLargeBatch);
   if (job.rate_limit != 0) batch = std::min(batch, job.rate_limit / kBatchesPerSecond);
   batch = std::bit_floor(std::max<std::uint64_t>(batch, limits::kSmallestChunk));
 
@@ -51,7 +57,7 @@ Granularity choose_granularity(const JobShape& job) {
                      limits::kWholeChunks),
          fmt::format("raise --chunk-size to {} or leave it out", format_size(least)));
   }
-  std::uint64_t chunk = job.may_reuse ? std::min(batch, kReuseChunk) : batch;
+  std::uint64_t chunk = job.may_reuse && !job.has_deltas ? std::min(batch, kReuseChunk) : batch;
   if (job.pulled) chunk = kPulledChunk;
   chunk = std::min(std::max(chunk, size_for_count(job.bytes, kComfortableChunks)), most);
   return {.chunk_bytes = static_cast<std::uint32_t>(chunk),

@@ -31,6 +31,7 @@ struct JobShape {
   std::uint64_t upper_bound = 0;  // the user's, on a chunk and a batch; 0 for none
   std::uint64_t rate_limit = 0;   // the lowest of any member; 0 for none
   bool pulled = false;
+  bool has_deltas = false;
 };
 
 // Throws Failure (limit) if the upper bound would make too many chunks.

@@ -43,6 +43,29 @@ bool send_from_file(ChunkStore& store, const ChunkList& chunks, ChunkSender& sen
   return range.has_value();
 }
 
+// Small deltas share a batch, since each would otherwise pay for a message and a packet. Only so
+// few, because the next member waits for the batch.
+void send_deltas(ChunkStore& store, const ChunkList& chunks, Coding coding, ChunkSender& sender,
+                 std::span<char> buffer, Cursor& cursor, IoWatchdog& watchdog, Seconds& on_disk) {
+  constexpr std::uint64_t kEnoughWireBytes = 16 << 10;
+  constexpr std::uint64_t kEnoughFileBytes = 4 << 20;
+  for (const ChunkId chunk : chunks) {
+    const Clock::time_point began = Clock::now();
+    const ChunkHeader header = [&] {
+      const auto using_disk = watchdog.use_disk();
+      watchdog.heartbeat();
+      return store.load(chunk, coding, buffer, cursor, Part::delta);
+    }();
+    on_disk += Clock::now() - began;
+    ByteCount traffic = store.traffic_of(header, buffer);
+    traffic.wire = header.length;  // of an estimate too
+    sender.add(header, traffic, buffer.first(header.length));
+  }
+  const ByteCount& gathered = sender.gathered();
+  if (gathered.wire >= kEnoughWireBytes || gathered.plain + gathered.reused >= kEnoughFileBytes)
+    sender.send();
+}
+
 // One stream's thread, at the upstream.
 void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
                   const Channel& channel, const WaitLimits& wait, const Task& on_digests_taken) {
@@ -60,11 +83,22 @@ void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
   });
   const Task flush = [&] { sender.flush(); };
   Cursor cursor;
-  for (ChunkList chunks; !(chunks = gate.pop_batch(store.layout, flush)).empty();) {
+  std::vector<char> delta_buffer;
+  while (true) {
+    const auto [part, chunks] = gate.pop_batch(store.layout, flush);
+    if (chunks.empty()) return;
     // The pacer may keep us waiting before the next send.
     if (store.options.limit_rate != 0) flush();
     const Coding coding =
         sender.next_coding(gate.receiver_headroom, store.came_plain(chunks.front()));
+    if (part == Part::delta &&
+        std::ranges::any_of(chunks, std::bind_front(&ChunkStore::may_give_delta, &store))) {
+      delta_buffer.resize(sender.batch_bytes());
+      send_deltas(store, chunks, coding, sender, delta_buffer, cursor, wait.watchdog, on_disk);
+      if (store.digests.claim_notice()) on_digests_taken();
+      continue;
+    }
+    sender.send();
     if (coding != Coding::compress && send_from_file(store, chunks, sender, cursor, wait.watchdog))
       continue;
     sender.room();  // which may wait for the receiver, and that is no time on the disk
@@ -74,7 +108,7 @@ void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
       for (const ChunkId chunk : chunks) {
         wait.watchdog.heartbeat();
         const ChunkHeader header = store.load(chunk, coding, sender.room(), cursor);
-        sender.add(header, store.traffic_of(header));
+        sender.add(header, store.traffic_of(header, sender.room()));
       }
       on_disk = Clock::now() - began;
     }

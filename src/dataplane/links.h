@@ -67,7 +67,7 @@ class SocketOutboundLink final : public OutboundLink {
   void start(Handlers handlers) override;
   void add_stream(Socket socket);
   void send_digests(const msg::Digests& digests) override { control_->send(0, digests); }
-  void send_chunks(const ChunkList& chunks) override { gate_->push(chunks); }
+  void send_chunks(Part part, const ChunkList& chunks) override { gate_->push(part, chunks); }
   Flow take_flow() override;
 
  private:

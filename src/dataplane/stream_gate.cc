@@ -14,11 +14,12 @@ std::shared_ptr<const Channel> StreamGate::attach(Socket socket, Seconds peer_ti
   return channel;
 }
 
-void StreamGate::push(const ChunkList& chunks) {
+void StreamGate::push(Part part, const ChunkList& chunks) {
   if (chunks.empty()) return;
   {
     const std::scoped_lock lock(mutex_);
-    queue_.insert(queue_.end(), chunks.begin(), chunks.end());
+    auto& queue = part == Part::delta ? deltas_ : whole_;
+    queue.insert(queue.end(), chunks.begin(), chunks.end());
   }
   changed_.notify_all();
 }
@@ -35,7 +36,7 @@ void StreamGate::close() {
 Flow StreamGate::take_flow() {
   const std::scoped_lock lock(mutex_);
   // A link is not slow while it is trying a fabric.
-  flow_.strained = !queue_.empty() && (flowing_ || channels_.empty());
+  flow_.strained = has_work() && (flowing_ || channels_.empty());
   flow_.on_disk /= static_cast<double>(std::max<std::size_t>(channels_.size(), 1));
   return std::exchange(flow_, {});
 }
@@ -63,29 +64,32 @@ void StreamGate::count(const Meter::Sleep& sleep) {
 void StreamGate::count(const ByteCount& traffic, Seconds on_disk) {
   const std::scoped_lock lock(mutex_);
   flow_.bytes += traffic.wire;
-  flow_.saved += traffic.plain - std::min(traffic.plain, traffic.wire);
+  flow_.saved += std::max(traffic.plain + traffic.reused, traffic.wire) - traffic.wire;
   flow_.on_disk += on_disk;
   running_ += Meter::take_running_time();
 }
 
-ChunkList StreamGate::pop_batch(const Layout& layout, const std::function<void()>& before_waiting) {
+StreamGate::Wanted StreamGate::pop_batch(const Layout& layout,
+                                         const std::function<void()>& before_waiting) {
   std::unique_lock lock(mutex_);
   flowing_ = true;
-  if (queue_.empty()) {
+  if (!has_work()) {
     lock.unlock();
     before_waiting();
     lock.lock();
   }
-  changed_.wait(lock, [&] { return closed_ || !queue_.empty(); });
+  changed_.wait(lock, [&] { return closed_ || has_work(); });
+  const Part part = deltas_.empty() ? Part::bytes : Part::delta;
+  auto& queue = part == Part::delta ? deltas_ : whole_;
   ChunkList batch;
   std::uint64_t bytes = 0;
-  while (!closed_ && !queue_.empty() && batch.size() < limits::kChunksPerBatch) {
-    bytes += layout.extent(queue_.front()).length;
+  while (!closed_ && !queue.empty() && batch.size() < limits::kChunksPerBatch) {
+    bytes += layout.extent(queue.front()).length;
     if (bytes > layout.granularity().batch_bytes) break;
-    batch.push_back(queue_.front());
-    queue_.pop_front();
+    batch.push_back(queue.front());
+    queue.pop_front();
   }
-  return batch;
+  return {part, std::move(batch)};
 }
 
 bool StreamGate::wait_until(Clock::time_point time) {

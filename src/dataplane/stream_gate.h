@@ -24,7 +24,7 @@ class StreamGate {
   // For a new stream, whose thread owns the result. Closing the gate interrupts it.
   std::shared_ptr<const Channel> attach(Socket socket, Seconds peer_timeout);
   [[nodiscard]] std::size_t streams() const { return channels_.size(); }
-  void push(const ChunkList& chunks);
+  void push(Part part, const ChunkList& chunks);
   void close();
   // What has passed since the last call. The peer is left for the caller to fill in.
   Flow take_flow();
@@ -35,9 +35,13 @@ class StreamGate {
 
   // From a stream's thread. The waits end at once when the gate is closed.
 
-  // Takes as many chunks to send as fit one batch. If there are none, it calls `before_waiting`,
-  // and then waits for some. Empty if closed.
-  ChunkList pop_batch(const Layout& layout, const std::function<void()>& before_waiting);
+  // Takes as many chunks to send as fit one batch, deltas first. If there are none, it calls
+  // `before_waiting`, and then waits for some. None if closed.
+  struct Wanted {
+    Part part = Part::bytes;
+    ChunkList chunks;
+  };
+  Wanted pop_batch(const Layout& layout, const std::function<void()>& before_waiting);
   // False if closed.
   bool wait_until(Clock::time_point time);
   void count(const ByteCount& traffic, Seconds on_disk);
@@ -47,9 +51,12 @@ class StreamGate {
   std::atomic<Headroom> receiver_headroom = Headroom::ample;
 
  private:
+  [[nodiscard]] bool has_work() const { return !whole_.empty() || !deltas_.empty(); }
+
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<ChunkId> queue_;
+  std::deque<ChunkId> whole_;
+  std::deque<ChunkId> deltas_;
   std::vector<std::weak_ptr<const Channel>> channels_;  // touched only on the loop
   Flow flow_;
   Meter::Sleep sleep_;

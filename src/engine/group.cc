@@ -93,7 +93,7 @@ std::optional<Report> verify_unwritable_cache(const GroupOptions& options, Trans
     if (change.path.starts_with(kHubRecords)) --self.files_written;
   }
   report.dry_run = false;
-  self.bytes_received = self.wire_bytes_received = 0;
+  self.bytes_received = self.wire_bytes_received = self.bytes_changed = 0;
   return self.files_written == 0 ? std::optional(report) : std::nullopt;
 }
 

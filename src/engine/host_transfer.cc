@@ -25,6 +25,7 @@ HostTransfer::HostTransfer(const HostContext& context, const Transfer& transfer,
   FileStore::Setup setup{transfer, context.rank, context.size == 1, context.options.peer_timeout};
   if (config_) {
     lister_.emplace(context, jobs, config_, send_);
+    setup.uses_deltas = !config_->catalog;  // a spec says which source gives which bytes
     setup.locate_origins = [config = config_] {
       std::vector<FileIdentity> places;
       for (const auto& origin : config->origins) {
@@ -74,6 +75,7 @@ void HostTransfer::stop_listing() {
 }
 
 std::unique_ptr<ChunkFeed> HostTransfer::open_feed(const msg::Start& start,
+                                                   const std::optional<BaseSample>& base,
                                                    const std::string& destination,
                                                    std::shared_ptr<const Catalog> catalog,
                                                    ChunkScheduler& chunks) {
@@ -91,6 +93,7 @@ std::unique_ptr<ChunkFeed> HostTransfer::open_feed(const msg::Start& start,
                                  ? make_proxy_origin(context_, id_, *start.proxy, links_.transports)
                                  : nullptr,
                     .destination = destination,
+                    .base = base,
                     .send = send_});
 }
 

@@ -19,7 +19,9 @@ class HostTransfer final : public TransferIo {
   void prepare(msg::Begin begin, std::function<void(msg::Begin, bool)> then) override;
   void list_origins() override;
   void stop_listing() override;
-  std::unique_ptr<ChunkFeed> open_feed(const msg::Start& start, const std::string& destination,
+  std::unique_ptr<ChunkFeed> open_feed(const msg::Start& start,
+                                       const std::optional<BaseSample>& base,
+                                       const std::string& destination,
                                        std::shared_ptr<const Catalog> catalog,
                                        ChunkScheduler& chunks) override;
   std::unique_ptr<InboundLink> connect(Rank upstream, InboundLink::Handlers handlers) override;

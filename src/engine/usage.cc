@@ -86,6 +86,10 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
   require(!options.hf_cache || (!options.delete_extra && options.link.empty()),
           "--delete and --link do not go with --hf-cache, which holds other revisions too",
           "leave them out, or give a destination");
+  require(!options.keep || !options.link.empty(),
+          "--keep needs --link, whose earlier folders it removes",
+          "give --link, or leave --keep out");
+  require(options.keep.value_or(1) >= 1, "--keep must be 1 or more", "1 keeps only the new folder");
   require(!membership.local || !transfer.destination.empty() || options.hf_cache,
           "--local needs a destination", "give one, and rank R writes to DST/R");
   require(options.chunk_size == 0 || options.chunk_size >= limits::kSmallestChunk,

@@ -39,6 +39,8 @@ FileSink::FileSink(std::shared_ptr<Destination> destination, std::shared_ptr<Dir
       sync_each_file_(policy_.sync && !policy_.dry_run &&
                       (manifest().files() <= kMostFilesToSyncSingly ||
                        destination_->area().tree().networked())),
+      spool_(policy_.dry_run ? "" : destination_->area().tree().path()),
+      room_at_first_(policy_.dry_run ? 0 : destination_->free_space().bytes),
       homes_(layout.chunk_count()),
       created_(manifest().size()),
       is_direct_(manifest().size()) {
@@ -54,6 +56,11 @@ std::size_t FileSink::candidates(ChunkId chunk) const {
   if (end <= found.donor_bytes) return kFirstDonor + survey_.donors.size();
   const std::uint64_t existing_bytes = found.status.is_file() ? found.status.size : 0;
   return end <= std::max(existing_bytes, found.staged_bytes) ? std::size_t{kFirstDonor} : 0;
+}
+
+bool FileSink::has_only_base(ChunkId chunk) const {
+  const Finding& found = finding(layout_.extent(chunk).entry);
+  return survey_.donors.size() <= 1 && !found.status.is_file() && found.staged_bytes == 0;
 }
 
 std::optional<Content> FileSink::read_from(const auto& open, ChunkId chunk,
@@ -253,6 +260,17 @@ std::optional<Content> FileSink::read_copy(ChunkId chunk, std::span<char> buffer
 std::optional<int> FileSink::private_file(ChunkId chunk, Cursor& cursor) const {
   if (exposed_ || !is_staged(chunk) || is_direct_[layout_.extent(chunk).entry]) return std::nullopt;
   return staged_file(layout_.extent(chunk).entry, cursor).fd();
+}
+
+bool FileSink::spool(ChunkId chunk, std::span<const char> delta) try {
+  if (!policy_.dry_run && (spooled_bytes_ += delta.size()) + manifest().bytes() > room_at_first_)
+    return false;
+  spool_.put(chunk, delta);
+  return true;
+} catch (const Failure&) {
+  // A dry run has nothing else to pass on.
+  if (policy_.dry_run) throw;
+  return false;
 }
 
 bool FileSink::keeps(EntryId entry) const {

@@ -10,6 +10,7 @@
 #include "files/destination.h"
 #include "files/direct_writer.h"
 #include "files/open_files.h"
+#include "files/spool.h"
 #include "files/survey.h"
 #include "store/digest_table.h"
 
@@ -28,6 +29,7 @@ class FileSink final : public ChunkSink {
     return policy_.in_place.contains(entry);
   }
   [[nodiscard]] std::size_t candidates(ChunkId chunk) const override;
+  [[nodiscard]] bool has_only_base(ChunkId chunk) const override;
   std::optional<Content> read_candidate(ChunkId chunk, std::size_t candidate,
                                         std::span<char> buffer, Cursor& cursor) const override;
   [[nodiscard]] std::vector<WholeCandidate> whole_candidates(EntryId entry) const override;
@@ -37,6 +39,10 @@ class FileSink final : public ChunkSink {
   std::optional<Content> read_copy(ChunkId chunk, std::span<char> buffer,
                                    Cursor& cursor) const override;
   std::optional<int> private_file(ChunkId chunk, Cursor& cursor) const override;
+  bool spool(ChunkId chunk, std::span<const char> delta) override;
+  std::span<char> read_spooled(ChunkId chunk, std::span<char> buffer) const override {
+    return spool_.get(chunk, buffer);
+  }
   void finish(EntryId entry, Cursor& cursor, IoWatchdog& watchdog) override;
   msg::Published publish(std::size_t most_change_bytes, IoWatchdog& watchdog) override;
 
@@ -85,6 +91,9 @@ class FileSink final : public ChunkSink {
   const DigestTable& digests_;
   Survey survey_;
   bool sync_each_file_;
+  Spool spool_;
+  std::uint64_t room_at_first_;  // on the disk. The spool takes only what the files leave of it
+  std::atomic<std::uint64_t> spooled_bytes_ = 0;
   std::vector<std::atomic<Home>> homes_;      // by chunk
   std::vector<std::atomic<bool>> created_;    // by entry
   std::vector<std::atomic<bool>> is_direct_;  // by entry, from its creation on

@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "files/file_sink.h"
+#include "files/link_history.h"
 #include "files/publish_lock.h"
 #include "wire/frame.h"
 
@@ -54,11 +55,32 @@ void FileStore::describe(msg::Begin& begin, bool offers) {
   }
   if (source_) {
     begin.source = source_->facts();
+    in_use_.emplace_back(Directory::open(
+        default_destination(begin.source->path, begin.source->is_file), ErrorCode::source));
     begin.in_place = in_place_ = is_in_place(*source_, transfer_.destination);
   }
+  begin.base = open_base();
   begin.paths = paths_of(transfer_);
   begin.has_link = link_exists(options_.link);
   if (offers || pulls || options_.delete_extra) begin.named = named_ = named_as_source(transfer_);
+}
+
+std::optional<BaseSample> FileStore::open_base() {
+  std::optional<BaseSample> found;
+  for (const std::string& path : options_.reuse) {
+    try {
+      const auto folder = std::make_shared<FolderBase>(Directory::open(path, ErrorCode::source));
+      in_use_.emplace_back(folder->folder());
+      if (found || !setup_.uses_deltas) continue;
+      BaseSample sample = sample_of(*folder);
+      if (sample.files.empty()) continue;
+      sample.names = {path, canonical_path(path, ErrorCode::source)};
+      found = std::move(sample);
+      base_ = folder;
+    } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): a member may lack the folder
+    }
+  }
+  return found;
 }
 
 Store::Listing FileStore::list(IoWatchdog& watchdog, const Warn& warn) {
@@ -99,6 +121,7 @@ msg::Marked FileStore::mark(const msg::Mark& order, std::uint64_t job, IoWatchdo
     destination->mark(job, setup_.rank);
   }
   destination_ = destination;
+  if (sees_source && source_ && !ours.is_file) entries_ = source_->listing().size();
   return {.kernel = kernel_identity(),
           .place = destination->place(),
           .sees_source = sees_source,
@@ -138,6 +161,7 @@ std::unique_ptr<ChunkSink> FileStore::open_sink(const Orders& orders, const Layo
     if (source_->listing().find(manifest[id].path)) policy.spared.insert(id);
   }
   spares_files_ = !policy.spared.empty();
+  entries_ = manifest.size();
   if (bypasses_page_cache(manifest))
     direct_ = std::make_shared<DirectWriter>(destination_, layout.granularity());
   return std::make_unique<FileSink>(destination_, direct_, std::move(policy), layout, digests,
@@ -172,7 +196,8 @@ std::optional<Error> FileStore::commit(IoWatchdog& watchdog) {
 }
 
 void FileStore::close(bool keep, IoWatchdog& watchdog) {
-  if (!destination_->marked()) return;
+  in_use_.clear();
+  if (!destination_ || !destination_->marked()) return;
   try {
     // A write that came later could reach a file that the next transfer has taken up.
     if (direct_) direct_->wait(std::nullopt, watchdog);
@@ -183,6 +208,19 @@ void FileStore::close(bool keep, IoWatchdog& watchdog) {
     destination_->area().release(watchdog);
   } else {
     destination_->area().discard(watchdog);
+  }
+}
+
+void FileStore::retire_versions(IoWatchdog& watchdog, const Warn& warn) {
+  if (!publishes() || link_.path.empty() || !entries_) return;
+  // The history is kept for a later --keep too, but only who asks for that is told of its troubles.
+  const Warn tell = options_.keep ? warn : [](const std::string&) {};
+  try {
+    add_to_link_history(link_.path, destination_->path(), *entries_, watchdog, tell);
+    if (options_.keep)
+      retire_link_history(link_.path, static_cast<std::size_t>(*options_.keep), watchdog, tell);
+  } catch (const Failure& failure) {
+    tell("--keep has left old folders: " + failure.error().message());
   }
 }
 

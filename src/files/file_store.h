@@ -1,8 +1,12 @@
 #pragma once
 
+#include <list>
+
 #include "files/destination.h"
 #include "files/direct_writer.h"
 #include "files/file_source.h"
+#include "files/folder_base.h"
+#include "files/folder_lock.h"
 #include "files/link.h"
 
 namespace weightcast {
@@ -19,11 +23,13 @@ class FileStore final : public Store {
     // folder that stands for the destination that the user gave.
     std::function<std::vector<FileIdentity>()> locate_origins;
     std::function<std::string(const std::string&)> folder_in;
+    bool uses_deltas = true;
   };
 
   explicit FileStore(Setup setup) : setup_(std::move(setup)) {}
 
   void describe(msg::Begin& begin, bool offers) override;
+  [[nodiscard]] std::shared_ptr<const Base> base() const override { return base_; }
   Listing list(IoWatchdog& watchdog, const Warn& warn) override;
   msg::Marked mark(const msg::Mark& order, std::uint64_t job, IoWatchdog& watchdog,
                    const Warn& warn) override;
@@ -34,12 +40,14 @@ class FileStore final : public Store {
   std::optional<Error> commit(IoWatchdog& watchdog) override;
   void close(bool keep, IoWatchdog& watchdog) override;
   void undo_mark() override { destination_->remove_empty_parents(); }
+  void retire_versions(IoWatchdog& watchdog, const Warn& warn) override;
 
  private:
   [[nodiscard]] bool publishes() const {
     return !options_.dry_run && options_.bench_mode == BenchMode::none;
   }
 
+  std::optional<BaseSample> open_base();
   [[nodiscard]] bool bypasses_page_cache(const Manifest& manifest) const;
 
   const Setup setup_;
@@ -52,7 +60,11 @@ class FileStore final : public Store {
   std::optional<Attributes> root_;            // for a destination that is new
   std::vector<FileIdentity> origins_;
   std::vector<FileIdentity> named_;  // see places_named_by()
+  std::shared_ptr<const FolderBase> base_;
+  std::list<FolderInUse> in_use_;
   LinkOrder link_;
+  std::optional<std::size_t>
+      entries_;                       // of the transfer, if this member answers for the destination
   std::optional<bool> spares_files_;  // set for a writer
 };
 

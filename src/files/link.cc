@@ -13,14 +13,6 @@
 namespace weightcast {
 namespace {
 
-// The link itself must not be resolved: it points at the previous version.
-std::string locate_link(std::string_view link) {
-  link = without_trailing_slashes(link);
-  const std::string parent(parent_of(link));
-  return join_path(canonical_path(parent.empty() ? "." : parent, ErrorCode::destination),
-                   name_of(link));
-}
-
 struct stat status_of(std::string_view path) {
   struct stat raw{};
   if (::lstat(std::string(path).c_str(), &raw) != 0) raw = {};
@@ -54,6 +46,13 @@ void displace_folder(const Directory& parent, const std::string& name, const std
 }
 
 }  // namespace
+
+std::string locate_link(std::string_view link) {
+  link = without_trailing_slashes(link);
+  const std::string parent(parent_of(link));
+  return join_path(canonical_path(parent.empty() ? "." : parent, ErrorCode::destination),
+                   name_of(link));
+}
 
 bool link_exists(const std::string& link) {
   return S_ISLNK(status_of(without_trailing_slashes(link)).st_mode);

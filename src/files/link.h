@@ -15,6 +15,8 @@ struct LinkOrder {
   bool displaces_folder = false;
 };
 
+// Absolute, with every link followed but this one, which points at the previous version.
+std::string locate_link(std::string_view link);
 bool link_exists(const std::string& link);
 // Throws unless point_link() may take this path. `source` is the member's own, if it has one.
 void check_link_path(const LinkOrder& link, const Destination& destination,

@@ -67,8 +67,9 @@ LaunchedMembers::~LaunchedMembers() {  // NOLINT(bugprone-exception-escape): onl
 }
 
 void LaunchedMembers::order(const Order& order) {
-  // A benchmark that fails leaves each member with large files to remove.
-  if (order.bench) time_to_leave_ = std::max(kTimeToLeave, peer_timeout_);
+  // --keep, and a benchmark that fails, leave each member with large files to remove.
+  if (order.bench || (order.transfer && order.transfer->options.keep))
+    time_to_leave_ = std::max(kTimeToLeave, peer_timeout_);
   const std::string line = write_order(order);
   for (Hand& hand : hands_) hand.child.write(line);
 }

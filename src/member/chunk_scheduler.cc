@@ -61,12 +61,20 @@ void ChunkScheduler::assemble(std::shared_ptr<Store> destination, Store::Orders 
                               ChunkFeed* feed) {
   assembling_ = true;
   feed_ = feed;
+  shares_base_ = orders.start.shares_base;
+  estimates_ = orders.preamble.base && dry_run_ && feed == nullptr;
+  if (orders.preamble.base && (store_->has_base() || estimates_)) fetcher_.prefer_deltas();
   jobs_.run([this, store = store_, destination = std::move(destination), orders = std::move(orders),
              prepare = feed != nullptr ? feed->after_opening() : nullptr](IoWatchdog& watchdog) {
     store->open_sink(*destination, orders, watchdog);
     if (prepare) prepare(watchdog);
     return [this] { classify_chunks(); };
   });
+}
+
+void ChunkScheduler::set_routes(const msg::Reroute& reroute) {
+  if (reroute.passes_deltas) fetcher_.prefer_deltas();
+  fetcher_.set_routes(reroute.routes);
 }
 
 void ChunkScheduler::classify_chunks() {
@@ -104,11 +112,11 @@ ChunkList ChunkScheduler::choose_sources(const ChunkList& chunks) {
   ChunkList unverifiable;
   ChunkList missing;
   for (const ChunkId chunk : chunks) {
-    const bool candidate = store_->sink().candidates(chunk) > 0;
+    const bool candidate = !estimates_ && store_->sink().candidates(chunk) > 0;
     if (store_->owns(chunk) || (candidate && store_->digests.find(chunk))) {
       stages_[chunk] = Stage::checking;
       local.push_back(chunk);
-    } else if (candidate && digests_come) {
+    } else if (candidate && digests_come && !awaits_delta(chunk)) {
       stages_[chunk] = Stage::unverifiable;
       unverifiable.push_back(chunk);
     } else {
@@ -120,6 +128,13 @@ ChunkList ChunkScheduler::choose_sources(const ChunkList& chunks) {
   on_missing(missing);
   disk_queue_.take_locally(local);
   return local;
+}
+
+// A delta says as much as a digest does, and spares both ends a reading. A tiny chunk has none.
+bool ChunkScheduler::awaits_delta(ChunkId chunk) const {
+  constexpr std::uint32_t kTinyChunk = 1024;
+  return shares_base_ && layout_.extent(chunk).length > kTinyChunk &&
+         store_->sink().has_only_base(chunk);
 }
 
 void ChunkScheduler::withhold(std::function<void(const ChunkList&)> on_known) {
@@ -169,6 +184,24 @@ void ChunkScheduler::on_delivery(const Delivery& delivery) {
     fetcher_.satisfied(Part::bytes, *chunks);
     on_held(*chunks);
   }
+  server_.offer(Part::delta, delivery.spooled);
+  if (!delivery.unapplied.empty()) on_unapplied(delivery.unapplied);
+}
+
+// Their digests have come, so they may yet be found on the disk.
+void ChunkScheduler::on_unapplied(const ChunkList& chunks) {
+  on_digests_recorded();
+  if (!assembling_) return;
+  ChunkList local;
+  ChunkList missing;
+  for (const ChunkId chunk : chunks) {
+    if (stages_[chunk] != Stage::missing || diverted_.contains(chunk)) continue;
+    (store_->sink().candidates(chunk) > 0 ? local : missing).push_back(chunk);
+  }
+  for (const ChunkId chunk : local) stages_[chunk] = Stage::checking;
+  undecided_ += local.size();
+  disk_queue_.take_locally(local);
+  on_missing(missing);
 }
 
 void ChunkScheduler::find_digests(const ChunkList& chunks) {
@@ -203,8 +236,16 @@ void ChunkScheduler::on_taken(const Delivery& taken, const ChunkList& missing) {
 
 void ChunkScheduler::on_missing(const ChunkList& chunks) {
   if (dry_run_) {
-    counters_.add(ByteCount::uncompressed(bytes_of(chunks)), {});
-    count_done(chunks);
+    ChunkList unknown;
+    ChunkList known;
+    for (const ChunkId chunk : chunks)
+      (estimates_ && fetcher_.wants_delta(chunk) ? unknown : known).push_back(chunk);
+    fetcher_.need(Part::bytes, unknown);
+    for (const ChunkId chunk : known) {
+      stages_[chunk] = Stage::held;
+      counters_.add(store_->estimate(chunk), {});
+    }
+    count_done(known);
     return;
   }
   ChunkList from_upstreams;
@@ -270,7 +311,7 @@ msg::Counters ChunkScheduler::counters() const {
   const ByteCount fetched = store_->fetched.total();
   counters.fetched = fetched.plain;
   counters.add(fetched, {});
-  counters.add(store_->received.total(), store_->sent.total());
+  counters.add(store_->received.total(), dry_run_ ? ByteCount{} : store_->sent.total());
   counters.damaged = store_->chunks_damaged;
   return counters;
 }

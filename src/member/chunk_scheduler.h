@@ -47,7 +47,7 @@ class ChunkScheduler {
   void on_delivery(const Delivery& delivery);
   [[nodiscard]] bool holds(ChunkId chunk) const { return stages_[chunk] == Stage::held; }
 
-  void set_routes(std::vector<Route> routes) { fetcher_.set_routes(std::move(routes)); }
+  void set_routes(const msg::Reroute& reroute);
 
   // Goes on serving, and fetches nothing more.
   void give_up_destination();
@@ -69,6 +69,8 @@ class ChunkScheduler {
   void classify_chunks();
   // Returns those that the disk is expected to have.
   ChunkList choose_sources(const ChunkList& chunks);
+  [[nodiscard]] bool awaits_delta(ChunkId chunk) const;
+  void on_unapplied(const ChunkList& chunks);
   void find_digests(const ChunkList& chunks);
   void tell_if_known();
   void on_taken(const Delivery& taken, const ChunkList& missing);
@@ -95,6 +97,8 @@ class ChunkScheduler {
 
   bool assembling_ = false;
   bool assembled_ = false;
+  bool shares_base_ = false;
+  bool estimates_ = false;  // in a dry run: an upstream says what each chunk would cost
   ChunkFeed* feed_ = nullptr;
   std::optional<ChunkList> withheld_;
   std::function<void(const ChunkList&)> on_known_;

@@ -46,7 +46,8 @@ Fetcher::Fetcher(const Context& context, TransferIo& io, std::shared_ptr<ChunkSt
       store_(std::move(store)),
       most_links_(upstreams_at_once(store_->options)),
       handlers_(std::move(handlers)),
-      needs_(store_->layout) {}
+      needs_(store_->layout),
+      tried_as_delta_(store_->layout.chunk_count()) {}
 
 Fetcher::~Fetcher() = default;
 
@@ -61,7 +62,28 @@ void Fetcher::set_routes(std::vector<Route> routes) {
   open_links();
 }
 
+void Fetcher::prefer_deltas() {
+  if (std::exchange(prefers_deltas_, true)) return;
+  ChunkList needed;
+  for (ChunkId chunk = 0; chunk < store_->layout.chunk_count(); ++chunk) {
+    if (needs_.has(Part::bytes, chunk)) needed.push_back(chunk);
+  }
+  if (needed.empty()) return;
+  upstreams_.clear();  // which is how they forget what they have queued
+  needs_.remove(Part::bytes, needed);
+  need(Part::bytes, needed);
+}
+
 void Fetcher::need(Part part, const ChunkList& chunks) {
+  ChunkList as_deltas;
+  ChunkList others;
+  for (const ChunkId chunk : chunks)
+    (part == Part::bytes && wants_delta(chunk) ? as_deltas : others).push_back(chunk);
+  ask_for(Part::delta, as_deltas);
+  ask_for(part, others);
+}
+
+void Fetcher::ask_for(Part part, const ChunkList& chunks) {
   for (const auto& [rank, added] : needs_.add(part, chunks)) {
     const auto found = upstreams_.find(rank);
     if (found != upstreams_.end()) ask(found->second->link.get(), part, added);
@@ -71,14 +93,16 @@ void Fetcher::need(Part part, const ChunkList& chunks) {
 
 void Fetcher::satisfied(Part part, const ChunkList& chunks) {
   needs_.remove(part, chunks);
+  if (part == Part::bytes) needs_.remove(Part::delta, chunks);
   const auto is_idle = [&](const auto& item) { return !needs_.any_from(item.first); };
   if (upstreams_.size() < routes_.size() && std::ranges::any_of(upstreams_, is_idle)) open_links();
 }
 
 void Fetcher::withdraw(const ChunkList& chunks) {
-  needs_.remove(Part::bytes, chunks);
-  for (const auto& [rank, upstream] : upstreams_) {
-    ask(upstream->link.get(), Part::bytes, chunks, true);
+  for (const Part part : {Part::bytes, Part::delta}) {
+    if (part == Part::delta && !prefers_deltas_) break;
+    needs_.remove(part, chunks);
+    for (const auto& [rank, upstream] : upstreams_) ask(upstream->link.get(), part, chunks, true);
   }
 }
 
@@ -137,7 +161,7 @@ void Fetcher::open_link(Rank rank) {
       {.on_open =
            [this, rank, &upstream] {
              upstream.open_since = context_.loop.now();
-             for (const Part part : {Part::digest, Part::bytes}) {
+             for (const Part part : {Part::digest, Part::delta, Part::bytes}) {
                ask(upstream.link.get(), part, needs_.all_from(rank, part));
              }
            },
@@ -176,6 +200,13 @@ void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
          .remedy = "check the memory, disks and network cards of both hosts"});
     return;
   }
+  for (const ChunkId chunk : delivery.unapplied) tried_as_delta_.insert(chunk);
+  // A damaged delta may be so at a relay that could not check it, so its chunk is asked for whole.
+  // A dry run has no whole chunks.
+  for (const ChunkId chunk : store_->options.dry_run ? ChunkList() : delivery.damaged)
+    tried_as_delta_.insert(chunk);
+  needs_.remove(Part::delta, delivery.unapplied);
+  needs_.remove(Part::delta, delivery.damaged);
   needs_.remove(Part::bytes, delivery.damaged);
   need(Part::bytes, delivery.damaged);
   // Resting the link for long enough makes rank 0 find us another upstream, if there is one.
@@ -183,7 +214,7 @@ void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
     on_broken(rank, make_error(ErrorCode::corrupt, "it delivers damaged chunks", ""),
               kLongestRedial);
   }
-  if (delivery.stored.empty()) return;
+  if (delivery.stored.empty() && delivery.unapplied.empty()) return;
   note_progress(rank);
   handlers_.on_delivery(delivery);
 }

@@ -10,7 +10,8 @@
 namespace weightcast {
 
 // The receiving side of a member. It keeps a link open to each upstream from which it needs
-// something, reopens links that break, and asks again for chunks that arrive damaged.
+// something, reopens links that break, and asks again for chunks that arrive damaged. Its caller
+// speaks only of bytes and digests: whether bytes are asked for as a delta is decided here.
 class Fetcher : Pinned {
  public:
   struct Handlers {
@@ -26,6 +27,11 @@ class Fetcher : Pinned {
 
   // Links that the new routes leave as they were stay open.
   void set_routes(std::vector<Route> routes);
+  // From now on each chunk is first asked for as a delta.
+  void prefer_deltas();
+  [[nodiscard]] bool wants_delta(ChunkId chunk) const {
+    return prefers_deltas_ && !tried_as_delta_.contains(chunk);
+  }
   void need(Part part, const ChunkList& chunks);
   void satisfied(Part part, const ChunkList& chunks);
   // Their bytes will come another way.
@@ -40,6 +46,7 @@ class Fetcher : Pinned {
  private:
   struct Upstream;
 
+  void ask_for(Part part, const ChunkList& chunks);
   void open_links();
   void open_link(Rank rank);
   void on_digests(Rank rank, const msg::Digests& answer);
@@ -56,6 +63,8 @@ class Fetcher : Pinned {
   std::vector<Route> routes_;
   std::map<Rank, std::unique_ptr<Upstream>> upstreams_;
   std::map<ChunkId, int> times_damaged_;
+  bool prefers_deltas_ = false;
+  IndexSet tried_as_delta_;
   bool stopped_ = false;
 };
 

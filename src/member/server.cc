@@ -12,12 +12,13 @@ constexpr std::size_t kDigestsPerMessage = 16'384;
 Server::Server(ChunkStore& store, Handlers handlers)
     : store_(store),
       handlers_(std::move(handlers)),
-      holdings_{Holdings(store.layout.chunk_count()), Holdings(store.layout.chunk_count())} {}
+      holdings_(kParts, Holdings(store.layout.chunk_count())) {}
 
 void Server::accept(Rank rank, std::unique_ptr<OutboundLink> link) {
   const Demand none(store_.layout.chunk_count());
   Receiver& receiver =
-      receivers_.insert_or_assign(rank, Receiver{std::move(link), {none, none}}).first->second;
+      receivers_.insert_or_assign(rank, Receiver{std::move(link), {none, none, none}})
+          .first->second;
   store_.relay_cache.set_wanted(true);
   receiver.link->start(
       {.on_want = [this, &receiver](const msg::Want& want) { on_want(receiver, want); },
@@ -44,17 +45,25 @@ void Server::on_want(Receiver& receiver, const msg::Want& want) {
 }
 
 void Server::offer(Part part, const ChunkList& chunks) {
+  const ChunkList fresh = offer_only(part, chunks);
+  if (part != Part::bytes) return;
+  offer_only(Part::delta, chunks);
+  store_.relay_cache.release(fresh);
+}
+
+// Returns those that are new.
+ChunkList Server::offer_only(Part part, const ChunkList& chunks) {
   const auto index = static_cast<std::size_t>(part);
-  const ChunkList fresh = holdings_.at(index).add(chunks);
+  ChunkList fresh = holdings_.at(index).add(chunks);
   for (auto& [rank, receiver] : receivers_)
     give(*receiver.link, part, receiver.demands.at(index).offer(fresh));
-  if (part == Part::bytes) store_.relay_cache.release(fresh);
+  return fresh;
 }
 
 void Server::give(OutboundLink& link, Part part, const ChunkList& chunks) const {
-  if (part == Part::bytes) {
+  if (part != Part::digest) {
     store_.relay_cache.claim(chunks);
-    link.send_chunks(chunks);
+    link.send_chunks(part, chunks);
     return;
   }
   for (const ChunkList& page : in_pages(chunks, kDigestsPerMessage)) {

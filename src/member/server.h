@@ -19,7 +19,8 @@ class Server {
 
   // A receiver has one link to us at a time, so an older one is dead even if we cannot tell yet.
   void accept(Rank rank, std::unique_ptr<OutboundLink> link);
-  // This member can now give that part of these chunks.
+  // This member can now give that part of these chunks. Who has the bytes can answer for a delta
+  // too.
   void offer(Part part, const ChunkList& chunks);
   std::vector<Flow> take_flows();
   void stop() { receivers_.clear(); }
@@ -27,15 +28,16 @@ class Server {
  private:
   struct Receiver {
     std::unique_ptr<OutboundLink> link;
-    std::array<Demand, 2> demands;  // by Part
+    std::array<Demand, kParts> demands;  // by Part
   };
 
+  ChunkList offer_only(Part part, const ChunkList& chunks);
   void on_want(Receiver& receiver, const msg::Want& want);
   void give(OutboundLink& link, Part part, const ChunkList& chunks) const;
 
   ChunkStore& store_;
   Handlers handlers_;
-  std::array<Holdings, 2> holdings_;  // by Part
+  std::vector<Holdings> holdings_;  // by Part
   std::map<Rank, Receiver> receivers_;
 };
 

@@ -39,7 +39,8 @@ class OutboundLink : public Interface {
 
   virtual void start(Handlers handlers) = 0;
   virtual void send_digests(const msg::Digests& digests) = 0;
-  virtual void send_chunks(const ChunkList& chunks) = 0;
+  // Deltas go before bytes, since members further on may be waiting for them.
+  virtual void send_chunks(Part part, const ChunkList& chunks) = 0;
   virtual Flow take_flow() = 0;
 };
 
@@ -79,8 +80,10 @@ class TransferIo : public Interface {
   // In a pull: answers rank 0 with a catalog or a Refusal, unless it is stopped first.
   virtual void list_origins() = 0;
   virtual void stop_listing() = 0;
-  // Null if this Start calls for none. `catalog` is set in a pull, and has no manifest.
+  // Null if this Start calls for none. `base` is the Preamble's. `catalog` is set in a pull, and
+  // has no manifest.
   virtual std::unique_ptr<ChunkFeed> open_feed(const msg::Start& start,
+                                               const std::optional<BaseSample>& base,
                                                const std::string& destination,
                                                std::shared_ptr<const Catalog> catalog,
                                                ChunkScheduler& chunks) = 0;

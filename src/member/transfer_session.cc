@@ -100,7 +100,8 @@ void TransferSession::on(const msg::Start& start) {
   orders_.start = start;
   orders_.start.writes = writes;
   if (!feed_)
-    feed_ = io_->open_feed(orders_.start, setup_.destination.value_or(""), catalog_, *chunks_);
+    feed_ = io_->open_feed(orders_.start, orders_.preamble.base, setup_.destination.value_or(""),
+                           catalog_, *chunks_);
   if (phase_ == Phase::setup) phase_ = Phase::serve;
   if (!writes) return;
   phase_ = Phase::receive;
@@ -111,7 +112,8 @@ void TransferSession::open_chunks(const msg::Start& start) {
   const auto source = start.serves_own ? setup_.source : nullptr;
   const auto store = std::make_shared<ChunkStore>(
       Layout(std::exchange(manifest_, {}), start.granularity, orders_.preamble.cuts), source,
-      from_runs(start.lost, source ? source->listing().size() : 0), transfer_.options);
+      from_runs(start.lost, source ? source->listing().size() : 0), transfer_.options,
+      orders_.preamble.base ? io_->store()->base() : nullptr);
   store->own.preload(std::exchange(setup_.hashed, {}));
   chunks_ = std::make_unique<ChunkScheduler>(
       context_, jobs_, *io_, store,
@@ -139,7 +141,7 @@ msg::Counters TransferSession::counters() const {
 }
 
 void TransferSession::on(const msg::Reroute& reroute) {
-  if (chunks_) chunks_->set_routes(reroute.routes);
+  if (chunks_) chunks_->set_routes(reroute);
 }
 
 void TransferSession::on(const msg::Sealed& sealed) {
@@ -258,7 +260,7 @@ void TransferSession::stop(bool keep_staging) {
   if (feed_) feed_->stop();
   chunks_ ? chunks_->stop() : io_->stop_serving();
   jobs_.when_idle([this, keep_staging] {
-    if (setup_.destination && !jobs_.stuck()) {
+    if (!jobs_.stuck()) {
       jobs_.run(
           [store = io_->store(), keep = keep_staging && !published_,
            before = feed_ ? feed_->before_closing(keep_staging) : nullptr](IoWatchdog& watchdog) {
@@ -285,6 +287,15 @@ void TransferSession::end_if_ready() {
   if (setup_.destination && (!published_ || rehearsed) && !jobs_.stuck()) {
     jobs_.run([store = io_->store()](IoWatchdog&) {
       store->undo_mark();
+      return JobRunner::Then();
+    });
+  }
+  // Only now are the members that share our disk done with their base.
+  if (published_ && !transfer_.options.link.empty() && !jobs_.stuck()) {
+    jobs_.run([this, store = io_->store(), post = jobs_.poster()](IoWatchdog& watchdog) {
+      store->retire_versions(watchdog, [&](std::string text) {
+        post([this, text = std::move(text)] { context_.log(LogLevel::warning, text); });
+      });
       return JobRunner::Then();
     });
   }

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "files/file_source.h"
 #include "files/scanner.h"
+#include "origin/base_search.h"
 #include "origin/flat_listing.h"
 
 namespace weightcast {
@@ -76,6 +77,10 @@ class FolderOrigin final : public Origin {
     } catch (const Failure&) {
       return std::nullopt;  // this member gets the files from those that see them
     }
+  }
+
+  std::shared_ptr<const Base> find_base(const BaseSample& sample, const WaitLimits& wait) override {
+    return exports_ ? search_base(exports_, name(), sample, wait) : nullptr;
   }
 
   Catalog list(const Selection& selection, const WaitLimits& wait) override {

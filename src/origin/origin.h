@@ -15,6 +15,8 @@
 #include "core/catalog.h"
 #include "core/filter.h"
 #include "origin/retry.h"
+#include "store/base.h"
+#include "wire/pull_messages.h"
 
 namespace weightcast {
 
@@ -33,6 +35,7 @@ struct ReadChunk {
   std::span<const char> bytes;       // empty if only digests were asked for
   Digest digest;                     // taken where it was first read
   std::span<const char> compressed;  // how it travelled, if not plain
+  std::span<const char> delta;       // in place of `bytes`, and not yet checked
 
   [[nodiscard]] ByteCount traffic() const {
     return {bytes.size(), (compressed.empty() ? bytes : compressed).size()};
@@ -49,6 +52,8 @@ class OriginReader : public Interface {
   // that gives digests. After a failure it can be used again.
   virtual void read(const std::vector<Stretch>& stretches, Part part, const TakeChunk& take,
                     const WaitLimits& wait) = 0;
+  // Before the first read. Part::delta is only for an origin that gives digests, after this.
+  virtual void allow_deltas(const msg::DeltaRequest& /*request*/) {}
 };
 
 // Thread-safe. Making one, or a reader, does not block.
@@ -68,6 +73,12 @@ class Origin : public std::enable_shared_from_this<Origin>, public Interface {
   [[nodiscard]] virtual bool may_ration() const { return false; }
   // Where it lies on this machine's file systems, so that a destination leaves it alone.
   [[nodiscard]] virtual std::optional<FileIdentity> place() const { return std::nullopt; }
+
+  // For an agent: the version of this origin that a caller has too. Null if there is none.
+  virtual std::shared_ptr<const Base> find_base(const BaseSample& /*sample*/,
+                                                const WaitLimits& /*wait*/) {
+    return nullptr;
+  }
 
   // A catalog of one replica. It tries again by itself, as long as its timeout lasts.
   virtual Catalog list(const Selection& selection, const WaitLimits& wait) = 0;

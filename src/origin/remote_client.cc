@@ -5,6 +5,7 @@
 #include "origin/remote.h"
 #include "store/store.h"
 #include "wire/catalog_pages.h"
+#include "wire/v1.h"
 
 namespace weightcast {
 namespace {
@@ -89,11 +90,17 @@ class RemoteReader final : public OriginReader {
       // The other end hangs up on the idle.
       if (!line || line->batch_bytes < longest || Clock::now() - idle_since_ > kTimeToConnect)
         line = open_line(dial(), std::bit_ceil(longest), wait);
-      line->channel.send(msg::Read{remote_->root, part, stretches, headroom_}, wait);
+      // An agent of the first version has no deltas, and is not to send bytes for an estimate.
+      if (part == Part::delta && line->channel.version() == v1::kVersion)
+        part = deltas_ && deltas_->estimates ? Part::digest : Part::bytes;
+      const bool tells_base = part == Part::delta && !std::exchange(line->knows_base, true);
+      line->channel.send(
+          msg::Read{remote_->root, part, stretches, headroom_, tells_base ? deltas_ : std::nullopt},
+          wait);
       Batch rest;
       for (const Stretch& stretch : stretches) {
         for (const std::uint32_t length : stretch.lengths)
-          take_next(*line->receiver, rest, stretch, part == Part::bytes ? length : 0, take, wait);
+          take_next(*line->receiver, rest, stretch, part, length, take, wait);
       }
       if (!rest.headers.empty()) fail_unexpected_message();
     });
@@ -106,11 +113,14 @@ class RemoteReader final : public OriginReader {
     idle_since_ = Clock::now();
   }
 
+  void allow_deltas(const msg::DeltaRequest& request) override { deltas_ = request; }
+
  private:
   struct Line {
     Channel channel;
     std::uint32_t batch_bytes;
     std::unique_ptr<BatchReceiver> receiver;
+    bool knows_base = false;
   };
 
   std::unique_ptr<Line> open_line(Channel channel, std::uint32_t batch_bytes,
@@ -121,26 +131,30 @@ class RemoteReader final : public OriginReader {
     return line;
   }
 
-  // With a `length` of 0, only a digest. `rest` is what is left of the last batch.
-  void take_next(BatchReceiver& receiver, Batch& rest, const Stretch& stretch, std::uint32_t length,
-                 const TakeChunk& take, const WaitLimits& wait) {
+  // `rest` is what is left of the last batch.
+  void take_next(BatchReceiver& receiver, Batch& rest, const Stretch& stretch, Part part,
+                 std::uint32_t length, const TakeChunk& take, const WaitLimits& wait) {
     if (rest.headers.empty()) {
       auto next = receiver.receive(wait);
       if (auto* message = std::get_if<Message>(&next)) {
         const Message reply = unless_refused(std::move(*message));
         const auto* served = std::get_if<msg::Served>(&reply);
-        if (served == nullptr || length > 0) fail_unexpected_message();
+        if (served == nullptr || part != Part::digest) fail_unexpected_message();
         take({.digest = served->digest});
         return;
       }
       rest = std::get<Batch>(std::move(next));
       std::ranges::reverse(rest.headers);
     }
-    if (rest.headers.empty() || length == 0) fail_unexpected_message();
+    if (rest.headers.empty() || part == Part::digest) fail_unexpected_message();
     const ChunkHeader header = rest.headers.back();
     const auto payload =
         std::exchange(rest.payload, rest.payload.subspan(header.length)).first(header.length);
     rest.headers.pop_back();
+    if (header.encoding == Encoding::delta && part == Part::delta && !payload.empty()) {
+      take({.digest = header.digest, .delta = payload});
+      return;
+    }
     const auto plain =
         decode_chunk(header.encoding, payload, false, cursor_.compressor, cursor_.buffer(length));
     if (!plain || digest_of(*plain) != header.digest) {
@@ -154,6 +168,7 @@ class RemoteReader final : public OriginReader {
   std::shared_ptr<Remote> remote_;
   std::unique_ptr<Line> idle_;
   Clock::time_point idle_since_;
+  std::optional<msg::DeltaRequest> deltas_;
   Cursor cursor_;
   Meter::Sleep sleep_;  // since `headroom_` was found
   Headroom headroom_ = Headroom::ample;

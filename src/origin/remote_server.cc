@@ -1,9 +1,12 @@
 #include <algorithm>
 
+#include "base/copy_bytes.h"
 #include "base/fail.h"
+#include "base/strings.h"
 #include "codec/compressor.h"
 #include "core/limits.h"
 #include "origin/remote.h"
+#include "store/delta.h"
 #include "transport/chunk_sender.h"
 #include "wire/catalog_pages.h"
 
@@ -13,6 +16,26 @@ namespace {
 constexpr std::size_t kLongestRequest = 1 << 20;
 constexpr Seconds kSignOfLife{1};
 constexpr std::size_t kMostListingWarnings = 20;
+
+// For reading a file's header in the middle of another read.
+class PinnedFile final : public ReadableFile {
+ public:
+  PinnedFile(Origin& origin, const Pin& pin, const WaitLimits& wait)
+      : origin_(origin), pin_(pin), wait_(wait) {}
+
+  [[nodiscard]] std::uint64_t size() const override { return pin_.size; }
+  [[nodiscard]] bool read(std::uint64_t offset, std::span<char> out) const override {
+    origin_.open()->read(
+        {{pin_, offset, {static_cast<std::uint32_t>(out.size())}}}, Part::bytes,
+        [&](const ReadChunk& chunk) { copy_bytes(chunk.bytes, out); }, wait_);
+    return true;
+  }
+
+ private:
+  Origin& origin_;
+  const Pin& pin_;
+  const WaitLimits& wait_;
+};
 
 class OriginSession {
  public:
@@ -104,17 +127,56 @@ class OriginSession {
       }
     }
     if (!reader_ || root_ != wanted.root) {
-      reader_ = locate_(wanted.root)->open();
+      origin_ = locate_(wanted.root);
+      reader_ = origin_->open();
       root_ = wanted.root;
+      base_.reset();
     }
-    reader_->read(
-        wanted.stretches, wanted.part,
-        [&](const ReadChunk& chunk) {
-          chunk.bytes.empty() ? channel_.send(msg::Served{chunk.digest}, wait_)
-                              : send(chunk, wanted.headroom);
-        },
-        working_);
+    if (wanted.deltas) {
+      auto base = origin_->find_base(wanted.deltas->base, working_);
+      base_ = base ? std::make_shared<BaseIndex>(std::move(base)) : nullptr;
+      estimates_ = wanted.deltas->estimates;
+    }
+    for (const Stretch& stretch : wanted.stretches) {
+      std::uint64_t offset = stretch.offset;
+      const auto answer = [&](const ReadChunk& chunk) {
+        if (wanted.part == Part::digest) {
+          channel_.send(msg::Served{chunk.digest}, wait_);
+        } else if (wanted.part != Part::delta || !send_delta(stretch.pin, offset, chunk)) {
+          send(chunk, wanted.headroom);
+        }
+        offset += chunk.bytes.size();
+      };
+      reader_->read({stretch}, wanted.part == Part::digest ? Part::digest : Part::bytes, answer,
+                    working_);
+    }
     sender_->flush();
+  }
+
+  // False if there is none.
+  bool send_delta(const Pin& pin, std::uint64_t offset, const ReadChunk& chunk) {
+    std::span<const char> delta;
+    if (base_) {
+      const auto using_disk = wait_.watchdog.use_disk();
+      const std::string path(pin.key.empty() ? name_of(root_) : pin.key);
+      const PinnedFile file(*origin_, pin, working_);
+      delta = deltas_.make(base_, {path, file, offset, chunk.bytes}, compressor_, estimates_);
+    }
+    if (delta.empty() && estimates_) {
+      const auto compressed = sender_->next_coding(Headroom::ample) == Coding::none
+                                  ? std::span<const char>()
+                                  : compressor_.compress(chunk.bytes);
+      delta = deltas_.estimate_without_base(chunk.bytes.size(),
+                                            (compressed.empty() ? chunk.bytes : compressed).size());
+    }
+    if (delta.empty()) return false;
+    ByteCount traffic = estimates_ ? ByteCount{} : traffic_of_delta(delta, chunk.bytes.size());
+    traffic.wire = delta.size();
+    sender_->add({.encoding = Encoding::delta,
+                  .length = static_cast<std::uint32_t>(delta.size()),
+                  .digest = chunk.digest},
+                 traffic, delta);
+    return true;
   }
 
   // A proxy's chunk may have come compressed.
@@ -140,7 +202,11 @@ class OriginSession {
   std::unique_ptr<ChunkSender> sender_;
   codec::Compressor compressor_;
   std::string root_;
+  std::shared_ptr<Origin> origin_;
   std::unique_ptr<OriginReader> reader_;
+  std::shared_ptr<BaseIndex> base_;
+  bool estimates_ = false;
+  DeltaCursor deltas_;
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 namespace weightcast {
 
-Needs::Needs(const Layout& layout)
-    : layout_(layout), needed_{IndexSet(layout.chunk_count()), IndexSet(layout.chunk_count())} {
+Needs::Needs(const Layout& layout) : layout_(layout) {
+  needed_.fill(IndexSet(layout.chunk_count()));
   for (ChunkId chunk = 0; chunk < layout.chunk_count(); ++chunk) {
     lanes_[layout.lane(chunk)].chunks.push_back(chunk);
   }

@@ -25,6 +25,9 @@ class Needs {
   std::map<Rank, ChunkList> add(Part part, const ChunkList& chunks);
   void remove(Part part, const ChunkList& chunks);
 
+  [[nodiscard]] bool has(Part part, ChunkId chunk) const {
+    return needed_.at(static_cast<std::size_t>(part)).contains(chunk);
+  }
   [[nodiscard]] bool any_from(Rank upstream) const;
   // Everything to ask of an upstream when a link to it opens.
   [[nodiscard]] ChunkList all_from(Rank upstream, Part part) const;
@@ -37,7 +40,7 @@ class Needs {
   };
 
   const Layout& layout_;
-  std::array<IndexSet, 2> needed_;  // by Part
+  std::array<IndexSet, kParts> needed_;  // by Part
   std::map<Lane, LaneState> lanes_;
   std::map<Rank, std::size_t> needed_from_;
 };

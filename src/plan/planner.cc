@@ -125,6 +125,8 @@ std::vector<PlanMember> arrange(std::vector<PlanMember> members) {
   if (std::ranges::count_if(members, &PlanMember::owns) == 1) {
     std::ranges::rotate(members, std::ranges::find_if(members, &PlanMember::owns));
   }
+  std::ranges::stable_partition(
+      members, [](const PlanMember& member) { return member.owns || !member.lacks_base; });
   std::map<std::uint64_t, std::size_t> first_seen;
   for (const PlanMember& member : members)
     first_seen.try_emplace(member.machine, first_seen.size());
@@ -148,6 +150,19 @@ Plan make_plan(Shape shape, const std::vector<PlanMember>& members) {
   feed_probationers(members, plan);
   share_out_relays(members, plan);
   return plan;
+}
+
+std::set<Rank> upstreams_of(std::vector<Rank> ranks, const Plan& plan) {
+  std::set<Rank> upstreams;
+  while (!ranks.empty()) {
+    const auto routes = plan.find(ranks.back());
+    ranks.pop_back();
+    if (routes == plan.end()) continue;
+    for (const Route& route : routes->second) {
+      if (upstreams.insert(route.upstream).second) ranks.push_back(route.upstream);
+    }
+  }
+  return upstreams;
 }
 
 }  // namespace weightcast

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "core/layout.h"
@@ -49,6 +50,7 @@ struct PlanMember {
   // then, which has most of them already.
   std::size_t position = 0;
   bool on_probation = false;  // a straggler that is fed for a moment, to see whether it recovers
+  bool lacks_base = false;    // it needs whole chunks, where others make do with deltas
 };
 
 Shape choose_shape(const std::vector<PlanMember>& members);
@@ -57,12 +59,15 @@ Shape choose_shape(const std::vector<PlanMember>& members);
 std::size_t longest_way(const std::vector<PlanMember>& members);
 
 // The order to begin with. Members of one machine become neighbours, so that bytes cross its link
-// once in each direction. A sole owner comes first.
+// once in each direction. A sole owner comes first, and members that lack a base come last.
 std::vector<PlanMember> arrange(std::vector<PlanMember> members);
 
 // Places the relays in the given order. In a chain, the others hang off its end, whose uplink is
 // idle. A ring and trees have no idle uplink, so there they wait until the relays are complete,
 // except while on probation.
 Plan make_plan(Shape shape, const std::vector<PlanMember>& members);
+
+// All that `ranks` take chunks from, at first hand or not.
+std::set<Rank> upstreams_of(std::vector<Rank> ranks, const Plan& plan);
 
 }  // namespace weightcast

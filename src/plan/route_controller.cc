@@ -53,6 +53,7 @@ RouteController::RouteController(const std::vector<Member>& members, std::uint64
     if (member.writes || member.owns) machines.insert(member.machine);
     planned.push_back({member.rank, member.machine,
                        member.writes ? RelayRole::relay : RelayRole::none, member.owns});
+    planned.back().lacks_base = member.lacks_base;
   }
   one_machine_ = machines.size() == 1;
   shape_ = choose_shape(planned);

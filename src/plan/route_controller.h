@@ -19,6 +19,7 @@ class RouteController {
     std::uint64_t machine = 0;
     bool writes = false;
     bool owns = false;
+    bool lacks_base = false;  // see PlanMember
   };
 
   RouteController(const std::vector<Member>& members, std::uint64_t total_bytes,
@@ -32,6 +33,7 @@ class RouteController {
 
   // The members whose routes have changed since the last call, with the new ones.
   Plan take_changes();
+  [[nodiscard]] const Plan& plan() const { return plan_; }
 
   // Makes a writer a relay for good, however slow, since the others need what only it can get.
   void depend_on(Rank rank);

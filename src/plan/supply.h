@@ -1,5 +1,4 @@
-// The upstream's side of "say what you want once". One pair of these serves for the bytes of
-// chunks, and another for their digests.
+// The upstream's side of "say what you want once". There is a pair of these for each Part.
 #pragma once
 
 #include <cstdint>

@@ -42,7 +42,7 @@ OriginFetcher::OriginFetcher(const Context& context, JobRunner& jobs,
                              std::shared_ptr<ChunkStore> store,
                              std::shared_ptr<const PullConfig> config,
                              std::shared_ptr<const Catalog> catalog, std::shared_ptr<Origin> proxy,
-                             Handlers handlers)
+                             const std::optional<BaseSample>& base, Handlers handlers)
     : context_(context),
       jobs_(jobs),
       store_(std::move(store)),
@@ -58,6 +58,11 @@ OriginFetcher::OriginFetcher(const Context& context, JobRunner& jobs,
     if (ranges && ranges->size() == feeds_.size()) break;
     if (replica.source >= config_->origins.size()) fail_unexpected_message();
     Feed& feed = add_feed(config_->origins[replica.source], replica);
+    // A member asks for the group's base whether or not it has that, since it fetches for others
+    // too.
+    if (base && feed.handle.origin->gives_digests())
+      feed.handle.deltas =
+          std::make_shared<msg::DeltaRequest>(msg::DeltaRequest{*base, store_->options.dry_run});
     if (ranges) feed.covered = chunks_within(store_->layout, ranges->at(feeds_.size() - 1));
     if (const auto& weights = config_->weights; !weights.empty())
       feed.pieces = PieceSize(weights.at(replica.source) / std::ranges::max(weights));

@@ -26,7 +26,8 @@ class OriginFetcher {
   // Must live as long as `jobs`. `proxy`, if any, is the last resort.
   OriginFetcher(const Context& context, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
                 std::shared_ptr<const PullConfig> config, std::shared_ptr<const Catalog> catalog,
-                std::shared_ptr<Origin> proxy, Handlers handlers);
+                std::shared_ptr<Origin> proxy, const std::optional<BaseSample>& base,
+                Handlers handlers);
 
   // Whether it asks rank 0 for shares. If not, it fetches only those of its ranges.
   [[nodiscard]] bool takes_shares() const { return !config_->ranges; }

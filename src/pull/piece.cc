@@ -40,6 +40,21 @@ class PieceWriter {
     count(chunk);
   }
 
+  // False if its chunk has to come another way.
+  bool apply(ChunkId chunk, const ReadChunk& read) {
+    const auto using_disk = wait_.watchdog.use_disk();
+    wait_.watchdog.step();
+    const ChunkHeader header{chunk, Encoding::delta, static_cast<std::uint32_t>(read.delta.size()),
+                             read.digest};
+    store_.fetched += store_.receive(header, read.delta, cursor_, result_);
+    const bool applied =
+        std::exchange(result_.damaged, {}).size() + std::exchange(result_.unapplied, {}).size() ==
+        0;
+    if (applied) store_.origin_has_base = true;
+    count(chunk);
+    return applied;
+  }
+
   // The last file is closed first, since one that is open for writing cannot be executed.
   void finish() {
     cursor_ = {};
@@ -71,7 +86,10 @@ void OriginHandle::read(const Layout& layout, const ChunkList& chunks, Part part
                         const WaitLimits& wait,
                         const std::function<void(ChunkId, const ReadChunk&)>& take) {
   const Meter::During waiting(Meter::Phase::parent);
-  if (!reader) reader = origin->open();
+  if (!reader) {
+    reader = origin->open();
+    if (deltas) reader->allow_deltas(*deltas);
+  }
   auto next = chunks.begin();
   const TakeChunk take_next = [&](const ReadChunk& chunk) { take(*next++, chunk); };
   std::vector<Stretch> stretches;
@@ -101,8 +119,12 @@ void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
   PieceWriter writer(store, wait, deliver);
   try {
     ChunkList wanted = chunks;
-    const bool may_reuse = std::ranges::any_of(
-        chunks, [&](ChunkId chunk) { return store.sink().candidates(chunk) > 0; });
+    // A delta says as much as a digest does, once the origin is known to have our base.
+    const bool trusts_deltas = source.deltas && store.origin_has_base;
+    const bool may_reuse = std::ranges::any_of(chunks, [&](ChunkId chunk) {
+      return store.sink().candidates(chunk) > 0 &&
+             !(trusts_deltas && store.sink().has_only_base(chunk));
+    });
     const bool has_digests = reference || (may_reuse && source.origin->gives_digests());
     if (has_digests) {
       OriginHandle& handle = reference ? *reference : source;
@@ -114,20 +136,41 @@ void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
       reference_failed = false;
       std::erase_if(wanted, [&](ChunkId chunk) { return writer.reuse(chunk); });
     }
-    source.read(store.layout, wanted, Part::bytes, wait, [&](ChunkId chunk, const ReadChunk& read) {
+    ChunkList unapplied;
+    const auto take = [&](ChunkId chunk, const ReadChunk& read) {
       wait.check();
-      store.fetched += read.traffic();
       writer.record(*source.origin, chunk, read.digest);
-      // A correct file is never rewritten, even if it took a download to know.
-      if (has_digests || !writer.reuse(chunk)) writer.write(chunk, read);
+      if (read.delta.empty()) {
+        store.fetched += read.traffic();
+        // A correct file is never rewritten, even if it took a download to know.
+        if (has_digests || !writer.reuse(chunk)) writer.write(chunk, read);
+      } else if (!writer.apply(chunk, read) && !writer.reuse(chunk)) {
+        unapplied.push_back(chunk);
+      }
       ++fetched;
-      wait.sleep_until(store.receiving.book(read.traffic().wire, Clock::now()));
+      wait.sleep_until(store.receiving.book(read.traffic().wire + read.delta.size(), Clock::now()));
       last_progress = Clock::now();
-    });
+    };
+    source.read(store.layout, wanted, source.deltas ? Part::delta : Part::bytes, wait, take);
+    source.read(store.layout, std::exchange(unapplied, {}), Part::bytes, wait, take);
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
   writer.finish();
+}
+
+void fetch_estimates(OriginHandle source, ChunkStore& store, const WaitLimits& wait) {
+  constexpr std::size_t kChunksPerRead = 4096;
+  const std::function<void(Delivery)> ignore = [](const Delivery&) {};
+  PieceWriter writer(store, wait, ignore);
+  ChunkList all;
+  append_run(all, {0, store.layout.chunk_count()});
+  for (const ChunkList& chunks : in_pages(all, kChunksPerRead)) {
+    source.read(store.layout, chunks, Part::delta, wait, [&](ChunkId chunk, const ReadChunk& read) {
+      writer.record(*source.origin, chunk, read.digest);
+      if (!read.delta.empty()) writer.apply(chunk, read);
+    });
+  }
 }
 
 }  // namespace weightcast

@@ -9,8 +9,9 @@ namespace weightcast {
 // An origin as one stream uses it.
 struct OriginHandle {
   std::shared_ptr<Origin> origin;
-  std::shared_ptr<const std::vector<Pin>> pins;  // by entry
-  std::shared_ptr<OriginReader> reader;          // opened on first use
+  std::shared_ptr<const std::vector<Pin>> pins;     // by entry
+  std::shared_ptr<OriginReader> reader;             // opened on first use
+  std::shared_ptr<const msg::DeltaRequest> deltas;  // null if none are to be asked for
 
   // Gives each chunk's number too. Blocks, and throws as an Origin does.
   void read(const Layout& layout, const ChunkList& chunks, Part part, const WaitLimits& wait,
@@ -34,5 +35,9 @@ struct Piece {
   void fetch(ChunkStore& store, const WaitLimits& wait,
              const std::function<void(Delivery)>& deliver);
 };
+
+// For a dry run: has the store learn what each chunk would cost. Blocks, and throws as an Origin
+// does.
+void fetch_estimates(OriginHandle source, ChunkStore& store, const WaitLimits& wait);
 
 }  // namespace weightcast

@@ -39,8 +39,9 @@ Puller::Puller(const Context& context, JobRunner& jobs, ChunkScheduler& chunks, 
       chunks_(chunks),
       setup_(std::move(setup)),
       dry_run_(store_->options.dry_run),
+      silence_(context.options.peer_timeout),
       workers_(disk_workers(context.cores, store_->options)),
-      fetcher_(context, jobs, store_, setup_.config, setup_.catalog, setup_.proxy,
+      fetcher_(context, jobs, store_, setup_.config, setup_.catalog, setup_.proxy, setup_.base,
                {.send = setup_.send,
                 .on_fetched = [this](const Delivery& delivery) { chunks_.on_delivery(delivery); },
                 .on_given_back = [this](const ChunkList& given) { chunks_.undivert(given); },
@@ -60,7 +61,10 @@ Puller::Puller(const Context& context, JobRunner& jobs, ChunkScheduler& chunks, 
 
 ChunkFeed::Work Puller::after_opening() {
   return [store = store_, catalog = setup_.catalog, receipts = receipts_, known = known_,
-          workers = workers_](IoWatchdog& watchdog) {
+          workers = workers_, agent = dry_run_ ? fetcher_.reference() : std::nullopt,
+          silence = silence_](IoWatchdog& watchdog) {
+    if (agent && agent->deltas)
+      fetch_estimates(*agent, *store, WaitLimits::until_stopped(silence, watchdog));
     *known = find_known_digests(*store, *catalog, receipts.get(), workers, watchdog);
   };
 }

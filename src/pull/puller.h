@@ -16,6 +16,7 @@ class Puller final : public ChunkFeed {
     std::shared_ptr<const Catalog> catalog;
     std::shared_ptr<Origin> proxy;
     std::string destination;
+    std::optional<BaseSample> base;
     Send send;  // to rank 0
   };
 
@@ -49,6 +50,7 @@ class Puller final : public ChunkFeed {
   ChunkScheduler& chunks_;
   Setup setup_;
   bool dry_run_;
+  Seconds silence_;
   std::size_t workers_;
   std::shared_ptr<Receipts> receipts_;  // null if none are kept
   std::shared_ptr<KnownDigests> known_ = std::make_shared<KnownDigests>();

@@ -45,6 +45,39 @@ class MemorySource final : public ChunkSource {
   Manifest listing_;
 };
 
+class MemoryFile final : public ReadableFile {
+ public:
+  explicit MemoryFile(std::shared_ptr<const std::string> content) : content_(std::move(content)) {}
+
+  [[nodiscard]] std::uint64_t size() const override { return content_->size(); }
+  [[nodiscard]] bool read(std::uint64_t offset, std::span<char> out) const override {
+    return offset <= size() && content_->copy(out.data(), out.size(), offset) == out.size();
+  }
+
+ private:
+  std::shared_ptr<const std::string> content_;
+};
+
+class MemoryBase final : public Base {
+ public:
+  explicit MemoryBase(std::shared_ptr<const MemoryFolder> folder) : folder_(std::move(folder)) {}
+
+  [[nodiscard]] std::vector<Listed> list(std::size_t most) const override {
+    std::vector<Listed> listed;
+    for (const auto& [path, content] : folder_->files()) {
+      if (listed.size() < most) listed.push_back({path, content->size()});
+    }
+    return listed;
+  }
+  [[nodiscard]] std::unique_ptr<ReadableFile> open(const std::string& path) const override {
+    auto content = folder_->find(path);
+    return content ? std::make_unique<MemoryFile>(std::move(content)) : nullptr;
+  }
+
+ private:
+  std::shared_ptr<const MemoryFolder> folder_;
+};
+
 class MemorySink final : public ChunkSink {
  public:
   // Entries in `in_place` and in `spared` are left alone.
@@ -73,6 +106,7 @@ class MemorySink final : public ChunkSink {
     const auto old = before_.find(layout_.manifest()[extent.entry].path);
     return old != before_.end() && extent.offset + extent.length <= old->second->size() ? 1 : 0;
   }
+  [[nodiscard]] bool has_only_base(ChunkId chunk) const override { return candidates(chunk) == 0; }
   std::optional<Content> read_candidate(ChunkId chunk, std::size_t /*candidate*/,
                                         std::span<char> buffer, Cursor& /*cursor*/) const override {
     const Extent extent = layout_.extent(chunk);
@@ -92,6 +126,16 @@ class MemorySink final : public ChunkSink {
   std::optional<Content> read_copy(ChunkId /*chunk*/, std::span<char> /*buffer*/,
                                    Cursor& /*cursor*/) const override {
     return std::nullopt;
+  }
+
+  bool spool(ChunkId chunk, std::span<const char> delta) override {
+    const std::scoped_lock lock(spooling_);
+    spooled_.try_emplace(chunk, delta.begin(), delta.end());
+    return true;
+  }
+  std::span<char> read_spooled(ChunkId chunk, std::span<char> buffer) const override {
+    const std::scoped_lock lock(spooling_);
+    return buffer.first(spooled_.at(chunk).copy(buffer.data(), buffer.size()));
   }
 
   void finish(EntryId /*entry*/, Cursor& /*cursor*/, IoWatchdog& /*watchdog*/) override {}
@@ -126,6 +170,8 @@ class MemorySink final : public ChunkSink {
   MemoryFolder::Files before_;
   std::vector<std::shared_ptr<std::string>> staged_;  // by entry
   std::vector<std::atomic<bool>> held_;               // by chunk
+  mutable std::mutex spooling_;
+  std::map<ChunkId, std::string> spooled_;
 };
 
 }  // namespace
@@ -140,11 +186,30 @@ void MemoryFolder::update(const std::function<void(Files&)>& change) {
   change(files_);
 }
 
+std::shared_ptr<const std::string> MemoryFolder::find(const std::string& file) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = files_.find(file);
+  return found == files_.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<const Base> as_base(std::shared_ptr<const MemoryFolder> folder) {
+  return std::make_shared<MemoryBase>(std::move(folder));
+}
+
+MemoryStore::MemoryStore(Rank rank, std::shared_ptr<MemoryFolder> source,
+                         std::shared_ptr<MemoryFolder> destination,
+                         const std::shared_ptr<MemoryFolder>& base)
+    : rank_(rank),
+      source_(std::move(source)),
+      destination_(std::move(destination)),
+      base_(base ? as_base(base) : nullptr) {}
+
 void MemoryStore::describe(msg::Begin& begin, bool offers) {
   terms_ = begin.terms;
   if (source_) begin.paths.source = source_->path;
   if (destination_) begin.paths.destination = destination_->path;
   begin.paths.destination_is_new = !destination_ || destination_->files().empty();
+  if (base_) begin.base = sample_of(*base_);
   if (!offers || !source_) return;
   begin.source = {.path = source_->path, .place = source_->identity, .home = source_->identity};
   begin.in_place = in_place_ = source_ == destination_;
@@ -185,6 +250,7 @@ std::unique_ptr<ChunkSink> MemoryStore::open_sink(const Orders& orders, const La
 void MemoryStore::confirm(const msg::Confirm& /*confirm*/, IoWatchdog& /*watchdog*/) {}
 
 void MemoryStore::close(bool /*keep*/, IoWatchdog& /*watchdog*/) {
+  if (!destination_) return;
   const std::scoped_lock lock(destination_->mutex_);
   destination_->marks_[job_].erase(rank_);
   if (destination_->marks_[job_].empty()) destination_->marks_.erase(job_);

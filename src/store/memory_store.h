@@ -20,6 +20,8 @@ class MemoryFolder {
       : path(std::move(name)), identity{.inode = id}, files_(std::move(files)) {}
 
   [[nodiscard]] Files files() const;
+  // Null if there is none.
+  [[nodiscard]] std::shared_ptr<const std::string> find(const std::string& file) const;
   // In one step.
   void update(const std::function<void(Files&)>& change);
 
@@ -33,15 +35,19 @@ class MemoryFolder {
   std::map<std::uint64_t, std::set<Rank>> marks_;  // by job
 };
 
+// It shows the folder as that is at each call.
+std::shared_ptr<const Base> as_base(std::shared_ptr<const MemoryFolder> folder);
+
 // Keeps nothing of a transfer that does not finish, and has no links, modes or empty folders.
 class MemoryStore : public Store {
  public:
-  // Either may be null for a member that has no use for it, and both may be the same.
+  // Any may be null for a member that has no use for it, and they may be the same.
   MemoryStore(Rank rank, std::shared_ptr<MemoryFolder> source,
-              std::shared_ptr<MemoryFolder> destination)
-      : rank_(rank), source_(std::move(source)), destination_(std::move(destination)) {}
+              std::shared_ptr<MemoryFolder> destination,
+              const std::shared_ptr<MemoryFolder>& base = nullptr);
 
   void describe(msg::Begin& begin, bool offers) override;
+  [[nodiscard]] std::shared_ptr<const Base> base() const override { return base_; }
   Listing list(IoWatchdog& watchdog, const Warn& warn) override;
   msg::Marked mark(const msg::Mark& order, std::uint64_t job, IoWatchdog& watchdog,
                    const Warn& warn) override;
@@ -57,6 +63,7 @@ class MemoryStore : public Store {
   Rank rank_;
   std::shared_ptr<MemoryFolder> source_;
   std::shared_ptr<MemoryFolder> destination_;
+  std::shared_ptr<const Base> base_;
   msg::Terms terms_;
   bool in_place_ = false;
   std::uint64_t job_ = 0;

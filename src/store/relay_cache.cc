@@ -10,9 +10,9 @@ constexpr std::size_t kBytesPerEntry = 192;
 
 }  // namespace
 
-void RelayCache::keep(ChunkId chunk, std::span<const char> bytes) {
+void RelayCache::keep(ChunkId chunk, Encoding encoding, std::span<const char> bytes) {
   if (!wanted_) return;
-  Kept kept{chunk, std::make_shared<const std::vector<char>>(bytes.begin(), bytes.end())};
+  Kept kept{chunk, std::make_shared<const Coded>(Coded{encoding, {bytes.begin(), bytes.end()}})};
   const std::scoped_lock lock(mutex_);
   if (by_chunk_.contains(chunk)) return;
   by_chunk_[chunk] = oldest_first_.insert(oldest_first_.end(), std::move(kept));
@@ -51,7 +51,7 @@ RelayCache::Bytes RelayCache::release_one(ChunkId chunk) {
 }
 
 void RelayCache::erase(std::list<Kept>::iterator kept) {
-  bytes_ -= kept->bytes->size() + kBytesPerEntry;
+  bytes_ -= kept->bytes->payload.size() + kBytesPerEntry;
   by_chunk_.erase(kept->chunk);
   oldest_first_.erase(kept);
 }

@@ -8,15 +8,19 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/layout.h"
+#include "core/batch.h"
 
 namespace weightcast {
 
-// Compressed chunks as they came, kept until every link that wants them has sent them on. One that
+// Coded chunks as they came, kept until every link that wants them has sent them on. One that
 // is not here is read from the sink instead, so losing one costs only time. Thread-safe.
 class RelayCache {
  public:
-  using Bytes = std::shared_ptr<const std::vector<char>>;
+  struct Coded {
+    Encoding encoding = Encoding::compressed;
+    std::vector<char> payload;
+  };
+  using Bytes = std::shared_ptr<const Coded>;
 
   // Past `most_bytes`, the oldest go: those that a slow receiver, or a dead one, has left behind.
   explicit RelayCache(std::size_t most_bytes) : most_bytes_(most_bytes) {}
@@ -25,7 +29,7 @@ class RelayCache {
   void set_wanted(bool wanted) { wanted_ = wanted; }
 
   // The chunk starts with one claim, which lasts until it has been offered to the links.
-  void keep(ChunkId chunk, std::span<const char> bytes);
+  void keep(ChunkId chunk, Encoding encoding, std::span<const char> bytes);
   // These ignore chunks that are not here.
   void claim(const ChunkList& chunks);
   void release(const ChunkList& chunks);

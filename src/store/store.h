@@ -10,6 +10,7 @@
 #include "base/io_watchdog.h"
 #include "base/pinned.h"
 #include "codec/compressor.h"
+#include "store/delta.h"
 #include "store/encoding.h"
 #include "wire/messages.h"
 
@@ -27,6 +28,7 @@ class Cursor {
   }
 
   codec::Compressor compressor;
+  DeltaCursor deltas;
 
   // Whatever the store wants to keep, such as open files. Always of the same type.
   template <class State>
@@ -60,6 +62,8 @@ class ChunkSink : public Interface {
 
   // Bytes that are here already and may be this chunk, best first. One may be unreadable.
   [[nodiscard]] virtual std::size_t candidates(ChunkId chunk) const = 0;
+  // Whether it has none but in the base.
+  [[nodiscard]] virtual bool has_only_base(ChunkId chunk) const = 0;
   virtual std::optional<Content> read_candidate(ChunkId chunk, std::size_t candidate,
                                                 std::span<char> buffer, Cursor& cursor) const = 0;
   // Files that have the entry's name and size. `read` is false if that fails.
@@ -85,6 +89,11 @@ class ChunkSink : public Interface {
     return std::nullopt;
   }
 
+  // Keeps a delta for other members, until the sink is destroyed. False if there is no room.
+  virtual bool spool(ChunkId chunk, std::span<const char> delta) = 0;
+  // Of one that it has kept. Returns the part of `buffer` that it has filled.
+  virtual std::span<char> read_spooled(ChunkId chunk, std::span<char> buffer) const = 0;
+
   // For each file and link that is not in place, once all its chunks are held.
   virtual void finish(EntryId entry, Cursor& cursor, IoWatchdog& watchdog) = 0;
   // After that, and every source's seal. The list of changes is cut short at about
@@ -100,6 +109,8 @@ class Store : public Interface {
  public:
   // Fills in what a Begin says of the paths. The source is looked at only if the member `offers`.
   virtual void describe(msg::Begin& begin, bool offers) = 0;
+  // After that, and it does not block. Null if the member has none.
+  [[nodiscard]] virtual std::shared_ptr<const Base> base() const = 0;
 
   struct Listing {
     std::shared_ptr<ChunkSource> source;
@@ -129,10 +140,12 @@ class Store : public Interface {
   // After publishing or confirming. Returns what it could not tidy up.
   virtual std::optional<Error> commit(IoWatchdog& watchdog) = 0;
 
-  // Removes the mark, and unless `keep`, whatever is staged.
+  // Removes the mark, if there is one, and unless `keep`, whatever is staged.
   virtual void close(bool keep, IoWatchdog& watchdog) = 0;
   // Once all members have closed, if nothing was published: undoes the rest of mark().
   virtual void undo_mark() = 0;
+  // Or if it was: removes the earlier versions that are no longer to be kept. It only warns.
+  virtual void retire_versions(IoWatchdog& /*watchdog*/, const Warn& /*warn*/) {}
 };
 
 }  // namespace weightcast

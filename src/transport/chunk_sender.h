@@ -26,6 +26,7 @@ class ChunkSender {
   void add(const ChunkHeader& header, const ByteCount& traffic);
   // They are elsewhere, and only borrowed. This sends batches as they fill up.
   void add(const ChunkHeader& header, const ByteCount& traffic, std::span<const char> bytes);
+  [[nodiscard]] const ByteCount& gathered() const { return gathered_; }
   // Ends the batch.
   void send();
 

@@ -111,6 +111,7 @@ struct Begin {
   CallPaths paths;
   bool has_link = false;            // its --link names a link that exists
   std::vector<FileIdentity> named;  // what its SRC names, and the links on the way there
+  std::optional<BaseSample> base;
 };
 
 // A page of a member's listing, or of the manifest on its way back. See wire/entry_pages.h.
@@ -157,10 +158,13 @@ struct Counters {
   Seconds cpu_bound{};
   std::uint64_t wire_received = 0;
   std::uint64_t wire_sent = 0;
+  std::uint64_t unchanged = 0;  // of `received`
 
   void add(const ByteCount& in, const ByteCount& out) {
     received += in.plain;
     wire_received += in.wire;
+    unchanged += in.unchanged;
+    reused += in.reused;
     sent += out.plain;
     wire_sent += out.wire;
   }
@@ -176,6 +180,7 @@ struct Counters {
     node.cpu_bound = cpu_bound;
     node.wire_bytes_received = wire_received;
     node.wire_bytes_sent = wire_sent;
+    node.bytes_changed = received - unchanged;
   }
 };
 
@@ -239,6 +244,7 @@ struct Preamble {
   // What --delete must leave alone: the writers' destinations, and what members named as SRC.
   std::vector<FileIdentity> undeletable;
   std::vector<Cut> cuts;
+  std::optional<BaseSample> base;  // if the transfer uses deltas: the one that most members have
 };
 
 // Follows the manifest. A member that serves gets a second one if it is later made a writer.
@@ -251,10 +257,13 @@ struct Start {
   // Of a pull: it reaches the origin for those that cannot, and stores nothing.
   std::optional<Rank> proxy;
   bool collective = false;  // it says what it is Lacking, and waits for NCCL before it asks others
+  // Its base seems to be that of everyone who makes deltas, so it need not ask for digests first.
+  bool shares_base = false;
 };
 
 struct Reroute {
   std::vector<Route> routes;
+  bool passes_deltas = false;  // it has no base, and a member that has one depends on it
 };
 
 // To a member that shares a directory with its writer: these files should now be visible there.

@@ -38,7 +38,7 @@ struct Fields<TransferOptions> {
     return std::tie(o.hf_cache, o.bench_mode, o.root, o.include, o.exclude, o.dry_run,
                     o.delete_extra, o.on_conflict, o.reuse, o.link, o.transport, o.rdma_devices,
                     o.gpu, o.chunk_size, o.buffers, o.streams, o.limit_rate, o.sync, o.timeout,
-                    o.require_all, o.call_id, o.request_payer, o.compress, o.direct_io);
+                    o.require_all, o.call_id, o.request_payer, o.compress, o.direct_io, o.keep);
   }
 };
 

@@ -1,10 +1,12 @@
 // The messages that only a pull uses. See wire/messages.h.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/digest.h"
+#include "core/base_sample.h"
 #include "core/batch.h"
 #include "core/catalog.h"
 #include "core/index_set.h"
@@ -82,11 +84,18 @@ struct Browse {
   std::vector<std::string> only;  // see Selection
 };
 
+// Lets an agent send deltas, against whichever of its folders has this sample.
+struct DeltaRequest {
+  BaseSample base;
+  bool estimates = false;  // for a dry run: every chunk is to come as the preface of one
+};
+
 struct Read {
   std::string root;
   Part part = Part::bytes;
   std::vector<Stretch> stretches;
   Headroom headroom = Headroom::ample;  // of the caller, during its last reads
+  std::optional<DeltaRequest> deltas;   // for this Read and all later ones
 };
 
 // For each chunk of a Read of digests, in order. Bytes come as the batches of a stream.

@@ -26,6 +26,19 @@ Bytes decoded(PlaneCoder& coder, Element element, const Bytes& coded, std::size_
   return coder.decode(element, in, plain) ? plain : Bytes();
 }
 
+// With the counts of mark_between() after the marks.
+std::vector<std::uint64_t> marks_of(const Kernels& kernels, const Bytes& some,
+                                    const Bytes& others) {
+  const std::size_t words = (some.size() + 63) / 64;
+  std::vector<std::uint64_t> marks(2 * words, ~std::uint64_t{0});
+  std::vector<std::uint32_t> before(words + 1, 7);
+  kernels.mark_differences(some.data(), others.data(), some.size(), marks.data());
+  kernels.mark_between(some.data(), some.size(), std::min(some.front(), some.back()),
+                       std::max(some.front(), some.back()), &marks[words], before.data());
+  marks.insert(marks.end(), before.begin(), before.end());
+  return marks;
+}
+
 // What is wrong, or null.
 const char* check(const Kernels& kernels, unsigned round) {
   // Every short length, and then any.
@@ -40,6 +53,12 @@ const char* check(const Kernels& kernels, unsigned round) {
   const std::string sample = samples::any(count * size, random);
   const Bytes plain(sample.begin(), sample.end());
   const auto raw_planes = static_cast<unsigned>(random() & random()) % (1U << size);
+
+  Bytes changed = plain;
+  for (std::size_t at = random() % 40; at < changed.size(); at += 1 + (random() % 40))
+    ++changed[at];
+  if (marks_of(kernels, plain, changed) != marks_of(plain_kernels(), plain, changed))
+    return "it marks other bytes";
 
   PlaneCoder tested(kernels);
   PlaneCoder reference(plain_kernels());

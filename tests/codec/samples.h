@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <random>
 #include <string>
 #include <vector>
@@ -56,6 +57,21 @@ inline std::string weights(Format format, std::size_t bytes, std::mt19937& rando
       made += static_cast<char>(number >> shift);
   }
   return made;
+}
+
+// A later version of such numbers, in which one in `one_in` has moved by up to `most` units.
+inline std::string moved(Format format, std::string numbers, unsigned one_in, unsigned most,
+                         std::mt19937& random) {
+  const std::size_t size = (1 + format.exponent + format.mantissa + format.padding) / 8;
+  for (std::size_t at = 0; at + size <= numbers.size(); at += size) {
+    if (random() % one_in != 0) continue;
+    std::uint32_t number = 0;
+    std::memcpy(&number, &numbers[at], size);
+    const auto step = static_cast<std::uint32_t>(1 + (random() % most)) << format.padding;
+    number = random() % 2 == 0 ? number + step : number - step;
+    std::memcpy(&numbers[at], &number, size);
+  }
+  return numbers;
 }
 
 inline std::string text(std::size_t bytes, std::mt19937& random) {

@@ -9,6 +9,7 @@
 #include <future>
 #include <stdexcept>
 
+#include "../codec/samples.h"
 #include "base/codec.h"
 #include "base/strings.h"
 #include "codec/compressor.h"
@@ -24,6 +25,7 @@
 #include "origin/sources.h"
 #include "origin/web/aws.h"
 #include "spec/spec.h"
+#include "store/memory_store.h"
 #include "weightcast/text.h"
 #include "wire/catalog_pages.h"
 #include "wire/entry_pages.h"
@@ -286,13 +288,75 @@ void fuzz_codec(std::string_view input) {
   }
 }
 
+std::shared_ptr<BaseIndex> base_with(std::string_view content) {
+  MemoryFolder::Files files{{"model.safetensors", std::make_shared<const std::string>(content)}};
+  return std::make_shared<BaseIndex>(as_base(std::make_shared<MemoryFolder>("base", 1, files)));
+}
+
+// As a delta, as its body alone, and as a base followed by its later version.
+void fuzz_deltas(std::string_view input) {
+  constexpr std::size_t kLength = 4096;
+  std::mt19937 random(input.size());
+  const std::string old = codec::samples::any(kLength, random);
+  std::optional<std::string> by_first;
+  for (const codec::Kernels* kernels : codec::supported_kernels()) {
+    codec::Compressor compressor(*kernels);
+    std::string chunk = old;
+    if (!codec::DeltaCoder(*kernels).apply(input, chunk, compressor)) chunk.clear();
+    promise(chunk == by_first.value_or(chunk), "all versions read the same");
+    by_first = chunk;
+  }
+
+  Cursor cursor;
+  const std::string path = "model.safetensors";
+  std::string chunk(kLength, '\0');
+  if (const auto preface = DeltaPreface::of(input, kLength)) {
+    std::ignore = cursor.deltas.read_base(base_with(old), path, *preface, chunk);
+    std::ignore = cursor.deltas.apply(*preface, chunk, cursor.compressor);
+  }
+
+  const auto base = base_with(input.substr(0, input.size() / 2));
+  const std::string_view later = input.substr(input.size() / 2);
+  const auto file = base_with(later)->open(path, BaseSpan::kSamePath);
+  const auto delta = cursor.deltas.make(base, {path, *file, 0, later}, cursor.compressor, false);
+  if (delta.empty()) return;
+  const auto preface = DeltaPreface::of(delta, later.size());
+  chunk.resize(later.size());
+  promise(preface && cursor.deltas.read_base(base, path, *preface, chunk) &&
+              cursor.deltas.apply(*preface, chunk, cursor.compressor) && chunk == later,
+          "a chunk comes back");
+}
+
+// As the header of a file with 1,000 bytes of tensors.
+void fuzz_safetensors(std::string_view input) {
+  Encoder bytes;
+  bytes.put_fixed(input.size(), 8);
+  bytes.put_raw(input);
+  bytes.put_raw(std::string(1000, 'x'));
+  const auto file = base_with(bytes.take())->open("model.safetensors", BaseSpan::kSamePath);
+  std::uint64_t end = 8 + input.size();
+  for (const auto& [name, offset, length] :
+       read_tensor_ranges(*file).value_or(std::vector<TensorRange>())) {
+    promise(offset >= std::exchange(end, offset + length) && end <= file->size(),
+            "tensors lie apart, inside the file");
+  }
+}
+
 }  // namespace
 
 const std::map<std::string, FuzzTarget, std::less<>>& fuzz_targets() {
-  static const auto& kTargets = *new std::map<std::string, FuzzTarget, std::less<>>{
-      {"messages", fuzz_messages}, {"manifests", fuzz_manifests}, {"staging", fuzz_staging},
-      {"hosts", fuzz_hosts},       {"sizes", fuzz_sizes},         {"specs", fuzz_specs},
-      {"status", fuzz_status},     {"sources", fuzz_sources},     {"codec", fuzz_codec}};
+  static const auto& kTargets =
+      *new std::map<std::string, FuzzTarget, std::less<>>{{"messages", fuzz_messages},
+                                                          {"manifests", fuzz_manifests},
+                                                          {"staging", fuzz_staging},
+                                                          {"hosts", fuzz_hosts},
+                                                          {"sizes", fuzz_sizes},
+                                                          {"specs", fuzz_specs},
+                                                          {"status", fuzz_status},
+                                                          {"sources", fuzz_sources},
+                                                          {"codec", fuzz_codec},
+                                                          {"deltas", fuzz_deltas},
+                                                          {"safetensors", fuzz_safetensors}};
   return kTargets;
 }
 

@@ -9,7 +9,7 @@ sys.path.insert(0, str(BUILD / "python"))
 PRELUDE = """
 import os, pathlib, signal, sys, threading, time
 import pytest, weightcast
-from harness import contents, wait_until
+from harness import contents, stepped, wait_until, weights, write_tree
 rank = int(os.environ["RANK"])
 Path = pathlib.Path
 """

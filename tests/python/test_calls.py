@@ -48,6 +48,23 @@ def test_compression_is_a_keyword_and_is_counted(ranks, tmp):
     all_end(ranks(script, size=2))
 
 
+def test_a_training_loop_sends_deltas_and_keeps_two(ranks, tmp):
+    script = """
+    data, latest = weights(1 << 20), f"n{rank}/latest"
+    with weightcast.Group.from_env() as group:
+        for step in range(4):
+            data = stepped(data, seed=step)
+            if rank == 0:
+                write_tree(Path(f"n0/{step}"), {"weights": data})
+            paths = f"n0/{step}", f"n{rank}/{step}"
+            node = group.broadcast(*paths, reuse=latest, link=latest, keep=2).nodes[2]
+            assert step == 0 or node.wire_bytes_received < node.bytes_changed < len(data) / 99
+    assert contents(Path(latest).resolve()) == {"weights": data}
+    """
+    all_end(ranks(script))
+    assert sorted(path.name for path in (tmp / "n2").glob("[0-9]")) == ["2", "3"]
+
+
 def test_a_group_outlives_a_failure_and_other_calls(ranks, tmp, model):
     script = """
     with weightcast.Group.from_env() as group:

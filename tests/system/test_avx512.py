@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it start
 
 # The end of the first process makes the kernel reset the CPU, which ends Bochs. It would also drop
 # what the console has not yet sent.
-INIT = "#!/busybox sh\n/check 2600\n/busybox sleep 1\n"
+INIT = "#!/busybox sh\n/check 2450\n/busybox sleep 1\n"
 
 # Bochs gives sizes for the compact forms of XSAVE that Linux does not accept.
 BOOT = """default check
@@ -42,6 +42,7 @@ def disc(tmp_path_factory):
     subprocess.run([CHECKOUT / "scripts/install-packages", "avx512", "verbs"], check=True)
     subprocess.run([CHECKOUT / "tests/verbs/guest", BUILD / "guest"], check=True)
     flags = ["-std=c++20", "-O2", "-static", "-s", "-Isrc", "-o", folder / "check"]
+    flags += ["-include", "tests/codec/vbmi2_stand_ins.h"]
     subprocess.run(["g++", *flags, *SOURCES], cwd=CHECKOUT, check=True)
     (folder / "init").write_text(INIT)
     (folder / "init").chmod(0o755)
@@ -51,7 +52,9 @@ def disc(tmp_path_factory):
     shutil.copy("/usr/lib/syslinux/modules/bios/ldlinux.c32", folder)
     (folder / "isolinux.cfg").write_text(BOOT)
     image = tmp_path_factory.mktemp("image") / "check.iso"
-    subprocess.run("ls init check busybox | cpio -oH newc >initrd", shell=True, cwd=folder, check=True)
+    subprocess.run(
+        "ls init check busybox | cpio -oH newc >initrd", shell=True, cwd=folder, check=True
+    )
     make = ["genisoimage", "-quiet", "-o", image, "-b", "isolinux.bin"]
     boot = ["-no-emul-boot", "-boot-load-size", "4", "-boot-info-table"]
     subprocess.run([*make, *boot, "."], cwd=folder, check=True)

@@ -97,24 +97,26 @@ TEST(StragglerDetector, ALinkThatCompressionHasEmptiedIsNotSlow) {
 TEST(RelayCache, KeepsAChunkUntilEveryLinkHasSentIt) {
   RelayCache cache(1 << 20);
   const std::string bytes = "abc";
-  cache.keep(1, bytes);
+  cache.keep(1, Encoding::compressed, bytes);
   EXPECT_FALSE(cache.has_any({1}));
   cache.set_wanted(true);
-  cache.keep(1, bytes);
-  cache.keep(2, bytes);
+  cache.keep(1, Encoding::compressed, bytes);
+  cache.keep(2, Encoding::compressed, bytes);
   cache.claim({1});
   cache.claim({1, 3});
   cache.release({1, 2});
   EXPECT_FALSE(cache.has_any({2, 3}));
   for (int link = 0; link < 2; ++link)
-    EXPECT_THAT(cache.take(1), testing::Pointee(ElementsAre('a', 'b', 'c')));
+    EXPECT_THAT(cache.take(1), testing::Pointee(testing::Field(&RelayCache::Coded::payload,
+                                                               ElementsAre('a', 'b', 'c'))));
   EXPECT_EQ(cache.take(1), nullptr);
 }
 
 TEST(RelayCache, DropsTheOldestWhenItIsFull) {
   RelayCache cache(25'000);
   cache.set_wanted(true);
-  for (ChunkId chunk = 0; chunk < 5; ++chunk) cache.keep(chunk, std::string(10'000, 'x'));
+  for (ChunkId chunk = 0; chunk < 5; ++chunk)
+    cache.keep(chunk, Encoding::compressed, std::string(10'000, 'x'));
   EXPECT_FALSE(cache.has_any({0, 1, 2}));
   EXPECT_TRUE(cache.has_any({3}) && cache.has_any({4}));
 }

@@ -26,6 +26,9 @@ class FailingSink final : public ChunkSink {
   [[nodiscard]] std::size_t candidates(ChunkId chunk) const override {
     return sink_->candidates(chunk);
   }
+  [[nodiscard]] bool has_only_base(ChunkId chunk) const override {
+    return sink_->has_only_base(chunk);
+  }
   std::optional<Content> read_candidate(ChunkId chunk, std::size_t candidate,
                                         std::span<char> buffer, Cursor& cursor) const override {
     return disk_.fails() ? std::nullopt : sink_->read_candidate(chunk, candidate, buffer, cursor);
@@ -42,6 +45,13 @@ class FailingSink final : public ChunkSink {
   std::optional<Content> read_copy(ChunkId chunk, std::span<char> buffer,
                                    Cursor& cursor) const override {
     return sink_->read_copy(chunk, buffer, cursor);
+  }
+  bool spool(ChunkId chunk, std::span<const char> delta) override {
+    disk_.use();
+    return sink_->spool(chunk, delta);
+  }
+  std::span<char> read_spooled(ChunkId chunk, std::span<char> buffer) const override {
+    return sink_->read_spooled(chunk, buffer);
   }
   void finish(EntryId entry, Cursor& cursor, IoWatchdog& watchdog) override {
     disk_.use();
@@ -62,7 +72,8 @@ class FailingSink final : public ChunkSink {
 class FailingStore final : public MemoryStore {
  public:
   FailingStore(const Call& call, Rank rank, Disk disk)
-      : MemoryStore(rank, call.sources[rank], call.destinations[rank]),
+      : MemoryStore(rank, call.sources[rank], call.destinations[rank],
+                    call.bases.empty() ? nullptr : call.bases[rank]),
         disk_(std::move(disk)),
         source_(call.transfer.source) {}
 
@@ -113,8 +124,8 @@ class FakeOutboundLink final : public OutboundLink {
                         [on_closed = handlers_.on_closed](const Error&) { on_closed(); }});
   }
   void send_digests(const msg::Digests& digests) override { connection_->send(0, digests); }
-  void send_chunks(const ChunkList& chunks) override {
-    queue_.insert(queue_.end(), chunks.begin(), chunks.end());
+  void send_chunks(Part part, const ChunkList& chunks) override {
+    for (const ChunkId chunk : chunks) queue_.emplace_back(part, chunk);
     if (!busy_) load_next();
   }
   Flow take_flow() override {
@@ -127,12 +138,12 @@ class FakeOutboundLink final : public OutboundLink {
     if (!busy_) return;
     const auto any_headroom = [&] { return static_cast<Headroom>(host_.world.below(3)); };
     governor_.observe(any_headroom(), any_headroom(), any_headroom());
-    jobs_.run([this, store = store_, chunk = queue_.front(),
-               coding = governor_.next_batch(store_->came_plain(queue_.front())),
+    jobs_.run([this, store = store_, part = queue_.front().first, chunk = queue_.front().second,
+               coding = governor_.next_batch(store_->came_plain(queue_.front().second)),
                while_alive = scope_.poster(), handlers = handlers_](IoWatchdog&) {
-      std::string payload(store->layout.extent(chunk).length, '\0');
+      std::string payload(store->layout.granularity().batch_bytes, '\0');
       try {
-        const ChunkHeader header = store->load(chunk, coding, payload, link_cursor());
+        const ChunkHeader header = store->load(chunk, coding, payload, link_cursor(), part);
         payload.resize(header.length);
         while_alive([this, header, payload] { send(header, payload); });
       } catch (const Failure&) {
@@ -158,7 +169,7 @@ class FakeOutboundLink final : public OutboundLink {
   std::shared_ptr<ChunkStore> store_;
   std::unique_ptr<Connection> connection_;
   Handlers handlers_;
-  std::deque<ChunkId> queue_;
+  std::deque<std::pair<Part, ChunkId>> queue_;
   CompressionGovernor governor_{store_->options.compress};
   bool busy_ = false;
   std::uint64_t bytes_ = 0;
@@ -343,6 +354,7 @@ void FakeTransfer::list_origins() {
 }
 
 std::unique_ptr<ChunkFeed> FakeTransfer::open_feed(const msg::Start& start,
+                                                   const std::optional<BaseSample>& /*base*/,
                                                    const std::string& /*destination*/,
                                                    std::shared_ptr<const Catalog> catalog,
                                                    ChunkScheduler& chunks) {

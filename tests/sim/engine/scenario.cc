@@ -81,6 +81,13 @@ Call random_call(World& world, Transfer transfer, const std::vector<std::size_t>
           make_folder(world, transfer.destination, older_files(world, call.content));
     }
   }
+  if (world.chance(0.5)) return call;
+  // Most have the same base, and the others an older one or none.
+  const auto older = [&] { return make_folder(world, "/base", older_files(world, call.content)); };
+  const auto common_base = older();
+  const double odd = world.chance(0.5) ? 0.4 : 0;
+  for (Rank rank = 0; rank < size; ++rank)
+    call.bases.push_back(!world.chance(odd) ? common_base : world.chance(0.5) ? older() : nullptr);
   return call;
 }
 

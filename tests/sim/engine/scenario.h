@@ -12,6 +12,7 @@ struct Call {
   MemoryFolder::Files content;                              // that it should deliver
   std::vector<std::shared_ptr<MemoryFolder>> sources;       // by rank; null where there is none
   std::vector<std::shared_ptr<MemoryFolder>> destinations;  // by rank; some are the same
+  std::vector<std::shared_ptr<MemoryFolder>> bases;  // by rank, or empty; null where there is none
 };
 
 struct Incident {
