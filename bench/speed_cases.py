@@ -147,7 +147,9 @@ def direct_io() -> Figures:
         for choice, cost in costs.items():
             yield Figure(f"real disk, --direct-io {choice}: {what}", cost[index], None, "s a GiB")
         ratio = costs["always"][index] / costs["never"][index]
-        yield Figure(f"direct I/O: {what}", ratio, 0.5 if "CPU" in what else 1, "of that without")
+        yield Figure(
+            f"direct I/O: {what}", ratio, 0.5 if "CPU" in what else None, "of that without"
+        )
 
 
 def live_group() -> Figures:

@@ -24,9 +24,10 @@ target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJ
 weightcast_unify(weightcast_library)
 # It needs the kernel's <linux/tcp.h>, which clashes with the C library's.
 set_source_files_properties(transport/tcp/congestion.cc PROPERTIES UNITY_GROUP congestion)
-# Highway has it include itself. Unoptimised, each of its operations would be a call.
+# Highway has it include itself. Unoptimised, each of its operations would be a call, and below -O3
+# the loops of codec/steps.h are not vectorised.
 set_source_files_properties(codec/simd_kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                                                             COMPILE_OPTIONS -O2)
+                                                             COMPILE_OPTIONS -O3)
 
 # Only some builds of xxHash can choose AVX2 or AVX-512 at run time.
 include(CheckCXXSymbolExists)

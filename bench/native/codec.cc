@@ -59,16 +59,26 @@ void time_codec(const std::string& path, std::size_t chunk_bytes, int runs) {
   const double decompress = speed_of([&](std::size_t i, std::span<char> from) {
     return decode(from.first(lengths[i]), std::span(back).first(chunk_of(back, i).size()));
   });
+  // A transfer decodes what it has just received.
+  Seconds in_cache{};
+  for (std::size_t i = 0, at = 0; i < lengths.size(); at += lengths[i++]) {
+    const auto to = std::span(back).first(chunk_of(back, i).size());
+    decode(std::span(coded).subspan(at, lengths[i]), to);
+    const Clock::time_point began = Clock::now();
+    decode(std::span(coded).subspan(at, lengths[i]), to);
+    in_cache += Clock::now() - began;
+  }
   const double decompress_whole = speed_of([&](std::size_t i, std::span<char> from) {
     return decode(from.first(lengths[i]), chunk_of(back, i));
   });
   if (plain.empty() || back != plain) fail_at(ErrorCode::corrupt, path, "it has not come back", "");
   fmt::print(R"({{"kernels": "{}", "size": {}, "compress": {}, "decompress": {}, )"
-             R"("compress whole": {}, "decompress whole": {}}})"
+             R"("compress whole": {}, "decompress whole": {}, "decompress in cache": {}}})"
              "\n",
              codec::fastest_kernels().name,
              static_cast<double>(size) / static_cast<double>(plain.size()), compress, decompress,
-             compress_whole, decompress_whole);
+             compress_whole, decompress_whole,
+             static_cast<double>(plain.size()) / in_cache.count());
 }
 
 }  // namespace weightcast::yardsticks

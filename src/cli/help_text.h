@@ -19,7 +19,7 @@ inline constexpr const char* kBroadcastExamples = R"(Examples:
   weightcast broadcast ./model /tmp/copies --local 4
   srun weightcast broadcast /shared/model /nvme/model
   weightcast broadcast /data/model --rank 1 --world-size 8 --coordinator gpu01
-  weightcast broadcast /ckpt/step-200 --reuse /ckpt/step-100 --link /ckpt/latest --hostfile hosts
+  weightcast broadcast /ckpt/step-200 --reuse /ckpt/latest --link /ckpt/latest --keep 3 --hostfile hosts
 )";
 
 inline constexpr const char* kAllGatherExamples = R"(Examples:

@@ -5,28 +5,26 @@
 namespace weightcast::codec {
 namespace {
 
-// In place of the upper part of a step that does not fit a symbol.
-constexpr unsigned kLongStep = 127;
+constexpr std::size_t kStrip = 1024;  // numbers whose fields are in the fastest cache at once
 
-// For each old exponent.
+// The bits in which any two numbers differ, and how many numbers do.
 template <class N>
-struct Scales {
-  Scales(unsigned shift, unsigned pivot) {
-    const unsigned most = N::kMantissa - shift;
-    // Where a number is smaller than a usual step, its size says nothing of the new one's.
-    const unsigned smallest = std::min(pivot - std::min(pivot, most), (1U << N::kExponentBits) - 1);
-    for (unsigned exponent = 1; exponent < noise.size(); ++exponent) {
-      noise[exponent] = static_cast<Byte>(std::min(pivot - std::min(pivot, exponent), most));
-      least[exponent] = smallest << most;
+std::pair<std::uint32_t, std::size_t> compare_numbers(const Byte* before, const Byte* after,
+                                                      std::size_t count) {
+  std::uint32_t differences = 0;
+  std::uint32_t changed = 0;
+  const auto look = [&](std::size_t start, std::size_t length) {
+    for (std::size_t i = 0; i < length; ++i) {
+      const std::uint32_t bits = N::load(before, start + i) ^ N::load(after, start + i);
+      differences |= bits;
+      changed += bits != 0 ? 1U : 0U;
     }
-    // With so wide an exponent, 0 is that of zeros, which mostly stay zeros.
-    if (N::kExponentBits < 8) noise[0] = noise[1];
-  }
-
-  std::array<Byte, 1U << N::kExponentBits> noise{};  // in bits
-  std::array<std::uint32_t, 1U << N::kExponentBits>
-      least{};  // of the magnitude that a step starts at
-};
+  };
+  // -O2 vectorises only a loop whose length it knows.
+  for (std::size_t start = 0; start + kStrip <= count; start += kStrip) look(start, kStrip);
+  look(count - (count % kStrip), count % kStrip);
+  return {differences, changed};
+}
 
 // So that half of the symbols stand for the shortest steps.
 template <class N>
@@ -53,33 +51,28 @@ std::optional<std::size_t> DenseDelta::encode(NumberType type, std::span<const B
   return with_numbers(type, [&]<class N>(N) -> std::optional<std::size_t> {
     const std::size_t count = before.size() / N::kBytes;
     symbols_.resize(count);
-    Byte* const symbols = symbols_.data();
-    const Byte* const from = before.data();
-    const Byte* const to = after.data();
-    std::uint32_t differences = 0;
-    std::uint32_t changed = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      differences |= N::load(from, i) ^ N::load(to, i);
-      changed += N::load(from, i) != N::load(to, i) ? 1U : 0U;
-    }
+    const auto [differences, changed] = compare_numbers<N>(before.data(), after.data(), count);
     const unsigned shift = N::shift_for(differences);
-    const unsigned pivot = choose_pivot<N>(from, to, count, shift);
-    const Scales<N> scales(shift, pivot);
+    const unsigned pivot = choose_pivot<N>(before.data(), after.data(), count, shift);
     BitWriter bits({coded_.data(), before.size() + 8});
-    for (std::size_t i = 0; i < count; ++i) {
-      const std::uint32_t old = N::load(from, i);
-      const std::uint32_t now = N::load(to, i);
-      const std::uint64_t step =
-          zigzag(std::int64_t{N::magnitude(now) >> shift} -
-                 std::max(N::magnitude(old) >> shift, scales.least[N::exponent(old)]));
-      unsigned noise = scales.noise[N::exponent(old)];
-      std::uint64_t upper = step >> noise;
-      if (upper >= kLongStep) [[unlikely]] {
-        upper = kLongStep;
-        noise = (8 * N::kBytes) - shift;
+    std::array<Byte, kStrip + 3> widths{};
+    std::array<std::uint32_t, kStrip + 3> lower{};
+    for (std::size_t start = 0; start < count; start += kStrip) {
+      const Steps steps{type, shift, pivot, std::min(kStrip, count - start)};
+      kernels_->take_steps(steps, &before[start * N::kBytes], &after[start * N::kBytes],
+                           &symbols_[start], widths.data(), lower.data());
+      std::fill_n(&widths[steps.count], 3, 0);
+      std::fill_n(&lower[steps.count], 3, 0);
+      constexpr std::size_t kAtOnce = N::kBytes == 4 ? 1 : 3;
+      for (std::size_t i = 0; i < steps.count; i += kAtOnce) {
+        std::uint64_t fields = 0;
+        unsigned width = 0;
+#pragma GCC unroll 3
+        for (std::size_t each = 0; each < kAtOnce; ++each)
+          fields |= std::uint64_t{lower[i + each]}
+                    << std::exchange(width, width + widths[i + each]);
+        bits.put(fields, width);
       }
-      symbols[i] = static_cast<Byte>(upper | (((old ^ now) & N::kSign) != 0 ? 128U : 0U));
-      bits.put(step & low_bits(noise), noise);
     }
     if (bits.failed()) return std::nullopt;
     out.put(shift, 1);
@@ -97,24 +90,15 @@ bool DenseDelta::apply(NumberType type, ByteReader& in, std::span<Byte> numbers)
     const std::size_t count = numbers.size() / N::kBytes;
     symbols_.resize(count);
     if (shift > N::kMantissa || !planes_.decode(Element::int8, in, symbols_)) return false;
-    const Byte* const symbols = symbols_.data();
-    Byte* const bytes = numbers.data();
-    const Scales<N> scales(shift, pivot);
     BitReader bits(in.get_counted());
-    for (std::size_t i = 0, down = shift; i < count; ++i) {
-      const std::uint32_t old = N::load(bytes, i);
-      const unsigned symbol = symbols[i];
-      unsigned noise = scales.noise[N::exponent(old)];
-      std::uint64_t upper = symbol & 127U;
-      if (upper == kLongStep) [[unlikely]] {
-        upper = 0;
-        noise = (8 * N::kBytes) - shift;
-      }
-      const std::uint64_t start =
-          std::max(N::magnitude(old) >> down, scales.least[N::exponent(old)]);
-      N::store(N::rebuild(old, start + unzigzag((upper << noise) | bits.get(noise)),
-                          static_cast<unsigned>(down), symbol >= 128),
-               bytes, i);
+    std::array<Byte, kStrip> widths{};
+    std::array<std::uint32_t, kStrip> lower{};
+    for (std::size_t start = 0; start < count; start += kStrip) {
+      const Steps steps{type, shift, pivot, std::min(kStrip, count - start)};
+      kernels_->find_widths(steps, &numbers[start * N::kBytes], &symbols_[start], widths.data());
+      for (std::size_t i = 0; i < steps.count; ++i)
+        lower[i] = static_cast<std::uint32_t>(bits.get(widths[i]));
+      kernels_->apply_steps(steps, &symbols_[start], lower.data(), &numbers[start * N::kBytes]);
     }
     return bits.used_every_byte();
   });

@@ -16,13 +16,14 @@ namespace weightcast::codec {
 // It is used as a SparseDelta is.
 class DenseDelta {
  public:
-  explicit DenseDelta(const Kernels& kernels) : planes_(kernels) {}
+  explicit DenseDelta(const Kernels& kernels) : kernels_(&kernels), planes_(kernels) {}
 
   std::optional<std::size_t> encode(NumberType type, std::span<const Byte> before,
                                     std::span<const Byte> after, ByteWriter& out);
   [[nodiscard]] bool apply(NumberType type, ByteReader& in, std::span<Byte> numbers);
 
  private:
+  const Kernels* kernels_;
   PlaneCoder planes_;
   std::vector<Byte> symbols_;
   std::vector<Byte> coded_;

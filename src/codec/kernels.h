@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,17 @@ enum class Element : std::uint8_t { int8, float8, float16, float32 };
 constexpr std::size_t bytes_of(Element element) {
   return element == Element::float32 ? 4 : element == Element::float16 ? 2 : 1;
 }
+
+// How a delta reads numbers. The values are those of its format.
+enum class NumberType : std::uint8_t { fp8, bf16, fp16, fp32, last = fp32 };
+
+// Some numbers of a dense delta. docs/delta-format.md defines the terms.
+struct Steps {
+  NumberType type = NumberType::fp8;
+  unsigned shift = 0;
+  unsigned pivot = 0;
+  std::size_t count = 0;
+};
 
 inline constexpr unsigned kWidestCode = 4;  // in bits, so that a table fits one byte shuffle
 using Table = std::array<Byte, 1U << kWidestCode>;
@@ -63,9 +75,9 @@ struct Kernels {
                         Byte* codes, Byte* missed);
   // Each code, which must be under 16, becomes its symbol, or the next of `missed` if it is
   // `escape`. Returns how many of those it took. `missed` must have room for `count`. Overruns
-  // both.
+  // both. Meanwhile it may fetch `upcoming` into the cache.
   std::size_t (*decode)(const Table& symbols, Byte escape, const Byte* missed, Byte* codes,
-                        std::size_t count);
+                        std::size_t count, std::span<const Byte> upcoming);
 
   // Between the low `width` bits of 8 * `columns` codes, and `width` * `columns` bytes. The width
   // is 1 to kWidestCode. Unpacking keeps those bits of `codes` that are in `keep`.
@@ -79,6 +91,13 @@ struct Kernels {
   // then of all.
   void (*mark_between)(const Byte* bytes, std::size_t count, Byte low, Byte high,
                        std::uint64_t* marks, std::uint32_t* before);
+
+  // Each number's step is a symbol, and a field of `lower` bits that has the given width.
+  void (*take_steps)(const Steps& steps, const Byte* before, const Byte* after, Byte* symbols,
+                     Byte* widths, std::uint32_t* lower);
+  void (*find_widths)(const Steps& steps, const Byte* before, const Byte* symbols, Byte* widths);
+  void (*apply_steps)(const Steps& steps, const Byte* symbols, const std::uint32_t* lower,
+                      Byte* numbers);
 };
 
 const Kernels& plain_kernels();

@@ -10,9 +10,6 @@
 
 namespace weightcast::codec {
 
-// The values are those of the format.
-enum class NumberType : std::uint8_t { fp8, bf16, fp16, fp32, last = fp32 };
-
 inline constexpr std::size_t kMostNumbers = 64 << 10;  // in one segment
 
 template <class Bits, unsigned Mantissa, Element Planes>
@@ -39,10 +36,11 @@ struct Numbers {
   static unsigned shift_for(std::uint32_t differences) {
     return static_cast<unsigned>(std::countr_zero(differences | (1U << Mantissa)));
   }
-  // `old` with this magnitude above its `shift` lowest bits.
-  static std::uint32_t rebuild(std::uint32_t old, std::uint64_t upper, unsigned shift, bool flip) {
-    const std::uint32_t kept = (old & (kSign | ((1U << shift) - 1))) ^ (flip ? kSign : 0);
-    return kept | magnitude(static_cast<std::uint32_t>(upper << shift));
+  // `old` with `level` above its `shift` lowest bits, and the other sign if `flip` is 1.
+  static std::uint32_t rebuild(std::uint32_t old, std::uint32_t level, unsigned shift,
+                               std::uint32_t flip) {
+    const std::uint32_t kept = (old & (kSign | ((1U << shift) - 1))) ^ (flip * kSign);
+    return kept | magnitude(level << shift);
   }
 };
 

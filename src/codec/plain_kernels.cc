@@ -3,6 +3,8 @@
 
 #include <bit>
 
+#include "codec/steps.h"
+
 namespace weightcast::codec {
 namespace {
 
@@ -43,7 +45,7 @@ std::size_t encode_plain(const CodeTable& table, Byte mask, const Byte* symbols,
 }
 
 std::size_t decode_plain(const Table& symbols, Byte escape, const Byte* missed, Byte* codes,
-                         std::size_t count) {
+                         std::size_t count, std::span<const Byte> /*upcoming*/) {
   std::size_t taken = 0;
   for (std::size_t i = 0; i < count; ++i)
     codes[i] = codes[i] == escape ? missed[taken++] : symbols[codes[i]];
@@ -97,13 +99,36 @@ void mark_between_plain(const Byte* bytes, std::size_t count, Byte low, Byte hig
   before[(count + 63) / 64] = marked;
 }
 
+void take_steps_plain(const Steps& steps, const Byte* before, const Byte* after, Byte* symbols,
+                      Byte* widths, std::uint32_t* lower) {
+  with_numbers(steps.type,
+               [&]<class N>(N) { take_steps_of<N>(steps, before, after, symbols, widths, lower); });
+}
+
+void find_widths_plain(const Steps& steps, const Byte* before, const Byte* symbols, Byte* widths) {
+  with_numbers(steps.type, [&]<class N>(N) { find_widths_of<N>(steps, before, symbols, widths); });
+}
+
+void apply_steps_plain(const Steps& steps, const Byte* symbols, const std::uint32_t* lower,
+                       Byte* numbers) {
+  with_numbers(steps.type, [&]<class N>(N) { apply_steps_of<N>(steps, symbols, lower, numbers); });
+}
+
 }  // namespace
 
 const Kernels& plain_kernels() {
-  static constexpr Kernels kPlain{
-      "plain",           split_plain, join_plain,   encode_plain,
-      decode_plain,      pack_plain,  unpack_plain, mark_differences_plain,
-      mark_between_plain};
+  static constexpr Kernels kPlain{"plain",
+                                  split_plain,
+                                  join_plain,
+                                  encode_plain,
+                                  decode_plain,
+                                  pack_plain,
+                                  unpack_plain,
+                                  mark_differences_plain,
+                                  mark_between_plain,
+                                  take_steps_plain,
+                                  find_widths_plain,
+                                  apply_steps_plain};
   return kPlain;
 }
 

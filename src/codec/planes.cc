@@ -135,6 +135,7 @@ bool PlaneCoder::decode_plane(ByteReader& in, Byte* symbols, std::size_t count) 
   const Byte* const literals = in.take(left);
   if (in.failed()) return false;
 
+  constexpr std::size_t kUsualSegment = kLongestPlanes * 3 / 4;
   // From the last tier to the first, between two buffers, so as to end in `symbols`.
   Byte* done = tier_count % 2 == 0 ? symbols : spare(0);
   Byte* next = tier_count % 2 == 0 ? spare(0) : symbols;
@@ -147,7 +148,9 @@ bool PlaneCoder::decode_plane(ByteReader& in, Byte* symbols, std::size_t count) 
     }
     kernels_->unpack(tier.width, tier.packed, columns_for(tier.count), 0, next);
     const Byte escape = tier.escapes > 0 ? static_cast<Byte>((1U << tier.width) - 1) : Byte{0xFF};
-    if (kernels_->decode(tier.symbols, escape, done, next, tier.count) != tier.escapes)
+    // The first tier takes the longest, and needs no memory. So the next segment is fetched then.
+    const auto upcoming = in.rest().first(i == 0 ? std::min(in.rest().size(), kUsualSegment) : 0);
+    if (kernels_->decode(tier.symbols, escape, done, next, tier.count, upcoming) != tier.escapes)
       return false;
   }
   if (low_bits > 0) {

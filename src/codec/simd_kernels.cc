@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "codec/kernels.h"
+#include "codec/steps.h"
 
 #ifndef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codec/simd_kernels.cc"
@@ -252,13 +253,18 @@ HWY_INLINE void decode_vector(Vector symbols, Vector escape, Mask valid, const B
 }
 
 std::size_t decode(const Table& symbols, Byte escape, const Byte* missed, Byte* codes,
-                   std::size_t count) {
+                   std::size_t count, std::span<const Byte> upcoming) {
   const Vector table = load_table(symbols);
   const Mask all = hn::FirstN(kBytes, kLanes);
   const Byte* next = missed;
   std::size_t i = 0;
-  for (; i + kLanes <= count; i += kLanes)
+  const std::size_t steps = count / kLanes;
+  const std::size_t stride = steps == 0 ? 0 : upcoming.size() / steps;
+  for (const Byte* ahead = upcoming.data(); i + kLanes <= count; i += kLanes, ahead += stride) {
+    __builtin_prefetch(ahead, 0, 2);
+    __builtin_prefetch(ahead + (stride / 2), 0, 2);
     decode_vector(table, splat(escape), all, next, codes + i);
+  }
   decode_vector(table, splat(escape), hn::FirstN(kBytes, count - i), next, codes + i);
   return static_cast<std::size_t>(next - missed);
 }
@@ -361,6 +367,26 @@ void mark_between(const Byte* bytes, std::size_t count, Byte low, Byte high, std
   if (at < count) before[1] += marked;
 }
 
+// ---- Dense steps ----
+
+void take_steps(const Steps& steps, const Byte* before, const Byte* after, Byte* symbols,
+                Byte* widths, std::uint32_t* lower) {
+  with_numbers(steps.type, [&]<class N>(N) HWY_ATTR {
+    take_steps_of<N>(steps, before, after, symbols, widths, lower);
+  });
+}
+
+void find_widths(const Steps& steps, const Byte* before, const Byte* symbols, Byte* widths) {
+  with_numbers(steps.type,
+               [&]<class N>(N) HWY_ATTR { find_widths_of<N>(steps, before, symbols, widths); });
+}
+
+void apply_steps(const Steps& steps, const Byte* symbols, const std::uint32_t* lower,
+                 Byte* numbers) {
+  with_numbers(steps.type,
+               [&]<class N>(N) HWY_ATTR { apply_steps_of<N>(steps, symbols, lower, numbers); });
+}
+
 constexpr Kernels kKernels{HWY_TARGET == HWY_AVX3_DL ? "AVX-512 VBMI2"
                            : HWY_TARGET == HWY_AVX3  ? "AVX-512"
                            : HWY_TARGET == HWY_AVX2  ? "AVX2"
@@ -372,7 +398,10 @@ constexpr Kernels kKernels{HWY_TARGET == HWY_AVX3_DL ? "AVX-512 VBMI2"
                            pack,
                            unpack,
                            mark_differences,
-                           mark_between};
+                           mark_between,
+                           take_steps,
+                           find_widths,
+                           apply_steps};
 
 }  // namespace
 }  // namespace weightcast::codec::HWY_NAMESPACE

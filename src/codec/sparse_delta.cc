@@ -11,7 +11,7 @@ constexpr unsigned kClasses = 4;
 constexpr unsigned kClassedExponents = 2 * (kClasses - 1);
 
 // What the changes of a class have in common.
-enum Steps : std::uint8_t { kByOne, kSameSign, kAnySign };
+enum Form : std::uint8_t { kByOne, kSameSign, kAnySign };
 
 constexpr std::uint64_t kEachByte = 0x0101'0101'0101'0101;
 
@@ -150,9 +150,9 @@ void SparseDelta::put_class(unsigned number, std::span<const Change> changes,
   };
   const auto is_by_one = [&](const Change& change) { return std::abs(step_of(change)) == 1; };
   if (!changes.empty()) {
-    const Steps steps = std::ranges::any_of(changes, flips)       ? kAnySign
-                        : std::ranges::all_of(changes, is_by_one) ? kByOne
-                                                                  : kSameSign;
+    const Form steps = std::ranges::any_of(changes, flips)       ? kAnySign
+                       : std::ranges::all_of(changes, is_by_one) ? kByOne
+                                                                 : kSameSign;
     out.put(steps, 2);
     const unsigned gaps = order_of_gaps(changes.size(), mark_class<N>(number, parameters));
     places_.resize(changes.size());
@@ -208,9 +208,10 @@ bool SparseDelta::get_class(unsigned number, const Parameters& parameters, BitRe
     } else {
       step = (((steps == kByOne ? 0 : in.get_exp_golomb(order)) + 1) ^ (0 - bit)) + bit;
     }
-    N::store(N::rebuild(old, (N::magnitude(old) >> parameters.shift) + step, parameters.shift,
-                        steps == kAnySign && bit != 0),
-             numbers, index);
+    N::store(
+        N::rebuild(old, (N::magnitude(old) >> parameters.shift) + static_cast<std::uint32_t>(step),
+                   parameters.shift, steps == kAnySign && bit != 0 ? 1 : 0),
+        numbers, index);
   }
   bits = in;
   return true;

@@ -25,6 +25,12 @@ Policy sparing_reuse(Policy policy) {
   return policy;
 }
 
+// It takes only the room that the files leave.
+Spool spool_beside(const Manifest& manifest, const Destination& destination) {
+  const std::uint64_t room = destination.free_space().bytes;
+  return {destination.area().tree().path(), room - std::min(room, manifest.bytes())};
+}
+
 }  // namespace
 
 FileSink::FileSink(std::shared_ptr<Destination> destination, std::shared_ptr<DirectWriter> direct,
@@ -39,8 +45,7 @@ FileSink::FileSink(std::shared_ptr<Destination> destination, std::shared_ptr<Dir
       sync_each_file_(policy_.sync && !policy_.dry_run &&
                       (manifest().files() <= kMostFilesToSyncSingly ||
                        destination_->area().tree().networked())),
-      spool_(policy_.dry_run ? "" : destination_->area().tree().path()),
-      room_at_first_(policy_.dry_run ? 0 : destination_->free_space().bytes),
+      spool_(policy_.dry_run ? Spool() : spool_beside(manifest(), *destination_)),
       homes_(layout.chunk_count()),
       created_(manifest().size()),
       is_direct_(manifest().size()) {
@@ -60,7 +65,7 @@ std::size_t FileSink::candidates(ChunkId chunk) const {
 
 bool FileSink::has_only_base(ChunkId chunk) const {
   const Finding& found = finding(layout_.extent(chunk).entry);
-  return survey_.donors.size() <= 1 && !found.status.is_file() && found.staged_bytes == 0;
+  return !survey_.has_other_donors && !found.status.is_file() && found.staged_bytes == 0;
 }
 
 std::optional<Content> FileSink::read_from(const auto& open, ChunkId chunk,
@@ -260,17 +265,6 @@ std::optional<Content> FileSink::read_copy(ChunkId chunk, std::span<char> buffer
 std::optional<int> FileSink::private_file(ChunkId chunk, Cursor& cursor) const {
   if (exposed_ || !is_staged(chunk) || is_direct_[layout_.extent(chunk).entry]) return std::nullopt;
   return staged_file(layout_.extent(chunk).entry, cursor).fd();
-}
-
-bool FileSink::spool(ChunkId chunk, std::span<const char> delta) try {
-  if (!policy_.dry_run && (spooled_bytes_ += delta.size()) + manifest().bytes() > room_at_first_)
-    return false;
-  spool_.put(chunk, delta);
-  return true;
-} catch (const Failure&) {
-  // A dry run has nothing else to pass on.
-  if (policy_.dry_run) throw;
-  return false;
 }
 
 bool FileSink::keeps(EntryId entry) const {

@@ -39,7 +39,9 @@ class FileSink final : public ChunkSink {
   std::optional<Content> read_copy(ChunkId chunk, std::span<char> buffer,
                                    Cursor& cursor) const override;
   std::optional<int> private_file(ChunkId chunk, Cursor& cursor) const override;
-  bool spool(ChunkId chunk, std::span<const char> delta) override;
+  bool spool(ChunkId chunk, std::span<const char> delta) override {
+    return spool_.put(chunk, delta);
+  }
   std::span<char> read_spooled(ChunkId chunk, std::span<char> buffer) const override {
     return spool_.get(chunk, buffer);
   }
@@ -92,8 +94,6 @@ class FileSink final : public ChunkSink {
   Survey survey_;
   bool sync_each_file_;
   Spool spool_;
-  std::uint64_t room_at_first_;  // on the disk. The spool takes only what the files leave of it
-  std::atomic<std::uint64_t> spooled_bytes_ = 0;
   std::vector<std::atomic<Home>> homes_;      // by chunk
   std::vector<std::atomic<bool>> created_;    // by entry
   std::vector<std::atomic<bool>> is_direct_;  // by entry, from its creation on

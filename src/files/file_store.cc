@@ -121,7 +121,8 @@ msg::Marked FileStore::mark(const msg::Mark& order, std::uint64_t job, IoWatchdo
     destination->mark(job, setup_.rank);
   }
   destination_ = destination;
-  if (sees_source && source_ && !ours.is_file) entries_ = source_->listing().size();
+  if (sees_source && source_ && !ours.is_file) note_transferred(source_->listing());
+  if (const Directory* existing = destination->directory()) in_use_.emplace_back(*existing);
   return {.kernel = kernel_identity(),
           .place = destination->place(),
           .sees_source = sees_source,
@@ -161,7 +162,9 @@ std::unique_ptr<ChunkSink> FileStore::open_sink(const Orders& orders, const Layo
     if (source_->listing().find(manifest[id].path)) policy.spared.insert(id);
   }
   spares_files_ = !policy.spared.empty();
-  entries_ = manifest.size();
+  // A file that has lost a conflict is nowhere else.
+  const Manifest none;
+  note_transferred(*spares_files_ && options_.on_conflict == OnConflict::first ? none : manifest);
   if (bypasses_page_cache(manifest))
     direct_ = std::make_shared<DirectWriter>(destination_, layout.granularity());
   return std::make_unique<FileSink>(destination_, direct_, std::move(policy), layout, digests,
@@ -184,6 +187,12 @@ void FileStore::confirm(const msg::Confirm& confirm, IoWatchdog& watchdog) {
 std::optional<Error> FileStore::commit(IoWatchdog& watchdog) {
   if (!publishes()) return std::nullopt;
   point_link(link_, *destination_, options_.sync);
+  with_history([&](const Warn& warn) {
+    const auto transferred = [&](const std::string& path) {
+      return std::ranges::binary_search(*transferred_, stable_hash(path));
+    };
+    add_to_link_history(link_.path, destination_->path(), transferred, watchdog, warn);
+  });
   if (!spares_files_) return std::nullopt;
   try {
     destination_->remove_leftovers(watchdog);
@@ -211,17 +220,31 @@ void FileStore::close(bool keep, IoWatchdog& watchdog) {
   }
 }
 
-void FileStore::retire_versions(IoWatchdog& watchdog, const Warn& warn) {
-  if (!publishes() || link_.path.empty() || !entries_) return;
-  // The history is kept for a later --keep too, but only who asks for that is told of its troubles.
-  const Warn tell = options_.keep ? warn : [](const std::string&) {};
+void FileStore::note_transferred(const Manifest& manifest) {
+  if (link_.path.empty()) return;
+  auto& hashes = transferred_.emplace();
+  for (const Entry& entry : manifest.entries()) hashes.push_back(stable_hash(entry.path));
+  std::ranges::sort(hashes);
+}
+
+// The copy is good whatever becomes of the history.
+void FileStore::with_history(const std::function<void(const Warn&)>& use) {
+  if (!publishes() || !transferred_) return;
   try {
-    add_to_link_history(link_.path, destination_->path(), *entries_, watchdog, tell);
-    if (options_.keep)
-      retire_link_history(link_.path, static_cast<std::size_t>(*options_.keep), watchdog, tell);
+    use([this](std::string text) { history_warnings_.push_back(std::move(text)); });
   } catch (const Failure& failure) {
-    tell("--keep has left old folders: " + failure.error().message());
+    history_warnings_.push_back("--keep has left old folders: " + failure.error().message());
+    transferred_.reset();
   }
+}
+
+// The history is written for a later --keep too, but only who asks for that hears of its troubles.
+void FileStore::retire_versions(IoWatchdog& watchdog, const Warn& warn) {
+  if (!options_.keep) return;
+  with_history([&, keep = static_cast<std::size_t>(*options_.keep)](const Warn& note) {
+    retire_link_history(link_.path, keep, watchdog, note);
+  });
+  std::ranges::for_each(history_warnings_, warn);
 }
 
 }  // namespace weightcast

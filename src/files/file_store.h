@@ -48,6 +48,8 @@ class FileStore final : public Store {
   }
 
   std::optional<BaseSample> open_base();
+  void note_transferred(const Manifest& manifest);
+  void with_history(const std::function<void(const Warn&)>& use);
   [[nodiscard]] bool bypasses_page_cache(const Manifest& manifest) const;
 
   const Setup setup_;
@@ -63,8 +65,9 @@ class FileStore final : public Store {
   std::shared_ptr<const FolderBase> base_;
   std::list<FolderInUse> in_use_;
   LinkOrder link_;
-  std::optional<std::size_t>
-      entries_;                       // of the transfer, if this member answers for the destination
+  // If this member answers for a linked destination: the hashes of the transfer's paths, sorted.
+  std::optional<std::vector<std::uint64_t>> transferred_;
+  std::vector<std::string> history_warnings_;
   std::optional<bool> spares_files_;  // set for a writer
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <set>
 
 #include "base/codec.h"
 #include "base/strings.h"
@@ -18,38 +19,53 @@ constexpr std::uint64_t kHistoryVersion = 1;
 constexpr std::size_t kLongestHistory = 10'000;
 constexpr std::size_t kMostHistoryBytes = kLongestHistory * 5000;
 
-// What a folder holds, going by names, sizes and times.
-struct Contents {
-  Contents(const Directory& folder, IoWatchdog& watchdog)
-      : device(folder.status("", Links::follow).value_or(Status{}).device) {
-    add(folder, watchdog);
-  }
+using Visit = std::function<void(const Directory& home, const std::string& name,
+                                 const std::string& path, const Status&)>;
 
-  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree, which the length of a path bounds
-  void add(const Directory& folder, IoWatchdog& watchdog) {
-    in_use = in_use || is_in_use(folder);
-    for (const std::string& name : folder.names()) {
-      watchdog.heartbeat();
-      const auto status = folder.status(name, Links::stop);
-      if (!status || is_reserved_name(name)) continue;
-      ++entries;
-      digest = chain(digest, digest_of(name));
-      if (!status->is_directory())
-        digest = chain(digest, {status->size, static_cast<std::uint64_t>(status->mtime_ns)});
-      has_mount = has_mount || (status->is_directory() && status->device != device);
-      if (const auto inner =
-              status->is_directory() && !has_mount ? folder.subdirectory(name) : std::nullopt)
-        add(*inner, watchdog);
-    }
-    digest = chain(digest, {});
+// Follows no link.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree, which a path's length bounds
+void visit_tree(const Directory& folder, const std::string& above, IoWatchdog& watchdog,
+                const Visit& visit) {
+  for (const std::string& name : folder.names()) {
+    watchdog.heartbeat();
+    const auto status = folder.status(name, Links::stop);
+    if (!status || is_reserved_name(name)) continue;
+    visit(folder, name, join_path(above, name), *status);
+    if (const auto inner = status->is_directory() ? folder.subdirectory(name) : std::nullopt)
+      visit_tree(*inner, join_path(above, name), watchdog, visit);
   }
+}
 
-  std::uint64_t device;
-  std::size_t entries = 0;
+// Of the paths, sizes and times. `also` sees each entry too.
+Digest digest_of_tree(const Directory& folder, IoWatchdog& watchdog, const Visit& also) {
   Digest digest;
-  bool has_mount = false;
-  bool in_use = false;
-};
+  visit_tree(folder, "", watchdog,
+             [&](const Directory& home, const std::string& name, const std::string& path,
+                 const Status& status) {
+               digest = chain(digest, digest_of(path));
+               if (!status.is_directory())
+                 digest = chain(digest, {status.size, static_cast<std::uint64_t>(status.mtime_ns)});
+               also(home, name, path, status);
+             });
+  return digest;
+}
+
+// Adds the folder, and each place that its links pass through. A trainer may link a new step's
+// tokenizer to an old one's.
+void add_needs_of(const std::string& folder, std::set<std::string>& needed, IoWatchdog& watchdog) {
+  needed.insert(folder);
+  visit_tree(Directory::open(folder, ErrorCode::destination), "", watchdog,
+             [&](const Directory& home, const std::string& name, const std::string& /*path*/,
+                 const Status& status) {
+               std::error_code not_a_link;
+               for (std::filesystem::path link = home.path(name); status.is_link();) {
+                 const auto target = std::filesystem::read_symlink(link, not_a_link);
+                 if (not_a_link) break;
+                 link = locate_link((link.parent_path() / target).native());
+                 if (!needed.insert(link.lexically_normal()).second) break;
+               }
+             });
+}
 
 class History {
  public:
@@ -108,8 +124,8 @@ class History {
 };
 
 // False if it has to wait. It gets another name first, so that no half of it is left under its own.
-bool retire(const History::Version& version, const std::string& current, IoWatchdog& watchdog,
-            const Warn& warn) {
+bool retire(const History::Version& version, const std::string& link,
+            const std::set<std::string>& needed, IoWatchdog& watchdog, const Warn& warn) {
   const std::string above(parent_of(version.folder));
   if (std::error_code absent; !std::filesystem::is_directory(above, absent)) return true;
   const Directory parent = Directory::open(above, ErrorCode::destination);
@@ -118,11 +134,26 @@ bool retire(const History::Version& version, const std::string& current, IoWatch
   parent.remove_tree(doomed, watchdog);
   const auto folder = parent.subdirectory(name);
   if (!folder) return true;
-  const Contents contents(*folder, watchdog);
-  if (contents.in_use ||
-      path_below(canonical_path(version.folder, ErrorCode::destination), current))
+  const std::uint64_t device = parent.status(name, Links::stop).value_or(Status{}).device;
+  bool has_mount = false;
+  bool in_use = false;
+  const Digest digest = digest_of_tree(
+      *folder, watchdog,
+      [&](const Directory& home, const std::string& inner, const std::string& /*path*/,
+          const Status& status) {
+        const auto below = status.is_directory() ? home.subdirectory(inner) : std::nullopt;
+        has_mount = has_mount || (below && status.device != device);
+        in_use = in_use || (below && is_in_use(*below));
+      });
+  // These are looked at last, since the link may be rolled back, or a transfer begin, at any time.
+  const auto overlaps =
+      [real = canonical_path(version.folder, ErrorCode::destination)](const std::string& place) {
+        return path_below(real, place) || path_below(place, real);
+      };
+  if (in_use || std::ranges::any_of(needed, overlaps) ||
+      overlaps(canonical_path(link, ErrorCode::destination)) || is_in_use(*folder))
     return false;
-  if (contents.digest != version.digest || contents.has_mount) {
+  if (digest != version.digest || has_mount) {
     warn(fmt::format("--keep leaves {} alone, since it has changed after it was published",
                      version.folder));
     return true;
@@ -134,14 +165,19 @@ bool retire(const History::Version& version, const std::string& current, IoWatch
 
 }  // namespace
 
-void add_to_link_history(const std::string& link, const std::string& folder, std::size_t entries,
+void add_to_link_history(const std::string& link, const std::string& folder,
+                         const std::function<bool(const std::string&)>& transferred,
                          IoWatchdog& watchdog, const Warn& warn) {
   History history(link);
   std::erase_if(history.versions,
                 [&](const History::Version& old) { return old.folder == folder; });
-  const Contents contents(Directory::open(folder, ErrorCode::destination), watchdog);
-  if (contents.entries <= entries) {
-    history.versions.push_back({folder, contents.digest});
+  bool has_more = false;
+  const Digest digest = digest_of_tree(
+      Directory::open(folder, ErrorCode::destination), watchdog,
+      [&](const Directory& /*home*/, const std::string& /*name*/, const std::string& path,
+          const Status& /*status*/) { has_more = has_more || !transferred(path); });
+  if (!has_more) {
+    history.versions.push_back({folder, digest});
   } else {
     warn(fmt::format("--keep will never remove {}, since it holds more than was transferred",
                      folder));
@@ -153,14 +189,19 @@ void retire_link_history(const std::string& link, std::size_t keep, IoWatchdog& 
                          const Warn& warn) {
   History history(link);
   const std::string current = canonical_path(link, ErrorCode::destination);
-  // Folders that are gone do not count, and one that the link points at does even if it is not
-  // listed.
-  std::size_t kept = !history.versions.empty() && history.versions.back().folder == current ? 0 : 1;
+  std::erase_if(history.versions,
+                [&](const History::Version& each) { return each.folder == current; });
+  if (history.versions.size() < keep) return;
+  std::set<std::string> needed;
+  add_needs_of(current, needed, watchdog);
+  std::size_t kept = 1;
   std::vector<std::string> done;
   for (auto version = history.versions.rbegin(); version != history.versions.rend(); ++version) {
-    if (std::error_code absent; kept < keep && std::filesystem::exists(version->folder, absent)) {
+    if (std::error_code absent;
+        kept < keep && std::filesystem::is_directory(version->folder, absent)) {
       ++kept;
-    } else if (retire(*version, current, watchdog, warn)) {
+      add_needs_of(version->folder, needed, watchdog);
+    } else if (retire(*version, link, needed, watchdog, warn)) {
       done.push_back(version->folder);
     }
   }

@@ -14,13 +14,14 @@ namespace weightcast {
 
 // Both block, and throw Failure (destination).
 
-// Once `link` points at `folder`, which a transfer of so many entries has filled. A folder that
-// holds more than those is not the transfer's alone, and so is never removed.
-void add_to_link_history(const std::string& link, const std::string& folder, std::size_t entries,
+// Once `link` points at `folder`. One that holds a path which was not `transferred` is not the
+// transfer's alone, and so is never removed.
+void add_to_link_history(const std::string& link, const std::string& folder,
+                         const std::function<bool(const std::string&)>& transferred,
                          IoWatchdog& watchdog, const Warn& warn);
 
-// Removes all but the newest `keep` of the folders. One that is in use waits for the next time, and
-// one that has changed is spared for good.
+// Removes all but the newest `keep` of the folders. One that is in use, or that a kept one needs,
+// waits for the next time. One that has changed is spared for good.
 void retire_link_history(const std::string& link, std::size_t keep, IoWatchdog& watchdog,
                          const Warn& warn);
 

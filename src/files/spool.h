@@ -9,28 +9,33 @@
 
 namespace weightcast {
 
-// Bytes by chunk, in a file that has no name, so that nothing is left however the process ends.
-// Thread-safe.
+// Bytes by chunk. The first are kept in memory, and the rest in a file that has no name, so that
+// nothing is left however the process ends. Thread-safe.
 class Spool {
  public:
-  // The file is made on first use: in `folder`, or the temporary folder if that is empty or cannot
-  // have such files.
-  explicit Spool(std::string folder) : folder_(std::move(folder)) {}
+  // All in memory.
+  Spool() = default;
+  // The file is made in `folder` when it is needed, and takes no more than `room`.
+  Spool(std::string folder, std::uint64_t room) : folder_(std::move(folder)), room_(room) {}
 
-  // Both throw Failure (destination).
-  void put(ChunkId chunk, std::span<const char> bytes);
+  // False if they do not fit, or the file system has no such files.
+  bool put(ChunkId chunk, std::span<const char> bytes);
+  // Throws Failure (destination).
   std::span<char> get(ChunkId chunk, std::span<char> buffer) const;
 
  private:
   struct Place {
     std::uint64_t offset = 0;
-    std::size_t length = 0;
+    std::uint32_t length = 0;
+    bool in_file = false;
   };
 
   std::string folder_;
+  std::uint64_t room_ = 0;
   mutable std::mutex mutex_;
+  std::string memory_;
   std::unique_ptr<File> file_;
-  std::uint64_t end_ = 0;
+  std::uint64_t file_bytes_ = 0;
   std::unordered_map<ChunkId, Place> places_;
 };
 

@@ -57,6 +57,7 @@ class Surveyor {
     for (const auto& [anchor, area] : destination_.leftovers()) {
       offer([&] { return take_up(*anchor, area); }, Links::stop);
     }
+    survey_.has_other_donors = !survey_.donors.empty() || policy_.reuse.size() > 1;
     for (const std::string& folder : policy_.reuse) {
       offer([&] { return Directory::open(folder, ErrorCode::destination); }, Links::follow);
     }

@@ -28,6 +28,7 @@ struct Finding {
 struct Survey {
   std::vector<Finding> findings;  // by entry
   std::vector<Directory> donors;  // --reuse folders, and staging areas that we may only read
+  bool has_other_donors = false;  // than the base
 };
 
 // Of what has the entry's name. Empty if nothing has.

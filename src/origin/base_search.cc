@@ -23,6 +23,24 @@ class ExportedBase final : public FolderBase {
   FolderInUse in_use_;
 };
 
+// A group's many connections share one, for as long as any of them lasts.
+std::shared_ptr<BaseIndex> index_of(const std::shared_ptr<const FolderBase>& base,
+                                    const Exports& exports) {
+  struct Shared {
+    std::mutex mutex;
+    std::map<std::tuple<const Exports*, std::string, std::uint64_t>, std::weak_ptr<BaseIndex>>
+        indexes;
+  };
+  static Shared& shared = *new Shared;  // never freed: threads may outlive main()
+  const std::uint64_t inode = base->folder().status("", Links::follow).value_or(Status{}).inode;
+  const std::scoped_lock lock(shared.mutex);
+  std::erase_if(shared.indexes, [](const auto& item) { return item.second.expired(); });
+  auto& known = shared.indexes[{&exports, base->folder().path(), inode}];
+  auto index = known.lock();
+  if (!index) known = index = std::make_shared<BaseIndex>(base);
+  return index;
+}
+
 // Nearest by name first, and starting with itself.
 std::vector<std::string> neighbours_of(const Exports& exports, const std::string& path) try {
   const std::string above(parent_of(path));
@@ -42,11 +60,11 @@ std::vector<std::string> neighbours_of(const Exports& exports, const std::string
 
 }  // namespace
 
-std::shared_ptr<const Base> search_base(const std::shared_ptr<const Exports>& exports,
-                                        const std::string& root, const BaseSample& sample,
-                                        const WaitLimits& wait) {
+std::shared_ptr<BaseIndex> search_base(const std::shared_ptr<const Exports>& exports,
+                                       const std::string& root, const BaseSample& sample,
+                                       const WaitLimits& wait) {
   const auto using_disk = wait.watchdog.use_disk();
-  const auto open = [&](const std::string& path) -> std::shared_ptr<const Base> {
+  const auto open = [&](const std::string& path) -> std::shared_ptr<const FolderBase> {
     wait.check();
     wait.watchdog.heartbeat();
     try {
@@ -69,13 +87,12 @@ std::shared_ptr<const Base> search_base(const std::shared_ptr<const Exports>& ex
     candidates.insert(candidates.end(), {join_path(folder, name_of(real)), folder});
 
   for (const std::string& path : candidates) {
-    if (auto base = open(path); base && has_sample(*base, sample)) return base;
+    if (auto base = open(path); base && has_sample(*base, sample)) return index_of(base, *exports);
   }
   // A link such as `latest` may lead to the root itself.
   for (const std::string& path : named) {
-    if (auto base = open(path);
-        base && canonical_path(exports->locate(path), ErrorCode::source) != real)
-      return base;
+    if (auto base = open(path); base && base->folder().path() != real)
+      return index_of(base, *exports);
   }
   return nullptr;
 }

@@ -79,7 +79,7 @@ class FolderOrigin final : public Origin {
     }
   }
 
-  std::shared_ptr<const Base> find_base(const BaseSample& sample, const WaitLimits& wait) override {
+  std::shared_ptr<BaseIndex> find_base(const BaseSample& sample, const WaitLimits& wait) override {
     return exports_ ? search_base(exports_, name(), sample, wait) : nullptr;
   }
 

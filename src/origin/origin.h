@@ -15,7 +15,7 @@
 #include "core/catalog.h"
 #include "core/filter.h"
 #include "origin/retry.h"
-#include "store/base.h"
+#include "store/base_index.h"
 #include "wire/pull_messages.h"
 
 namespace weightcast {
@@ -75,8 +75,8 @@ class Origin : public std::enable_shared_from_this<Origin>, public Interface {
   [[nodiscard]] virtual std::optional<FileIdentity> place() const { return std::nullopt; }
 
   // For an agent: the version of this origin that a caller has too. Null if there is none.
-  virtual std::shared_ptr<const Base> find_base(const BaseSample& /*sample*/,
-                                                const WaitLimits& /*wait*/) {
+  virtual std::shared_ptr<BaseIndex> find_base(const BaseSample& /*sample*/,
+                                               const WaitLimits& /*wait*/) {
     return nullptr;
   }
 

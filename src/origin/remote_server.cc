@@ -133,8 +133,7 @@ class OriginSession {
       base_.reset();
     }
     if (wanted.deltas) {
-      auto base = origin_->find_base(wanted.deltas->base, working_);
-      base_ = base ? std::make_shared<BaseIndex>(std::move(base)) : nullptr;
+      base_ = origin_->find_base(wanted.deltas->base, working_);
       estimates_ = wanted.deltas->estimates;
     }
     for (const Stretch& stretch : wanted.stretches) {

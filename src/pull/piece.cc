@@ -159,7 +159,7 @@ void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
   writer.finish();
 }
 
-void fetch_estimates(OriginHandle source, ChunkStore& store, const WaitLimits& wait) {
+void fetch_estimates(OriginHandle source, ChunkStore& store, const WaitLimits& wait) try {
   constexpr std::size_t kChunksPerRead = 4096;
   const std::function<void(Delivery)> ignore = [](const Delivery&) {};
   PieceWriter writer(store, wait, ignore);
@@ -171,6 +171,8 @@ void fetch_estimates(OriginHandle source, ChunkStore& store, const WaitLimits& w
       if (!read.delta.empty()) writer.apply(chunk, read);
     });
   }
+} catch (const Failure& failure) {
+  if (failure.error().code == ErrorCode::cancelled) throw;
 }
 
 }  // namespace weightcast

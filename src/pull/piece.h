@@ -36,8 +36,8 @@ struct Piece {
              const std::function<void(Delivery)>& deliver);
 };
 
-// For a dry run: has the store learn what each chunk would cost. Blocks, and throws as an Origin
-// does.
+// For a dry run: has the store learn what each chunk would cost. Those of which the source says
+// nothing count in full. Blocks.
 void fetch_estimates(OriginHandle source, ChunkStore& store, const WaitLimits& wait);
 
 }  // namespace weightcast

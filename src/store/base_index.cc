@@ -39,15 +39,18 @@ const std::vector<BaseIndex::Tensor>& BaseIndex::tensors() {
   return tensors_.emplace(std::move(found));
 }
 
-std::vector<BaseSpan> BaseIndex::match(const std::string& path,
-                                       const std::vector<TensorRange>& wanted) {
+std::optional<std::vector<BaseSpan>> BaseIndex::match(const std::string& path,
+                                                      const ReadableFile& file) {
+  const std::scoped_lock lock(matching_);
+  const auto wanted = read_tensor_ranges(file);
+  if (!wanted) return std::nullopt;
   // Each rank's shard, or each part of a pipeline, may use the same names.
   const auto nearness = [&](const Tensor& tensor) {
     return *tensor.path == path ? 2 : parent_of(*tensor.path) == parent_of(path) ? 1 : 0;
   };
   const std::vector<Tensor>& known = tensors();
   std::vector<BaseSpan> spans;
-  for (const auto& [name, offset, length] : wanted) {
+  for (const auto& [name, offset, length] : *wanted) {
     const auto named = std::ranges::equal_range(known, stable_hash(name), {}, &Tensor::name);
     if (named.empty()) continue;
     const Tensor& old = *std::ranges::max_element(named, {}, nearness);
@@ -57,7 +60,7 @@ std::vector<BaseSpan> BaseIndex::match(const std::string& path,
   // A header is like the old one only if nothing has moved.
   if (!spans.empty() && spans.front().file == BaseSpan::kSamePath &&
       spans.front().from == spans.front().offset)
-    spans.insert(spans.begin(), {.length = wanted.front().offset});
+    spans.insert(spans.begin(), {.length = wanted->front().offset});
   return spans;
 }
 

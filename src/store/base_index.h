@@ -22,9 +22,9 @@ class BaseIndex {
  public:
   explicit BaseIndex(std::shared_ptr<const Base> base) : base_(std::move(base)) {}
 
-  // For the header and the tensors of the new file at `path`, in order. A tensor that the base
-  // lacks is left out.
-  std::vector<BaseSpan> match(const std::string& path, const std::vector<TensorRange>& wanted);
+  // For the header and the tensors of the new safetensors `file` at `path`, in order. A tensor that
+  // the base lacks is left out. Nothing if the header cannot be read.
+  std::optional<std::vector<BaseSpan>> match(const std::string& path, const ReadableFile& file);
   // Null if the base lacks it. Only a hash comes from a peer, so no peer chooses a path.
   std::unique_ptr<ReadableFile> open(const std::string& new_path, std::uint64_t file);
 
@@ -40,7 +40,8 @@ class BaseIndex {
   const std::vector<Tensor>& tensors();
 
   std::shared_ptr<const Base> base_;
-  std::mutex mutex_;  // for filling these, which then never change
+  std::mutex matching_;  // so that only one header at a time is in memory
+  std::mutex mutex_;     // for filling these, which then never change
   std::optional<std::map<std::uint64_t, std::string>> paths_;
   std::optional<std::vector<Tensor>> tensors_;  // by name
 };

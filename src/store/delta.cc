@@ -134,10 +134,8 @@ bool DeltaCursor::seems_related(const std::vector<BaseSpan>& spans, std::span<co
 }
 
 std::vector<BaseSpan> DeltaCursor::find_spans(const NewChunk& chunk) {
-  if (!tensors_ && is_named_as_safetensors(path_)) {
-    // A relay may not hold the header yet, and then tries again with the next chunk.
-    if (const auto ranges = read_tensor_ranges(chunk.file)) tensors_ = base_->match(path_, *ranges);
-  }
+  // A relay may not hold the header yet, and then tries again with the next chunk.
+  if (!tensors_ && is_named_as_safetensors(path_)) tensors_ = base_->match(path_, chunk.file);
   if (tensors_ && !tensors_->empty()) return spans_within(*tensors_, chunk);
 
   const ReadableFile* const old = open(BaseSpan::kSamePath);

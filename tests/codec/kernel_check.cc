@@ -39,6 +39,20 @@ std::vector<std::uint64_t> marks_of(const Kernels& kernels, const Bytes& some,
   return marks;
 }
 
+// The symbols and widths of the steps, and then the numbers that they give back.
+Bytes steps_of(const Kernels& kernels, const Steps& steps, const Bytes& before,
+               const Bytes& after) {
+  Bytes all(3 * steps.count);
+  Bytes back = before;
+  std::vector<std::uint32_t> lower(steps.count);
+  kernels.take_steps(steps, before.data(), after.data(), all.data(), &all[steps.count],
+                     lower.data());
+  kernels.find_widths(steps, before.data(), all.data(), &all[2 * steps.count]);
+  kernels.apply_steps(steps, all.data(), lower.data(), back.data());
+  all.insert(all.end(), back.begin(), back.end());
+  return all;
+}
+
 // What is wrong, or null.
 const char* check(const Kernels& kernels, unsigned round) {
   // Every short length, and then any.
@@ -59,6 +73,10 @@ const char* check(const Kernels& kernels, unsigned round) {
     ++changed[at];
   if (marks_of(kernels, plain, changed) != marks_of(plain_kernels(), plain, changed))
     return "it marks other bytes";
+  const auto type = static_cast<NumberType>(size == 4 ? 3 : size == 2 ? 1 + (random() % 2) : 0);
+  const Steps steps{type, static_cast<unsigned>(random() % 3), static_cast<Byte>(random()), count};
+  if (steps_of(kernels, steps, plain, changed) != steps_of(plain_kernels(), steps, plain, changed))
+    return "it takes other steps";
 
   PlaneCoder tested(kernels);
   PlaneCoder reference(plain_kernels());

@@ -128,6 +128,24 @@ def test_without_the_base_at_the_source_equal_chunks_are_reused(wc, tmp, step):
     assert is_small(broadcast(wc, tmp, step, [None, contents(step)])) == [True, True]
 
 
+def test_a_second_reuse_folder_still_gives_equal_chunks(wc, tmp, step):
+    write_tree(tmp / "second", contents(step))
+    assert is_small(broadcast(wc, tmp, step, [{"other": b"x"}] * 2, "--reuse", tmp / "second")) == [
+        True,
+        True,
+    ]
+
+
+def test_more_deltas_than_fit_in_memory_are_passed_on(wc, tmp):
+    old = weights(MIB) * 64
+    new = bytearray(old)
+    new[::2] = noise(len(old) // 2)
+    source = write_tree(tmp / "new", {"weights": bytes(new)})
+    bases = [{"weights": old}, {"weights": old[2:]}, {"weights": old}]
+    root = broadcast(wc, tmp, source, bases, "--compress", "never")
+    assert 32 * MIB < root.column("wire_bytes_received")[2] < 0.7 * len(new)
+
+
 @pytest.mark.parametrize("command", ["all-gather", "gather"])
 def test_gathering(wc, tmp, command):
     def shards(tensors):

@@ -61,6 +61,45 @@ def test_a_source_of_which_only_a_part_was_sent_is_spared(wc, tmp):
     assert (folders(tmp / "n0"), folders(tmp / "n1")) == (["step-1", "step-2"], ["step-2"])
 
 
+def test_what_a_link_in_the_source_adds_does_not_make_up_for_what_was_left_out(wc, tmp):
+    shared = write_tree(tmp / "shared", dict.fromkeys("abcde", b"x"))
+    (write_tree(tmp / "n0/step-1", {"optimizer": b"only here"}) / "tokenizer").symlink_to(shared)
+    publish(wc, tmp, 1, "--exclude", "optimizer")
+    publish(wc, tmp, 2, "--keep", 1)
+    assert (tmp / "n0/step-1/optimizer").exists()
+
+
+def test_a_folder_that_a_kept_one_links_into_waits(wc, tmp):
+    write_tree(tmp / "n0/step-1", {"tokenizer": b"words"})
+    for step in (1, 2, 3):
+        if step > 1:
+            (tmp / f"n0/step-{step}").mkdir()
+            (tmp / f"n0/step-{step}/tokenizer").symlink_to(f"../step-{step - 1}/tokenizer")
+        publish(wc, tmp, step, "--keep", 1)
+    assert (tmp / "n0/latest/tokenizer").read_bytes() == b"words"
+    assert folders(tmp / "n1") == ["step-3"]
+    publish(wc, tmp, 4, "--keep", 1)
+    assert folders(tmp / "n0") == ["step-4"]
+
+
+def test_a_folder_inside_the_newest_stays(wc, tmp, model):
+    flags = ["--alone", "--link", tmp / "latest", "--keep", 1]
+    wc.run("broadcast", model / "weights", tmp / "copy/weights", *flags)
+    wc.run("broadcast", model, tmp / "copy", *flags)
+    assert contents(tmp / "copy") == contents(model)
+
+
+def test_a_file_that_lost_a_conflict_stays(wc, tmp):
+    for step in (1, 2):
+        members = []
+        for rank in range(2):
+            own = write_tree(tmp / f"n{rank}/step-{step}", {"state": b"%d" % rank})
+            flags = ["--on-conflict", "first", "--link", own.parent / "latest", "--keep", 1]
+            members.append(wc.rank(rank, 2, "all-gather", own, *flags))
+        all_end(members)
+    assert (folders(tmp / "n0"), folders(tmp / "n1")) == (["step-2"], ["step-1", "step-2"])
+
+
 def test_the_base_of_another_transfer_waits_until_that_has_ended(wc, tmp):
     publish(wc, tmp, 1)
     large = write_tree(tmp / "large", {"weights": noise(64 * MIB)})

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from clusters import RayCluster
-from harness import MIB, contents, noise, staged_bytes, wait_until, write_tree
+from harness import MIB, contents, noise, staged_bytes, stepped, wait_until, weights, write_tree
 from lab import Lab
 
 FILES = {"config.json": b"{}", "weights/a.bin": noise(2 * MIB)}
@@ -100,6 +100,19 @@ def test_the_example(cluster, lab):
     )
     assert holders(lab, "model") == holders(lab, "data", {"rows": b"123"}) == [0, 1, 2]
     assert not any(lab.root.glob("n*/home/.config/weightcast"))
+
+
+def test_a_training_step_travels_as_a_delta(driver, lab):
+    write_tree(lab.disk(0) / "steps/1", {"weights": weights(MIB)})
+    write_tree(lab.disk(0) / "steps/2", {"weights": stepped(weights(MIB))})
+    driver.run("""
+    latest = dict(reuse="/mnt/steps/latest", link="/mnt/steps/latest", keep=1)
+    group = weightcast.ray.broadcast_files("/mnt/steps/1", **latest)
+    report = ray.get(group.broadcast.remote("/mnt/steps/2", **latest))
+    assert 0 < max(node.wire_bytes_received for node in report.nodes) < report.bytes / 100
+    """)
+    assert holders(lab, "steps/2", {"weights": stepped(weights(MIB))}) == [0, 1, 2]
+    assert not any((lab.disk(host) / "steps/1").exists() for host in range(3))
 
 
 def test_every_call_with_the_arguments_that_scripts_use(driver, lab):

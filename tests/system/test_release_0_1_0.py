@@ -94,6 +94,17 @@ def test_release_0_1_0_gets_and_gives_plain_bytes(wc, using, tmp, first, second)
 
 
 @BOTH_WAYS
+@pytest.mark.parametrize("dry", [[], ["--dry-run"]], ids=["real", "dry"])
+def test_with_release_0_1_0_a_base_gives_equal_chunks(wc, using, tmp, first, second, dry):
+    old = write_tree(tmp / "steps/old", {"weights": weights(2 * MIB)})
+    new = write_tree(tmp / "steps/new", {"weights": weights(2 * MIB)[:MIB] + weights(MIB, 1)})
+    url = f"weightcast://127.0.0.1:{using(first).agent(tmp / 'steps').port}{new}"
+    root = using(second).run("pull", url, tmp / "dst", "--json", "--reuse", old, *dry)
+    assert contents(tmp / "dst") == ({} if dry else contents(new))
+    assert root.column("carried")[0]["tcp"] == (0 if dry else MIB)
+
+
+@BOTH_WAYS
 def test_a_mixed_group_is_refused_on_both_sides(using, tmp, first, second):
     source = write_tree(tmp / "source", FILES)
     root = using(first).rank(0, 2, "broadcast", source)
