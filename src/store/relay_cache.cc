@@ -11,7 +11,7 @@ constexpr std::size_t kBytesPerEntry = 192;
 }  // namespace
 
 void RelayCache::keep(ChunkId chunk, Encoding encoding, std::span<const char> bytes) {
-  if (!wanted_) return;
+  if (!wanted_ && encoding != Encoding::delta) return;
   Kept kept{chunk, std::make_shared<const Coded>(Coded{encoding, {bytes.begin(), bytes.end()}})};
   const std::scoped_lock lock(mutex_);
   if (by_chunk_.contains(chunk)) return;
@@ -46,7 +46,7 @@ RelayCache::Bytes RelayCache::release_one(ChunkId chunk) {
   const auto found = by_chunk_.find(chunk);
   if (found == by_chunk_.end()) return nullptr;
   Bytes bytes = found->second->bytes;
-  if (--found->second->claims == 0) erase(found->second);
+  if (bytes->encoding != Encoding::delta && --found->second->claims == 0) erase(found->second);
   return bytes;
 }
 

@@ -28,7 +28,8 @@ class RelayCache {
   // A member that nobody takes from keeps nothing.
   void set_wanted(bool wanted) { wanted_ = wanted; }
 
-  // The chunk starts with one claim, which lasts until it has been offered to the links.
+  // The chunk starts with one claim, which lasts until it has been offered to the links. A delta
+  // stays for as long as there is room, since this member may be unable to make it again.
   void keep(ChunkId chunk, Encoding encoding, std::span<const char> bytes);
   // These ignore chunks that are not here.
   void claim(const ChunkList& chunks);

@@ -14,6 +14,7 @@ from origins import S3, Hub, Web
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 FILES = {"config.json": b"{}", "model.safetensors": noise(100_000)}
 SOURCES = ["data/model", "shared/model", "nvme/ckpt/step-100", "nvme/llama", "ckpt/step-100"]
+SOURCES += ["ckpt/step-13"]
 TOOLS = {
     "ssh": b'#!/bin/sh\nfor last; do :; done\nexec sh -c "$last"\n',
     "srun": b"""#!/bin/sh
@@ -43,14 +44,14 @@ def as_here(wc, tmp, serve):
         write_tree(tmp / source, FILES)
     for tool in write_tree(tmp / "bin", TOOLS).iterdir():
         tool.chmod(0o755)
-    agent = wc.agent(tmp / "nvme/llama")
+    agent = wc.agent(tmp)
     s3 = serve(S3, {f"llama/{name}": content for name, content in FILES.items()})
     wc.environment |= serve(Hub, FILES, serve(Web)).environment | s3.environment
     wc.environment["PATH"] = f"{tmp}/bin:{BUILD}:{wc.environment['PATH']}"
     wc.environment["PYTHONPATH"] = str(BUILD / "python")
     wc.program = "sh"
     places = {
-        r"weightcast://gpu\d+/nvme": f"weightcast://127.0.0.1:{agent.port}{tmp}/nvme",
+        r"weightcast://gpu\d+": f"weightcast://127.0.0.1:{agent.port}{tmp}",
         r"(?<=[ \"])/(?=(ckpt|data|nvme|shared|tmp)\b)": f"{tmp}/",
         r"gpu\[[\d-]+\]": "127.0.0.[2-3]",
         r"hf://[\w-]+/[\w-]+": "hf://org/model",
@@ -73,7 +74,7 @@ def as_here(wc, tmp, serve):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command(wc, tmp, as_here, command):
     (tmp / "nvme/models").mkdir()
-    if "weightcast://" in command:
+    if "weightcast://" in command and command.endswith("/llama"):
         command = command.removesuffix("/llama") + "/copy"  # it is another node's
     member = wc.start("-c", as_here(command))
     if " agent " in command:

@@ -12,13 +12,14 @@ from harness import (
     contents,
     copies,
     faults,
+    noise,
     staged_bytes,
     wait_until,
     write_tree,
 )
 from origins import ExportRoutes
 
-NAME, CONTENT = "a-secret-name", b"secret weights. " * (MIB // 8)
+NAME, CONTENT = "a-secret-name", noise(2 * MIB)  # which travels uncompressed
 
 
 def is_readable(recording):

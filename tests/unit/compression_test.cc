@@ -112,6 +112,14 @@ TEST(RelayCache, KeepsAChunkUntilEveryLinkHasSentIt) {
   EXPECT_EQ(cache.take(1), nullptr);
 }
 
+TEST(RelayCache, KeepsADeltaForALinkThatComesLater) {
+  RelayCache cache(1 << 20);
+  cache.keep(1, Encoding::delta, std::string("abc"));
+  cache.release({1});
+  EXPECT_NE(cache.take(1), nullptr);
+  EXPECT_NE(cache.take(1), nullptr);
+}
+
 TEST(RelayCache, DropsTheOldestWhenItIsFull) {
   RelayCache cache(25'000);
   cache.set_wanted(true);
