@@ -9,13 +9,19 @@
 
 namespace weightcast::codec {
 
+// NOLINTBEGIN(cppcoreguidelines-pro-type-reinterpret-cast): either may stand for any bytes
 inline std::span<const Byte> as_unsigned(std::span<const char> bytes) {
   return {reinterpret_cast<const Byte*>(bytes.data()), bytes.size()};
+}
+
+inline std::span<Byte> as_writable_unsigned(std::span<char> bytes) {
+  return {reinterpret_cast<Byte*>(bytes.data()), bytes.size()};
 }
 
 inline std::span<const char> as_chars(std::span<const Byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
+// NOLINTEND(cppcoreguidelines-pro-type-reinterpret-cast)
 
 // Hands out the bytes of a buffer in order. Once one request has not fitted, none does.
 template <class T>

@@ -77,10 +77,12 @@ std::span<const char> Compressor::compress(std::span<const char> chunk) {
   out.put(kFormatVersion, 1);
   beats_zstd_.reset();
   for (; !rest.empty() && !out.failed(); found = survey_start(rest)) {
-    rest = rest.subspan(found.kind == Survey::Kind::floats ? put_numbers(found, rest, out)
-                        : found.kind == Survey::Kind::other
-                            ? put_other(found, rest, out)
-                            : put_stored(first_run(found.kind, rest), out));
+    if (found.kind == Survey::Kind::noise) {
+      rest = rest.subspan(put_stored(first_run(found.kind, rest), out));
+    } else {
+      rest = rest.subspan(found.kind == Survey::Kind::floats ? put_numbers(found, rest, out)
+                                                             : put_other(found, rest, out));
+    }
   }
   if (out.failed()) return {};
   return as_chars(room.first(room.size() - out.rest().size()));
@@ -144,7 +146,7 @@ std::optional<std::size_t> Compressor::run_zstd(std::span<const Byte> plain, std
 
 bool Compressor::decompress(std::span<const char> coded, std::span<char> chunk) {
   ByteReader in(as_unsigned(coded));
-  ByteWriter out({reinterpret_cast<Byte*>(chunk.data()), chunk.size()});
+  ByteWriter out(as_writable_unsigned(chunk));
   if (in.get(1) != kFormatVersion) return false;
   while (!out.rest().empty()) {
     const std::size_t kind = in.get(1);

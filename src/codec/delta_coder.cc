@@ -182,7 +182,7 @@ bool DeltaCoder::apply(std::span<const char> coded, std::span<char> bytes, Compr
       return false;
     }
     const std::span<char> segment = std::exchange(bytes, bytes.subspan(length)).first(length);
-    const std::span numbers(reinterpret_cast<Byte*>(segment.data()), length);
+    const std::span<Byte> numbers = as_writable_unsigned(segment);
     if (way == Way::stored) {
       if (const Byte* const stored = in.take(length)) std::copy_n(stored, length, numbers.data());
     } else if (way == Way::compressed) {

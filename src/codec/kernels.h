@@ -17,7 +17,8 @@ using Byte = unsigned char;
 enum class Element : std::uint8_t { int8, float8, float16, float32 };
 
 constexpr std::size_t bytes_of(Element element) {
-  return element == Element::float32 ? 4 : element == Element::float16 ? 2 : 1;
+  if (element == Element::float32) return 4;
+  return element == Element::float16 ? 2 : 1;
 }
 
 // How a delta reads numbers. The values are those of its format.

@@ -26,7 +26,8 @@ void join_plain(Element element, const Byte* const* planes, std::size_t count, B
     if (element == Element::float8) bytes[0] = std::rotr(planes[0][i], 1);
     if (top == 0) continue;
     bytes[top] = static_cast<Byte>((planes[top - 1][i] & 0x80U) | (planes[top][i] >> 1U));
-    bytes[top - 1] = static_cast<Byte>((planes[top][i] << 7U) | (planes[top - 1][i] & 0x7FU));
+    bytes[top - 1] =
+        static_cast<Byte>((unsigned{planes[top][i]} << 7U) | (planes[top - 1][i] & 0x7FU));
   }
 }
 

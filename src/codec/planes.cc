@@ -14,10 +14,10 @@ constexpr std::size_t kAreaBytes = kLongestPlanes + (8 * kOverrun);
 CodeTable code_table_of(const Tier& tier) {
   CodeTable table;
   table.codes.fill(CodeTable::kMiss);
-  for (Byte code = 0; code < tier.size; ++code) {
+  for (unsigned code = 0; code < tier.size; ++code) {
     const std::size_t slot = CodeTable::slot_of(tier.symbols[code]);
     table.symbols[slot] = tier.symbols[code];
-    table.codes[slot] = code;
+    table.codes[slot] = static_cast<Byte>(code);
   }
   return table;
 }

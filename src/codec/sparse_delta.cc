@@ -48,7 +48,7 @@ struct SparseDelta::Parameters {
 
   unsigned shift = 0;
   unsigned lowest = 0;  // the highest exponent of the first class
-  unsigned pivot = 0;   // the exponent below which steps are coded as longer than one unit
+  unsigned pivot = 0;   // the exponent below which form are coded as longer than one unit
 };
 
 template <class N>
@@ -150,10 +150,9 @@ void SparseDelta::put_class(unsigned number, std::span<const Change> changes,
   };
   const auto is_by_one = [&](const Change& change) { return std::abs(step_of(change)) == 1; };
   if (!changes.empty()) {
-    const Form steps = std::ranges::any_of(changes, flips)       ? kAnySign
-                       : std::ranges::all_of(changes, is_by_one) ? kByOne
-                                                                 : kSameSign;
-    out.put(steps, 2);
+    Form form = std::ranges::all_of(changes, is_by_one) ? kByOne : kSameSign;
+    if (std::ranges::any_of(changes, flips)) form = kAnySign;
+    out.put(form, 2);
     const unsigned gaps = order_of_gaps(changes.size(), mark_class<N>(number, parameters));
     places_.resize(changes.size());
     std::ranges::transform(changes, places_.begin(),
@@ -163,10 +162,11 @@ void SparseDelta::put_class(unsigned number, std::span<const Change> changes,
     for (const Change& change : changes) {
       const std::int64_t step = step_of(change);
       const unsigned order = parameters.order_of_step(N::exponent(change.before), N::kMantissa);
-      out.put((steps == kAnySign ? flips(change) : step < 0) ? 1 : 0, 1);
-      if (steps == kSameSign)
+      const bool bit = form == kAnySign ? flips(change) : step < 0;
+      out.put(bit ? 1 : 0, 1);
+      if (form == kSameSign)
         out.put_exp_golomb(static_cast<std::uint64_t>(std::abs(step) - 1), order);
-      if (steps == kAnySign) out.put_exp_golomb(zigzag(step), order + 1);
+      if (form == kAnySign) out.put_exp_golomb(zigzag(step), order + 1);
     }
   }
   bits = out;
@@ -177,9 +177,9 @@ bool SparseDelta::get_class(unsigned number, const Parameters& parameters, BitRe
                             Byte* numbers) {
   const std::uint64_t changes = bits.get_exp_golomb(3);
   if (changes == 0) return true;
-  const std::uint64_t steps = bits.get(2);
+  const std::uint64_t form = bits.get(2);
   const std::uint32_t members = mark_class<N>(number, parameters);
-  if (steps > kAnySign || changes > members) return false;
+  if (form > kAnySign || changes > members) return false;
   const unsigned gaps = order_of_gaps(changes, members);
   BitReader in = bits;  // a copy can stay in registers
   // In separate loops, the steps of one change do not wait for those of the last.
@@ -203,14 +203,14 @@ bool SparseDelta::get_class(unsigned number, const Parameters& parameters, BitRe
     const unsigned order = parameters.order_of_step(N::exponent(old), N::kMantissa);
     const std::uint64_t bit = in.get(1);
     std::uint64_t step = 0;
-    if (steps == kAnySign) {
+    if (form == kAnySign) {
       step = unzigzag(in.get_exp_golomb(order + 1));
     } else {
-      step = (((steps == kByOne ? 0 : in.get_exp_golomb(order)) + 1) ^ (0 - bit)) + bit;
+      step = (((form == kByOne ? 0 : in.get_exp_golomb(order)) + 1) ^ (0 - bit)) + bit;
     }
     N::store(
         N::rebuild(old, (N::magnitude(old) >> parameters.shift) + static_cast<std::uint32_t>(step),
-                   parameters.shift, steps == kAnySign && bit != 0 ? 1 : 0),
+                   parameters.shift, form == kAnySign && bit != 0 ? 1 : 0),
         numbers, index);
   }
   bits = in;
@@ -247,11 +247,11 @@ bool SparseDelta::apply(NumberType type, ByteReader& in, std::span<Byte> numbers
   const auto byte = [&] { return static_cast<unsigned>(in.get(1)); };
   const Parameters parameters{.shift = byte(), .lowest = byte(), .pivot = byte()};
   BitReader bits(in.get_counted());
-  return with_numbers(type, [&]<class N>(N) {
+  return with_numbers(type, [&, this]<class N>(N) {
     if (parameters.shift > N::kMantissa ||
         parameters.lowest + kClassedExponents > 1U << N::kExponentBits)
       return false;
-    take_exponents<N>(numbers);
+    this->take_exponents<N>(numbers);
     for (unsigned number = 0; number < kClasses; ++number) {
       if (!get_class<N>(number, parameters, bits, numbers.data())) return false;
     }

@@ -70,7 +70,8 @@ TierPlan plan_for(Ranking ranking, unsigned low_bits, const Histogram& histogram
       // A sample cannot show that a rare symbol is absent, so only a first tier counts on it.
       const bool closed = i == 0 && ranking.distinct == 1U << width;
       if (width == 0 && !closed) continue;
-      const std::size_t header = 8 * (4 + (1U << width)) * histogram.samples / histogram.population;
+      const std::size_t header =
+          8 * (4 + (std::size_t{1} << width)) * histogram.samples / histogram.population;
       const std::size_t later = rests[std::min(i + (1U << width) - 1, ranking.size)].bits;
       const std::size_t bits = header + (width * rest.samples) + (closed ? 0 : later);
       if (bits < rest.bits) rest = {rest.samples, bits, width};

@@ -210,8 +210,7 @@ void FileStore::close(bool keep, IoWatchdog& watchdog) {
   try {
     // A write that came later could reach a file that the next transfer has taken up.
     if (direct_) direct_->wait(std::nullopt, watchdog);
-  } catch (
-      const Failure&) {  // NOLINT(bugprone-empty-catch): the next transfer checks what it finds
+  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): what is staged is checked anyway
   }
   if (keep && publishes()) {
     destination_->area().release(watchdog);

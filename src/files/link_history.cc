@@ -196,13 +196,14 @@ void retire_link_history(const std::string& link, std::size_t keep, IoWatchdog& 
   add_needs_of(current, needed, watchdog);
   std::size_t kept = 1;
   std::vector<std::string> done;
-  for (auto version = history.versions.rbegin(); version != history.versions.rend(); ++version) {
+  std::ranges::reverse(history.versions);
+  for (const History::Version& version : history.versions) {
     if (std::error_code absent;
-        kept < keep && std::filesystem::is_directory(version->folder, absent)) {
+        kept < keep && std::filesystem::is_directory(version.folder, absent)) {
       ++kept;
-      add_needs_of(version->folder, needed, watchdog);
-    } else if (retire(*version, link, needed, watchdog, warn)) {
-      done.push_back(version->folder);
+      add_needs_of(version.folder, needed, watchdog);
+    } else if (retire(version, link, needed, watchdog, warn)) {
+      done.push_back(version.folder);
     }
   }
   if (done.empty()) return;

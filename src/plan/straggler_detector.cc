@@ -17,9 +17,11 @@ constexpr double kFading = 0.93;
 
 bool is_slower(double rate, double than) { return rate < kSlowShare * than; }
 
-// Text and zeros may shrink so far that an end is busy while its link is nearly empty.
-bool is_only_compressed(const Reading& reading, double usual) {
-  return (reading.reader_busy || reading.writer_busy) && !is_slower(reading.compressed_rate, usual);
+// Text, zeros and deltas may shrink so far that an end is busy while its link is nearly empty.
+bool is_slow_link(const Reading& reading, double usual) {
+  const bool is_only_compressed =
+      (reading.reader_busy || reading.writer_busy) && !is_slower(reading.compressed_rate, usual);
+  return is_slower(reading.rate, usual) && !is_only_compressed;
 }
 
 }  // namespace
@@ -31,7 +33,7 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
   clear_the_fast(links);
   for (const Link& link : links) {
     const Reading& now = link.reading;
-    if (!is_slower(now.rate, usual_) || is_only_compressed(now, usual_)) {
+    if (!is_slow_link(now, usual_)) {
       slow_senders_.erase(now.edge.from);
     } else if ((now.pressed || is_slower(now.rate, now.send_rate)) && !now.writer_busy) {
       slow_senders_.insert(now.edge.from);
@@ -42,9 +44,7 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
   std::map<Edge, double> earlier_losses = std::exchange(losses_, {});
   for (const Link& link : links) {
     const Reading& now = link.reading;
-    const bool is_slow =
-        now.pressed && is_slower(now.rate, usual_) && !is_only_compressed(now, usual_);
-    if (!now.broken && !is_slow) continue;
+    if (!now.broken && !(now.pressed && is_slow_link(now, usual_))) continue;
     const double loss = losses_[now.edge] =
         earlier_losses[now.edge] + (now.broken ? link.least_loss : 1 - (now.rate / usual_));
     if (const auto blame = blame_for(link)) {

@@ -46,7 +46,7 @@ std::optional<std::vector<BaseSpan>> BaseIndex::match(const std::string& path,
   if (!wanted) return std::nullopt;
   // Each rank's shard, or each part of a pipeline, may use the same names.
   const auto nearness = [&](const Tensor& tensor) {
-    return *tensor.path == path ? 2 : parent_of(*tensor.path) == parent_of(path) ? 1 : 0;
+    return std::pair(*tensor.path == path, parent_of(*tensor.path) == parent_of(path));
   };
   const std::vector<Tensor>& known = tensors();
   std::vector<BaseSpan> spans;

@@ -74,7 +74,7 @@ class HeaderParser final : public nlohmann::json_sax<nlohmann::json> {
 }  // namespace
 
 std::optional<std::vector<TensorRange>> read_tensor_ranges(const ReadableFile& file) {
-  const std::vector<TensorRange> none;
+  std::vector<TensorRange> none;
   std::array<char, 8> start{};
   if (file.size() < start.size()) return none;
   if (!file.read(0, start)) return std::nullopt;

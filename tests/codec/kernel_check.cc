@@ -66,14 +66,14 @@ const char* check(const Kernels& kernels, unsigned round) {
     count = round % 7 == 0 ? most : 1 + (random() % (most >> (random() % 4)));
   const std::string sample = samples::any(count * size, random);
   const Bytes plain(sample.begin(), sample.end());
-  const auto raw_planes = static_cast<unsigned>(random() & random()) % (1U << size);
+  const auto raw_planes = static_cast<unsigned>(random() % 2 * random()) % (1U << size);
 
   Bytes changed = plain;
   for (std::size_t at = random() % 40; at < changed.size(); at += 1 + (random() % 40))
     ++changed[at];
   if (marks_of(kernels, plain, changed) != marks_of(plain_kernels(), plain, changed))
     return "it marks other bytes";
-  const auto type = static_cast<NumberType>(size == 4 ? 3 : size == 2 ? 1 + (random() % 2) : 0);
+  const auto type = static_cast<NumberType>(size == 2 ? 1 + (random() % 2) : size - 1);
   const Steps steps{type, static_cast<unsigned>(random() % 3), static_cast<Byte>(random()), count};
   if (steps_of(kernels, steps, plain, changed) != steps_of(plain_kernels(), steps, plain, changed))
     return "it takes other steps";

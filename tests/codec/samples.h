@@ -75,7 +75,7 @@ inline std::string moved(Format format, std::string numbers, unsigned one_in, un
 }
 
 inline std::string text(std::size_t bytes, std::mt19937& random) {
-  const std::vector<std::string> words{"{\"text\": \"", "the ",   "weights ", "of ",  "a model ",
+  const std::vector<std::string> words{R"({"text": ")", "the ",   "weights ", "of ",  "a model ",
                                        "reach ",        "every ", "node",     "\"}\n"};
   std::string made;
   while (made.size() < bytes) made += words[random() % words.size()];

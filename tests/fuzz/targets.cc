@@ -289,7 +289,8 @@ void fuzz_codec(std::string_view input) {
 }
 
 std::shared_ptr<BaseIndex> base_with(std::string_view content) {
-  MemoryFolder::Files files{{"model.safetensors", std::make_shared<const std::string>(content)}};
+  const MemoryFolder::Files files{
+      {"model.safetensors", std::make_shared<const std::string>(content)}};
   return std::make_shared<BaseIndex>(as_base(std::make_shared<MemoryFolder>("base", 1, files)));
 }
 

@@ -211,6 +211,19 @@ TYPED_TEST(StoreConformance, ARelayPassesOnTheCompressedBytesThatItGot) {
   EXPECT_EQ(pass_on(Coding::pass_on), plain);
 }
 
+TYPED_TEST(StoreConformance, ADeltaAgainstAnotherBaseIsPassedOnAsItCame) {
+  this->open();
+  ChunkHeader header = this->sender->load(0, Coding::none, this->buffer, this->cursor);
+  const std::string delta = DeltaPreface{.spans = {{.length = 1}}}.encoded() + "the body";
+  header.encoding = Encoding::delta;
+  header.length = static_cast<std::uint32_t>(delta.size());
+  const Delivery delivery = this->receiver->accept({{header}, delta}, this->cursor, this->watchdog);
+  EXPECT_THAT(delivery.unapplied, ElementsAre(0));
+  EXPECT_THAT(delivery.spooled, ElementsAre(0));
+  EXPECT_EQ(this->receiver->load(0, Coding::none, this->buffer, this->cursor, Part::delta), header);
+  EXPECT_EQ(std::string(this->buffer.data(), delta.size()), delta);
+}
+
 TYPED_TEST(StoreConformance, WhatIsRightAlreadyIsReused) {
   Tree older = this->model;
   older["a/weights"][this->kChunk] = '?';

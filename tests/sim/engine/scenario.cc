@@ -50,6 +50,18 @@ std::shared_ptr<MemoryFolder> make_folder(World& world, const std::string& path,
   return std::make_shared<MemoryFolder>(path, world.below(UINT64_MAX), std::move(files));
 }
 
+// Most members have the same base, and the others an older one or none.
+std::vector<std::shared_ptr<MemoryFolder>> random_bases(World& world, const Files& content,
+                                                        std::size_t members) {
+  const auto older = [&] { return make_folder(world, "/base", older_files(world, content)); };
+  std::vector bases(members, older());
+  const double odd = world.chance(0.5) ? 0.4 : 0;
+  for (auto& base : bases) {
+    if (world.chance(odd)) base = world.chance(0.5) ? older() : nullptr;
+  }
+  return bases;
+}
+
 Call random_call(World& world, Transfer transfer, const std::vector<std::size_t>& machines) {
   const std::size_t size = machines.size();
   const bool gathers =
@@ -81,13 +93,7 @@ Call random_call(World& world, Transfer transfer, const std::vector<std::size_t>
           make_folder(world, transfer.destination, older_files(world, call.content));
     }
   }
-  if (world.chance(0.5)) return call;
-  // Most have the same base, and the others an older one or none.
-  const auto older = [&] { return make_folder(world, "/base", older_files(world, call.content)); };
-  const auto common_base = older();
-  const double odd = world.chance(0.5) ? 0.4 : 0;
-  for (Rank rank = 0; rank < size; ++rank)
-    call.bases.push_back(!world.chance(odd) ? common_base : world.chance(0.5) ? older() : nullptr);
+  if (world.chance(0.5)) call.bases = random_bases(world, call.content, size);
   return call;
 }
 
