@@ -8,6 +8,7 @@
 
 #ifndef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codec/simd_kernels.cc"
+#define HWY_IS_DEBUG_BUILD 0  // its assertions would need its library
 #define HWY_WANT_AVX3_DL
 #define HWY_COMPILE_ALL_ATTAINABLE  // whatever -march says
 #define WEIGHTCAST_SIMD_TARGETS (HWY_AVX2 | HWY_AVX3 | HWY_AVX3_DL | HWY_NEON)
