@@ -295,10 +295,14 @@ void RouteController::try_other_partners(Edge edge) {
 void RouteController::probe_head(const std::vector<StragglerDetector::Link>& links) {
   const std::vector<Rank> line = relays();
   if (shape_ != Shape::chain || probes_ >= kProbes || probes_ + 1 >= line.size()) return;
+  // At the head it would have to take the deltas as well as the whole chunks.
+  if (states_.at(line[probes_ + 1]).member.lacks_base) return;
   for (const StragglerDetector::Link& link : links) {
     const Reading& head = link.reading;
     if (head.edge.to != line.front() || !head.pressed || head.reader_busy) continue;
-    if (!is_worth_a_trial(head.rate) || !detector_.is_idle_but_for(head.edge.from)) return;
+    if (!is_worth_a_trial(std::max(head.rate, head.compressed_rate)) ||
+        !detector_.is_idle_but_for(head.edge.from))
+      return;
     // The head is not what limits the chain if another gets far less, or cannot keep up with it.
     if (std::ranges::any_of(links, [&](const auto& l) {
           return l.reading.rate < kRecoveredShare * head.rate ||

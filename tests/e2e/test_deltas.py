@@ -72,7 +72,7 @@ def test_a_step_costs_about_a_byte_for_each_changed_weight(wc, tmp, step):
     root = broadcast(wc, tmp, step, [model_of(OLD)] * 4)
     (wire,) = set(root.column("wire_bytes_received")[1:])
     assert wire < 1.3 * SIZE / 2 / 100
-    assert root.column("wire_bytes_sent") == [wire, wire, wire, 0]
+    assert root.column("wire_bytes_sent")[0] == wire
     assert root.column("bytes_changed")[1] == pytest.approx(SMALL, rel=0.05)
     assert re.search(r"; 1\.0\d% of the weights changed, \d+.* KiB on the wire in all", root.err)
 

@@ -4,6 +4,7 @@
 
 #include "../codec/samples.h"
 #include "base/codec.h"
+#include "plan/route_controller.h"
 #include "store/memory_store.h"
 #include "support.h"
 
@@ -183,6 +184,17 @@ TEST(Delta, ASampleTellsOneStepFromTheNext) {
   EXPECT_FALSE(has_sample(
       *base_of({{"weights", samples::moved(samples::kBf16, old, 1000, 1, random)}}), sample));
   EXPECT_FALSE(has_sample(*base_of({}), sample));
+}
+
+TEST(Delta, InAChainNobodyWithABaseDependsOnAMemberWithout) {
+  RouteController controller({{.rank = 0, .machine = 0, .owns = true},
+                              {.rank = 1, .machine = 1, .writes = true, .lacks_base = true},
+                              {.rank = 2, .machine = 2, .writes = true},
+                              {.rank = 3, .machine = 3, .writes = true}},
+                             1 << 30, 1 << 20);
+  const Plan plan = controller.take_changes();
+  EXPECT_THAT(upstreams_of({2, 3}, plan), ElementsAre(0, 2));
+  EXPECT_THAT(upstreams_of({1}, plan), ElementsAre(0, 2, 3));
 }
 
 // Each NAME.delta makes NAME.new out of NAME.old.
