@@ -108,19 +108,19 @@ def fine_tune() -> Figures:
 
 
 def unrelated_base() -> Figures:
-    """The order alternates, since the machine's speed drifts."""
+    """The faster of two runs each, since fresh pages make some runs take half as long again."""
     for hosts, mbit, size in ((4, 400, 256 * MIB), (2, None, 2 * GIB)):
         model, other = download(BF16).read_bytes(), download(FP32).read_bytes()
         content = (model * (size // len(model) + 1))[:size]
-        seconds = {True: 0.0, False: 0.0}
+        seconds: dict[bool, list[float]] = {True: [], False: []}
         with Lab(hosts, mbit=mbit) as lab:
             _put_base(lab, (other * (size // len(other) + 1))[:size])
             for has_base in (True, False, False, True):
-                seconds[has_base] += _send(lab, content, _REUSE if has_base else []).seconds
+                seconds[has_base].append(_send(lab, content, _REUSE if has_base else []).seconds)
         what = (
             f"an unrelated base, {hosts} hosts at {f'{mbit} Mbit/s' if mbit else 'no rate limit'}"
         )
-        yield Figure(what, seconds[True] / seconds[False], 1.05, "of the time with none")
+        yield Figure(what, min(seconds[True]) / min(seconds[False]), 1.05, "of the time with none")
 
 
 DELTA_CASES: dict[str, Callable[[], Figures]] = {
