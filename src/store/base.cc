@@ -7,7 +7,7 @@ namespace weightcast {
 namespace {
 
 constexpr std::size_t kNamesToChooseFrom = 1024;
-constexpr std::size_t kSampledFiles = 8;
+constexpr std::size_t kFilesInSample = 8;
 
 // Enough weights that some have changed in any step of training.
 std::optional<Digest> sample_file(const Base& base, const std::string& path) {
@@ -31,14 +31,14 @@ BaseSample sample_of(const Base& base) {
   std::ranges::stable_sort(files, std::greater<>(), &Base::Listed::size);
   BaseSample sample;
   for (const auto& [path, size] : files) {
-    if (size == 0 || sample.files.size() == kSampledFiles) break;
+    if (size == 0 || sample.files.size() == kFilesInSample) break;
     if (const auto digest = sample_file(base, path)) sample.files.push_back({path, *digest});
   }
   return sample;
 }
 
 bool has_sample(const Base& base, const BaseSample& sample) {
-  return !sample.files.empty() && sample.files.size() <= kSampledFiles &&
+  return !sample.files.empty() && sample.files.size() <= kFilesInSample &&
          std::ranges::all_of(sample.files, [&](const BaseSample::File& file) {
            return sample_file(base, file.path) == file.digest;
          });
