@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import os
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -38,6 +40,17 @@ def _hardware_address(host: int, network: int = 0) -> str:
     return f"02:00:00:00:{network:02x}:{host:02x}"
 
 
+def _bucket(mbit: int) -> list[str]:
+    return ["root", "tbf", "rate", f"{mbit}mbit", "burst", "256kb", "latency", "20ms"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Uplink:
+    mbit: int | None = None
+    round_trip: float = 0  # in seconds
+    loss: float = 0  # the share of packets, in each direction
+
+
 class Lab(contextlib.AbstractContextManager["Lab"]):
     """Leaving the `with` block removes the cluster and ends whatever still runs inside it."""
 
@@ -46,6 +59,7 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
         self.names = [f"n{host}" for host in range(hosts)]
         self.root = Path(tempfile.mkdtemp(prefix="wclab", dir="/dev/shm"))
         self._namespaces: list[str] = []
+        self._helpers: list[subprocess.Popen[bytes]] = []
         self._switch = f"{self.root.name}-switch"
         try:
             self._build(mbit)
@@ -57,6 +71,9 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
         self.close()
 
     def close(self) -> None:
+        while self._helpers:
+            with self._helpers.pop() as helper:
+                helper.kill()
         for namespace in self._namespaces:
             for pid in _run("ip", "netns", "pids", namespace).split():
                 with contextlib.suppress(ProcessLookupError):
@@ -114,7 +131,7 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
         return int(_run("ip", "netns", "exec", self._namespace(host), "cat", counter))
 
     def set_rate(self, host: int, mbit: int, direction: Direction = "both") -> None:
-        bucket = ["root", "tbf", "rate", f"{mbit}mbit", "burst", "256kb", "latency", "20ms"]
+        bucket = _bucket(mbit)
         if direction != "down":
             _run("tc", "-n", self._namespace(host), "qdisc", "replace", "dev", "eth0", *bucket)
         if direction != "up":
@@ -146,6 +163,42 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
             ]
         (self.root / "ration").write_text("\n".join(lines) + "\n")
         _run("tc", "-n", self._namespace(host), "-batch", str(self.root / "ration"))
+
+    def split(self, far: Collection[int], link: Uplink) -> None:
+        """Moves these hosts to a second switch, which is joined to the first by that link."""
+        self._on_switch("link add far up type bridge")
+        for host in far:
+            self._on_switch(f"link set port0-{host} master far")
+        if link.round_trip or link.loss:
+            delay = [sys.executable, str(Path(__file__).with_name("delay_line.py"))]
+            words = ["near0", "far0", str(link.round_trip / 2), str(link.loss)]
+            line = subprocess.Popen(
+                ["ip", "netns", "exec", self._switch, *delay, *words], stdout=subprocess.PIPE
+            )
+            self._helpers.append(line)
+            assert line.stdout
+            line.stdout.readline()
+        else:
+            self._on_switch("link add near0 type veth peer name far0")
+        for end, bridge in ("near0", "bridge0"), ("far0", "far"):
+            self._on_switch(f"link set {end} mtu 9000 txqueuelen 5000 master {bridge} up")
+            if link.mbit:
+                _run("tc", "-n", self._switch, "qdisc", "add", "dev", end, *_bucket(link.mbit))
+
+    def sent_across(self) -> int:
+        """The bytes on the link between the two switches, in both directions."""
+        counters = [f"/sys/class/net/{end}/statistics/tx_bytes" for end in ("near0", "far0")]
+        return sum(map(int, _run("ip", "netns", "exec", self._switch, "cat", *counters).split()))
+
+    def block(self, one: int, other: int) -> None:
+        """What the two send each other vanishes."""
+        for host, peer in (one, other), (other, one):
+            nowhere = "lladdr 02:00:00:00:ff:ff dev eth0 nud permanent"
+            self.ip(host, f"neighbour replace {self.address(peer)} {nowhere}")
+
+    def firewall(self, host: int, ports: str) -> None:
+        """Calls to these ports of the host, given as FIRST-LAST, get no answer."""
+        self.ip(host, f"rule add ipproto tcp sport {ports} blackhole")
 
     def unplug(self, host: int) -> None:
         """Packets vanish, and no reset is sent."""

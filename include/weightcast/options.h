@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -49,7 +50,9 @@ inline constexpr Seconds kWaitBeforeGoingAlone{30};
 struct GroupOptions {
   std::optional<int> rank;
   std::optional<int> world_size;
-  std::string coordinator;  // HOST[:PORT] of rank 0
+  // HOST[:PORT] of rank 0. Further hosts, after commas, are where a member that comes late looks
+  // for the group once rank 0 is lost.
+  std::string coordinator;
   // Tells apart the groups of one launcher's job that exist at the same time.
   std::string name;
 
@@ -91,7 +94,8 @@ struct GroupOptions {
   std::string status_address = "127.0.0.1:28029";
 
   // If at least this many have joined by `join_timeout`, they go ahead without the rest, and a
-  // gather does without their files. 0 waits for all. Rank 0's value counts.
+  // gather does without their files. Nor does a Group's call wait for a member that is late or
+  // silent, once so many are done. 0 waits for all. Rank 0's value counts.
   int min_members = 0;
   Seconds peer_timeout{60};   // silence after which a member, or a disk, counts as dead
   Seconds join_timeout{600};  // limit on waiting for members to join, or to start a transfer
@@ -101,6 +105,11 @@ struct GroupOptions {
   // Called on that thread too, many times a second. If it throws, the call is cancelled and the
   // exception reaches the caller.
   std::function<void()> on_wait;
+
+  // Where this member stands, widest part first: "eu-west/pod2/rack7". Each byte enters each such
+  // place once. If empty, WEIGHTCAST_LOCALITY applies, and then Slurm's switches.
+  std::string locality;
+  std::map<std::string, std::string> host_localities;  // the same for `hosts`, each without USER@
 };
 
 enum class Operation : std::uint8_t { broadcast, all_gather, gather, pull };

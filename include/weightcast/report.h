@@ -25,6 +25,7 @@ struct Progress {
   int members = 0;
   int members_complete = 0;
   Seconds seconds{};  // so far
+  int reporter = 0;   // see Report
 };
 
 enum class NodeState : std::uint8_t {
@@ -107,6 +108,7 @@ struct NodeReport {
   std::uint64_t wire_bytes_sent = 0;
   // `bytes_received`, less the numbers in it that a delta has shown to be as in the `reuse` folder.
   std::uint64_t bytes_changed = 0;
+  std::vector<int> unreachable;  // the ranks that did not answer when it tried to connect
 };
 
 struct Report {
@@ -117,10 +119,13 @@ struct Report {
   bool dry_run = false;
   BenchMode bench_mode = BenchMode::none;
   std::string revision;  // the commit that a pull from hf:// took
-  // By rank. Empty if the group did not form; only this member's if it lost rank 0.
+  // By rank. Empty if the group did not form; only this member's if it lost the group.
   std::vector<NodeReport> nodes;
   std::optional<Error> error;  // why the job as a whole failed
   std::string destination;     // the folder of the lowest rank that gets a copy
+  int coordinator = 0;         // at the end
+  // The member that speaks for the group: rank 0 if it is there, and otherwise the coordinator.
+  int reporter = 0;
 
   // Whether every member did its part.
   [[nodiscard]] bool ok() const;

@@ -26,6 +26,8 @@ PortRange parse_port_range(std::string_view text);
 std::vector<std::string> parse_host_list(std::string_view text);
 // Host lists, one or more a line, as people, MPI and Slurm write them.
 std::vector<std::string> read_host_file(const std::string& path);
+// Adds them to `hosts`, and the localities that their lines give to `host_localities`.
+void add_host_file(GroupOptions& options, const std::string& path);
 
 // "1.50 GiB".
 std::string format_size(std::uint64_t bytes);

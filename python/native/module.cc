@@ -95,6 +95,8 @@ void bind_group_options(nb::module_& module) {
       .def_rw("local", &GroupOptions::local)
       .def_rw("program", &GroupOptions::program)
       .def_rw("alone", &GroupOptions::alone)
+      .def_rw("locality", &GroupOptions::locality)
+      .def("add_host_file", add_host_file)
       .def_rw("or_alone", &GroupOptions::or_alone)
       .def_rw("token", &GroupOptions::token)
       .def_rw("token_file", &GroupOptions::token_file)
@@ -226,7 +228,6 @@ void bind_text(nb::module_& module) {
   module.def("parse_rate", [](const std::string& text) { return parse_rate(text); });
   module.def("parse_port_range", [](const std::string& text) { return parse_port_range(text); });
   module.def("parse_host_list", [](const std::string& text) { return parse_host_list(text); });
-  module.def("read_host_file", read_host_file);
   module.def("printable", [](const std::string& text) { return printable(text); });
 }
 

@@ -24,8 +24,11 @@ nb::object node_to_python(const NodeReport& node) {
     changes.append(result_class("Change")(std::string(to_string(change.kind)), change.path));
   std::optional<std::string> slow;
   if (node.slow != Slowness::none) slow = to_string(node.slow);
+  nb::list unreachable;
+  for (const int rank : node.unreachable) unreachable.append(rank);
   return result_class("NodeReport")(
-      "rank"_a = node.rank, "host"_a = node.host, "state"_a = std::string(to_string(node.state)),
+      "unreachable"_a = nb::tuple(unreachable), "rank"_a = node.rank, "host"_a = node.host,
+      "state"_a = std::string(to_string(node.state)),
       "transport"_a = std::string(to_string(node.carried)),
       "carried"_a = result_class("Carried")(node.carried.tcp, node.carried.rdma, node.carried.nccl),
       "fallback"_a = optional_error(node.fallback), "seconds"_a = node.seconds,
@@ -65,12 +68,12 @@ nb::object to_python(const Report& report) {
   if (report.bench_mode != BenchMode::none) bench_mode = to_string(report.bench_mode);
   std::optional<std::string> destination;
   if (!report.destination.empty()) destination = report.destination;
-  return result_class("Report")("rank"_a = report.rank, "ok"_a = report.ok(),
-                                "files"_a = report.files, "bytes"_a = report.bytes,
-                                "seconds"_a = report.seconds, "dry_run"_a = report.dry_run,
-                                "revision"_a = revision, "nodes"_a = nb::tuple(nodes),
-                                "error"_a = optional_error(report.error),
-                                "bench_mode"_a = bench_mode, "destination"_a = destination);
+  return result_class("Report")(
+      "rank"_a = report.rank, "ok"_a = report.ok(), "coordinator"_a = report.coordinator,
+      "files"_a = report.files, "bytes"_a = report.bytes, "seconds"_a = report.seconds,
+      "dry_run"_a = report.dry_run, "revision"_a = revision, "nodes"_a = nb::tuple(nodes),
+      "error"_a = optional_error(report.error), "bench_mode"_a = bench_mode,
+      "destination"_a = destination);
 }
 
 }  // namespace weightcast::python

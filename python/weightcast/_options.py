@@ -49,6 +49,7 @@ class GroupKeywords(RankKeywords, total=False):
     rsh: str | None
     local: int | None
     min_members: int | None
+    locality: str | None
 
 
 class TransferKeywords(TypedDict, total=False):
@@ -147,7 +148,7 @@ _GROUP_FIELDS: _Fields = {
     },
     **{
         name: (name, _not_empty)
-        for name in ("coordinator", "rsh", "token", "token_file", "status_address")
+        for name in ("coordinator", "rsh", "token", "token_file", "status_address", "locality")
     },
     **{name: (name, bool) for name in ("alone", "or_alone", "no_auth", "tls")},
 }
@@ -216,7 +217,7 @@ def group_options(keywords: Mapping[str, Any]) -> _native.GroupOptions:
         options.join_timeout = _native.WAIT_BEFORE_GOING_ALONE
     _fill(options, _GROUP_FIELDS, keywords)
     if keywords.get("hostfile") is not None:
-        options.hosts += _native.read_host_file(keywords["hostfile"])
+        options.add_host_file(keywords["hostfile"])
     quiet, verbose = keywords.get("quiet"), keywords.get("verbose")
 
     def log(is_warning: bool, text: str) -> None:

@@ -95,6 +95,7 @@ class NodeReport:
     cpu_bound: float = 0
     fallback: Error | None = None  # why a slower transport carried some, or all
     error: Error | None = None
+    unreachable: tuple[int, ...] = ()  # the ranks that did not answer when it tried to connect
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,6 +113,7 @@ class Report:
     error: Error | None
     bench_mode: Literal["sender", "receiver", "memory"] | None = None
     destination: str | None = None  # of the lowest rank that gets a copy
+    coordinator: int = 0  # at the end
 
     @property
     def failed(self) -> tuple[NodeReport, ...]:
@@ -137,7 +139,7 @@ def usage_error(cause: str, remedy: str) -> UsageError:
     return UsageError("usage", cause, remedy)
 
 
-def _lost_rank_0(report: Report) -> bool:
+def _lost_the_group(report: Report) -> bool:
     """Its holder then knows of no member but itself."""
     return (
         len(report.nodes) <= 1 and report.error is not None and report.error.code == "member_lost"
@@ -155,7 +157,7 @@ def checked(report: Report, allow_partial: bool, *, as_member: bool = True) -> R
     complete = own is not None and (own.state == "complete" or not as_member)
     errors = [report.error, own.error if own and as_member else None]
     first = next(filter(None, [*errors, *(node.error for node in report.nodes)]))
-    if not complete or (report.error and not (as_member and _lost_rank_0(report))):
+    if not complete or (report.error and not (as_member and _lost_the_group(report))):
         error = copy.copy(first)
     elif allow_partial:
         return report

@@ -34,6 +34,7 @@ Json node_json(const NodeReport& node) {
         {"cpu", node.waited.cpu.count()}}},
       {"slow", node.slow == Slowness::none ? Json() : Json(to_string(node.slow))},
       {"shares_with", node.shares_with ? Json(*node.shares_with) : Json()},
+      {"unreachable", node.unreachable},
       {"changes", changes}};
   add_error(object, node.fallback, "fallback");
   add_error(object, node.error);
@@ -43,9 +44,13 @@ Json node_json(const NodeReport& node) {
 }  // namespace
 
 std::string to_json(const Report& report) {
-  Json object = {{"ok", report.ok()},         {"files", report.files},
-                 {"bytes", report.bytes},     {"seconds", report.seconds.count()},
-                 {"dry_run", report.dry_run}, {"nodes", Json::array()}};
+  Json object = {{"ok", report.ok()},
+                 {"files", report.files},
+                 {"bytes", report.bytes},
+                 {"seconds", report.seconds.count()},
+                 {"dry_run", report.dry_run},
+                 {"nodes", Json::array()},
+                 {"coordinator", report.coordinator}};
   if (report.bench_mode != BenchMode::none) object["bench_mode"] = to_string(report.bench_mode);
   if (!report.revision.empty()) object["revision"] = printable(report.revision);
   if (!report.destination.empty()) object["destination"] = printable(report.destination);

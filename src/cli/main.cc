@@ -67,7 +67,7 @@ void handle_signals() {
 
 void print_report(const Report& report, const Output& output, Console& console) {
   console.clear();
-  const bool leads = report.rank == 0;
+  const bool leads = report.rank == report.reporter;
   if (leads && !output.json && report.dry_run) {
     for (const std::string& line : change_lines(report)) fmt::print("{}\n", line);
     std::ignore = std::fflush(stdout);
@@ -76,6 +76,7 @@ void print_report(const Report& report, const Output& output, Console& console) 
   }
   if (leads && !output.quiet) {
     for (const std::string& line : slowness_lines(report)) console.say("warning: " + line);
+    for (const std::string& line : unreachable_lines(report)) console.say("warning: " + line);
   }
   if (leads && output.verbose) {
     for (const std::string& line : waiting_lines(report)) console.say(line);
@@ -100,7 +101,7 @@ void connect_console(GroupOptions& group, TransferOptions& options, const Output
   group.on_log = logger(output, console);
   options.cancellation = interruption();
   options.on_progress = [quiet = output.quiet, &console](const Progress& progress) {
-    if (progress.rank == 0 && !quiet) console.show(progress);
+    if (progress.rank == progress.reporter && !quiet) console.show(progress);
   };
 }
 

@@ -16,17 +16,18 @@ void add_rank_options(CLI::App& app, GroupOptions& group) {
 
 void add_forming_options(CLI::App& app, GroupOptions& group) {
   const Section forming(app, "Forming a group");
-  const auto add_hosts = [&](const std::vector<std::string>& hosts) {
-    group.hosts.insert(group.hosts.end(), hosts.begin(), hosts.end());
-  };
   forming.values("--hosts", "LIST", "Start a member on each over ssh: a,b,gpu[01-16]",
-                 [=](const auto& text) { add_hosts(parse_host_list(text)); });
+                 [&](const auto& text) {
+                   std::ranges::move(parse_host_list(text), std::back_inserter(group.hosts));
+                 });
   forming.values("--hostfile", "FILE", "The same, from a file",
-                 [=](const auto& text) { add_hosts(read_host_file(text)); });
+                 [&](const auto& text) { add_host_file(group, text); });
   forming.value("--rsh", "CMD", "Use 'CMD HOST COMMAND' in place of ssh", store_in(group.rsh));
   forming.value("--local", "N", "Start N members on this machine; rank R writes to DST/R",
                 count_to(group.local, 1));
   add_rank_options(app, group);
+  forming.value("--locality", "PATH", "Where this member stands, widest part first: pod2/rack7",
+                store_in(group.locality));
   forming.value("--min-members", "N", "Go ahead if this many have joined by --join-timeout",
                 count_to(group.min_members, 1));
 }

@@ -127,7 +127,7 @@ std::vector<std::string> error_lines(const Report& report, bool whole_group) {
     if (!told)
       lines.push_back(fmt::format("error: rank {}{}{}", node.rank,
                                   node.error->host.empty() ? ": " : " on ", node.error->message()));
-    // Rank 0 prints the whole list. One line is enough to explain another member's status.
+    // The reporter prints the whole list. One line is enough to explain another member's status.
     if (!whole_group) break;
   }
   return lines;
@@ -139,6 +139,25 @@ std::vector<std::string> slowness_lines(const Report& report) {
     if (node.slow == Slowness::none || node.error) continue;
     lines.push_back(fmt::format("{} has a slow {}, so the others did not depend on it",
                                 name_of(node), to_string(node.slow)));
+  }
+  return lines;
+}
+
+std::vector<std::string> unreachable_lines(const Report& report) {
+  std::vector<std::string> lines;
+  for (const NodeReport& node : report.nodes) {
+    for (const int rank : node.unreachable) {
+      const NodeReport& other = report.nodes.at(static_cast<std::size_t>(rank));
+      if (std::ranges::count(other.unreachable, node.rank) == 0) {
+        lines.push_back(fmt::format(
+            "{} cannot connect to {}, which called it instead; check the firewall there",
+            name_of(node), name_of(other)));
+      } else if (node.rank < rank) {
+        lines.push_back(
+            fmt::format("{} and {} cannot reach each other; check the network between them",
+                        name_of(node), name_of(other)));
+      }
+    }
   }
   return lines;
 }
@@ -203,7 +222,7 @@ ExitStatus exit_status(const Report& report, bool allow_partial) {
   if (report.error && report.error->code == ErrorCode::usage) return kWrongUsage;
   const NodeReport* self = report.self();
   if (self == nullptr || self->state != NodeState::complete) return kFailed;
-  // A member that lost rank 0 after it had finished knows of no failure but that one.
+  // A member that lost the group after it had finished knows of no failure but that one.
   if (report.error && (report.nodes.size() > 1 || report.error->code != ErrorCode::member_lost))
     return kFailed;
   return allow_partial ? kSuccess : kAnotherFailed;

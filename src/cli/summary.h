@@ -13,6 +13,7 @@ std::string summary_line(const Report& report);
 // One line for the job if it failed, and one for each member that did, or for this member alone.
 std::vector<std::string> error_lines(const Report& report, bool whole_group);
 std::vector<std::string> slowness_lines(const Report& report);
+std::vector<std::string> unreachable_lines(const Report& report);
 std::vector<std::string> waiting_lines(const Report& report);
 // What a dry run would do, or which members kept their own files.
 std::vector<std::string> change_lines(const Report& report);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <map>
 #include <set>
 
 #include "base/scheduler.h"
@@ -15,6 +16,11 @@ class TransferObserver;
 using Send = std::function<void(const Message&)>;  // to rank 0
 using OnError = std::function<void(const Error&)>;
 
+// The silence after which members look for another coordinator, unless its msg::Pulse asks for
+// more. While chunks flow, each moment without one may idle the links.
+inline constexpr Seconds kPatienceInCopy{0.65};
+inline constexpr Seconds kPatienceAtFirst{2};
+
 // What every state machine of one member needs. It outlives them all, and like them it is touched
 // only on the scheduler's thread.
 struct Context {
@@ -27,6 +33,7 @@ struct Context {
   std::string coordinator;            // where rank 0 is looked for, for messages
   std::vector<std::string> launched;  // on rank 0, the hosts of ranks 1 and up if it starts them
   bool restartable = false;           // someone else may restart a member that is killed
+  bool stays = false;                 // the group outlives its calls, as a Group does
   bool local = false;                 // all members are on this machine
   std::size_t cores = 1;
   std::uint64_t seed = 0;      // random, and different in each process
@@ -35,9 +42,13 @@ struct Context {
   // Known once the group has formed.
   std::uint64_t group = 0;
   Roster roster;
+  Epoch epoch;
+  std::map<Rank, Absence> absences;
 
   std::shared_ptr<TransferObserver> observer;  // on rank 0, during a transfer with --trace
   mutable std::set<std::string> advice_given;
+
+  [[nodiscard]] bool coordinates() const { return epoch.coordinator == rank; }
 
   // A warning, unless the group has had one on this topic, or several on others.
   void advise(const std::string& topic, const std::string& text) const {

@@ -7,10 +7,8 @@ namespace weightcast {
 void Barrier::on_entry(Rank rank, std::string entry) {
   // The group may have formed without some, who will never enter.
   if (entries_.empty()) {
-    const auto absences = membership_.absences();
-    for (Rank other = 0; other < absences.size(); ++other) {
-      if (const auto& absence = absences[other]) lost_.emplace(other, *absence);
-    }
+    for (const Absence& absence : membership_.absences())
+      lost_.emplace(absence.rank, absence.error);
   }
   entries_[rank] = std::move(entry);
   if (entries_.size() < membership_.roster().size()) {

@@ -6,7 +6,6 @@ namespace {
 // Below this, sending costs rank 0 about as much as arranging for a relay does.
 constexpr std::size_t kLeastBytesToRelay = 16 << 10;
 constexpr std::size_t kChildren = 2;
-constexpr Seconds kLongestHold{2};
 
 }  // namespace
 
@@ -28,13 +27,13 @@ void Broadcaster::send(const std::vector<Rank>& ranks, const std::vector<Frame>&
   item.lacking = item.ranks = {ranks.begin(), ranks.end()};
   for (std::uint32_t index = 0; index < offer.pieces; ++index)
     item.pieces.push_back(make_frame(0, msg::BroadcastPiece{offer.id, index, *frames[index]}));
-  std::vector<Rank> heap{0};
+  std::vector<Rank> heap{context_.rank};
   for (const Rank rank : item.ranks) {
     offer.parent = heap[(heap.size() - 1) / kChildren];
     offer.contact = roster_[offer.parent].contact;
-    if (rank != 0) heap.push_back(rank);
+    if (rank != context_.rank) heap.push_back(rank);
     send_(rank, make_frame(0, offer));
-    if (offer.parent == 0) send_pieces(item, rank, 0);
+    if (offer.parent == context_.rank) send_pieces(item, rank, 0);
   }
   if (offer.held) item.deadline.after(kLongestHold, [this, id = offer.id] { finish(id); });
 }

@@ -17,6 +17,7 @@ class Broadcaster {
   // A member may exit as soon as it has acted on a report. So `held` frames take effect only once
   // every member has them, or after a moment.
   enum class Effect : std::uint8_t { at_once, held };
+  static constexpr Seconds kLongestHold{2};
 
   // `roster` must outlive this.
   Broadcaster(const Context& context, const Roster& roster, std::function<void(Rank, Frame)> send)

@@ -57,7 +57,7 @@ void name_those_without_files(const TransferState& state, const std::vector<Answ
   }
   const std::string warning = cause + "; --require-all makes this an error";
   state.context.log(LogLevel::warning, warning);
-  std::erase(ranks, 0);
+  std::erase(ranks, state.context.rank);
   state.send_to(ranks, msg::Warning{warning});
 }
 
@@ -80,6 +80,7 @@ std::optional<Error> objection_to(const TransferState& state, Rank rank, const m
     return std::nullopt;
   }
   const auto& earlier = state.members[rank].paths;
+  const MemberCall other = present.empty() ? MemberCall{} : present.front();
   return make_error(
       ErrorCode::mismatch,
       fmt::format("rank {}{} was refused, because it does not seem to make the same call as the "
@@ -88,8 +89,9 @@ std::optional<Error> objection_to(const TransferState& state, Rank rank, const m
                   state.members[rank].files == FilesState::left_out
                       ? " joined too late for its files to be gathered, and"
                       : "",
-                  spell(begin.paths), earlier ? "its earlier process" : "rank 0",
-                  spell(earlier.value_or(state.members.front().paths.value_or(CallPaths{})))),
+                  spell(begin.paths),
+                  earlier ? "its earlier process" : fmt::format("rank {}", other.rank),
+                  spell(earlier.value_or(other.paths))),
       "start it at the call that the others are in; if this is that call, give all members one "
       "--call-id");
 }

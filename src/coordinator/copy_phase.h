@@ -6,13 +6,19 @@
 
 namespace weightcast {
 
-// Rank 0's side of a transfer while the bytes flow: it runs the RouteController, passes on the
-// seals, and tells followers when their writer is done. No chunk passes through it. Each call
+// The coordinator's side of a transfer while the bytes flow: it runs the RouteController, passes on
+// the seals, and tells followers when their writer is done. No chunk passes through it. Each call
 // throws Failure if the job cannot go on.
 class CopyPhase {
  public:
-  // Sends every member the manifest and its Start.
   CopyPhase(TransferState& state, TransferPlan plan);
+
+  // For a new plan: sends every member the manifest and its Start.
+  void start_all();
+  // For one that was adopted: the member goes on from where it is. False if it is not in this plan.
+  bool resume(Rank rank, const msg::Resume& resume);
+  // After those that have rejoined so far.
+  void route_around_the_rest();
 
   void on_heartbeat(Rank rank, const Heartbeat& heartbeat) {
     controller_.on_heartbeat(rank, heartbeat);
@@ -24,13 +30,19 @@ class CopyPhase {
   void on_member_changed();
   // Every kHeartbeatPeriod.
   void tick();
+  // Enters in the members' reports whom they could not reach.
+  void name_the_unreachable() const;
 
-  // A member that came late wants a copy, and has found these ranks' marks in its destination.
+  // A member that came late has been let in, and has found these ranks' marks in its destination.
   void admit(Rank rank, const std::vector<Rank>& marks);
 
  private:
+  [[nodiscard]] RouteController::Member routed_member(Rank rank) const;
   [[nodiscard]] std::vector<RouteController::Member> routed_members() const;
   void start(const std::vector<Rank>& ranks);
+  void send_role(Rank rank) const;
+  void learn_seals(const msg::Resume& resume);
+  void announce_seals();
   void appoint(Rank rank, Rank predecessor);
   void replace_writer(Rank writer);
   void confirm(const TransferState::Test& is_ready);
@@ -40,6 +52,7 @@ class CopyPhase {
 
   TransferState& state_;
   TransferPlan plan_;
+  Topology topology_{state_.roster};
   RouteController controller_;
   std::optional<ShareScheduler> shares_;  // in a pull
   std::optional<NcclCoordinator> nccl_;   // with NCCL
@@ -47,6 +60,7 @@ class CopyPhase {
   std::set<Rank> pass_deltas_;       // have been told to
   std::optional<msg::Sealed> seal_;  // once it has been released
   std::size_t unsealed_hint_ = 0;
+  bool has_new_seals_ = false;  // that the members have not been told of
 };
 
 }  // namespace weightcast

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/strings.h"
+#include "control/errors.h"
 
 namespace weightcast {
 namespace {
@@ -11,6 +12,10 @@ namespace {
 // A live member sends something at least once a second.
 constexpr Seconds kTimeToShowLife{3};
 constexpr Seconds kContestPeriod{0.05};
+// A firewall may refuse calls for a member that lives. By this time it has called us instead.
+constexpr Seconds kLongestRefusal{5};
+// Members that go at about the same time are announced together.
+constexpr Seconds kAnnouncingDelay{0.1};
 
 }  // namespace
 
@@ -21,15 +26,36 @@ struct MembershipServer::Caller {
   Timer timer;
 };
 
-MembershipServer::MembershipServer(const Context& context, Handlers handlers)
+MembershipServer::MembershipServer(const Context& context, Handlers handlers,
+                                   std::optional<Takeover> takeover)
     : context_(context),
       handlers_(std::move(handlers)),
       slots_(context.size),
-      roster_(context.size),
+      roster_(takeover ? context.roster : Roster(context.size)),
       broadcaster_(context, roster_, [this](Rank to, Frame frame) { send(to, std::move(frame)); }),
-      group_(context.seed) {
-  for (std::size_t i = 0; i < context.launched.size(); ++i)
-    roster_[i + 1].host = context.launched[i];
+      group_(takeover ? context.group : context.seed),
+      formed_(takeover.has_value()),
+      takeover_(std::move(takeover)),
+      expecting_(context.loop),
+      announcing_(context.loop) {
+  if (!takeover_) {
+    for (std::size_t i = 0; i < context.launched.size(); ++i)
+      roster_[i + 1].host = context.launched[i];
+    return;
+  }
+  for (Rank rank = 0; rank < slots_.size(); ++rank) {
+    const auto absence = context.absences.find(rank);
+    if (absence == context.absences.end() || rank == context.rank) {
+      expected_.insert(rank);
+    } else {
+      slots_[rank] = {.absence = absence->second.error, .awaited_in = absence->second.awaited_in};
+    }
+  }
+  expecting_.every(kHeartbeatPeriod, [this] {
+    if ((expected_for_ += kHeartbeatPeriod) > context_.options.peer_timeout)
+      give_up_on_all_expected();
+    if (expected_.empty()) expecting_.cancel();
+  });
 }
 
 MembershipServer::~MembershipServer() = default;
@@ -37,11 +63,61 @@ MembershipServer::~MembershipServer() = default;
 void MembershipServer::accept(std::unique_ptr<Connection> connection) {
   const auto caller = callers_.emplace(callers_.end(), context_.loop);
   caller->connection = std::move(connection);
-  caller->connection->start({.on_message =
-                                 [this, caller](const Envelope& envelope) {
-                                   on_join(caller, expect<msg::Join>(envelope.message));
-                                 },
-                             .on_lost = [this, caller](const Error&) { callers_.erase(caller); }});
+  caller->connection->start(
+      {.on_message =
+           [this, caller](const Envelope& envelope) { on_first_message(caller, envelope.message); },
+       .on_lost = [this, caller](const Error&) { callers_.erase(caller); }});
+}
+
+void MembershipServer::accept(std::unique_ptr<Connection> connection, const Message& first) {
+  accept(std::move(connection));
+  on_first_message(std::prev(callers_.end()), first);
+}
+
+void MembershipServer::on_first_message(Callers::iterator caller, const Message& message) {
+  const auto* rejoin = std::get_if<msg::Rejoin>(&message);
+  rejoin != nullptr ? on_rejoin(caller, *rejoin) : on_join(caller, expect<msg::Join>(message));
+}
+
+void MembershipServer::on_rejoin(Callers::iterator caller, const msg::Rejoin& rejoin) {
+  const Rank rank = rejoin.rank;
+  if (!formed_ || rank >= slots_.size()) fail_unexpected_message();
+  if (disbanded_ || slots_[rank].connection) {
+    refuse(caller, disbanded_.value_or(on_host(loss_of(rank, "another process has taken its rank"),
+                                               rejoin.peer.host)));
+    return;
+  }
+  std::unique_ptr<Connection> connection = std::move(caller->connection);
+  callers_.erase(caller);
+  seat(rank, std::move(connection), rejoin.peer);
+  send_roster_news(rank);
+  handlers_.on_rejoined(rejoin);
+  // Only now is there a transfer that could wait for them.
+  if (rank != context_.rank || !takeover_) return;
+  if (takeover_->alone) give_up_on_all_expected();
+  for (const Rank other : takeover_->refusing) on_refusing(other, {});
+}
+
+void MembershipServer::on_refusing(Rank rank, Seconds span) {
+  if (!takeover_ || !is_present(context_.rank)) return;
+  const auto& closed = rank == takeover_->former ? takeover_->closed : std::nullopt;
+  if (closed || span > kLongestRefusal)
+    give_up_on_expected(rank, closed.value_or("it no longer listens"), context_.restartable);
+}
+
+void MembershipServer::give_up_on_expected(Rank rank, const std::string& how, bool may_return) {
+  if (expected_.erase(rank) > 0)
+    mark_absent(rank, on_host(loss_of(rank, how), roster_[rank].host), may_return);
+}
+
+void MembershipServer::give_up_on_all_expected() {
+  if (!takeover_) return;
+  const std::string silence = silence_for(context_.options.peer_timeout);
+  give_up_on_expected(takeover_->former, takeover_->closed.value_or(silence), false);
+  for (const Rank rank : std::set(expected_)) {
+    give_up_on_expected(rank, takeover_->refusing.contains(rank) ? "it no longer listens" : silence,
+                        false);
+  }
 }
 
 void MembershipServer::on_join(Callers::iterator caller, const msg::Join& join) {
@@ -51,8 +127,9 @@ void MembershipServer::on_join(Callers::iterator caller, const msg::Join& join) 
     const Error error = make_error(
         ErrorCode::mismatch,
         fmt::format(
-            "the members disagree on the world size: {} (rank 0) has {}, and {} (rank {}) has {}",
-            context_.self.host, slots_.size(), join.peer.host, join.rank, join.world_size),
+            "the members disagree on the world size: {} (rank {}) has {}, and {} (rank {}) has {}",
+            context_.self.host, context_.rank, slots_.size(), join.peer.host, join.rank,
+            join.world_size),
         "give every member the same --world-size");
     refuse(caller, error);
     if (!formed_) disband(error);
@@ -87,35 +164,55 @@ void MembershipServer::resolve_duplicate(Callers::iterator caller, const msg::Jo
 void MembershipServer::admit(Callers::iterator caller, const msg::Join& join) {
   std::unique_ptr<Connection> connection = std::move(caller->connection);
   const Rank rank = join.rank;
-  const Peer peer = join.peer;
+  Peer peer = join.peer;
   callers_.erase(caller);
   // With no transfer to join, it may be the next command of a script whose rank 0 is still
   // finishing. It will call again.
   const TransferId running = handlers_.running_transfer();
   if (disbanded_ || (formed_ && running == 0)) return;
 
-  connection->start(
-      {.on_message = [this, rank](const Envelope& envelope) { on_message(rank, envelope); },
-       .on_lost =
-           [this, rank](const Error& error) {
-             remove(rank, make_error(ErrorCode::member_lost,
-                                     fmt::format("rank {} was lost: {}", rank, error.cause),
-                                     "see what happened to it, then run again to finish"));
-           }});
-  if (slots_[rank].never_started) --never_started_;
-  slots_[rank] = {.connection = std::move(connection)};
-  roster_[rank] = peer;
-  context_.debug("{} joined", describe(roster_, rank));
-  ++present_;
+  give_up_on_expected(rank, "it was restarted", true);
+  // A round trip that is measured now would include the time in the queues of a running transfer.
+  if (formed_) peer.round_trip = roster_[rank].round_trip;
+  peer.came_late = formed_;
+  seat(rank, std::move(connection), std::move(peer));
   if (formed_) {
-    const Frame news = make_frame(0, msg::Returned{rank, peer});
-    for (Rank other = 0; other < slots_.size(); ++other) {
-      if (other != rank) send(other, news);
-    }
-    send(rank, make_frame(0, msg::Welcome{group_, roster_, running - 1}));
+    send(rank, make_frame(0, msg::Welcome{group_, roster_, running - 1, context_.epoch,
+                                          context_.options.min_members, context_.restartable}));
+    send(rank, make_frame(0, msg::Left{absences()}));
   }
   handlers_.on_joined(rank);
   form_if_complete();
+}
+
+void MembershipServer::seat(Rank rank, std::unique_ptr<Connection> connection, Peer peer) {
+  connection->start(
+      {.on_message = [this, rank](const Envelope& envelope) { on_message(rank, envelope); },
+       .on_lost = [this, rank](const Error& error) { remove(rank, loss_of(rank, error.cause)); }});
+  const bool is_news = expected_.erase(rank) == 0 || peer.came_late;
+  // So that it is among the news for every member that rejoins later.
+  if (formed_ && is_news) {
+    peer.came_late = true;
+    send_to_all(msg::Returned{rank, peer});
+  }
+  if (slots_[rank].never_started) --never_started_;
+  slots_[rank] = {.connection = std::move(connection)};
+  roster_[rank] = std::move(peer);
+  context_.debug("{} joined", describe(roster_, rank));
+  ++present_;
+}
+
+// What it may have missed while it had no coordinator.
+void MembershipServer::send_roster_news(Rank rank) {
+  for (Rank other = 0; other < slots_.size(); ++other) {
+    if (roster_[other].came_late) send(rank, make_frame(0, msg::Returned{other, roster_[other]}));
+  }
+  send(rank, make_frame(0, msg::Left{absences()}));
+}
+
+void MembershipServer::send_to_all(const Message& message) {
+  const Frame frame = make_frame(0, message);
+  for (Rank rank = 0; rank < slots_.size(); ++rank) send(rank, frame);
 }
 
 void MembershipServer::form_if_complete() {
@@ -137,7 +234,12 @@ void MembershipServer::form(const Error& why_absent) {
       each.absence->cause = fmt::format("rank {} never joined", rank);
     }
   }
-  broadcaster_.send(present(), {make_frame(0, msg::Welcome{.group = group_, .roster = roster_})});
+  broadcaster_.send(present(),
+                    {make_frame(0, msg::Welcome{.group = group_,
+                                                .roster = roster_,
+                                                .min_members = context_.options.min_members,
+                                                .restartable = context_.restartable}),
+                     make_frame(0, msg::Left{absences()})});
 }
 
 void MembershipServer::refuse(Callers::iterator caller, const Error& error) {
@@ -172,9 +274,7 @@ void MembershipServer::on_farewell(Rank rank, const msg::Farewell& farewell) {
   send(rank, make_frame(0, msg::Farewell{reason}));
   const std::unique_ptr<Connection> lingering = std::move(slots_[rank].connection);
   --present_;
-  slots_[rank].absence = reason;
-  broadcaster_.on_lost(rank);
-  if (formed_) handlers_.on_lost(rank, reason, false);
+  mark_absent(rank, reason, false);
 }
 
 void MembershipServer::remove(Rank rank, const Error& error) {
@@ -184,10 +284,25 @@ void MembershipServer::remove(Rank rank, const Error& error) {
   // One that fell silent has had its time.
   const bool may_return = context_.restartable && silence_of(rank) < context_.options.peer_timeout;
   held.connection->drop();
-  held = {.absence = placed};
-  broadcaster_.on_lost(rank);
   --present_;
-  if (formed_) handlers_.on_lost(rank, placed, may_return);
+  mark_absent(rank, placed, may_return);
+}
+
+void MembershipServer::mark_absent(Rank rank, const Error& error, bool may_return) {
+  slots_[rank] = {.absence = error, .awaited_in = may_return ? handlers_.running_transfer() : 0};
+  broadcaster_.on_lost(rank);
+  if (!formed_) return;
+  if (unannounced_.empty()) {
+    announcing_.after(kAnnouncingDelay, [this] {
+      msg::Left left{absences()};
+      std::erase_if(left.members,
+                    [&](const Absence& each) { return !unannounced_.contains(each.rank); });
+      unannounced_.clear();
+      broadcaster_.send(present(), {make_frame(0, left)});
+    });
+  }
+  unannounced_.insert(rank);
+  handlers_.on_lost(rank, error, may_return);
 }
 
 void MembershipServer::give_up_on(Rank rank, const Error& error) {
@@ -201,6 +316,7 @@ void MembershipServer::give_up_on(Rank rank, const Error& error) {
 void MembershipServer::disband(const Error& error) {
   if (disbanded_) return;
   disbanded_ = error;
+  expected_.clear();
   const Frame farewell = make_frame(0, msg::Farewell{error});
   for (Slot& each : slots_) {
     if (each.connection) each.connection->write(farewell);
@@ -243,6 +359,7 @@ Error MembershipServer::who_is_missing(const Error& timeout) const {
 }
 
 Seconds MembershipServer::silence_of(Rank rank) const {
+  if (expected_.contains(rank)) return context_.loop.now() - began_;
   const auto& connection = slots_[rank].connection;
   return connection ? context_.loop.now() - connection->last_heard() : Seconds(0);
 }
@@ -259,11 +376,22 @@ std::vector<Rank> MembershipServer::present() const {
   return ranks;
 }
 
-std::vector<std::optional<Error>> MembershipServer::absences() const {
-  std::vector<std::optional<Error>> absences;
-  absences.reserve(slots_.size());
-  for (const Slot& each : slots_) absences.push_back(each.absence);
+std::vector<Absence> MembershipServer::absences() const {
+  std::vector<Absence> absences;
+  for (Rank rank = 0; rank < slots_.size(); ++rank) {
+    if (const auto& why = slots_[rank].absence)
+      absences.push_back({rank, *why, slots_[rank].awaited_in});
+  }
   return absences;
+}
+
+std::vector<Rank> MembershipServer::sought() const {
+  std::vector<Rank> ranks;
+  if (!takeover_ || !context_.restartable || handlers_.running_transfer() == 0) return ranks;
+  for (Rank rank = 0; rank < slots_.size(); ++rank) {
+    if (slots_[rank].absence && roster_[rank].pid != 0) ranks.push_back(rank);
+  }
+  return ranks;
 }
 
 }  // namespace weightcast

@@ -11,6 +11,7 @@ namespace weightcast {
 namespace {
 
 constexpr std::size_t kPlacesPerMessage = 65'536;
+constexpr std::size_t kRolesPerMessage = 64;
 constexpr std::size_t kSentinels = 8;
 constexpr std::size_t kMostKeptNamed = 32;
 
@@ -29,6 +30,51 @@ std::vector<SentinelFile> choose_sentinels(const TreeUnion::Result& merged) {
 }
 
 }  // namespace
+
+msg::Role role_of(const TransferState& state, const TransferPlan& plan, Rank rank) {
+  const MemberState& member = state.members[rank];
+  return {.plan = plan.id,
+          .session = member.joining() ? 0 : member.session,
+          .destination = member.role,
+          .writer = member.writer,
+          .files = member.files,
+          .gets_copy = member.copy != CopyState::none,
+          .owns = member.owns,
+          .in_place = member.in_place,
+          .has_base = member.has_base,
+          .paths = member.call_unchecked ? std::nullopt : member.paths,
+          .start = plan.starts[rank],
+          .kept = member.published() ? std::vector<Change>() : member.report.changes};
+}
+
+void assume_role(TransferState& state, TransferPlan& plan, Rank rank, const msg::Role& role) {
+  if (role.writer >= state.members.size()) fail_unexpected_message();
+  MemberState& member = state.members[rank];
+  member.session = role.session;
+  member.role = role.destination;
+  if (role.destination == DestinationRole::follower) state.follow(rank, role.writer);
+  member.files = role.files;
+  member.copy = role.gets_copy ? CopyState::pending : CopyState::none;
+  member.owns = role.owns;
+  member.in_place = role.in_place;
+  member.has_base = role.has_base;
+  member.paths = role.paths;
+  member.report.changes = role.kept;
+  plan.starts[rank] = role.start;
+  plan.starts[rank].collective = false;
+}
+
+ShareScheduler::Terms terms_of_pull(Catalog catalog, Granularity granularity,
+                                    const std::vector<Cut>& cuts) {
+  ShareScheduler::Terms terms{
+      .layout = std::make_shared<const Layout>(std::move(catalog.manifest), granularity, cuts),
+      .indivisible = catalog.indivisible(),
+      .replicated = catalog.replicas.size() > 1};
+  for (EntryId entry = 0; entry < catalog.hashes.size(); ++entry) {
+    if (catalog.hashes[entry].kind != StatedHash::Kind::none) terms.hashed.push_back(entry);
+  }
+  return terms;
+}
 
 PlanBuilder::PlanBuilder(TransferState& state, const std::vector<Answers>& answers,
                          TransferPlan& plan)
@@ -59,11 +105,12 @@ void PlanBuilder::for_union(const TreeUnion::Result& merged) const {
   for (const Entry& entry : merged.manifest.entries()) state_.members[entry.owner].owns = true;
   for (std::string& page : pack_entries(merged.manifest.entries()))
     plan_.manifest.push_back(make_frame(state_.id, msg::Entries{std::move(page)}));
-  finish(merged);
+  const msg::Preamble preamble = make_starts(merged);
   std::map<Rank, std::vector<EntryId>> lost;
   for (const TreeUnion::Loss& loss : merged.losses) lost[loss.rank].push_back(loss.listed);
   for (const auto& [loser, listed] : lost) plan_.starts[loser].lost = to_runs(listed);
   for (const auto& [writer, sources] : sources_at_) protect_sources(writer, merged);
+  append_record(preamble);
 }
 
 void PlanBuilder::for_pull(Catalog catalog, Rank lister) const {
@@ -71,27 +118,37 @@ void PlanBuilder::for_pull(Catalog catalog, Rank lister) const {
     plan_.manifest.push_back(make_frame(state_.id, page));
   state_.revision = catalog.revision;
   TreeUnion::Result listed{.manifest = std::move(catalog.manifest)};
-  const std::vector<Cut> cuts = finish(listed).cuts;
+  const msg::Preamble preamble = make_starts(listed);
   for (msg::Start& start : plan_.starts) {
     if (!state_.members[lister].writes()) start.proxy = lister;
   }
-  auto& terms = plan_.pull.emplace(ShareScheduler::Terms{
-      .layout = std::make_shared<const Layout>(std::move(listed.manifest), plan_.granularity, cuts),
-      .indivisible = catalog.indivisible(),
-      .replicated = catalog.replicas.size() > 1});
-  for (EntryId entry = 0; entry < catalog.hashes.size(); ++entry) {
-    if (catalog.hashes[entry].kind != StatedHash::Kind::none) terms.hashed.push_back(entry);
-  }
+  catalog.manifest = std::move(listed.manifest);
+  plan_.pull = terms_of_pull(std::move(catalog), plan_.granularity, preamble.cuts);
+  append_record(preamble);
 }
 
-msg::Preamble PlanBuilder::finish(const TreeUnion::Result& merged) const {
+void PlanBuilder::append_record(const msg::Preamble& preamble) const {
+  std::vector<msg::Role> roles;
+  roles.reserve(answers_.size());
+  for (Rank rank = 0; rank < answers_.size(); ++rank) roles.push_back(role_of(state_, plan_, rank));
+  for (auto& page : in_pages(roles, kRolesPerMessage))
+    plan_.manifest.push_back(make_frame(state_.id, msg::Roles{std::move(page)}));
+  plan_.manifest.push_back(
+      make_frame(state_.id, msg::PlanRecord{state_.terms, plan_.mark, plan_.sentinels, state_.files,
+                                            state_.bytes, state_.destination}));
+  plan_.manifest.push_back(make_frame(state_.id, preamble));
+}
+
+msg::Preamble PlanBuilder::make_starts(const TreeUnion::Result& merged) const {
   state_.files = merged.manifest.files();
   state_.bytes = merged.manifest.bytes();
   state_.context.debug("{} files, {}, in chunks of {} and batches of {}", state_.files,
                        format_size(state_.bytes), format_size(plan_.granularity.chunk_bytes),
                        format_size(plan_.granularity.batch_bytes));
   plan_.sentinels = choose_sentinels(merged);
-  msg::Preamble preamble;
+  const Context& context = state_.context;
+  plan_.id = chain({context.seed, context.epoch.number}, {state_.id}).low;
+  msg::Preamble preamble{.plan = plan_.id};
   const auto base = choose_base(state_, answers_);
   if (base) preamble.base = base->sample;
   plan_.has_deltas = base.has_value();
@@ -113,7 +170,6 @@ msg::Preamble PlanBuilder::finish(const TreeUnion::Result& merged) const {
     for (auto& page : in_pages(answers.reached, kPlacesPerMessage))
       plan_.manifest.push_back(make_frame(state_.id, msg::Reached{std::move(page)}));
   }
-  plan_.manifest.push_back(make_frame(state_.id, preamble));
   return preamble;
 }
 

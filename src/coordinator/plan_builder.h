@@ -22,14 +22,23 @@ struct Answers {
 
 // Everything that the CopyPhase starts from.
 struct TransferPlan {
+  std::uint64_t id = 0;  // see msg::Preamble
+  msg::Mark mark;
   bool has_deltas = false;
   Granularity granularity;
   std::uint32_t round_bytes = 0;   // of NCCL's pass
-  std::vector<Frame> manifest;     // its pages and its Preamble, ready to send
+  std::vector<Frame> manifest;     // its pages and all that comes with them, ready to send
   std::vector<msg::Start> starts;  // by rank
   std::vector<SentinelFile> sentinels;
   std::optional<ShareScheduler::Terms> pull;
 };
+
+// A member's part as it is now, and the state that such a part stands for.
+msg::Role role_of(const TransferState& state, const TransferPlan& plan, Rank rank);
+void assume_role(TransferState& state, TransferPlan& plan, Rank rank, const msg::Role& role);
+
+ShareScheduler::Terms terms_of_pull(Catalog catalog, Granularity granularity,
+                                    const std::vector<Cut>& cuts);
 
 // Completes a plan, whose sizes are set, from the members' answers. It also enters the size of the
 // transfer in the state.
@@ -43,7 +52,8 @@ class PlanBuilder {
   void for_pull(Catalog catalog, Rank lister) const;
 
  private:
-  msg::Preamble finish(const TreeUnion::Result& merged) const;
+  msg::Preamble make_starts(const TreeUnion::Result& merged) const;
+  void append_record(const msg::Preamble& preamble) const;
   void protect_sources(Rank writer, const TreeUnion::Result& merged) const;
 
   TransferState& state_;

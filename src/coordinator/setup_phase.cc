@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "control/errors.h"
 #include "control/terms.h"
 #include "coordinator/base_choice.h"
 #include "coordinator/call_checks.h"
@@ -21,6 +22,14 @@ void refuse_delete(const msg::Terms& terms, const std::string& single_file) {
   fail_at(ErrorCode::usage, single_file,
           "--delete with a single file would remove everything else in the destination",
           "give a folder as the source, or leave out --delete");
+}
+
+Error too_late_to_gather(Rank rank, const MemberState& member) {
+  return on_host(
+      make_error(ErrorCode::timeout,
+                 fmt::format("rank {} joined too late for its files to be gathered", rank),
+                 "run again, with a longer --join-timeout"),
+      member.report.host);
 }
 
 // The lower of two bounds, where 0 is none.
@@ -71,6 +80,7 @@ bool SetupPhase::record(Rank rank, Phase round, const Message& message) {
       begin != nullptr &&
       (begin->terms.operation != Operation::pull || !begin->terms.sources.empty())) {
     answers = {.begin = *begin};
+    state_.members[rank].session = begin->session;
     state_.members[rank].paths = begin->paths;
     state_.members[rank].has_base = begin->base.has_value();
   } else if (const auto* entries = in(Phase::list, std::get_if<msg::Entries>(&message))) {
@@ -170,20 +180,24 @@ void SetupPhase::check_terms() {
            "give every member the same one");
     }
   }
+  if (first) return;
+  const auto failed = std::ranges::find_if(
+      state_.members, [](const MemberState& member) { return member.report.error.has_value(); });
+  throw Failure(failed == state_.members.end() ? loss_of(0, "nobody is left in its call")
+                                               : failed->report.error.value_or(Error{}));
 }
 
 void SetupPhase::choose_listers() {
-  const int least = state_.context.options.min_members;
-  const bool may_do_without = state_.terms.operation != Operation::broadcast && least > 0 &&
-                              !state_.terms.require_all &&
-                              std::ssize(state_.ranks_where(&MemberState::active)) >= least;
+  const bool may_do_without = state_.terms.operation != Operation::broadcast &&
+                              !state_.terms.require_all && state_.is_quorum(&MemberState::active);
   std::size_t listers = 0;
   std::array<FileIdentityMap<Rank>, 2> folders;  // by whether their listers work in place
   for (Rank rank = 0; rank < answers_.size(); ++rank) {
     MemberState& member = state_.members[rank];
     if (!member.active() && offers_files(state_.terms, rank, state_.roster[rank])) {
       // Half a checkpoint looks like a whole one, so only the user can do without a listing.
-      if (!may_do_without) throw Failure(member.report.error.value_or(Error{}));
+      if (!member.report.error) member.report.error = too_late_to_gather(rank, member);
+      if (!may_do_without) throw Failure(*member.report.error);
       member.files = FilesState::left_out;
     }
     const auto& begin = answers_[rank].begin;
@@ -279,6 +293,7 @@ void SetupPhase::choose_chunking() {
 }
 
 void SetupPhase::make_plan() {
+  plan_.mark = mark_;
   const PlanBuilder builder(state_, answers_, plan_);
   if (election_) {
     builder.for_pull(std::move(election_->catalog()), election_->lister());
@@ -316,30 +331,61 @@ void SetupPhase::check_not_empty(const Manifest& manifest) const {
 
 // ---- Members that are late ----
 
-// The others can go on without a member for now if it only receives.
-bool SetupPhase::can_spare(Rank rank) const {
+// The others can go on without a member for now if it only receives, or with a quorum, if its files
+// may be left out of a gather.
+bool SetupPhase::can_spare(Rank rank, bool even_its_files) const {
   if (state_.phase != Phase::begin) return !state_.members[rank].has_files();
-  const auto& ours = answers_.front().begin;
-  return ours && !offers_files(ours->terms, rank, state_.roster[rank]);
+  const auto begun =
+      std::ranges::find_if(answers_, [](const Answers& a) { return a.begin.has_value(); });
+  if (begun == answers_.end()) return false;
+  const msg::Terms terms = begun->begin.value_or(msg::Begin{}).terms;
+  return !offers_files(terms, rank, state_.roster[rank]) ||
+         (even_its_files && terms.operation != Operation::broadcast && !terms.require_all);
 }
 
-void SetupPhase::defer_silent_members() {
-  std::vector<Rank> silent;
+void SetupPhase::defer_stragglers() {
+  const bool has_quorum = state_.context.stays && state_.phase == Phase::begin &&
+                          state_.is_quorum([](const MemberState& member) {
+                            return member.active() && member.has_called;
+                          });
+  ticks_with_quorum_ = has_quorum ? ticks_with_quorum_ + 1 : 0;
+  const bool grace_is_over = ticks_with_quorum_ * kHeartbeatPeriod > kGraceWithQuorum;
+  std::vector<Rank> stragglers;
   for (auto& [rank, ticks] : awaited_) {
     // Counted in ticks too, since we may ourselves have been too busy to read.
     ticks = state_.group.silence_of(rank) > kMissedKeepAlive ? ticks + 1 : 0;
-    if (ticks >= 3 && can_spare(rank)) silent.push_back(rank);
+    const bool is_silent = ticks >= 3;
+    const bool is_late = grace_is_over && !state_.members[rank].has_called;
+    const bool is_frozen = grace_is_over && ticks * kHeartbeatPeriod > kGraceWithQuorum;
+    if ((is_silent || is_late) && can_spare(rank, is_frozen)) stragglers.push_back(rank);
   }
-  for (const Rank rank : silent) {
+  defer(stragglers);
+}
+
+bool SetupPhase::go_on_without_absentees() {
+  std::vector<Rank> ranks;
+  for (const auto& [rank, ticks] : awaited_) {
+    if (!can_spare(rank, true)) return false;
+    ranks.push_back(rank);
+  }
+  if (!state_.is_quorum(
+          [](const MemberState& member) { return member.active() && member.session != 0; }))
+    return false;
+  defer(ranks);
+  return true;
+}
+
+void SetupPhase::defer(const std::vector<Rank>& ranks) {
+  for (const Rank rank : ranks) {
     state_.context.debug("going ahead without {} for now", state_.describe(rank));
     fall_behind(rank, state_.phase);
   }
-  for (const Rank rank : silent) on_failed(rank);
+  for (const Rank rank : ranks) on_failed(rank);
 }
 
-void SetupPhase::on_returned(Rank rank) {
-  state_.members[rank].call_unchecked = true;
-  fall_behind(rank, Phase::begin);
+void SetupPhase::skip(const TransferPlan& plan) {
+  awaited_.clear();
+  mark_ = plan.mark;
 }
 
 void SetupPhase::fall_behind(Rank rank, Phase round) {
@@ -395,14 +441,11 @@ void SetupPhase::let_in(Rank rank) {
   member.may_return = {};
   member.copy = CopyState::none;
   member.report.error.reset();
-  if (member.files == FilesState::left_out) {
-    member.report.error = on_host(
-        make_error(ErrorCode::timeout,
-                   fmt::format("rank {} joined too late for its files to be gathered", rank),
-                   "run again, with a longer --join-timeout"),
-        member.report.host);
+  if (member.files == FilesState::left_out) member.report.error = too_late_to_gather(rank, member);
+  if (!wants_copy(state_.terms, rank, state_.roster[rank])) {
+    admit_(rank, {});
+    return;
   }
-  if (!wants_copy(state_.terms, rank, state_.roster[rank])) return;
   member.copy = CopyState::pending;
   if (answers_[rank].marked.sees_source) member.role = DestinationRole::at_source;
   if (!answers_[rank].marked.sees_source && !member.writes()) member.role = DestinationRole::none;

@@ -14,7 +14,7 @@ namespace weightcast {
 // Each call throws Failure if the job cannot go on.
 class SetupPhase {
  public:
-  // Takes a late member that wants a copy, with the ranks whose marks are in its destination.
+  // Takes a late member that has been let in, with the ranks whose marks are in its destination.
   using Admit = std::function<void(Rank, const std::vector<Rank>&)>;
 
   SetupPhase(TransferState& state, Admit admit);
@@ -22,9 +22,14 @@ class SetupPhase {
   void on_message(Rank rank, const Message& message);
   // Its MemberState says how.
   void on_failed(Rank rank);
-  void on_returned(Rank rank);
+  // It starts on the transfer afresh, after the others.
+  void on_returned(Rank rank) { fall_behind(rank, Phase::begin); }
+  // The rounds were run by another coordinator, so only late members are left to ask.
+  void skip(const TransferPlan& plan);
   // Every kHeartbeatPeriod, until the plan is made.
-  void defer_silent_members();
+  void defer_stragglers();
+  // Time is up for those that have not called. Whether the others can go on without them.
+  bool go_on_without_absentees();
 
   // Both once, when the phase has become Phase::copy.
   TransferPlan take_plan() { return std::move(plan_); }
@@ -56,7 +61,8 @@ class SetupPhase {
   void choose_chunking();
   void make_plan();
   void check_not_empty(const Manifest& manifest) const;
-  [[nodiscard]] bool can_spare(Rank rank) const;
+  [[nodiscard]] bool can_spare(Rank rank, bool even_its_files) const;
+  void defer(const std::vector<Rank>& ranks);
 
   // For the others.
   void fall_behind(Rank rank, Phase round);
@@ -70,10 +76,11 @@ class SetupPhase {
   std::map<Rank, Latecomer> late_;
   TreeUnion union_{0};
   std::optional<ListerElection> election_;  // in a pull
-  msg::Mark mark_;
   std::map<Rank, std::vector<EntryId>> contested_;
   std::map<Rank, std::vector<Digest>> fingerprints_;
   TransferPlan plan_;
+  msg::Mark mark_;
+  int ticks_with_quorum_ = 0;  // of members that have called
 };
 
 }  // namespace weightcast

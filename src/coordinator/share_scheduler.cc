@@ -7,12 +7,45 @@
 
 namespace weightcast {
 
-ShareScheduler::ShareScheduler(TransferState& state, RouteController& controller, Terms terms)
+ShareScheduler::ShareScheduler(TransferState& state, RouteController& controller, Terms terms,
+                               bool spares_uplinks)
     : state_(state),
       controller_(controller),
       terms_(std::move(terms)),
       shares_(terms_.layout->chunk_count(), terms_.indivisible) {
   for (const EntryId entry : terms_.hashed) checkers_[entry] = kUnassigned;
+  if (!spares_uplinks) trial_.give_up();
+}
+
+void ShareScheduler::on_resumed(Rank rank, const msg::Resume& resume) {
+  // A member that has since been lost may have dropped a source.
+  check_all_files();
+  if (resume.seal && resume.seal->content) {
+    content_ = resume.seal->content;
+    was_sealed_ = true;
+  }
+  for (const EntryId entry : from_runs(resume.checks, terms_.layout->manifest().size())) {
+    const auto check = checkers_.find(entry);
+    if (check == checkers_.end() || check->second != kUnassigned) continue;
+    check->second = rank;
+    checking_.insert(rank);
+  }
+}
+
+void ShareScheduler::tick() {
+  if (!trial_.only_gateways() || relays_.empty()) return;
+  std::uint64_t held = 0;
+  for (const Rank rank : relays_) held += state_.members[rank].counters.verified;
+  trial_.tick(held / relays_.size());
+}
+
+// Chunks that matched the old reference origin and chunks that match the new one may not belong
+// together.
+void ShareScheduler::check_all_files() {
+  if (!terms_.replicated || std::exchange(reference_lost_, true)) return;
+  for (EntryId entry = 0; entry < terms_.layout->manifest().size(); ++entry) {
+    if (terms_.layout->chunks_of(entry).count > 1) checkers_.try_emplace(entry, kUnassigned);
+  }
 }
 
 void ShareScheduler::on_message(Rank rank, const Message& message) {
@@ -27,6 +60,7 @@ void ShareScheduler::on_message(Rank rank, const Message& message) {
     if (!shares_.on_ask(rank, ask->chunks)) return;
   } else if (const auto* given = std::get_if<msg::GiveBack>(&message)) {
     shares_.on_given_back(rank, from_runs(given->chunks, chunks));
+    if (!given->chunks.empty()) trial_.give_up();
     return;  // the reason may be right behind it
   } else if (const auto* dropped = std::get_if<msg::Dropped>(&message)) {
     on_dropped(rank, *dropped);
@@ -43,13 +77,7 @@ void ShareScheduler::on_dropped(Rank rank, const msg::Dropped& dropped) {
     cut_off_.insert(rank);
     shares_.on_unable(rank);
   }
-  // Chunks that matched the old reference origin and chunks that match the new one may not belong
-  // together.
-  if (dropped.was_reference && terms_.replicated && !std::exchange(reference_lost_, true)) {
-    for (EntryId entry = 0; entry < terms_.layout->manifest().size(); ++entry) {
-      if (terms_.layout->chunks_of(entry).count > 1) checkers_.try_emplace(entry, kUnassigned);
-    }
-  }
+  if (dropped.was_reference) check_all_files();
   assign_checks();
   send_shares();
   if (!reported_.emplace(dropped.source, dropped.error.code).second) return;
@@ -84,6 +112,7 @@ void ShareScheduler::follow_plan() {
   const std::vector<Rank> relays = controller_.relays();
   const bool changed = std::exchange(relays_, relays) != relays;
   shares_.set_relays(relays);
+  shares_.prefer(trial_.only_gateways() ? controller_.gateways() : std::set<Rank>());
   if (changed) assign_checks();
   send_shares();
 }
@@ -92,6 +121,9 @@ void ShareScheduler::assign_checks() {
   if (relays_.empty()) return;
   // Any relay can take a hash, but a comparison needs a source.
   std::vector<Rank> hashers = relays_;
+  // One that came late gets the start of a file last, and all would wait for its check.
+  std::erase_if(hashers, [&](Rank rank) { return controller_.placement(rank).catches_up; });
+  if (hashers.empty()) hashers = relays_;
   std::ranges::sort(hashers);
   std::vector<Rank> comparers;
   std::ranges::set_difference(hashers, cut_off_, std::back_inserter(comparers));

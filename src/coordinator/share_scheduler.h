@@ -3,6 +3,7 @@
 #include <set>
 
 #include "coordinator/transfer_state.h"
+#include "plan/gateway_trial.h"
 #include "plan/route_controller.h"
 #include "plan/shares.h"
 
@@ -20,8 +21,14 @@ class ShareScheduler {
     bool replicated = false;
   };
 
-  // `controller` must outlive this.
-  ShareScheduler(TransferState& state, RouteController& controller, Terms terms);
+  // `controller` must outlive this. `spares_uplinks` if it is known for sure where the racks are.
+  ShareScheduler(TransferState& state, RouteController& controller, Terms terms,
+                 bool spares_uplinks);
+
+  // After a takeover, before the member's Inventory.
+  void on_resumed(Rank rank, const msg::Resume& resume);
+  // Every kHeartbeatPeriod, before follow_plan().
+  void tick();
 
   void on_message(Rank rank, const Message& message);
   // After anything that may have changed who writes or relays.
@@ -29,13 +36,14 @@ class ShareScheduler {
 
   // Set once every check has passed.
   [[nodiscard]] std::optional<Digest> seal() const {
-    return checkers_.empty() ? content_ : std::nullopt;
+    return checkers_.empty() || was_sealed_ ? content_ : std::nullopt;
   }
 
  private:
   void on_dropped(Rank rank, const msg::Dropped& dropped);
   void on_verified(Rank rank, const msg::Verified& verified);
   void send_shares();
+  void check_all_files();
   void assign_checks();
   [[noreturn]] void fail_stranded(ChunkId chunk) const;
 
@@ -45,6 +53,7 @@ class ShareScheduler {
   RouteController& controller_;
   Terms terms_;
   Shares shares_;
+  GatewayTrial trial_{state_.bytes};
   std::vector<Rank> relays_;
   std::set<Rank> inventoried_;
   std::set<Rank> able_;         // to fetch, when last heard of
@@ -55,6 +64,7 @@ class ShareScheduler {
   std::set<Rank> checking_;           // that have been given some
   bool reference_lost_ = false;
   std::optional<Digest> content_;
+  bool was_sealed_ = false;  // by an earlier coordinator
 };
 
 }  // namespace weightcast

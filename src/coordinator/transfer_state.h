@@ -1,12 +1,15 @@
 // What rank 0 knows of one transfer and of each member in it.
 #pragma once
 
+#include <algorithm>
+
 #include "coordinator/membership_server.h"
 
 namespace weightcast {
 
-// In order. docs/design.md draws them. The first five are the rounds of the SetupPhase.
+// In order. docs/design.md draws them. From `begin` to `compare` they are the SetupPhase's rounds.
 enum class Phase : std::uint8_t {
+  recover,  // after a takeover: the members say how far they have come
   begin,    // the members state their terms and describe their sources
   list,     // the sources list their files; in a pull, some member lists the origins
   mark,     // each member marks its destination
@@ -30,18 +33,6 @@ enum class CopyState : std::uint8_t {
   published,
   stale,  // published, but it relays no more
 };
-enum class DestinationRole : std::uint8_t {
-  none,
-  writer,     // of its destination. It stays that when it is lost
-  follower,   // it shares a destination with `writer`, whose work gives it its copy
-  at_source,  // its destination is the source of a broadcast
-};
-enum class FilesState : std::uint8_t {
-  none,
-  offered,   // its listing is part of the manifest
-  lost,      // it was, but the member serves it no more
-  left_out,  // a gather went ahead without them
-};
 
 struct MemberState {
   Presence presence = Presence::active;
@@ -52,6 +43,10 @@ struct MemberState {
   Seconds may_return{};  // for how much longer the transfer waits for it to be active again
 
   // What is known of it.
+  bool has_called = false;
+  std::uint64_t session = 0;  // see msg::Begin
+  bool resumed = true;    // false from the adoption of a plan until it has said how far it has come
+  bool confirms = false;  // a follower that an earlier coordinator has sent its Confirm
   std::optional<CallPaths> paths;  // once it has begun this call
   bool call_unchecked = false;     // it joined during this transfer, and may be making another call
   bool in_place = false;           // its destination is its own source
@@ -79,6 +74,9 @@ struct MemberState {
   [[nodiscard]] bool is_awaited() const { return pending() || may_return > Seconds(0); }
 };
 
+// With a quorum, the others wait only so long for a member that is late to call, or silent.
+inline constexpr Seconds kGraceWithQuorum{2};
+
 struct TransferState {
   using Test = std::function<bool(const MemberState&)>;
 
@@ -97,6 +95,11 @@ struct TransferState {
   Clock::time_point began = context.loop.now();
 
   [[nodiscard]] Seconds elapsed() const { return context.loop.now() - began; }
+  // Whether --min-members lets the transfer do with so many.
+  [[nodiscard]] bool is_quorum(const Test& counts) const {
+    const int least = context.options.min_members;
+    return least > 0 && std::ranges::count_if(members, counts) >= least;
+  }
   [[nodiscard]] std::string describe(Rank rank) const { return weightcast::describe(roster, rank); }
 
   [[nodiscard]] std::vector<Rank> ranks_where(const Test& is) const {

@@ -7,6 +7,8 @@
 namespace weightcast::limits {
 
 inline constexpr std::uint32_t kMembers = 16'384;
+inline constexpr std::size_t kLocalityLevels = 8;
+inline constexpr std::size_t kLocalityBytes = 512;
 inline constexpr std::size_t kSources = 64;  // of one pull
 inline constexpr std::size_t kSpecBytes = std::size_t{256} << 20;
 inline constexpr std::size_t kReportedChunks = 1'000'000;  // in a spec's result

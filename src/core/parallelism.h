@@ -52,6 +52,13 @@ inline std::size_t streams_when_busy(std::size_t streams, std::size_t cores,
   return std::max(streams, within_buffers(std::min({2 * streams, cores / 2, kMostAdded}), options));
 }
 
+// Once those of a link wait for their windows, or for packets that were lost. They take little CPU.
+inline std::size_t streams_on_long_path(std::size_t streams, const TransferOptions& options) {
+  constexpr std::size_t kMostAdded = 32;
+  if (options.streams != 0) return streams;
+  return std::max(streams, within_buffers(std::min(2 * streams, kMostAdded), options));
+}
+
 // Each is pinned memory, as much GPU memory, and a worker.
 inline std::size_t nccl_slots(const TransferOptions& options) {
   return within_buffers(16, options);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/manifest.h"
+#include "weightcast/report.h"
 
 namespace weightcast {
 
@@ -29,6 +30,10 @@ struct Peer {
   bool stores = true;     // false on a login node, which wants no copy for itself
   bool supplies = false;  // it adds its files to a gather even if it does not store
   Contact contact;
+  std::string locality;    // as the user gave it, widest part first
+  std::string subnet;      // of its best address
+  Seconds round_trip{};    // to rank 0, while the group was forming
+  bool came_late = false;  // it joined once the group had formed
 };
 
 using Roster = std::vector<Peer>;  // by rank

@@ -27,7 +27,7 @@ struct HostContext : Context {
   [[nodiscard]] std::vector<Endpoint> ways_to(Rank peer) const {
     auto endpoints = rank_endpoints(self.contact, roster.at(peer).contact);
     // Behind a port mapping, the way by which we joined may be the only one to rank 0.
-    if (peer == 0 && way_to_coordinator && options.interfaces.empty() &&
+    if (peer == 0 && epoch.number == 0 && way_to_coordinator && options.interfaces.empty() &&
         std::ranges::count(endpoints, *way_to_coordinator) == 0) {
       endpoints.push_back(*way_to_coordinator);
     }

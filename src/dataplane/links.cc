@@ -85,7 +85,7 @@ void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
   Cursor cursor;
   std::vector<char> delta_buffer;
   while (true) {
-    const auto [part, chunks] = gate.pop_batch(store.layout, flush);
+    const auto [part, chunks, priorities] = gate.pop_batch(store.layout, flush);
     if (chunks.empty()) return;
     // The pacer may keep us waiting before the next send.
     if (store.options.limit_rate != 0) flush();
@@ -119,30 +119,51 @@ void send_batches(ChunkStore& store, StreamGate& gate, Transports& transports,
 
 }  // namespace
 
+void dial_peer(std::list<Dialer>& dialers, const HostContext& host,
+               const Introduction& introduction, Dialer::Handlers handlers,
+               std::vector<Endpoint> endpoints) {
+  dialers.emplace_back(host.event_loop, host.membership.credentials,
+                       endpoints.empty() ? host.ways_to(introduction.to) : std::move(endpoints),
+                       introduction, std::min(host.options.peer_timeout, kLongestDial),
+                       std::move(handlers));
+}
+
 SocketInboundLink::SocketInboundLink(LinkContext context, const Introduction& introduction,
-                                     Handlers handlers)
+                                     Handlers handlers, Directory* directory)
     : context_(std::move(context)),
       introduction_(introduction),
       handlers_(std::move(handlers)),
+      directory_(directory),
       scope_(host_.loop) {
-  dial(host_.ways_to(introduction.to), &SocketInboundLink::open_control);
+  if (directory_ != nullptr) {
+    (*directory_)[{introduction.to, introduction.link}] = this;
+  } else {
+    dial({}, &SocketInboundLink::open_control);
+  }
+}
+
+void SocketInboundLink::accept(Purpose purpose, Socket socket) {
+  const Endpoint from{socket.remote_ip()};
+  if (purpose == Purpose::reversed_link && !control_) {
+    open_control(std::move(socket), from);
+  } else if (purpose == Purpose::reversed_bulk && gate_->streams() < streams_) {
+    open_stream(std::move(socket), from);
+  }
 }
 
 SocketInboundLink::~SocketInboundLink() {
+  if (directory_ != nullptr) directory_->erase({introduction_.to, introduction_.link});
   gate_->close();
   if (control_) control_->drop();
 }
 
 void SocketInboundLink::dial(std::vector<Endpoint> endpoints,
                              void (SocketInboundLink::*then)(Socket, const Endpoint&)) {
-  dialers_.emplace_back(
-      host_.event_loop, host_.membership.credentials, std::move(endpoints), introduction_,
-      std::min(host_.options.peer_timeout, kLongestDial),
-      Dialer::Handlers{.on_connected =
-                           [this, then](Socket socket, const Endpoint& at) {
-                             (this->*then)(std::move(socket), at);
-                           },
-                       .on_failed = [this](const Error& error) { broken(error); }});
+  dial_peer(
+      dialers_, host_, introduction_,
+      {[this, then](Socket socket, const Endpoint& at) { (this->*then)(std::move(socket), at); },
+       [this](const Error& error) { broken(error); }},
+      std::move(endpoints));
 }
 
 void SocketInboundLink::open_control(Socket socket, const Endpoint& endpoint) {
@@ -150,27 +171,34 @@ void SocketInboundLink::open_control(Socket socket, const Endpoint& endpoint) {
   control_ = make_connection(host_.event_loop, std::move(socket), host_.options.peer_timeout);
   control_->start({.on_message =
                        [this, on_digests = handlers_.on_digests](const Envelope& envelope) {
-                         std::holds_alternative<msg::AddStreams>(envelope.message)
-                             ? add_more_streams()
-                             : on_digests(expect<msg::Digests>(envelope.message));
+                         const auto* more = std::get_if<msg::AddStreams>(&envelope.message);
+                         more != nullptr ? add_more_streams(more->long_path)
+                                         : on_digests(expect<msg::Digests>(envelope.message));
                        },
                    .on_lost = [this](const Error& error) { broken(error); }});
   introduction_.purpose = Purpose::bulk;
   endpoint_ = endpoint;
   add_streams(streams_at_first(context_.transports->cards_towards(is_loopback_ip(endpoint.ip)),
                                context_.store->options));
-  handlers_.on_open();
+  // A copy, because the handler may destroy this link.
+  const Task on_open = handlers_.on_open;
+  on_open();
 }
 
 void SocketInboundLink::add_streams(std::size_t in_all) {
-  for (; streams_ < in_all; ++streams_) dial({endpoint_}, &SocketInboundLink::open_stream);
+  for (; streams_ < in_all; ++streams_) {
+    directory_ != nullptr ? control_->send(0, msg::AddStreams{})
+                          : dial({endpoint_}, &SocketInboundLink::open_stream);
+  }
 }
 
-void SocketInboundLink::add_more_streams() {
+void SocketInboundLink::add_more_streams(bool long_path) {
   if (streams_ == 0 || gate_->streams() != streams_) return;
-  const std::size_t wanted = streams_when_busy(streams_, host_.cores, context_.store->options);
+  const std::size_t wanted =
+      long_path ? streams_on_long_path(streams_, context_.store->options)
+                : streams_when_busy(streams_, host_.cores, context_.store->options);
   if (wanted == streams_) return;
-  host_.debug("the CPU is the limit: {} streams from {}", wanted,
+  host_.debug("the {} is the limit: {} streams from {}", long_path ? "distance" : "CPU", wanted,
               describe(host_.roster, introduction_.to));
   add_streams(wanted);
 }
@@ -178,7 +206,7 @@ void SocketInboundLink::add_more_streams() {
 Flow SocketInboundLink::take_flow() {
   if (gate_->take_saturation()) {
     context_.store->saturated = true;
-    add_more_streams();
+    add_more_streams(false);
   }
   if (const Headroom now = gate_->take_headroom().value_or(headroom_);
       std::exchange(headroom_, now) != now)
@@ -224,6 +252,7 @@ void SocketInboundLink::broken(const Error& error) const {
 SocketOutboundLink::SocketOutboundLink(LinkContext context, Directory& directory,
                                        const Introduction& caller, Socket socket)
     : context_(std::move(context)),
+      caller_(caller),
       directory_(directory),
       entry_(directory.emplace(std::pair(caller.from, caller.link), this).first),
       control_(make_connection(context_.host.event_loop, std::move(socket),
@@ -242,11 +271,22 @@ void SocketOutboundLink::start(Handlers handlers) {
                        [this](const Envelope& envelope) {
                          if (const auto* load = std::get_if<msg::ReceiverLoad>(&envelope.message)) {
                            gate_->receiver_headroom = load->headroom;
+                         } else if (std::holds_alternative<msg::AddStreams>(envelope.message)) {
+                           open_stream();
                          } else {
                            handlers_.on_want(expect<msg::Want>(envelope.message));
                          }
                        },
                    .on_lost = [on_closed = handlers_.on_closed](const Error&) { on_closed(); }});
+}
+
+void SocketOutboundLink::open_stream() {
+  if (dialers_.size() == limits::kStreams) fail_unexpected_message();
+  dial_peer(dialers_, context_.host,
+            {Purpose::reversed_bulk, caller_.to, caller_.from, caller_.group, caller_.transfer,
+             caller_.link},
+            {[this](Socket socket, const Endpoint&) { add_stream(std::move(socket)); },
+             [on_closed = handlers_.on_closed](const Error&) { on_closed(); }});
 }
 
 void SocketOutboundLink::add_stream(Socket socket) {
@@ -271,6 +311,7 @@ Flow SocketOutboundLink::take_flow() {
     context_.store->saturated = true;
     control_->send(0, msg::AddStreams{});
   }
+  if (gate_->take_window_limit()) control_->send(0, msg::AddStreams{.long_path = true});
   return gate_->take_flow();
 }
 

@@ -21,12 +21,26 @@ struct LinkContext {
   std::shared_ptr<Transports> transports;
 };
 
+// Adds a call to `introduction.to`, at all its addresses unless `endpoints` are given.
+void dial_peer(std::list<Dialer>& dialers, const HostContext& host,
+               const Introduction& introduction, Dialer::Handlers handlers,
+               std::vector<Endpoint> endpoints = {});
+
 // Its streams' threads verify and write what arrives.
 class SocketInboundLink final : public InboundLink {
  public:
-  SocketInboundLink(LinkContext context, const Introduction& introduction, Handlers handlers);
+  // Where an upstream's calls find the reversed link that waits for them. Each keeps its own entry.
+  using Directory = std::map<std::pair<Rank, std::uint64_t>, SocketInboundLink*>;
+
+  // With a `directory` it is reversed, and opens no connection itself.
+  SocketInboundLink(LinkContext context, const Introduction& introduction, Handlers handlers,
+                    Directory* directory = nullptr);
   ~SocketInboundLink() override;
 
+  void accept(Purpose purpose, Socket socket);
+  [[nodiscard]] bool is_answered() const override {
+    return !dialers_.empty() && dialers_.front().is_answered();
+  }
   void want(const msg::Want& want) override;
   // It also adds streams if those that there are keep their threads busy, and tells the upstream
   // how busy they are.
@@ -37,7 +51,7 @@ class SocketInboundLink final : public InboundLink {
             void (SocketInboundLink::*then)(Socket, const Endpoint&));
   void open_control(Socket socket, const Endpoint& endpoint);
   void add_streams(std::size_t in_all);
-  void add_more_streams();
+  void add_more_streams(bool long_path);
   void open_stream(Socket socket, const Endpoint& endpoint);
   void broken(const Error& error) const;
 
@@ -45,6 +59,7 @@ class SocketInboundLink final : public InboundLink {
   const HostContext& host_ = context_.host;
   Introduction introduction_;
   Handlers handlers_;
+  Directory* directory_;
   std::list<Dialer> dialers_;
   Endpoint endpoint_;
   std::size_t streams_ = 0;              // open, or being opened
@@ -67,11 +82,15 @@ class SocketOutboundLink final : public OutboundLink {
   void start(Handlers handlers) override;
   void add_stream(Socket socket);
   void send_digests(const msg::Digests& digests) override { control_->send(0, digests); }
-  void send_chunks(Part part, const ChunkList& chunks) override { gate_->push(part, chunks); }
+  void send_chunks(const Shipment& shipment) override { gate_->push(shipment); }
   Flow take_flow() override;
 
  private:
+  void open_stream();
+
   LinkContext context_;
+  Introduction caller_;
+  std::list<Dialer> dialers_;  // of a reversed link's streams
   Directory& directory_;
   Directory::iterator entry_;
   Handlers handlers_;

@@ -16,6 +16,8 @@ class NcclTransfer final : public ChunkFeed {
 
   void on_message(const Message& message) override;
   void stop() override;
+  // The pass is called off, since nobody else can see to it that all take the same steps.
+  void on_resumed() override { on(msg::PassEnded{}); }
   void describe(MemberStatus& status) const override;
 
  private:

@@ -14,12 +14,11 @@ std::shared_ptr<const Channel> StreamGate::attach(Socket socket, Seconds peer_ti
   return channel;
 }
 
-void StreamGate::push(Part part, const ChunkList& chunks) {
-  if (chunks.empty()) return;
+void StreamGate::push(const Shipment& shipment) {
+  if (shipment.chunks.empty()) return;
   {
     const std::scoped_lock lock(mutex_);
-    auto& queue = part == Part::delta ? deltas_ : whole_;
-    queue.insert(queue.end(), chunks.begin(), chunks.end());
+    queue_.push(shipment);
   }
   changed_.notify_all();
 }
@@ -36,7 +35,7 @@ void StreamGate::close() {
 Flow StreamGate::take_flow() {
   const std::scoped_lock lock(mutex_);
   // A link is not slow while it is trying a fabric.
-  flow_.strained = has_work() && (flowing_ || channels_.empty());
+  flow_.strained = !queue_.empty() && (flowing_ || channels_.empty());
   flow_.on_disk /= static_cast<double>(std::max<std::size_t>(channels_.size(), 1));
   return std::exchange(flow_, {});
 }
@@ -47,6 +46,14 @@ bool StreamGate::take_saturation() {
   const Clock::time_point now = Clock::now();
   const Seconds span = now - std::exchange(running_since_, now);
   return std::exchange(running_, {}) > kBusy * span * static_cast<double>(channels_.size());
+}
+
+bool StreamGate::take_window_limit() {
+  std::vector<PathStats> paths;
+  for (const auto& weak : channels_) {
+    if (const auto channel = weak.lock()) paths.push_back(path_stats(channel->fd()));
+  }
+  return windows_.wants_more_streams(paths, Clock::now());
 }
 
 std::optional<Headroom> StreamGate::take_headroom() {
@@ -69,27 +76,16 @@ void StreamGate::count(const ByteCount& traffic, Seconds on_disk) {
   running_ += Meter::take_running_time();
 }
 
-StreamGate::Wanted StreamGate::pop_batch(const Layout& layout,
-                                         const std::function<void()>& before_waiting) {
+Shipment StreamGate::pop_batch(const Layout& layout, const std::function<void()>& before_waiting) {
   std::unique_lock lock(mutex_);
   flowing_ = true;
-  if (!has_work()) {
+  if (queue_.empty()) {
     lock.unlock();
     before_waiting();
     lock.lock();
   }
-  changed_.wait(lock, [&] { return closed_ || has_work(); });
-  const Part part = deltas_.empty() ? Part::bytes : Part::delta;
-  auto& queue = part == Part::delta ? deltas_ : whole_;
-  ChunkList batch;
-  std::uint64_t bytes = 0;
-  while (!closed_ && !queue.empty() && batch.size() < limits::kChunksPerBatch) {
-    bytes += layout.extent(queue.front()).length;
-    if (bytes > layout.granularity().batch_bytes) break;
-    batch.push_back(queue.front());
-    queue.pop_front();
-  }
-  return {part, std::move(batch)};
+  changed_.wait(lock, [&] { return closed_ || !queue_.empty(); });
+  return closed_ ? Shipment{} : queue_.pop(layout, limits::kChunksPerBatch);
 }
 
 bool StreamGate::wait_until(Clock::time_point time) {

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -13,6 +12,8 @@
 #include "net/channel.h"
 #include "plan/compression_governor.h"
 #include "plan/link_stats.h"
+#include "plan/send_queue.h"
+#include "transport/tcp/congestion.h"
 
 namespace weightcast {
 
@@ -24,24 +25,22 @@ class StreamGate {
   // For a new stream, whose thread owns the result. Closing the gate interrupts it.
   std::shared_ptr<const Channel> attach(Socket socket, Seconds peer_timeout);
   [[nodiscard]] std::size_t streams() const { return channels_.size(); }
-  void push(Part part, const ChunkList& chunks);
+  void push(const Shipment& shipment);
   void close();
   // What has passed since the last call. The peer is left for the caller to fill in.
   Flow take_flow();
   // Whether the threads have been running for most of the time since the last call.
   bool take_saturation();
+  // Whether more streams would carry more, since those that there are wait for a long path.
+  bool take_window_limit();
   // Of the threads at the receiver, over what they have counted since the last call, if anything.
   std::optional<Headroom> take_headroom();
 
   // From a stream's thread. The waits end at once when the gate is closed.
 
-  // Takes as many chunks to send as fit one batch, deltas first. If there are none, it calls
+  // Takes as many chunks to send as fit one batch. If there are none, it calls
   // `before_waiting`, and then waits for some. None if closed.
-  struct Wanted {
-    Part part = Part::bytes;
-    ChunkList chunks;
-  };
-  Wanted pop_batch(const Layout& layout, const std::function<void()>& before_waiting);
+  Shipment pop_batch(const Layout& layout, const std::function<void()>& before_waiting);
   // False if closed.
   bool wait_until(Clock::time_point time);
   void count(const ByteCount& traffic, Seconds on_disk);
@@ -51,13 +50,11 @@ class StreamGate {
   std::atomic<Headroom> receiver_headroom = Headroom::ample;
 
  private:
-  [[nodiscard]] bool has_work() const { return !whole_.empty() || !deltas_.empty(); }
-
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<ChunkId> whole_;
-  std::deque<ChunkId> deltas_;
+  SendQueue queue_;
   std::vector<std::weak_ptr<const Channel>> channels_;  // touched only on the loop
+  WindowWatch windows_;                                 // likewise
   Flow flow_;
   Meter::Sleep sleep_;
   Seconds running_{};

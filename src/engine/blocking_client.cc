@@ -71,14 +71,18 @@ BlockingClient::BlockingClient(Membership membership, GroupOptions options)
       loop_([this](const Error& error) {
         host_ ? host_->member().leave(error) : inbox_.put(error);
       }) {
-  // Rank 0 has a connection to each member, and one more to each that it starts.
-  constexpr std::uint64_t kForEverythingElse = 1024;
-  if (membership_.rank == 0)
-    allow_open_files((2 * std::uint64_t{membership_.size}) + kForEverythingElse);
+  if (membership_.rank == 0) allow_open_files(open_files_to_coordinate(membership_));
 }
 
 BlockingClient::~BlockingClient() {  // NOLINT(bugprone-exception-escape): only when out of memory
-  loop_.post([this] { host_.reset(); });
+  loop_.post([this] {
+    if (host_ && host_->member().phase() == GroupMember::Phase::idle) {
+      host_->member().leave(make_error(
+          ErrorCode::member_lost, fmt::format("rank {} has closed its group", membership_.rank),
+          "make the same calls on every member before closing it"));
+    }
+    host_.reset();
+  });
 }
 
 void BlockingClient::tell(std::function<void(GroupMember&)> task) {
@@ -169,7 +173,8 @@ Inbox::Event BlockingClient::wait(const Limits& limits,
       if (!launched_) continue;
       for (auto& ended : launched_->poll()) {
         tell([ended](GroupMember& member) {
-          member.coordinator()->membership().give_up_on(ended.first, ended.second);
+          if (Coordinator* const own = member.coordinator())
+            own->membership().give_up_on(ended.first, ended.second);
         });
       }
       continue;

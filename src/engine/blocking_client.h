@@ -37,6 +37,7 @@ class BlockingClient : Pinned {
   [[nodiscard]] const GroupOptions& options() const { return options_; }
   [[nodiscard]] bool in_group() const { return !inbox_.parted; }
   [[nodiscard]] bool has_lost_a_member() const { return inbox_.lost_a_member; }
+  [[nodiscard]] bool has_lost_rank_0() const { return inbox_.lost_rank_0; }
 
   // Throws Failure if the group does not form.
   void form(const Limits& limits);

@@ -97,15 +97,23 @@ std::optional<Report> verify_unwritable_cache(const GroupOptions& options, Trans
   return self.files_written == 0 ? std::optional(report) : std::nullopt;
 }
 
-// A wrong token or version is a mistake to be told of, and no reason to go alone.
-bool found_no_group(const Report& report) {
-  if (!report.error) return false;
-  const ErrorCode code = report.error->code;
+// Why a member that may go alone has no group. A wrong token or version is a mistake to be told of,
+// and no reason to go alone. If the others have finished without rank 0, going alone only checks
+// the files, and ends without an error.
+std::optional<Error> lack_of_group(const Report& report) {
+  const bool lost_rank_0 = report.rank != 0 && !report.error && report.nodes.size() > 1;
+  const std::optional<Error>& error = lost_rank_0 ? report.nodes.front().error : report.error;
+  if (!error) return std::nullopt;
+  const ErrorCode code = error->code;
   if (report.nodes.empty())
     return code == ErrorCode::timeout || code == ErrorCode::network ||
-           code == ErrorCode::member_lost;
-  return report.rank != 0 && code == ErrorCode::member_lost && report.self() != nullptr &&
-         report.self()->state != NodeState::complete;
+                   code == ErrorCode::member_lost
+               ? error
+               : std::nullopt;
+  const bool is_complete = report.self() == nullptr || report.self()->state == NodeState::complete;
+  return report.rank != 0 && code == ErrorCode::member_lost && (lost_rank_0 || !is_complete)
+             ? error
+             : std::nullopt;
 }
 
 }  // namespace
@@ -115,7 +123,9 @@ class Group::Impl : public BlockingClient {
 };
 
 Group Group::form(const GroupOptions& options, const Cancellation& cancellation) {
-  auto impl = std::make_unique<Impl>(resolve_membership(options, environment_variable), options);
+  Membership membership = resolve_membership(options, environment_variable);
+  membership.stays = true;
+  auto impl = std::make_unique<Impl>(std::move(membership), options);
   impl->form(BlockingClient::Limits::of(cancellation, std::nullopt));
   return Group(std::move(impl));
 }
@@ -169,14 +179,13 @@ Report run_transfer(const GroupOptions& options, const Transfer& transfer) {
   Report report = form_and_run(options, transfer, limits);
   if (auto verified = verify_unwritable_cache(options, transfer, limits, report))
     return std::move(*verified);
-  if (!options.or_alone || transfer.operation != Operation::pull || !found_no_group(report) ||
+  const std::optional<Error> lack = lack_of_group(report);
+  if (!options.or_alone || transfer.operation != Operation::pull || !lack ||
       limits.request() != Cancellation::Request::none ||
       (limits.timeout && Clock::now() - limits.since >= *limits.timeout)) {
     return report;
   }
-  if (options.on_log)
-    options.on_log(LogLevel::warning,
-                   "pulling alone: " + printable(report.error.value_or(Error{}).cause));
+  if (options.on_log) options.on_log(LogLevel::warning, "pulling alone: " + printable(lack->cause));
   GroupOptions alone = options;
   alone.alone = true;
   alone.min_members = 0;

@@ -98,13 +98,26 @@ std::unique_ptr<ChunkFeed> HostTransfer::open_feed(const msg::Start& start,
 }
 
 std::unique_ptr<InboundLink> HostTransfer::connect(Rank upstream, InboundLink::Handlers handlers) {
-  const Introduction introduction{.purpose = Purpose::link,
-                                  .from = context_.rank,
-                                  .to = upstream,
-                                  .group = context_.group,
-                                  .transfer = id_,
-                                  .link = random_number()};
-  return std::make_unique<SocketInboundLink>(links_, introduction, std::move(handlers));
+  return std::make_unique<SocketInboundLink>(
+      links_, introduce(Purpose::link, upstream, random_number()), std::move(handlers));
+}
+
+std::unique_ptr<InboundLink> HostTransfer::await_call(const msg::CallBack& call,
+                                                      InboundLink::Handlers handlers) {
+  return std::make_unique<SocketInboundLink>(links_, introduce(Purpose::link, call.peer, call.link),
+                                             std::move(handlers), &awaited_);
+}
+
+void HostTransfer::call_back(const msg::CallBack& call) {
+  if (call.peer >= context_.roster.size()) fail_unexpected_message();
+  // From here on it is as if the receiver had called.
+  const Introduction caller{Purpose::link,  call.peer, context_.rank,
+                            context_.group, id_,       call.link};
+  std::list<Dialer>& dialers = call_backs_[call.peer];
+  dialers.clear();
+  dial_peer(dialers, context_, introduce(Purpose::reversed_link, call.peer, call.link),
+            {[this, caller](Socket socket, const Endpoint&) { accept(caller, std::move(socket)); },
+             [](const Error&) {}});
 }
 
 void HostTransfer::serve(std::shared_ptr<ChunkStore> store, OnLink on_link) {
@@ -121,6 +134,9 @@ void HostTransfer::accept(const Introduction& caller, Socket socket) {
   const auto link = outbound_.find({caller.from, caller.link});
   if (caller.purpose == Purpose::origin) {
     if (lister_) lister_->serve(std::move(socket));
+  } else if (caller.purpose == Purpose::reversed_link || caller.purpose == Purpose::reversed_bulk) {
+    if (const auto awaited = awaited_.find({caller.from, caller.link}); awaited != awaited_.end())
+      awaited->second->accept(caller.purpose, std::move(socket));
   } else if (!on_link_) {
     early_callers_.emplace_back(caller, std::move(socket));
   } else if (caller.purpose == Purpose::bulk) {

@@ -25,6 +25,9 @@ class HostTransfer final : public TransferIo {
                                        std::shared_ptr<const Catalog> catalog,
                                        ChunkScheduler& chunks) override;
   std::unique_ptr<InboundLink> connect(Rank upstream, InboundLink::Handlers handlers) override;
+  std::unique_ptr<InboundLink> await_call(const msg::CallBack& call,
+                                          InboundLink::Handlers handlers) override;
+  void call_back(const msg::CallBack& call) override;
   void serve(std::shared_ptr<ChunkStore> store, OnLink on_link) override;
   void stop_serving() override;
   void add_to(msg::Counters& counters) const override;
@@ -34,6 +37,10 @@ class HostTransfer final : public TransferIo {
   void describe(MemberStatus& status) const override;
 
  private:
+  [[nodiscard]] Introduction introduce(Purpose purpose, Rank to, std::uint64_t link) const {
+    return {purpose, context_.rank, to, context_.group, id_, link};
+  }
+
   const HostContext& context_;
   TransferOptions options_;
   std::shared_ptr<const PullConfig> config_;
@@ -44,6 +51,8 @@ class HostTransfer final : public TransferIo {
   std::optional<OriginLister> lister_;
   OnLink on_link_;
   SocketOutboundLink::Directory outbound_;
+  SocketInboundLink::Directory awaited_;
+  std::map<Rank, std::list<Dialer>> call_backs_;                // the latest to each receiver
   std::vector<std::pair<Introduction, Socket>> early_callers_;  // that came before the manifest
 };
 

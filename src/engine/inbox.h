@@ -46,7 +46,8 @@ class Inbox {
 
   // Set once the member is out of its group.
   std::atomic<bool> parted = false;
-  std::atomic<bool> lost_a_member = false;  // only rank 0 learns of that
+  std::atomic<bool> lost_a_member = false;
+  std::atomic<bool> lost_rank_0 = false;
 
  private:
   std::mutex mutex_;

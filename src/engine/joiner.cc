@@ -14,35 +14,61 @@ constexpr Seconds kShortestPause{0.002};
 constexpr Seconds kLongestPause{0.5};
 // Enough for a resolver's hiccup. After that, the name is taken to be misspelt.
 constexpr Seconds kLookupTimeout{3};
+constexpr Seconds kBetweenSearches{0.5};
+// The first members of a host may be gone too.
+constexpr std::size_t kPortsSearched = 4;
 
 }  // namespace
 
-Joiner::Joiner(const HostContext& context, Seconds first_pause, Handlers handlers)
+Joiner::Joiner(const HostContext& context, Seconds first_pause, std::optional<Contact> referred,
+               Handlers handlers)
     : context_(context),
       handlers_(std::move(handlers)),
+      referred_(std::move(referred)),
       pause_(context.loop),
-      scope_(context.loop) {
+      search_pause_(context.loop) {
   pause_.after(first_pause, [this] { find(); });
+  if (!context.membership.member_ports.empty())
+    search_pause_.after(kBetweenSearches, [this] { search(); });
 }
 
 void Joiner::find() {
   const Membership& membership = context_.membership;
-  if (membership.coordinator_contact) {
-    dial(rank_endpoints(context_.self.contact, *membership.coordinator_contact));
-    return;
+  NameDialer::Target target{.hosts = {membership.coordinator},
+                            .ports = membership.coordinator_ports};
+  if (const auto& contact = referred_ ? referred_ : membership.coordinator_contact)
+    target = {.known = rank_endpoints(context_.self.contact, *contact)};
+  referred_.reset();
+  dialer_ = std::make_unique<NameDialer>(
+      context_.event_loop, membership.credentials, std::move(target),
+      Introduction{.purpose = Purpose::join, .from = context_.rank}, kTimeToDial,
+      Dialer::Handlers{handlers_.on_connected, std::bind_front(&Joiner::on_failed, this)});
+}
+
+// Whatever else answers at those ports is no concern of ours, so failures are not reported.
+void Joiner::search() {
+  const Membership& membership = context_.membership;
+  NameDialer::Target target{.hosts = membership.other_hosts, .ports = membership.member_ports};
+  target.hosts.insert(target.hosts.end(), {"127.0.0.1", membership.coordinator});
+  target.ports.resize(std::min(target.ports.size(), kPortsSearched));
+  searcher_ = std::make_unique<NameDialer>(
+      context_.event_loop, membership.credentials, std::move(target),
+      Introduction{.purpose = Purpose::join, .from = context_.rank}, kTimeToDial,
+      Dialer::Handlers{handlers_.on_connected, [this](const Error&) {
+                         search_pause_.after(kBetweenSearches, [this] { search(); });
+                       }});
+}
+
+void Joiner::on_failed(const Error& error) {
+  if (!dialer_->found_an_address()) {
+    on_unknown_host(error);
+  } else if (error.code == ErrorCode::network) {
+    try_again(error);
+  } else {
+    Error refusal = error;
+    refusal.cause = "cannot join rank 0 at " + error.cause;
+    std::exchange(handlers_, {}).on_refused(refusal);
   }
-  context_.loop.run_blocking([this, host = membership.coordinator,
-                              ports = membership.coordinator_ports, post = scope_.poster()] {
-    try {
-      std::vector<Endpoint> endpoints;
-      for (const std::string& ip : resolve_host(host)) {
-        for (const std::uint16_t port : ports) endpoints.push_back({.ip = ip, .port = port});
-      }
-      post([this, endpoints] { dial(endpoints); });
-    } catch (const std::exception&) {
-      post([this, error = current_error()] { on_unknown_host(error); });
-    }
-  });
 }
 
 void Joiner::on_unknown_host(const Error& error) {
@@ -51,22 +77,6 @@ void Joiner::on_unknown_host(const Error& error) {
   } else {
     std::exchange(handlers_, {}).on_refused(error);
   }
-}
-
-void Joiner::dial(std::vector<Endpoint> endpoints) {
-  dialer_ = std::make_unique<Dialer>(
-      context_.event_loop, context_.membership.credentials, std::move(endpoints),
-      Introduction{.purpose = Purpose::join, .from = context_.rank}, kTimeToDial,
-      Dialer::Handlers{.on_connected = handlers_.on_connected,
-                       .on_failed = [this](const Error& error) {
-                         if (error.code == ErrorCode::network) {
-                           try_again(error);
-                           return;
-                         }
-                         Error refusal = error;
-                         refusal.cause = "cannot join rank 0 at " + error.cause;
-                         std::exchange(handlers_, {}).on_refused(refusal);
-                       }});
 }
 
 void Joiner::try_again(const Error& error) {

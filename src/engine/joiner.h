@@ -5,11 +5,12 @@
 #include <optional>
 
 #include "dataplane/host_context.h"
-#include "net/dialer.h"
+#include "net/name_dialer.h"
 
 namespace weightcast {
 
-// Calls rank 0 until it answers, since the members may start in any order.
+// Calls rank 0 until it answers, since the members may start in any order. Rank 0 may also have
+// been lost, so meanwhile it looks for other members, which say who coordinates now.
 class Joiner {
  public:
   // Exactly one is called. The Joiner may be destroyed from inside it.
@@ -18,14 +19,16 @@ class Joiner {
     std::function<void(const Error&)> on_refused;  // trying again cannot help
   };
 
-  Joiner(const HostContext& context, Seconds first_pause, Handlers handlers);
+  Joiner(const HostContext& context, Seconds first_pause, std::optional<Contact> referred,
+         Handlers handlers);
 
   // Why rank 0 has not been reached yet, with the remedy.
   [[nodiscard]] Error trouble() const;
 
  private:
   void find();
-  void dial(std::vector<Endpoint> endpoints);
+  void on_failed(const Error& error);
+  void search();
   void on_unknown_host(const Error& error);
   void try_again(const Error& error);
 
@@ -33,9 +36,11 @@ class Joiner {
   Handlers handlers_;
   Clock::time_point began_ = Clock::now();
   std::optional<Error> last_error_;
-  std::unique_ptr<Dialer> dialer_;
+  std::optional<Contact> referred_;  // which is tried once
+  std::unique_ptr<NameDialer> dialer_;
+  std::unique_ptr<NameDialer> searcher_;
   Timer pause_;
-  Scope scope_;
+  Timer search_pause_;
 };
 
 }  // namespace weightcast

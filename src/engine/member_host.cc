@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "engine/host_transfer.h"
 #include "launch/host_list.h"
+#include "transport/tcp/congestion.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -15,7 +16,8 @@ std::unique_ptr<Acceptor> open_port(const HostContext& context) {
   const Membership& membership = context.membership;
   const bool loopback_only = membership.local || membership.size == 1;
   const auto& range = context.options.port_range;
-  std::vector<std::uint16_t> ports{0};
+  std::vector<std::uint16_t> ports = membership.member_ports;
+  ports.push_back(0);
   std::string remedy = "widen --port-range";
   if (membership.rank == 0 && !membership.coordinator_ports.empty()) {
     ports = membership.coordinator_ports;
@@ -61,12 +63,14 @@ Context context_for(EventLoop& loop, Inbox& inbox, const Membership& membership,
       .self = {.host = membership.host,
                .pid = static_cast<std::uint32_t>(::getpid()),
                .stores = membership.stores,
-               .supplies = membership.supplies},
+               .supplies = membership.supplies,
+               .locality = membership.locality},
       .options = std::move(options),
       .log = [&inbox](LogLevel level,
                       const std::string& text) { inbox.put(Inbox::Log{level, printable(text)}); },
       .coordinator = membership.coordinator,
       .restartable = membership.restartable,
+      .stays = membership.stays,
       .local = membership.local,
       .cores = usable_cores(),
       .seed = random_number(),
@@ -88,9 +92,11 @@ void MemberHost::start() {
   monitor_ = std::make_unique<Monitor>(context_, [this] { return member_.describe(); });
   inbox_.put(Inbox::Listening{context_.self.contact});
   member_.start();
-  Coordinator* const coordinator = member_.coordinator();
   reminder_ = std::make_unique<Reminder>(
-      context_, coordinator != nullptr ? &coordinator->membership() : nullptr,
+      context_,
+      [this] {
+        return member_.coordinator() != nullptr ? &member_.coordinator()->membership() : nullptr;
+      },
       [this] { return joiner_ ? joiner_->trouble().message() : ""; });
 }
 
@@ -98,16 +104,10 @@ void MemberHost::listen() {
   Contact& contact = context_.self.contact;
   contact.network = context_.local ? 0 : namespace_identity("net");
   contact.addresses = local_addresses(context_.options.interfaces);
+  context_.self.subnet = main_subnet(contact.addresses);
   // "CLIENT PORT SERVER PORT"
   const std::string ssh = environment_variable("SSH_CONNECTION").value_or("");
   if (const auto words = split(ssh, ' '); words.size() == 4) mark_management(contact, words[2]);
-  const auto is_for_us = [this](const Introduction& caller) {
-    if (caller.purpose == Purpose::status) return true;
-    if (caller.to != context_.rank) return false;
-    if (caller.purpose == Purpose::join) return member_.coordinator() != nullptr;
-    // What is relayed may be the Welcome, which names the group.
-    return caller.purpose == Purpose::relay || caller.group == context_.group;
-  };
   const auto on_refusal = [this](const Error& error) {
     if (member_.coordinator() != nullptr && context_.roster.empty())
       member_.coordinator()->membership().note_refusal(error);
@@ -115,16 +115,27 @@ void MemberHost::listen() {
   };
   listener_ = std::make_unique<Listener>(
       context_.event_loop, open_port(context_), context_.membership.credentials,
-      Listener::Handlers{is_for_us, std::bind_front(&MemberHost::on_caller, this), on_refusal});
+      Listener::Handlers{std::bind_front(&MemberHost::is_for_us, this),
+                         std::bind_front(&MemberHost::on_caller, this), on_refusal});
   contact.port = listener_->port();
   context_.debug("rank {} listens on port {}", context_.rank, contact.port);
 }
 
+bool MemberHost::is_for_us(const Introduction& caller) const {
+  if (caller.purpose == Purpose::status) return true;
+  if (caller.purpose == Purpose::join) return member_.takes_joiners();
+  // A new process may have the port of another rank's old one.
+  if (caller.purpose == Purpose::claim && member_.phase() == GroupMember::Phase::joining)
+    return true;
+  // What is relayed may be the Welcome, which names the group.
+  return caller.to == context_.rank &&
+         (caller.purpose == Purpose::relay || caller.group == context_.group);
+}
+
 void MemberHost::on_caller(const Introduction& caller, Socket socket) {
-  if (caller.purpose == Purpose::join) {
-    member_.coordinator()->membership().accept(connect(std::move(socket)));
-  } else if (caller.purpose == Purpose::relay) {
-    member_.broadcasts().accept(connect(std::move(socket)));
+  if (caller.purpose == Purpose::join || caller.purpose == Purpose::relay ||
+      caller.purpose == Purpose::claim) {
+    member_.accept(caller.purpose, caller.from, connect(std::move(socket)));
   } else if (caller.purpose == Purpose::ring || caller.purpose == Purpose::status) {
     monitor_->accept(caller, std::move(socket));
   } else if (const TransferSession* session = member_.session();
@@ -137,22 +148,22 @@ std::unique_ptr<Connection> MemberHost::connect(Socket socket) const {
   return make_connection(context_.event_loop, std::move(socket), context_.options.peer_timeout);
 }
 
-void MemberHost::call_coordinator(Seconds pause) {
-  if (context_.rank == 0) {
-    auto [ours, theirs] = make_socket_pair();
-    on_caller({.purpose = Purpose::join}, Socket(context_.event_loop, std::move(theirs)));
-    member_.on_connected(connect(Socket(context_.event_loop, std::move(ours))));
-    return;
-  }
+std::pair<std::unique_ptr<Connection>, std::unique_ptr<Connection>> MemberHost::connect_to_self() {
+  auto [ours, theirs] = make_socket_pair();
+  return {connect(Socket(context_.event_loop, std::move(ours))),
+          connect(Socket(context_.event_loop, std::move(theirs)))};
+}
+
+void MemberHost::call_coordinator(Seconds pause, const std::optional<Contact>& referred) {
   const auto on_connected = [this](Socket socket, const Endpoint& endpoint) {
     context_.way_to_coordinator = endpoint;
+    context_.self.round_trip = path_stats(socket.fd()).round_trip;
     if (!context_.membership.coordinator_contact)
       mark_management(context_.self.contact, socket.local_ip());
-    joiner_.reset();
     member_.on_connected(connect(std::move(socket)));
   };
   joiner_ = std::make_unique<Joiner>(
-      context_, pause,
+      context_, pause, referred,
       Joiner::Handlers{on_connected, std::bind_front(&GroupMember::on_refused, &member_)});
 }
 
@@ -160,13 +171,22 @@ std::optional<Error> MemberHost::trouble() const {
   return joiner_ ? std::optional(joiner_->trouble()) : std::nullopt;
 }
 
-std::shared_ptr<void> MemberHost::dial(Rank rank, const Contact& contact,
+std::shared_ptr<void> MemberHost::dial(Purpose purpose, Rank rank, const Contact& contact,
                                        std::function<void(std::unique_ptr<Connection>)> done) {
-  return std::make_shared<Dialer>(
-      context_.event_loop, context_.membership.credentials,
-      rank_endpoints(context_.self.contact, contact),
-      Introduction{.purpose = Purpose::relay, .from = context_.rank, .to = rank},
-      context_.options.peer_timeout,
+  const Membership& membership = context_.membership;
+  const bool claims = purpose == Purpose::claim;
+  if (claims) allow_open_files(open_files_to_coordinate(membership));
+  NameDialer::Target target{.known = rank_endpoints(context_.self.contact, contact)};
+  // Its replacement may have another address under the same name, as a pod does.
+  if (claims && rank == 0 && context_.absences.contains(0) &&
+      !membership.coordinator_ports.empty()) {
+    target.hosts = {membership.coordinator};
+    target.ports = membership.coordinator_ports;
+  }
+  return std::make_shared<NameDialer>(
+      context_.event_loop, membership.credentials, std::move(target),
+      Introduction{.purpose = purpose, .from = context_.rank, .to = rank, .group = context_.group},
+      claims ? ClaimExchange::kTimeToDial : context_.options.peer_timeout,
       Dialer::Handlers{
           [this, done](Socket socket, const Endpoint&) { done(connect(std::move(socket))); },
           [done](const Error&) { done(nullptr); }});
@@ -175,7 +195,7 @@ std::shared_ptr<void> MemberHost::dial(Rank rank, const Contact& contact,
 void MemberHost::begin(const Transfer& transfer, const std::shared_ptr<const PullConfig>& config,
                        std::shared_ptr<TransferObserver> observer) {
   context_.observer = std::move(observer);
-  member_.begin(transfer, [&](TransferId id, JobRunner& jobs, Send send) {
+  member_.begin(transfer, [=, this](TransferId id, JobRunner& jobs, Send send) {
     return std::make_unique<HostTransfer>(context_, transfer, config, id, jobs, std::move(send));
   });
 }
@@ -193,10 +213,14 @@ void MemberHost::on_presence(Rank rank, Health health) {
   monitor_->on_presence(member_.coordinator()->membership().roster()[rank], rank, health);
 }
 
+void MemberHost::on_absent(Rank rank) {
+  inbox_.lost_a_member = true;
+  if (rank == 0) inbox_.lost_rank_0 = true;
+}
+
 void MemberHost::on_left() {
   inbox_.parted = true;
   reminder_.reset();
-  joiner_.reset();
   if (monitor_) monitor_->leave_ring();
 }
 

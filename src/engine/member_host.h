@@ -22,17 +22,21 @@ class MemberHost final : public Platform {
              std::shared_ptr<TransferObserver> observer);
   GroupMember& member() { return member_; }
 
-  void call_coordinator(Seconds pause) override;
+  void call_coordinator(Seconds pause, const std::optional<Contact>& referred) override;
+  void stop_calling() override { joiner_.reset(); }
+  std::pair<std::unique_ptr<Connection>, std::unique_ptr<Connection>> connect_to_self() override;
   [[nodiscard]] std::optional<Error> trouble() const override;
-  std::shared_ptr<void> dial(Rank rank, const Contact& contact,
+  std::shared_ptr<void> dial(Purpose purpose, Rank rank, const Contact& contact,
                              std::function<void(std::unique_ptr<Connection>)> done) override;
   void on_answer(Answer answer) override;
   void on_progress(const Progress& progress) override { inbox_.put(progress); }
   void on_presence(Rank rank, Health health) override;
+  void on_absent(Rank rank) override;
   void on_left() override;
 
  private:
   void listen();
+  [[nodiscard]] bool is_for_us(const Introduction& caller) const;
   void on_caller(const Introduction& caller, Socket socket);
   [[nodiscard]] std::unique_ptr<Connection> connect(Socket socket) const;
 

@@ -14,10 +14,10 @@ constexpr Seconds kLongestBetweenReminders{120};
 
 }  // namespace
 
-Reminder::Reminder(const HostContext& context, MembershipServer* membership,
+Reminder::Reminder(const HostContext& context, std::function<MembershipServer*()> membership,
                    std::function<std::string()> trouble)
     : context_(context),
-      membership_(membership),
+      membership_(std::move(membership)),
       trouble_(std::move(trouble)),
       timer_(context.loop),
       scope_(context.loop) {
@@ -30,7 +30,7 @@ void Reminder::remind(Seconds pause) {
     const Seconds left = context_.options.join_timeout - (Clock::now() - began_);
     if (left < Seconds(1)) return;
     const std::string time_left = fmt::format("for up to {:.0f} s more", left.count());
-    if (membership_ != nullptr) {
+    if (membership_() != nullptr) {
       remind_of_members(time_left);
     } else if (const std::string trouble = trouble_(); !trouble.empty()) {
       context_.log(LogLevel::warning, fmt::format("waiting to join, {}: {}", time_left, trouble));
@@ -41,9 +41,9 @@ void Reminder::remind(Seconds pause) {
 
 void Reminder::remind_of_members(const std::string& time_left) {
   const Membership& membership = context_.membership;
-  const std::string waiting = "waiting for " + list_some(membership_->missing()) + " to join";
+  const std::string waiting = "waiting for " + list_some(membership_()->missing()) + " to join";
   const Frame frame = make_frame(0, msg::Warning{waiting});
-  for (Rank rank = 1; rank < membership.size; ++rank) membership_->send(rank, frame);
+  for (Rank rank = 1; rank < membership.size; ++rank) membership_()->send(rank, frame);
 
   std::string text =
       fmt::format("{} at port {}, {}", waiting, context_.self.contact.port, time_left);

@@ -4,8 +4,10 @@
 
 #include <array>
 
+#include "base/system.h"
 #include "engine/bench/bench_group.h"
 #include "engine/blocking_client.h"
+#include "launch/locality.h"
 #include "launch/orders.h"
 #include "weightcast/group.h"
 
@@ -59,15 +61,18 @@ class OrderReader {
 
 void run_started_member(int input, const Cancellation& cancellation) {
   OrderReader orders(input, cancellation);
-  const Invitation invitation = read_invitation(orders.next_line([] { return true; }).value_or(""));
+  Invitation invitation = read_invitation(orders.next_line([] { return true; }).value_or(""));
   adopt_settings(invitation.settings);
+  invitation.membership.locality =
+      find_locality(invitation.membership.locality, environment_variable);
   // Rank 0 keeps the time for all of us.
   const BlockingClient::Limits limits{.request = [&] { return orders.request(); }};
 
   BlockingClient member(invitation.membership, invitation.options);
   member.form(limits);
-  // An unplugged host sees no end of its input, but it does notice that rank 0 has fallen silent.
-  while (const auto line = orders.next_line([&] { return member.in_group(); })) {
+  // An unplugged host sees no end of its input, but it does notice that rank 0 is gone.
+  while (const auto line =
+             orders.next_line([&] { return member.in_group() && !member.has_lost_rank_0(); })) {
     const Order order = read_order(*line);
     if (order.transfer) member.run(*order.transfer, limits);
     if (order.bench) bench_as(member, *order.bench, limits);

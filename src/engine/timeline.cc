@@ -75,8 +75,8 @@ void Timeline::set(Track track, const std::string& text) {
 }
 
 void Timeline::on_phase(const TransferState& state) {
-  static constexpr std::array kNames{"beginning", "listing",      "marking",  "looking",
-                                     "comparing", "transferring", "stopping", "stopping"};
+  static constexpr std::array kNames{"recovering", "beginning",    "listing",  "marking", "looking",
+                                     "comparing",  "transferring", "stopping", "stopping"};
   set({kGroup, kDoing}, kNames.at(static_cast<std::size_t>(state.phase)));
   if (std::exchange(phase_, state.phase) == Phase::copy || phase_ != Phase::copy) return;
   for (const Rank rank : state.ranks_where(&MemberState::active))

@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/fail.h"
 #include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
+#include "launch/locality.h"
 #include "net/addresses.h"
 #include "weightcast/text.h"
 
@@ -120,11 +120,20 @@ std::vector<std::string_view> words_of(std::string_view text) {
 
 class HostSet {
  public:
-  void add(std::string_view pattern) {
+  void add(std::string_view pattern, const std::string& locality = "") {
     if (pattern.starts_with("ssh://")) pattern.remove_prefix(pattern.find("//") + 2);
     for (const std::string& listed : expand(pattern)) {
       std::string name = checked(listed);
-      if (!seen_.insert(lower_case(without_user(name))).second) continue;
+      const auto [first, is_new] =
+          seen_.try_emplace(lower_case(without_user(name)), without_user(name));
+      if (!locality.empty() &&
+          localities.try_emplace(first->second, locality).first->second != locality) {
+        fail(ErrorCode::usage,
+             fmt::format("{} has two localities, {} and {}", name, localities[first->second],
+                         locality),
+             "give it one");
+      }
+      if (!is_new) continue;
       if (hosts_.size() == limits::kMembers) refuse_too_many();
       hosts_.push_back(std::move(name));
     }
@@ -135,10 +144,28 @@ class HostSet {
     return std::move(hosts_);
   }
 
+  std::map<std::string, std::string> localities;
+
  private:
   std::vector<std::string> hosts_;
-  std::set<std::string> seen_;
+  std::map<std::string, std::string> seen_;  // as first spelt, by the name in lower case
 };
+
+// The value of "locality=PATH" among a line's settings. Others may follow it.
+std::string locality_in(std::string_view line) {
+  const auto pieces = split(line, '=');
+  for (std::size_t i = 0; i + 1 < pieces.size(); ++i) {
+    const auto before = words_of(pieces[i]);
+    if (before.empty() || lower_case(before.back()) != "locality") continue;
+    std::string_view value = trim(pieces[i + 1]);
+    if (i + 2 < pieces.size()) value = trim(value.substr(0, value.find_last_of(" \t,")));
+    if (value.size() > 1 && value.front() == value.back() &&
+        (value.front() == '"' || value.front() == '\''))
+      value = value.substr(1, value.size() - 2);
+    return clean_locality(value);
+  }
+  return {};
+}
 
 void add_line(HostSet& hosts, std::string_view line) {
   // Open MPI's "slots=8" and whatever follows it say how many ranks fit, as MPICH's "host:8" and
@@ -155,7 +182,7 @@ void add_line(HostSet& hosts, std::string_view line) {
     const auto number = parts.size() == 2 ? parse_unsigned(parts[1]) : std::nullopt;
     const bool has_count = number && (starred || is_count_of_slots(*number));
     if (word.data() != words.front().data() && parse_unsigned(word)) continue;  // "host 8"
-    hosts.add(has_count ? parts[0] : word);
+    hosts.add(has_count ? parts[0] : word, locality_in(line));
   }
 }
 
@@ -178,7 +205,8 @@ std::vector<std::string> parse_host_list(std::string_view text) {
   return std::move(hosts).take("");
 }
 
-std::vector<std::string> parse_host_file(std::string_view text, const std::string& path) {
+std::vector<std::string> parse_host_file(std::string_view text, const std::string& path,
+                                         std::map<std::string, std::string>* localities) {
   const std::string plain = to_plain_text(text);
   HostSet hosts;
   std::size_t number = 0;
@@ -191,12 +219,21 @@ std::vector<std::string> parse_host_file(std::string_view text, const std::strin
       fail_at(error.code, path, fmt::format("line {}: {}", number, error.cause), error.remedy);
     }
   }
+  if (localities != nullptr) localities->merge(hosts.localities);
   return std::move(hosts).take(path);
 }
 
+void add_host_file(GroupOptions& options, const std::string& path) {
+  const std::string text =
+      read_small_file(path, kLongestHostFile, ErrorCode::usage, "the host file");
+  std::ranges::move(parse_host_file(text, path, &options.host_localities),
+                    std::back_inserter(options.hosts));
+}
+
 std::vector<std::string> read_host_file(const std::string& path) {
-  return parse_host_file(read_small_file(path, kLongestHostFile, ErrorCode::usage, "the host file"),
-                         path);
+  GroupOptions options;
+  add_host_file(options, path);
+  return options.hosts;
 }
 
 std::vector<std::string> distinct_hosts(const std::vector<std::string>& listed) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,8 +20,10 @@ struct Login {
 };
 Login login_of(std::string_view listed);
 
-// The content of a host file. `path` is for errors.
-std::vector<std::string> parse_host_file(std::string_view text, const std::string& path);
+// The content of a host file. `path` is for errors. The hosts' localities are added to
+// `localities`.
+std::vector<std::string> parse_host_file(std::string_view text, const std::string& path,
+                                         std::map<std::string, std::string>* localities = nullptr);
 
 // Checked and expanded, as parse_host_list() would.
 std::vector<std::string> distinct_hosts(const std::vector<std::string>& listed);

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "launch/host_list.h"
+#include "launch/locality.h"
 #include "launch/shell_words.h"
 
 namespace weightcast {
@@ -51,6 +52,9 @@ LaunchedMembers::LaunchedMembers(const Membership& leader, const GroupOptions& o
     }
     ++invitation.membership.rank;
     invitation.membership.host = without_user(host);
+    const auto listed = options.host_localities.find(invitation.membership.host);
+    invitation.membership.locality =
+        listed == options.host_localities.end() ? "" : clean_locality(listed->second);
     hands_.emplace_back(invitation.membership.host, command)
         .child.write(write_invitation(invitation));
   }

@@ -89,7 +89,8 @@ std::optional<Launch> slurm(const Environment& environment) {
                 .job = joined(environment, {"SLURM_JOB_ID", "SLURM_STEP_ID"}),
                 .local_rank = number(environment, "SLURM_LOCALID"),
                 .local_size = tasks_on_slurm_node(environment),
-                .node = joined(environment, {"SLURM_NODEID"})};
+                .node = joined(environment, {"SLURM_NODEID"}),
+                .hosts = parse_host_list(*nodes)};
 }
 
 // One member a pod. The variables are the defaults of a torchrun that has not been started.

@@ -17,7 +17,8 @@ struct Launch {
   std::string job;  // the same for all ranks of one job, and different for another
   std::optional<int> local_rank;
   std::optional<int> local_size;
-  std::string node;  // tells apart nodes of the launcher that are on one machine
+  std::string node;                // tells apart nodes of the launcher that are on one machine
+  std::vector<std::string> hosts;  // of the job
 };
 
 // The first of torchrun, Open MPI, MPICH, a Slurm step, Kubeflow, a LeaderWorkerSet and a

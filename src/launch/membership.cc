@@ -6,10 +6,12 @@
 
 #include "base/digest.h"
 #include "base/fail.h"
+#include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
 #include "launch/host_list.h"
 #include "launch/launchers.h"
+#include "launch/locality.h"
 #include "launch/orders.h"
 #include "launch/this_machine.h"
 #include "net/addresses.h"
@@ -44,6 +46,40 @@ std::vector<std::uint16_t> ports_for_job(const std::string& job) {
   return ports;
 }
 
+// Above Linux's ephemeral ports. Each member of a host takes the first that is free.
+std::vector<std::uint16_t> ports_for_members(const Membership& membership,
+                                             const GroupOptions& options) {
+  constexpr std::uint64_t kFirst = 61000;
+  constexpr std::uint64_t kCount = 4500;
+  constexpr std::uint64_t kForOneHost = 16;
+  const auto& range = options.port_range;
+  const std::uint64_t job =
+      stable_hash(fmt::format("{} {} {}", membership.coordinator_ports.front(),
+                              membership.credentials.job, membership.size));
+  const std::uint64_t first = range ? range->first : kFirst + (job % kCount);
+  std::vector<std::uint16_t> ports;
+  for (std::uint64_t port = first; port < first + kForOneHost && (!range || port <= range->last);
+       ++port)
+    ports.push_back(static_cast<std::uint16_t>(port));
+  return ports;
+}
+
+// "HOST,HOST,...[:PORT]". The first is rank 0's.
+HostPort take_coordinator(const std::string& text, std::vector<std::string>& others) {
+  std::optional<HostPort> first;
+  for (const std::string_view item : split(text, ',')) {
+    const HostPort address = parse_host_port(item);
+    if (first) others.push_back(address.host);
+    if (!first) first = address;
+    if (address.port && first->port.value_or(*address.port) != address.port) {
+      fail(ErrorCode::usage, fmt::format("--coordinator {} names two ports", text),
+           "give rank 0's port once, as in gpu01,gpu02:29700");
+    }
+    if (address.port) first->port = address.port;
+  }
+  return first.value_or(HostPort{});
+}
+
 void join_by_rank(Membership& membership, const GroupOptions& options, const Launch& launch) {
   const auto rank = options.rank ? options.rank : launch.rank;
   const auto size = options.world_size ? options.world_size : launch.size;
@@ -58,8 +94,14 @@ void join_by_rank(Membership& membership, const GroupOptions& options, const Lau
   set_rank(membership, rank.value_or(0), size.value_or(0));
   if (membership.size == 1) return;
 
-  const HostPort address = options.coordinator.empty() ? HostPort{.host = launch.coordinator}
-                                                       : parse_host_port(options.coordinator);
+  constexpr std::size_t kHostsSearched = 6;
+  const HostPort address = options.coordinator.empty()
+                               ? HostPort{.host = launch.coordinator}
+                               : take_coordinator(options.coordinator, membership.other_hosts);
+  // From all over the job, since neighbours may be lost together.
+  for (std::size_t i = launch.hosts.size(); i > 1;
+       i -= std::min(i, 1 + (launch.hosts.size() / kHostsSearched)))
+    membership.other_hosts.push_back(launch.hosts[i - 1]);
   if (address.host.empty()) missing("the host of rank 0", "--coordinator HOST[:PORT]");
   membership.coordinator = address.host;
   if (options.coordinator.empty()) membership.coordinator_variable = launch.coordinator_variable;
@@ -75,6 +117,7 @@ void join_by_rank(Membership& membership, const GroupOptions& options, const Lau
     membership.coordinator_ports = ports_for_job(job);
     membership.credentials.job = stable_hash(job);
   }
+  membership.member_ports = ports_for_members(membership, options);
 }
 
 void join_by_invitation(Membership& membership, const GroupOptions& options) {
@@ -125,6 +168,9 @@ Membership completed(Membership membership, const GroupOptions& options,
                                      environment("JOB_COMPLETION_INDEX") ||
                                      environment("PET_NNODES") || environment("LWS_GROUP_SIZE");
   membership.credentials.tls = options.tls;
+  const auto listed = options.host_localities.find(membership.host);
+  const bool is_listed = options.locality.empty() && listed != options.host_localities.end();
+  membership.locality = find_locality(is_listed ? listed->second : options.locality, environment);
   if (!options.no_auth && !membership.coordinator_contact)
     membership.credentials.token = membership.coordinator.empty()
                                        ? fresh_token()

@@ -32,9 +32,22 @@ struct Membership {
   bool name_may_appear_later = false;  // as a pod's does
   bool restartable = true;             // whether a killed member may come back as another process
 
+  // Where the other ranks listen if they can, so that a member which does not know who coordinates
+  // can find one, and be found. Empty if no member is ever restarted.
+  std::vector<std::uint16_t> member_ports;
+  std::vector<std::string> other_hosts;  // on which to look for one
+  std::string locality;
+  bool stays = false;  // see Context
+
   bool local = false;                 // --local: loopback only, and a subfolder for each rank
   std::vector<std::string> launched;  // the hosts to start ranks 1, 2, ... on
 };
+
+// The coordinator has a connection to each member, and rank 0 one more to each that it starts.
+inline std::uint64_t open_files_to_coordinate(const Membership& membership) {
+  constexpr std::uint64_t kForEverythingElse = 1024;
+  return (2 * std::uint64_t{membership.size}) + kForEverythingElse;
+}
 
 using Environment = std::function<std::optional<std::string>(const char*)>;
 

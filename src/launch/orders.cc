@@ -19,7 +19,7 @@ struct Fields<Invitation> {
     return std::tie(m.rank, m.size, m.host, m.credentials.token, m.status_address.ip,
                     m.status_address.port, m.coordinator, m.coordinator_contact, m.local, o.tls,
                     o.no_auth, o.token, o.interfaces, o.port_range, o.peer_timeout, o.join_timeout,
-                    invitation.settings);
+                    invitation.settings, m.locality);
   }
 };
 

@@ -31,7 +31,7 @@ void BroadcastReceiver::on_message(Envelope envelope) {
 void BroadcastReceiver::on_offer(const msg::BroadcastOffer& offer) {
   Item& item = items_.try_emplace(offer.id, context_.loop).first->second;
   item.offer = offer;
-  if (offer.parent == 0) return;
+  if (offer.parent == context_.epoch.coordinator) return;
   expect_piece(item);
   item.call = handlers_.dial(
       offer.parent, offer.contact, [this, &item](std::unique_ptr<Connection> connection) {

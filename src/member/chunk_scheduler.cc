@@ -15,7 +15,8 @@ std::size_t count_not_owned(const ChunkStore& store, const ChunkList& chunks) {
 }  // namespace
 
 ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs, TransferIo& io,
-                               std::shared_ptr<ChunkStore> store, Handlers handlers)
+                               std::shared_ptr<ChunkStore> store, std::uint64_t plan,
+                               Handlers handlers)
     : context_(context),
       jobs_(jobs),
       io_(io),
@@ -23,12 +24,13 @@ ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs, Transfer
       layout_(store_->layout),
       dry_run_(store_->options.dry_run),
       handlers_(std::move(handlers)),
-      server_(*store_,
+      server_(*store_, plan,
               {.on_digests_wanted = [this](const ChunkList& chunks) { find_digests(chunks); },
                .on_digests_taken = [this] { on_digests_recorded(); },
                .on_error = jobs.error_handler()}),
-      fetcher_(context, io, store_,
-               {.on_delivery = [this](const Delivery& delivery) { on_delivery(delivery); },
+      fetcher_(context, io, store_, plan,
+               {.send = handlers_.send,
+                .on_delivery = [this](const Delivery& delivery) { on_delivery(delivery); },
                 .on_digests_recorded = [this] { on_digests_recorded(); },
                 .on_error = jobs.error_handler()}),
       disk_queue_(jobs, store_, disk_workers(context.cores, store_->options),
@@ -74,7 +76,8 @@ void ChunkScheduler::assemble(std::shared_ptr<Store> destination, Store::Orders 
 
 void ChunkScheduler::set_routes(const msg::Reroute& reroute) {
   if (reroute.passes_deltas) fetcher_.prefer_deltas();
-  fetcher_.set_routes(reroute.routes);
+  disk_queue_.take_newest_first(reroute.placement.catches_up);
+  fetcher_.set_routes(reroute.routes, reroute.placement.catches_up);
 }
 
 void ChunkScheduler::classify_chunks() {
@@ -177,7 +180,16 @@ ChunkList ChunkScheduler::diverted() const {
   return chunks;
 }
 
+ChunkList ChunkScheduler::in_hand() const {
+  ChunkList chunks;
+  for (ChunkId chunk = 0; chunk < stages_.size(); ++chunk) {
+    if (stages_[chunk] >= Stage::checking || diverted_.contains(chunk)) chunks.push_back(chunk);
+  }
+  return chunks;
+}
+
 void ChunkScheduler::on_delivery(const Delivery& delivery) {
+  server_.note_old(delivery.found);
   counters_.reused += bytes_of(delivery.found);
   for (const ChunkList* chunks : {&delivery.stored, &delivery.found}) {
     if (chunks->empty()) continue;
@@ -325,7 +337,8 @@ Heartbeat ChunkScheduler::take_heartbeat() {
                      .in = fetcher_.take_flows(),
                      .out = server_.take_flows(),
                      .assembled = assembled_,
-                     .fetched = fetched_at_last_heartbeat_.wire - fetched_before.wire};
+                     .fetched = fetched_at_last_heartbeat_.wire - fetched_before.wire,
+                     .missing = layout_.manifest().bytes() - counters_.verified};
   if (std::exchange(store_->saturated, false)) counters_.cpu_bound += last_heartbeat_.span;
   for (const Flow& flow : last_heartbeat_.in) plain_in_last_heartbeat_ += flow.bytes + flow.saved;
   last_heartbeat_.starving = assembling_ && entries_left_ > 0 && !withheld_ &&

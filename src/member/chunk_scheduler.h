@@ -16,13 +16,14 @@ namespace weightcast {
 class ChunkScheduler {
  public:
   struct Handlers {
+    Send send;  // to the coordinator
     Task on_sealed;
     Task on_assembled;
   };
 
   // Serves the member's own files from now on. Must live as long as `jobs`, to which errors go.
   ChunkScheduler(const Context& context, JobRunner& jobs, TransferIo& io,
-                 std::shared_ptr<ChunkStore> store, Handlers handlers);
+                 std::shared_ptr<ChunkStore> store, std::uint64_t plan, Handlers handlers);
 
   [[nodiscard]] const std::shared_ptr<ChunkStore>& store() const { return store_; }
 
@@ -43,6 +44,8 @@ class ChunkScheduler {
   ChunkList divert(const ChunkList& chunks);
   void undivert(const ChunkList& chunks);
   [[nodiscard]] ChunkList diverted() const;
+  // Those that it holds, is checking on its disk, or has diverted.
+  [[nodiscard]] ChunkList in_hand() const;
   // However they came.
   void on_delivery(const Delivery& delivery);
   [[nodiscard]] bool holds(ChunkId chunk) const { return stages_[chunk] == Stage::held; }

@@ -1,5 +1,7 @@
 #include "member/disk_queue.h"
 
+#include <algorithm>
+
 namespace weightcast {
 namespace {
 
@@ -35,7 +37,11 @@ void DiskQueue::hash(const ChunkList& chunks) {
 }
 
 void DiskQueue::take_locally(const ChunkList& chunks) {
-  to_take_.insert(to_take_.end(), chunks.begin(), chunks.end());
+  if (newest_first_) {
+    to_take_.insert(to_take_.begin(), chunks.rbegin(), chunks.rend());
+  } else {
+    to_take_.insert(to_take_.end(), chunks.begin(), chunks.end());
+  }
   start_jobs();
 }
 
@@ -86,7 +92,9 @@ JobRunner::Job DiskQueue::next_job() {
     };
   }
   if (!to_take_.empty()) {
-    return [this, store = store_, chunks = pop_chunks(to_take_)](IoWatchdog& watchdog) {
+    ChunkList next = pop_chunks(to_take_);
+    if (newest_first_) std::ranges::reverse(next);  // a disk reads forwards faster
+    return [this, store = store_, chunks = std::move(next)](IoWatchdog& watchdog) {
       Cursor cursor;
       Delivery taken;
       ChunkList missing;

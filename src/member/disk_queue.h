@@ -26,6 +26,8 @@ class DiskQueue {
 
   void hash(const ChunkList& chunks);
   void take_locally(const ChunkList& chunks);
+  // See Placement::catches_up.
+  void take_newest_first(bool on) { newest_first_ = on; }
   void finish(const std::vector<EntryId>& entries);
 
   // Drops all that is waiting, except hashing.
@@ -47,6 +49,7 @@ class DiskQueue {
   Queue to_hash_;
   Queue to_finish_;
   Queue to_take_;
+  bool newest_first_ = false;
 };
 
 }  // namespace weightcast

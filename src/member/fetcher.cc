@@ -13,12 +13,8 @@ constexpr std::size_t kWantsPerMessage = 65'536;
 constexpr int kMostTriesPerChunk = 4;
 constexpr Seconds kFirstRedial{0.02};
 constexpr Seconds kLongestRedial{1};
-
-void ask(InboundLink* link, Part part, const ChunkList& chunks, bool withdrawn = false) {
-  if (link == nullptr) return;
-  for (const ChunkList& page : in_pages(chunks, kWantsPerMessage))
-    link->want({part, to_runs(page), withdrawn});
-}
+// TCP would repeat an unanswered call only after a second.
+constexpr Seconds kTimeToAnswerCall{0.25};
 
 // The lanes that an upstream is asked for depend on the other routes too, if it has "the rest".
 bool asks_for_less(const std::vector<Route>& before, const std::vector<Route>& after,
@@ -31,19 +27,36 @@ bool asks_for_less(const std::vector<Route>& before, const std::vector<Route>& a
 }  // namespace
 
 struct Fetcher::Upstream {
-  explicit Upstream(Scheduler& loop) : retry(loop) {}
+  explicit Upstream(Scheduler& loop) : unanswered_check(loop), retry(loop) {}
 
-  std::unique_ptr<InboundLink> link;  // null between tries
+  struct Attempt {
+    std::unique_ptr<InboundLink> link;
+    bool reversed = false;
+  };
+
+  [[nodiscard]] bool is_answered() const {
+    return std::ranges::any_of(attempts, [](const auto& item) {
+      return !item.second.reversed && item.second.link->is_answered();
+    });
+  }
+
+  std::unique_ptr<InboundLink> link;  // null until one of the attempts has opened
+  std::map<std::uint64_t, Attempt> attempts;
+  bool unanswered = false;  // see Flow
+  bool reversed = false;
+  Clock::time_point next_call_back;
+  Timer unanswered_check;
   Timer retry;
   std::optional<Clock::time_point> failing_since;
   std::optional<Clock::time_point> open_since;
 };
 
 Fetcher::Fetcher(const Context& context, TransferIo& io, std::shared_ptr<ChunkStore> store,
-                 Handlers handlers)
+                 std::uint64_t plan, Handlers handlers)
     : context_(context),
       io_(io),
       store_(std::move(store)),
+      plan_(plan),
       most_links_(upstreams_at_once(store_->options)),
       handlers_(std::move(handlers)),
       needs_(store_->layout),
@@ -51,7 +64,14 @@ Fetcher::Fetcher(const Context& context, TransferIo& io, std::shared_ptr<ChunkSt
 
 Fetcher::~Fetcher() = default;
 
-void Fetcher::set_routes(std::vector<Route> routes) {
+void Fetcher::ask(InboundLink* link, Part part, const ChunkList& chunks, bool withdrawn) const {
+  if (link == nullptr) return;
+  for (const ChunkList& page : in_pages(chunks, kWantsPerMessage))
+    link->want({part, to_runs(page), withdrawn, plan_, newest_first_});
+}
+
+void Fetcher::set_routes(std::vector<Route> routes, bool newest_first) {
+  newest_first_ = newest_first;
   for (const Route& route : routes) {
     if (route.upstream >= context_.roster.size()) fail_unexpected_message();
   }
@@ -121,7 +141,9 @@ std::vector<Flow> Fetcher::take_flows() {
   for (const auto& [rank, upstream] : upstreams_) {
     Flow& flow = flows.emplace_back(upstream->link ? upstream->link->take_flow() : Flow{});
     flow.peer = rank;
-    flow.strained = !upstream->link || upstream->failing_since;
+    flow.unanswered = upstream->unanswered && !upstream->is_answered();
+    flow.reversed = upstream->reversed;
+    flow.strained = upstream->failing_since && (flow.reversed || !flow.unanswered);
   }
   return flows;
 }
@@ -156,19 +178,74 @@ void Fetcher::open_links() {
 
 void Fetcher::open_link(Rank rank) {
   Upstream& upstream = *upstreams_.at(rank);
-  upstream.link = io_.connect(
-      rank,
-      {.on_open =
-           [this, rank, &upstream] {
-             upstream.open_since = context_.loop.now();
-             for (const Part part : {Part::digest, Part::delta, Part::bytes}) {
-               ask(upstream.link.get(), part, needs_.all_from(rank, part));
-             }
-           },
-       .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
-       .on_broken = [this, rank](const Error& error) { on_broken(rank, error, kFirstRedial); },
-       .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
-       .on_error = handlers_.on_error});
+  if (upstream.link) return;
+  std::erase_if(upstream.attempts, [](const auto& item) { return !item.second.reversed; });
+  attempt(rank, false);
+  upstream.unanswered_check.after(kTimeToAnswerCall, [this, rank, &upstream] {
+    if (upstream.link || upstream.is_answered()) return;
+    upstream.unanswered = true;
+    attempt(rank, false);
+    ask_to_call_back(rank);
+  });
+}
+
+void Fetcher::ask_to_call_back(Rank rank) {
+  Upstream& upstream = *upstreams_.at(rank);
+  if (context_.loop.now() < upstream.next_call_back) return;
+  upstream.next_call_back = context_.loop.now() + to_duration(kLongestRedial);
+  std::erase_if(upstream.attempts, [](const auto& item) { return item.second.reversed; });
+  attempt(rank, true);
+}
+
+void Fetcher::attempt(Rank rank, bool reversed) {
+  const std::uint64_t id = ++attempts_;
+  InboundLink::Handlers handlers{
+      .on_open = [this, rank, id] { on_open(rank, id); },
+      .on_digests = [this, rank](const msg::Digests& answer) { on_digests(rank, answer); },
+      .on_broken = [this, rank, id](const Error& error) { on_attempt_ended(rank, id, error); },
+      .on_delivery = [this, rank](const Delivery& delivery) { on_delivery(rank, delivery); },
+      .on_error = handlers_.on_error};
+  const msg::CallBack call{rank, chain({context_.seed, plan_}, {id}).low};
+  upstreams_.at(rank)->attempts[id] = {
+      reversed ? io_.await_call(call, std::move(handlers)) : io_.connect(rank, std::move(handlers)),
+      reversed};
+  if (reversed) handlers_.send(call);
+}
+
+// The first to open is used. Our own calls go on after the upstream's, to show whether they were
+// only slow.
+void Fetcher::on_open(Rank rank, std::uint64_t id) {
+  Upstream& upstream = *upstreams_.at(rank);
+  Upstream::Attempt opened = std::move(upstream.attempts.extract(id).mapped());
+  if (!opened.reversed) {
+    upstream.unanswered = false;
+    upstream.attempts.clear();
+  }
+  if (upstream.link) return;
+  upstream.link = std::move(opened.link);
+  upstream.reversed = opened.reversed;
+  upstream.retry.cancel();
+  upstream.open_since = context_.loop.now();
+  for (const Part part : {Part::digest, Part::delta, Part::bytes})
+    ask(upstream.link.get(), part, needs_.all_from(rank, part));
+}
+
+void Fetcher::on_attempt_ended(Rank rank, std::uint64_t id, const Error& error) {
+  Upstream& upstream = *upstreams_.at(rank);
+  const auto found = upstream.attempts.find(id);
+  if (found == upstream.attempts.end()) {
+    on_broken(rank, error, kFirstRedial);
+    return;
+  }
+  const bool was_refused = !found->second.link->is_answered();
+  upstream.attempts.erase(found);
+  if (upstream.link) return;
+  std::erase_if(upstream.attempts, [](const auto& item) { return !item.second.reversed; });
+  upstream.unanswered_check.cancel();
+  upstream.unanswered = was_refused;
+  // A firewall may refuse calls, as it may drop them.
+  if (was_refused) ask_to_call_back(rank);
+  on_broken(rank, error, was_refused ? kTimeToAnswerCall : kFirstRedial);
 }
 
 void Fetcher::on_digests(Rank rank, const msg::Digests& answer) {
@@ -230,6 +307,7 @@ void Fetcher::on_broken(Rank rank, const Error& error, Seconds least_pause) {
   context_.debug("the link to {} broke: {}", describe(context_.roster, rank), error.cause);
   Upstream& upstream = *upstreams_.at(rank);
   upstream.link.reset();
+  upstream.reversed = false;
   if (!needs_.any_from(rank)) {
     upstreams_.erase(rank);
     return;

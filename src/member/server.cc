@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/fail.h"
+
 namespace weightcast {
 namespace {
 
@@ -9,36 +11,45 @@ constexpr std::size_t kDigestsPerMessage = 16'384;
 
 }  // namespace
 
-Server::Server(ChunkStore& store, Handlers handlers)
+Server::Server(ChunkStore& store, std::uint64_t plan, Handlers handlers)
     : store_(store),
+      plan_(plan),
       handlers_(std::move(handlers)),
-      holdings_(kParts, Holdings(store.layout.chunk_count())) {}
+      holdings_(kParts, Holdings(store.layout.chunk_count())),
+      old_(store.layout.chunk_count()) {}
 
 void Server::accept(Rank rank, std::unique_ptr<OutboundLink> link) {
   const Demand none(store_.layout.chunk_count());
-  Receiver& receiver =
-      receivers_.insert_or_assign(rank, Receiver{std::move(link), {none, none, none}})
-          .first->second;
+  const auto receiver =
+      receivers_.insert(receivers_.end(), {rank, std::move(link), {none, none, none}});
   store_.relay_cache.set_wanted(true);
-  receiver.link->start(
-      {.on_want = [this, &receiver](const msg::Want& want) { on_want(receiver, want); },
+  receiver->link->start(
+      {.on_want = [this, receiver](const msg::Want& want) { on_want(*receiver, want); },
        .on_closed =
-           [this, rank] {
+           [this, receiver] {
              store_.relay_cache.set_wanted(receivers_.size() > 1);
-             receivers_.erase(Rank{rank});
+             receivers_.erase(receiver);
            },
        .on_digests_taken = handlers_.on_digests_taken,
        .on_error = handlers_.on_error});
 }
 
 void Server::on_want(Receiver& receiver, const msg::Want& want) {
+  if (want.plan != plan_) fail_protocol("a peer follows another coordinator's plan");
+  // A receiver uses one link to us at a time, so an older one is dead even if we cannot tell yet.
+  if (!std::exchange(receiver.is_in_use, true)) {
+    std::erase_if(receivers_, [&](const Receiver& other) {
+      return other.rank == receiver.rank && other.is_in_use && &other != &receiver;
+    });
+  }
+  receiver.newest_first = want.newest_first;
   const auto part = static_cast<std::size_t>(want.part);
   ChunkList chunks = from_runs(want.chunks, store_.layout.chunk_count());
   if (want.withdrawn) {
     receiver.demands.at(part).withdraw(chunks);
     return;
   }
-  give(*receiver.link, want.part, receiver.demands.at(part).ask(chunks, holdings_.at(part)));
+  give(receiver, want.part, receiver.demands.at(part).ask(chunks, holdings_.at(part)));
   if (want.part != Part::digest) return;
   std::erase_if(chunks, [&](ChunkId chunk) { return holdings_.at(part).contains(chunk); });
   handlers_.on_digests_wanted(chunks);
@@ -55,15 +66,25 @@ void Server::offer(Part part, const ChunkList& chunks) {
 ChunkList Server::offer_only(Part part, const ChunkList& chunks) {
   const auto index = static_cast<std::size_t>(part);
   ChunkList fresh = holdings_.at(index).add(chunks);
-  for (auto& [rank, receiver] : receivers_)
-    give(*receiver.link, part, receiver.demands.at(index).offer(fresh));
+  for (Receiver& receiver : receivers_)
+    give(receiver, part, receiver.demands.at(index).offer(fresh));
   return fresh;
 }
 
-void Server::give(OutboundLink& link, Part part, const ChunkList& chunks) const {
+void Server::note_old(const ChunkList& chunks) {
+  for (const ChunkId chunk : chunks) old_.insert(chunk);
+}
+
+void Server::give(const Receiver& receiver, Part part, const ChunkList& chunks) const {
+  OutboundLink& link = *receiver.link;
   if (part != Part::digest) {
     store_.relay_cache.claim(chunks);
-    link.send_chunks(part, chunks);
+    Shipment shipment{part, chunks};
+    const Holdings& holdings = holdings_.at(static_cast<std::size_t>(part));
+    for (const ChunkId chunk : receiver.newest_first ? chunks : ChunkList())
+      shipment.priorities.push_back(
+          old_.contains(chunk) || store_.owns(chunk) ? 0 : holdings.arrival(chunk));
+    link.send_chunks(shipment);
     return;
   }
   for (const ChunkList& page : in_pages(chunks, kDigestsPerMessage)) {
@@ -76,8 +97,9 @@ void Server::give(OutboundLink& link, Part part, const ChunkList& chunks) const 
 
 std::vector<Flow> Server::take_flows() {
   std::vector<Flow> flows;
-  for (const auto& [rank, receiver] : receivers_)
-    flows.emplace_back(receiver.link->take_flow()).peer = rank;
+  for (const Receiver& receiver : receivers_) {
+    if (receiver.is_in_use) flows.emplace_back(receiver.link->take_flow()).peer = receiver.rank;
+  }
   return flows;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "member/transfer_io.h"
 #include "plan/supply.h"
 
@@ -15,30 +17,37 @@ class Server {
     OnError on_error;                                         // a held chunk cannot be read
   };
 
-  Server(ChunkStore& store, Handlers handlers);
+  // `plan` is the Preamble's.
+  Server(ChunkStore& store, std::uint64_t plan, Handlers handlers);
 
-  // A receiver has one link to us at a time, so an older one is dead even if we cannot tell yet.
   void accept(Rank rank, std::unique_ptr<OutboundLink> link);
   // This member can now give that part of these chunks. Who has the bytes can answer for a delta
   // too.
   void offer(Part part, const ChunkList& chunks);
+  // Before they are offered: these were on its disk, so they are no news to the group.
+  void note_old(const ChunkList& chunks);
   std::vector<Flow> take_flows();
   void stop() { receivers_.clear(); }
 
  private:
   struct Receiver {
+    Rank rank = 0;
     std::unique_ptr<OutboundLink> link;
     std::array<Demand, kParts> demands;  // by Part
+    bool is_in_use = false;
+    bool newest_first = false;
   };
 
   ChunkList offer_only(Part part, const ChunkList& chunks);
   void on_want(Receiver& receiver, const msg::Want& want);
-  void give(OutboundLink& link, Part part, const ChunkList& chunks) const;
+  void give(const Receiver& receiver, Part part, const ChunkList& chunks) const;
 
   ChunkStore& store_;
+  std::uint64_t plan_;
   Handlers handlers_;
   std::vector<Holdings> holdings_;  // by Part
-  std::map<Rank, Receiver> receivers_;
+  IndexSet old_;
+  std::list<Receiver> receivers_;
 };
 
 }  // namespace weightcast

@@ -16,7 +16,7 @@ constexpr std::size_t kMostWarnings = 20;
 }  // namespace
 
 SetupSteps::SetupSteps(const Context& context, JobRunner& jobs, TransferIo& io, TransferId id,
-                       const Transfer& transfer, Send send)
+                       std::uint64_t session, const Transfer& transfer, Send send)
     : context_(context),
       jobs_(jobs),
       io_(io),
@@ -25,7 +25,8 @@ SetupSteps::SetupSteps(const Context& context, JobRunner& jobs, TransferIo& io, 
       send_(std::move(send)) {
   io.prepare({.terms = terms_of(transfer),
               .chunk_size = transfer.options.chunk_size,
-              .limit_rate = transfer.options.limit_rate},
+              .limit_rate = transfer.options.limit_rate,
+              .session = session},
              [this](msg::Begin begin, bool nccl) {
                has_nccl = nccl;
                if (!jobs_.stopped()) describe(std::move(begin));

@@ -11,7 +11,7 @@ class SetupSteps {
  public:
   // Answers the first round. Must live as long as `jobs`. `transfer` must outlive it.
   SetupSteps(const Context& context, JobRunner& jobs, TransferIo& io, TransferId id,
-             const Transfer& transfer, Send send);
+             std::uint64_t session, const Transfer& transfer, Send send);
 
   // Each throws Failure (protocol) if it comes out of turn.
   void on(const msg::List& order);

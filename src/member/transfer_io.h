@@ -4,6 +4,7 @@
 #pragma once
 
 #include "control/context.h"
+#include "plan/send_queue.h"
 #include "store/chunk_store.h"
 
 namespace weightcast {
@@ -20,6 +21,8 @@ class InboundLink : public Interface {
     OnError on_error;  // the destination's
   };
 
+  // Whether the upstream's host has answered the call, though the link may not be open yet.
+  [[nodiscard]] virtual bool is_answered() const = 0;
   // Does nothing before on_open.
   virtual void want(const msg::Want& want) = 0;
   // Every kHeartbeatPeriod. The peer is left for the caller to fill in.
@@ -39,8 +42,8 @@ class OutboundLink : public Interface {
 
   virtual void start(Handlers handlers) = 0;
   virtual void send_digests(const msg::Digests& digests) = 0;
-  // Deltas go before bytes, since members further on may be waiting for them.
-  virtual void send_chunks(Part part, const ChunkList& chunks) = 0;
+  // In the order of a SendQueue.
+  virtual void send_chunks(const Shipment& shipment) = 0;
   virtual Flow take_flow() = 0;
 };
 
@@ -54,6 +57,8 @@ class ChunkFeed : public Interface {
   virtual void on_message(const Message& message) = 0;
   virtual void describe(MemberStatus& status) const = 0;
   virtual void stop() = 0;
+  // Another coordinator has taken over, and knows nothing of what this has said.
+  virtual void on_resumed() = 0;
 
   // Once the sink is open. It may record digests.
   virtual Work after_opening() { return {}; }
@@ -93,6 +98,11 @@ class TransferIo : public Interface {
   virtual void serve(std::shared_ptr<ChunkStore> store, OnLink on_link) = 0;
   // After that. What arrives goes to the same store.
   virtual std::unique_ptr<InboundLink> connect(Rank upstream, InboundLink::Handlers handlers) = 0;
+  // The same, but it opens when the upstream calls, having been given `call`.
+  virtual std::unique_ptr<InboundLink> await_call(const msg::CallBack& call,
+                                                  InboundLink::Handlers handlers) = 0;
+  // At that upstream. The link goes to serve()'s handler, if the receiver answers.
+  virtual void call_back(const msg::CallBack& call) = 0;
   virtual void stop_serving() = 0;
 
   // What the transports have carried, and what has been served apart from the store.

@@ -1,8 +1,6 @@
 #include "member/transfer_session.h"
 
 #include "base/fail.h"
-#include "store/synthetic.h"
-#include "wire/entry_pages.h"
 #include "wire/frame.h"
 
 namespace weightcast {
@@ -31,23 +29,32 @@ Reach reach_of(const Error& error) {
 
 }  // namespace
 
-TransferSession::TransferSession(const Context& context, TransferId id, Transfer transfer,
-                                 const OpenIo& open_io, Handlers handlers)
+TransferSession::TransferSession(const Context& context, TransferId id, std::uint64_t session,
+                                 Transfer transfer, const OpenIo& open_io, Handlers handlers)
     : context_(context),
       id_(id),
       transfer_(std::move(transfer)),
       handlers_(std::move(handlers)),
       jobs_(context, [this](const Error& error) { on_error(error); }),
-      io_(open_io(id, jobs_, handlers_.send)),
-      setup_(context, jobs_, *io_, id, transfer_, handlers_.send),
+      io_(open_io(id, jobs_, send_)),
+      setup_(context, jobs_, *io_, id, session, transfer_, send_),
+      record_{.session = session},
       ticker_(context.loop),
-      deadline_(context.loop) {}
+      deadline_(context.loop) {
+  send(msg::Calling{});
+}
+
+void TransferSession::send(const Message& message) const {
+  if (!suspended_ && !restarts_) handlers_.send(message);
+}
 
 template <class Other>
 void TransferSession::on(const Other& message) {
   if constexpr (requires { setup_.on(message); }) {
     setup_.on(message);
   } else if (feed_) {
+    if constexpr (std::is_same_v<Other, msg::Check>)
+      record_.checks = unite(record_.checks, message.entries);
     feed_->on_message(message);
   } else if (!std::is_same_v<Other, msg::PassEnded>) {  // which may be meant for an earlier process
     fail_unexpected_message();
@@ -55,40 +62,59 @@ void TransferSession::on(const Other& message) {
 }
 
 void TransferSession::on_message(const Message& message) {
-  const bool is_ending = std::holds_alternative<msg::Stop>(message) ||
-                         std::holds_alternative<msg::Outcome>(message) ||
-                         std::holds_alternative<msg::Overall>(message);
-  if (phase_ >= Phase::failed && !is_ending) return;
+  const bool is_always_obeyed =
+      is_one_of<msg::Stop, msg::Outcome, msg::Overall, msg::WantPlan, msg::Resumed>(message);
+  if ((phase_ >= Phase::failed || suspended_) && !is_always_obeyed) return;
   try {
+    if (plan_.take(message)) return;
     std::visit([this](const auto& alternative) { this->on(alternative); }, message);
   } catch (const Failure& failure) {
     on_error(failure.error());
   }
 }
 
-void TransferSession::on(const msg::Entries& entries) {
-  if (transfer_.operation == Operation::pull) {
-    catalog_reader_.take(entries);
-    return;
-  }
-  unpack_entries(entries.page, [&](Entry entry) {
-    if (skips_reading(transfer_.options.bench_mode)) entry.hole_bytes = 0;
-    manifest_.append(std::move(entry));
-  });
+// ---- After a takeover ----
+
+msg::Resume TransferSession::suspend() {
+  suspended_ = true;
+  // What has come so far may be the first half of a manifest.
+  if (!chunks_) plan_ = PlanReader(transfer_);
+  msg::Resume resume = record_;
+  if (restarts_) return {};
+  if (sealed_) resume.sealed_owners = unite(resume.sealed_owners, {{context_.rank, 1}});
+  resume.elapsed = context_.loop.now() - began_;
+  return resume;
 }
 
-void TransferSession::on(const msg::Pins& pins) {
-  auto catalog = catalog_reader_.take(pins);
-  if (!catalog) return;
-  if (transfer_.operation != Operation::pull || chunks_) fail_unexpected_message();
-  manifest_ = std::exchange(catalog->manifest, {});
-  orders_.reached.insert(catalog->reached);
-  orders_.has_modes = catalog->has_modes;
-  catalog_ = std::make_shared<const Catalog>(std::move(*catalog));
+void TransferSession::on(const msg::WantPlan& /*order*/) {
+  std::ranges::for_each(plan_.messages(), handlers_.send);
 }
+
+void TransferSession::on(const msg::Resumed& resumed) {
+  if (!std::exchange(suspended_, false) || outcome_) return;
+  if (!resumed.restart) {
+    say_all_again();
+    return;
+  }
+  restarts_ = true;
+  stop(true);
+  end_if_ready();
+}
+
+void TransferSession::say_all_again() {
+  if (published_) send(*published_);
+  if (failure_) send(*failure_);
+  if (sealed_) send(msg::Sealed{});
+  if (fallback_) send(*fallback_);
+  if (feed_ && !failure_ && phase_ < Phase::stop) feed_->on_resumed();
+  if (chunks_ && phase_ < Phase::stop) send_update();
+}
+
+// ---- The transfer ----
 
 void TransferSession::on(const msg::Start& start) {
   const bool writes = start.writes && !failure_;
+  record_.writes = record_.writes || start.writes;
   if (writes) setup_.require_idle();
   if ((start.serves_own && !setup_.source) ||
       (writes &&
@@ -97,40 +123,49 @@ void TransferSession::on(const msg::Start& start) {
   }
   if (!writes && !start.serves_own) return;
   if (!chunks_) open_chunks(start);
-  orders_.start = start;
-  orders_.start.writes = writes;
+  Store::Orders& orders = plan_.orders;
+  orders.start = start;
+  orders.start.writes = writes;
   if (!feed_)
-    feed_ = io_->open_feed(orders_.start, orders_.preamble.base, setup_.destination.value_or(""),
-                           catalog_, *chunks_);
+    feed_ = io_->open_feed(orders.start, orders.preamble.base, setup_.destination.value_or(""),
+                           plan_.catalog, *chunks_);
   if (phase_ == Phase::setup) phase_ = Phase::serve;
   if (!writes) return;
   phase_ = Phase::receive;
-  chunks_->assemble(io_->store(), std::move(orders_), feed_.get());
+  chunks_->assemble(io_->store(), std::move(orders), feed_.get());
 }
 
 void TransferSession::open_chunks(const msg::Start& start) {
+  const msg::Preamble& preamble = plan_.orders.preamble;
   const auto source = start.serves_own ? setup_.source : nullptr;
   const auto store = std::make_shared<ChunkStore>(
-      Layout(std::exchange(manifest_, {}), start.granularity, orders_.preamble.cuts), source,
+      Layout(std::exchange(plan_.manifest, {}), start.granularity, preamble.cuts), source,
       from_runs(start.lost, source ? source->listing().size() : 0), transfer_.options,
-      orders_.preamble.base ? io_->store()->base() : nullptr);
+      preamble.base ? io_->store()->base() : nullptr);
   store->own.preload(std::exchange(setup_.hashed, {}));
-  chunks_ = std::make_unique<ChunkScheduler>(
-      context_, jobs_, *io_, store,
-      ChunkScheduler::Handlers{.on_sealed = [this] { handlers_.send(msg::Sealed{}); },
-                               .on_assembled =
-                                   [this] {
-                                     phase_ = Phase::await_seal;
-                                     if (feed_) feed_->on_assembled();
-                                     publish_if_sealed();
-                                   }});
+  chunks_ = std::make_unique<ChunkScheduler>(context_, jobs_, *io_, store, preamble.plan,
+                                             ChunkScheduler::Handlers{.send = send_,
+                                                                      .on_sealed =
+                                                                          [this] {
+                                                                            sealed_ = true;
+                                                                            send(msg::Sealed{});
+                                                                          },
+                                                                      .on_assembled =
+                                                                          [this] {
+                                                                            phase_ =
+                                                                                Phase::await_seal;
+                                                                            if (feed_)
+                                                                              feed_->on_assembled();
+                                                                            publish_if_sealed();
+                                                                          }});
+  record_.plan = preamble.plan;
   if (source) chunks_->seal_when_read();
   ticker_.every(kHeartbeatPeriod, [this] { send_update(); });
 }
 
 void TransferSession::send_update() {
-  handlers_.send(msg::Update{counters(), chunks_->take_heartbeat()});
-  if (const auto news = io_->take_fallback()) handlers_.send(*news);
+  send(msg::Update{counters(), chunks_->take_heartbeat()});
+  if (const auto news = io_->take_fallback()) send(fallback_.emplace(*news));
 }
 
 msg::Counters TransferSession::counters() const {
@@ -141,18 +176,19 @@ msg::Counters TransferSession::counters() const {
 }
 
 void TransferSession::on(const msg::Reroute& reroute) {
+  record_.placement = reroute.placement;
   if (chunks_) chunks_->set_routes(reroute);
 }
 
 void TransferSession::on(const msg::Sealed& sealed) {
-  seal_ = sealed;
+  record_.seal = sealed;
   publish_if_sealed();
 }
 
 void TransferSession::publish_if_sealed() {
-  if (!seal_ || phase_ != Phase::await_seal) return;
+  if (!record_.seal || phase_ != Phase::await_seal) return;
   publish([store = chunks_->store(), room = kChangeBytesInAll / context_.size,
-           content = seal_->content,
+           content = record_.seal->content,
            afterwards = feed_ ? feed_->after_publishing() : nullptr](Store&, IoWatchdog& watchdog) {
     if (content && *content != store->digests.fingerprint()) throw Failure(divergence_error());
     msg::Published published = store->sink().publish(room, watchdog);
@@ -164,6 +200,7 @@ void TransferSession::publish_if_sealed() {
 void TransferSession::on(const msg::Confirm& confirm) {
   // A writer that is restarted publishes again, and this member may still be confirming.
   if (failure_ || phase_ == Phase::publish) return;
+  record_.confirms = true;
   setup_.require_idle();
   if (!setup_.destination || (phase_ != Phase::setup && phase_ != Phase::serve))
     fail_unexpected_message();
@@ -180,10 +217,10 @@ void TransferSession::publish(std::function<msg::Published(Store&, IoWatchdog&)>
         msg::Published published = make_visible(*store, watchdog);
         return [this, published = std::move(published), untidy = store->commit(watchdog)] {
           if (untidy && untidy->code != ErrorCode::cancelled)
-            handlers_.send(msg::Warning{"an old staging area is left: " + untidy->message()});
-          published_ = true;
+            send(msg::Warning{"an old staging area is left: " + untidy->message()});
+          published_ = published;
           if (phase_ == Phase::publish) phase_ = Phase::serve;
-          handlers_.send(published);
+          send(published);
         };
       });
 }
@@ -195,7 +232,7 @@ void TransferSession::on_error(const Error& error) {
   if (phase_ >= Phase::failed || (failure_ && failure_->reach >= reach)) return;
   failure_ = {reach, on_host(error, context_.self.host)};
   if (jobs_.stuck()) failure_->error.path = setup_.path_in_use();
-  handlers_.send(*failure_);
+  send(*failure_);
   if (feed_) feed_->stop();
   if (reach == Reach::destination) {
     if (phase_ != Phase::setup) phase_ = Phase::serve;
@@ -234,7 +271,7 @@ void TransferSession::cancel(const Error& error) {
 
 void TransferSession::abandon(const Error& error) {
   if (!outcome_) alone_ = true;
-  const Manifest& manifest = chunks_ ? chunks_->store()->layout.manifest() : manifest_;
+  const Manifest& manifest = chunks_ ? chunks_->store()->layout.manifest() : plan_.manifest;
   end_with({.files = manifest.files(),
             .bytes = manifest.bytes(),
             .dry_run = transfer_.options.dry_run,
@@ -246,9 +283,21 @@ void TransferSession::abandon(const Error& error) {
 void TransferSession::end_with(Report report) {
   if (outcome_) return;
   outcome_ = std::move(report);
+  if (std::exchange(restarts_, false) && phase_ == Phase::done) phase_ = Phase::await_outcome;
   deadline_.cancel();
   stop(true);
   end_if_ready();
+}
+
+void TransferSession::on(const msg::Stop& order) {
+  record_.stop = order;
+  if (std::exchange(restarts_, false) && phase_ == Phase::done) {
+    deadline_.cancel();
+    phase_ = Phase::await_outcome;
+  }
+  if (std::exchange(suspended_, false)) say_all_again();
+  if (phase_ == Phase::await_outcome) send(msg::Stopped{counters(), setup_.has_nccl});
+  stop(order.keep_staging);
 }
 
 // Jobs first come to rest, so that nothing writes to a staging area that has been let go of.
@@ -271,15 +320,27 @@ void TransferSession::stop(bool keep_staging) {
     }
     jobs_.when_idle([this] {
       phase_ = Phase::await_outcome;
-      if (const auto news = io_->take_fallback()) handlers_.send(*news);
-      handlers_.send(msg::Stopped{counters(), setup_.has_nccl});
+      if (const auto news = io_->take_fallback()) send(*news);
+      send(msg::Stopped{counters(), setup_.has_nccl});
       end_if_ready();
     });
   });
 }
 
 void TransferSession::end_if_ready() {
-  if (phase_ != Phase::await_outcome || !outcome_) return;
+  if (phase_ != Phase::await_outcome) return;
+  // Another session would share its files with the jobs that are stuck.
+  if (restarts_ && jobs_.stuck()) {
+    restarts_ = false;
+    record_ = {};
+    failure_ = {Reach::member,
+                on_host(stuck_disk_error(context_.options.peer_timeout), context_.self.host)};
+    send(*failure_);
+  } else if (restarts_) {
+    phase_ = Phase::done;
+    deadline_.after({}, [on_restart = handlers_.on_restart] { on_restart(); });
+  }
+  if (!outcome_) return;
   phase_ = Phase::done;
   Report report = std::move(*outcome_);
   // Only now have the other members' staging areas left the folders that we made.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "member/chunk_scheduler.h"
+#include "member/plan_reader.h"
 #include "member/setup_steps.h"
-#include "wire/catalog_pages.h"
 
 namespace weightcast {
 
@@ -28,17 +28,20 @@ class TransferSession : Pinned {
     std::function<void(const Progress&)> on_progress;
     // Rank 0 does not answer a request to stop. The owner should give it up, and call abandon().
     OnError on_unanswered;
-    // Called once, on a turn of its own. The owner may then destroy the TransferSession.
+    // One of these is called, once, on a turn of its own. The owner may then destroy the
+    // TransferSession. After the first, it should make another for the same transfer.
+    Task on_restart;
     std::function<void(Report)> on_end;
   };
   using OpenIo = std::function<std::unique_ptr<TransferIo>(TransferId, JobRunner&, Send)>;
 
-  TransferSession(const Context& context, TransferId id, Transfer transfer, const OpenIo& open_io,
-                  Handlers handlers);
+  TransferSession(const Context& context, TransferId id, std::uint64_t session, Transfer transfer,
+                  const OpenIo& open_io, Handlers handlers);
   ~TransferSession() { jobs_.stop(); }
 
   [[nodiscard]] TransferId id() const { return id_; }
   [[nodiscard]] Phase phase() const { return phase_; }
+  [[nodiscard]] bool has_outcome() const { return outcome_.has_value(); }
   [[nodiscard]] TransferIo& io() const { return *io_; }
   void describe(MemberStatus& status) const;
 
@@ -47,23 +50,30 @@ class TransferSession : Pinned {
   void cancel(const Error& error);
   // Ends without rank 0.
   void abandon(const Error& error);
+  // For a new coordinator. Chunks go on flowing, but nothing is said or obeyed until its answer.
+  msg::Resume suspend();
 
  private:
-  void on(const msg::Entries& entries);
-  void on(const msg::Pins& pins);
-  void on(const msg::Reached& reached) { orders_.reached.insert(reached.places); }
-  void on(const msg::Preamble& preamble) { orders_.preamble = preamble; }
+  void send(const Message& message) const;
+  void on(const msg::Role& role) { record_.role = role; }
+  void on(const msg::Seals& seals) {
+    record_.sealed_owners = unite(record_.sealed_owners, seals.owners);
+  }
+  void on(const msg::WantPlan& /*order*/);
+  void on(const msg::Resumed& resumed);
+  void on(const msg::CallBack& call) { io_->call_back(call); }
   void on(const msg::Start& start);
   void on(const msg::Reroute& reroute);
   void on(const msg::Sealed& sealed);
   void on(const msg::Confirm& confirm);
   // NOLINTNEXTLINE(readability-make-member-function-const): the template below would then win
   void on(const msg::Overall& overall) { handlers_.on_progress(overall.progress); }
-  void on(const msg::Stop& order) { stop(order.keep_staging); }
+  void on(const msg::Stop& order);
   void on(const msg::Outcome& outcome) { end_with(outcome.report); }
   template <class Other>
   void on(const Other& message);
 
+  void say_all_again();
   void open_chunks(const msg::Start& start);
   void send_update();
   [[nodiscard]] msg::Counters counters() const;
@@ -82,20 +92,21 @@ class TransferSession : Pinned {
   Handlers handlers_;
   Phase phase_ = Phase::setup;
   Clock::time_point began_ = context_.loop.now();
+  Send send_ = [this](const Message& message) { send(message); };
   JobRunner jobs_;
   std::unique_ptr<TransferIo> io_;
   SetupSteps setup_;
 
-  // What comes before the Start.
-  Manifest manifest_;
-  CatalogReader catalog_reader_;
-  std::shared_ptr<const Catalog> catalog_;  // in a pull
-  Store::Orders orders_;
+  PlanReader plan_{transfer_};
 
   std::unique_ptr<ChunkScheduler> chunks_;
   std::unique_ptr<ChunkFeed> feed_;
-  std::optional<msg::Sealed> seal_;
-  bool published_ = false;
+  msg::Resume record_;  // of what coordinators have said
+  bool suspended_ = false;
+  bool restarts_ = false;  // once it has stopped
+  bool sealed_ = false;    // its own files
+  std::optional<msg::Published> published_;
+  std::optional<msg::Fallback> fallback_;
   std::optional<msg::Failed> failure_;  // the widest so far
   std::optional<Report> outcome_;
   bool alone_ = false;  // the outcome is not rank 0's

@@ -184,6 +184,17 @@ bool in_subnet(const InterfaceAddress& address, const std::string& ip) {
   return true;
 }
 
+std::string main_subnet(const std::vector<InterfaceAddress>& addresses) {
+  const auto best = std::ranges::max_element(addresses, {}, [](const InterfaceAddress& address) {
+    return std::pair(address.speed_mbit, address.management);
+  });
+  if (best == addresses.end()) return {};
+  std::vector<unsigned char> bytes = ip_bytes(best->ip);
+  for (std::size_t bit = best->prefix_bits; bit < bytes.size() * 8; ++bit)
+    bytes[bit / 8] &= static_cast<unsigned char>(~(0x80U >> (bit % 8)));
+  return to_hex(std::string(bytes.begin(), bytes.end()));
+}
+
 std::vector<Endpoint> rank_endpoints(const Contact& self, const Contact& peer) {
   if (self.network == peer.network) return {{.ip = "127.0.0.1", .port = peer.port}};
 

@@ -43,6 +43,9 @@ bool is_loopback_ip(std::string_view ip);
 // Whether `ip` lies in the subnet of `address`.
 bool in_subnet(const InterfaceAddress& address, const std::string& ip);
 
+// Names the subnet of the fastest of these. Empty if there is none.
+std::string main_subnet(const std::vector<InterfaceAddress>& addresses);
+
 // Where `self` should look for `peer`, best first: by the speed of the slower end, then on a shared
 // subnet, then by the larger MTU, then off the management network. An address that both have, as
 // docker0's often is, cannot lead to the peer and is left out.

@@ -43,6 +43,7 @@ void Dialer::try_next() {
       abandon(attempt, *trouble);
       return;
     }
+    answered_ = true;
     attempt->transcript = credentials_.greeting().encode();
     ask(attempt, attempt->transcript, Greeting::kBytes, &Dialer::introduce);
   });

@@ -28,6 +28,9 @@ class Dialer : Pinned {
          const Introduction& introduction, Seconds timeout, Handlers handlers);
   ~Dialer();
 
+  // Whether some host has accepted a connection, whatever came of that.
+  [[nodiscard]] bool is_answered() const { return answered_; }
+
  private:
   struct Attempt;
   using Attempts = std::list<Attempt>;
@@ -46,6 +49,7 @@ class Dialer : Pinned {
   Credentials credentials_;
   std::vector<Endpoint> endpoints_;
   std::size_t next_ = 0;
+  bool answered_ = false;
   std::string introduction_;
   Handlers handlers_;
   Attempts attempts_;

@@ -183,6 +183,8 @@ void Socket::start_tls(Tls::Role role, std::string key,
       done);
 }
 
+int Socket::fd() const { return state_->socket.native_handle(); }
+
 std::string Socket::local_ip() const {
   error_code error;
   return ip_of(state_->socket.local_endpoint(error), error);

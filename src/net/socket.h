@@ -48,6 +48,9 @@ class Socket {
   [[nodiscard]] std::string local_ip() const;
   [[nodiscard]] std::string remote_ip() const;
 
+  // For asking the kernel about the connection. It stays the Socket's.
+  [[nodiscard]] int fd() const;
+
   // Takes the connection off the loop, in blocking mode. Nothing may be pending.
   struct Released {
     Fd fd;

@@ -22,6 +22,10 @@ struct Flow {
   // or delivers damage.
   bool strained = false;
   std::uint64_t saved = 0;  // by compression
+  // At the receiver: its call to the upstream has had no answer for a while, and whether the
+  // upstream has called it instead.
+  bool unanswered = false;
+  bool reversed = false;
 };
 
 // What a member has done since its last heartbeat.
@@ -32,6 +36,7 @@ struct Heartbeat {
   bool starving = false;      // it lacks chunks, and has nothing to do but wait for them
   bool assembled = false;     // it has every chunk, though it may not be able to publish yet
   std::uint64_t fetched = 0;  // bytes from outside the group
+  std::uint64_t missing = 0;  // bytes
 };
 
 struct Edge {

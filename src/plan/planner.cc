@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
+#include <tuple>
 #include <utility>
+
+#include "plan/trees.h"
 
 namespace weightcast {
 namespace {
@@ -12,15 +16,12 @@ constexpr std::size_t kLongestChain = 32;
 
 bool is_relay(const PlanMember& member) { return member.role == RelayRole::relay; }
 
-std::vector<Rank> relays_behind_owner(const std::vector<PlanMember>& members) {
-  std::vector<Rank> relays;
-  for (const PlanMember& member : members) {
-    if (is_relay(member) && !member.owns) relays.push_back(member.rank);
-  }
-  return relays;
+std::vector<PlanMember> relays_behind_owner(std::vector<PlanMember> members) {
+  std::erase_if(members, [](const PlanMember& member) { return !is_relay(member) || member.owns; });
+  return members;
 }
 
-void plan_ring(std::vector<PlanMember> order, Plan& plan) {
+void plan_ring(std::vector<PlanMember> order, const BlockedPairs& blocked, Plan& plan) {
   const auto last_relay = [&] {
     return std::ranges::find_if(order.rbegin(), order.rend(), is_relay);
   };
@@ -36,45 +37,41 @@ void plan_ring(std::vector<PlanMember> order, Plan& plan) {
   std::ranges::stable_sort(order, {}, &PlanMember::position);
   // Ending on a relay gives every owner a relay after it.
   std::ranges::rotate(order, last_relay().base());
-  std::vector<Route> entering;
+  std::deque<Rank> relays;  // from the next one on
+  for (const PlanMember& member : order) {
+    if (is_relay(member)) relays.push_back(member.rank);
+  }
   for (const PlanMember& member : order) {
     if (is_relay(member)) {
-      std::ranges::move(std::exchange(entering, {}), std::back_inserter(plan[member.rank]));
+      relays.push_back(relays.front());
+      relays.pop_front();
     } else if (member.owns) {
-      entering.push_back({member.rank, {lane_of(member.rank, 0), lane_of(member.rank, 1)}});
+      const auto reached = std::ranges::find_if(
+          relays, [&](Rank relay) { return !blocked.contains(member.rank, relay); });
+      plan[reached == relays.end() ? relays.front() : *reached].push_back(
+          {member.rank, {lane_of(member.rank, 0), lane_of(member.rank, 1)}});
     }
   }
 }
 
-void plan_chain(Rank owner, const std::vector<PlanMember>& members, Plan& plan) {
-  Rank end = owner;
-  for (const Rank relay : relays_behind_owner(members)) {
-    plan[relay] = {{.upstream = std::exchange(end, relay)}};
-  }
+void plan_chain(const PlanMember& owner, const std::vector<PlanMember>& members,
+                const BlockedPairs& blocked, Plan& plan) {
+  const std::vector<PlanMember> relays = relays_behind_owner(members);
+  Rank end = owner.rank;
+  for (const PlanMember& relay : relays)
+    plan[relay.rank] = {{.upstream = std::exchange(end, relay.rank)}};
   std::vector<PlanMember> slow = members;
   std::ranges::stable_sort(slow, std::greater<>(), &PlanMember::rate);
   Rank slowest = end;
   for (const PlanMember& member : slow) {
-    if (member.role == RelayRole::leaf || member.on_probation) {
-      plan[member.rank] = {{.upstream = end}};
-    } else if (member.role == RelayRole::straggler) {
-      plan[member.rank] = {{.upstream = std::exchange(slowest, member.rank)}};
-    }
-  }
-}
-
-// Each tree is a heap: first the relays at even (or odd) places, then the others as its leaves.
-void plan_trees(Rank owner, const std::vector<Rank>& relays, Plan& plan) {
-  for (const unsigned stripe : {0U, 1U}) {
-    std::vector<Rank> heap;
-    for (std::size_t i = stripe; i < relays.size(); i += 2) heap.push_back(relays[i]);
-    for (std::size_t i = 1 - stripe; i < relays.size(); i += 2) heap.push_back(relays[i]);
-    for (std::size_t i = 0; i < heap.size(); ++i) {
-      const Rank upstream = i == 0 ? owner : heap[(i - 1) / 2];
-      std::vector<Route>& routes = plan[heap[i]];
-      if (routes.empty() || routes.back().upstream != upstream) routes.push_back({upstream});
-      routes.back().lanes.push_back(lane_of(owner, stripe));
-    }
+    if (member.role == RelayRole::none || is_relay(member)) continue;
+    const bool is_leaf = member.role == RelayRole::leaf || member.on_probation;
+    const Rank upstream = is_leaf ? end : slowest;
+    if (!relays.empty() &&
+        (member.place != relays.back().place || blocked.contains(member.rank, upstream)))
+      continue;
+    plan[member.rank] = {{.upstream = upstream}};
+    if (!is_leaf) slowest = member.rank;
   }
 }
 
@@ -89,18 +86,32 @@ void feed_probationers(const std::vector<PlanMember>& members, Plan& plan) {
   }
 }
 
-// Once the relays are complete, each of the others can have one to itself.
-void share_out_relays(const std::vector<PlanMember>& members, Plan& plan) {
-  std::vector<Rank> relays;
-  for (const PlanMember& member : members) {
-    if (is_relay(member) && !member.complete) return;
-    if (is_relay(member)) relays.push_back(member.rank);
+// Once the relays are complete, each of the others can have one to itself, as near as there is one.
+void share_out_relays(Shape shape, const std::vector<PlanMember>& members,
+                      const BlockedPairs& blocked, Plan& plan) {
+  const auto is_early = [](const PlanMember& member) {
+    return is_relay(member) && !member.catches_up;
+  };
+  if (std::ranges::any_of(members, [&](const auto& m) { return is_early(m) && !m.complete; }))
+    return;
+  std::vector<std::pair<const PlanMember*, int>> holders;  // with how many take from each
+  // From the end, where a chain's first straggler is already.
+  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+    if ((member->role != RelayRole::none && member->complete) ||
+        (shape != Shape::ring && member->owns))
+      holders.emplace_back(&*member, 0);
   }
-  std::size_t taken = 0;
+  if (std::ranges::none_of(holders, [](const auto& holder) { return is_relay(*holder.first); }))
+    return;
   for (const PlanMember& member : members) {
-    if (relays.empty() || member.role == RelayRole::none || is_relay(member)) continue;
-    // From the end, where a chain's first straggler is already.
-    plan[member.rank] = {{.upstream = relays[relays.size() - 1 - (taken++ % relays.size())]}};
+    if (member.role == RelayRole::none || is_relay(member)) continue;
+    auto& [holder, taken] = *std::ranges::max_element(holders, {}, [&](const auto& each) {
+      const PlanMember& other = *each.first;
+      return std::tuple(other.rank != member.rank, !blocked.contains(member.rank, other.rank),
+                        is_relay(other), shared_levels(member.place, other.place), -each.second);
+    });
+    plan[member.rank] = {{.upstream = holder->rank}};
+    if (!member.complete) ++taken;
   }
 }
 
@@ -121,6 +132,11 @@ std::size_t longest_way(const std::vector<PlanMember>& members) {
   return choose_shape(members) == Shape::trees ? 2 * std::bit_width(relays) : relays;
 }
 
+bool comes_before(const Place& a, const Place& b, const Place& home) {
+  return std::forward_as_tuple(shared_levels(b, home), a) <
+         std::forward_as_tuple(shared_levels(a, home), b);
+}
+
 std::vector<PlanMember> arrange(std::vector<PlanMember> members) {
   if (std::ranges::count_if(members, &PlanMember::owns) == 1) {
     std::ranges::rotate(members, std::ranges::find_if(members, &PlanMember::owns));
@@ -133,22 +149,26 @@ std::vector<PlanMember> arrange(std::vector<PlanMember> members) {
   std::ranges::stable_sort(members, {}, [&](const PlanMember& member) {
     return std::pair(first_seen[member.machine], is_relay(member));
   });
+  const Place home = members.empty() ? Place() : members.front().place;
+  std::ranges::stable_sort(members, [&](const PlanMember& a, const PlanMember& b) {
+    return comes_before(a.place, b.place, home);
+  });
   return members;
 }
 
-Plan make_plan(Shape shape, const std::vector<PlanMember>& members) {
+Plan make_plan(Shape shape, const std::vector<PlanMember>& members, const BlockedPairs& blocked) {
   Plan plan;
   const auto owner = std::ranges::find_if(members, &PlanMember::owns);
   // Without their owner, chunks may be anywhere, and only a ring takes them everywhere.
   if (shape == Shape::ring || owner == members.end()) {
-    plan_ring(members, plan);
+    plan_ring(members, blocked, plan);
   } else if (shape == Shape::chain) {
-    plan_chain(owner->rank, members, plan);
+    plan_chain(*owner, members, blocked, plan);
   } else {
-    plan_trees(owner->rank, relays_behind_owner(members), plan);
+    plan_trees(*owner, relays_behind_owner(members), plan);
   }
   feed_probationers(members, plan);
-  share_out_relays(members, plan);
+  share_out_relays(shape, members, blocked, plan);
   return plan;
 }
 

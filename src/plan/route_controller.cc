@@ -27,6 +27,12 @@ constexpr double kShortestWindow = 3;
 // try another there. Each try costs a few milliseconds.
 constexpr std::size_t kProbes = 2;
 constexpr double kSecondsWorthATrial = 3;
+// A new connection takes some ten round trips to reach its rate, which should cost 2% at most.
+constexpr double kRoundTripsWorthATrial = 500;
+// In ticks. An uplink that was slow with other members at both ends is left alone for so long.
+constexpr std::uint64_t kBetweenCrossingTrials = 300;
+constexpr Seconds kLeastLagWorthHelp{0.1};
+constexpr std::size_t kMostTradesTried = 16;
 constexpr double kRecoveredShare = 0.8;
 // In a ring, a member that is blamed wrongly takes twice as long. So its link must first have cost
 // this share of the job's time, which a busy processor's stutter seldom does.
@@ -51,30 +57,66 @@ RouteController::RouteController(const std::vector<Member>& members, std::uint64
   for (const Member& member : members) {
     states_[member.rank].member = member;
     if (member.writes || member.owns) machines.insert(member.machine);
-    planned.push_back({member.rank, member.machine,
-                       member.writes ? RelayRole::relay : RelayRole::none, member.owns});
-    planned.back().lacks_base = member.lacks_base;
+    lost_an_owner_ = lost_an_owner_ || member.lost_its_files;
+    planned.push_back({.rank = member.rank,
+                       .machine = member.machine,
+                       .role = member.writes ? RelayRole::relay : RelayRole::none,
+                       .owns = member.owns || member.lost_its_files,
+                       .lacks_base = member.lacks_base,
+                       .place = member.place});
   }
   one_machine_ = machines.size() == 1;
   shape_ = choose_shape(planned);
-  for (const PlanMember& member : arrange(planned)) {
-    states_[member.rank].position = order_.size();
-    order_.push_back(member.rank);
-  }
+  std::ranges::stable_sort(planned, {}, [&](const PlanMember& member) {
+    return states_[member.rank].member.name_order;
+  });
+  lineup_ = Lineup(arrange(planned));
+  for (const Rank rank : lineup_.order()) states_[rank].position = lineup_.turn(rank);
 }
 
 void RouteController::update(const Member& member) {
   State& state = states_.at(member.rank);
+  if (member.place != lineup_.place(member.rank)) {
+    lineup_.set_place(member.rank, member.place);
+    stale_ = true;
+  }
   if (state.member.writes == member.writes && state.member.owns == member.owns) return;
   if (state.member.owns && !member.owns) lost_an_owner_ = true;
   if (state.relays() && !member.writes) step_aside(member.rank);
   if (member.writes && !state.member.writes) {
-    state = {.position = state.position};
+    state = {.position = state.position, .late = true};
     announced_.erase(member.rank);
-    fall_behind(state, RelayRole::leaf);
+    reachability_.forget(member.rank);
+    if (shape_ != Shape::ring && !member.owns) lineup_.move_to_back(member.rank);
   }
   state.member = member;
   detector_.forget(member.rank);
+  stale_ = true;
+}
+
+void RouteController::restore(Rank rank, const std::optional<Placement>& placement) {
+  announced_[rank] = {};  // which no member's is
+  stale_ = true;
+  if (!placement) return;
+  State& state = states_.at(rank);
+  lineup_.set_turn(rank, placement->turn);
+  if (!state.needed && placement->role != RelayRole::none) state.role = placement->role;
+  state.slowness = placement->slowness;
+  state.rate = static_cast<double>(placement->rate);
+  state.late = placement->catches_up;
+}
+
+void RouteController::shelter(Rank coordinator) {
+  if (shape_ != Shape::trees) return;
+  sheltered_ = coordinator;
+  if (states_.at(coordinator).relays()) step_aside(coordinator);
+}
+
+void RouteController::assume_silent(Rank rank) {
+  State& state = states_.at(rank);
+  if (state.relays()) step_aside(rank);
+  state.silent = true;
+  detector_.forget(rank);
   stale_ = true;
 }
 
@@ -90,15 +132,23 @@ void RouteController::on_heartbeat(Rank rank, const Heartbeat& heartbeat) {
   state.heard = true;
   state.quiet_ticks = 0;
   state.starving = heartbeat.starving;
+  state.missing = heartbeat.missing;
   link_stats_.record(rank, heartbeat);
+  for (const Flow& flow : heartbeat.in) {
+    const auto upstream = states_.find(flow.peer);
+    const bool heard =
+        upstream != states_.end() && upstream->second.heard && upstream->second.quiet_ticks <= 2;
+    if (reachability_.record(rank, flow, heard)) stale_ = true;
+  }
 }
 
 void RouteController::tick() {
   ++ticks_;
   // Only those that wait for the relays are concerned.
-  if (std::exchange(some_completed_, false) &&
+  if (some_completed_ &&
       std::ranges::any_of(states_, [](const auto& s) { return s.second.role != RelayRole::relay; }))
     stale_ = true;
+  if (std::exchange(some_completed_, false) && shape_ == Shape::trees) assign_helpers();
   watch_silence();
   if (!stale_) watch_rates();
   watch_starvation();
@@ -110,8 +160,10 @@ Plan RouteController::take_changes() {
   if (!stale_) return changes;
   replan();
   for (const auto& [rank, state] : states_) {
-    const std::vector<Route>& routes = plan_[rank];
-    if (std::exchange(announced_[rank], routes) != routes) changes[rank] = routes;
+    const std::pair now(plan_[rank], placement(rank));
+    const auto [known, is_first] = announced_.try_emplace(rank, now);
+    if (is_first ? !now.first.empty() : std::exchange(known->second, now) != now)
+      changes[rank] = now.first;
   }
   return changes;
 }
@@ -120,6 +172,15 @@ void RouteController::depend_on(Rank rank) {
   State& state = states_.at(rank);
   state.needed = true;
   if (std::exchange(state.role, RelayRole::relay) != RelayRole::relay) stale_ = true;
+}
+
+Placement RouteController::placement(Rank rank) const {
+  const State& state = states_.at(rank);
+  return {.turn = lineup_.turn(rank),
+          .role = state.role,
+          .slowness = state.slowness,
+          .rate = static_cast<std::uint64_t>(state.rate),
+          .catches_up = state.late && !state.complete};
 }
 
 Slowness RouteController::slowness(Rank rank) const {
@@ -132,18 +193,37 @@ bool RouteController::is_head(Rank rank) const {
 }
 
 std::vector<Rank> RouteController::relays() const {
-  std::vector<Rank> ranks = order_;
+  std::vector<Rank> ranks = lineup_.order();
   std::erase_if(ranks, [&](Rank rank) { return !states_.at(rank).relays() || is_head(rank); });
   return ranks;
 }
 
-// To be called while the member is still a relay. In a ring it keeps its place. In trees the last
-// relay takes that place, so that hardly anyone else moves.
+std::vector<Rank> RouteController::relays_beside(Rank rank) const {
+  std::vector<Rank> ranks = relays();
+  std::erase_if(ranks, [&](Rank other) {
+    return !lineup_.are_together(rank, other) || (other == sheltered_ && other != rank);
+  });
+  return ranks;
+}
+
+std::set<Rank> RouteController::gateways() const {
+  const std::vector<Rank> line = relays();
+  if (line.empty() || lineup_.are_together(line.front(), line.back())) return {};
+  const std::size_t level = shared_levels(lineup_.place(line.front()), lineup_.place(line.back()));
+  std::set<Rank> first{line.front()};
+  for (std::size_t i = 1; i < line.size(); ++i) {
+    if (shared_levels(lineup_.place(line[i - 1]), lineup_.place(line[i])) <= level)
+      first.insert(line[i]);
+  }
+  return first;
+}
+
+// To be called while the member is still a relay. In a ring it keeps its turn. In trees the last
+// relay of its place takes that turn, so that hardly anyone else moves.
 void RouteController::step_aside(Rank rank) {
   if (shape_ == Shape::ring || is_head(rank)) return;
-  if (shape_ == Shape::trees) trade_places(rank, relays().back());
-  std::erase(order_, rank);
-  order_.push_back(rank);
+  if (shape_ == Shape::trees) trade_places(rank, relays_beside(rank).back());
+  lineup_.move_to_back(rank);
 }
 
 void RouteController::fall_behind(State& state, RelayRole role) {
@@ -153,19 +233,78 @@ void RouteController::fall_behind(State& state, RelayRole role) {
 
 void RouteController::recall_stragglers() {
   for (auto& [rank, state] : states_) state.role = RelayRole::relay;
-  stale_ = true;
+  recalled_ = stale_ = true;
 }
 
 void RouteController::trade_places(Rank a, Rank b) {
-  std::iter_swap(std::ranges::find(order_, a), std::ranges::find(order_, b));
+  lineup_.swap(a, b);
   stale_ = true;
 }
 
 void RouteController::replan() {
   if ((shape_ != Shape::chain || lost_an_owner_) && relays().empty()) recall_stragglers();
+  for (bool parted = true; parted;) {
+    plan_ = plan_as_lined_up();
+    const std::vector<Edge> blocked = blocked_links(plan_);
+    parted = std::ranges::any_of(blocked, [&](Edge edge) {
+      return part_by_trading(edge, blocked.size()) || part_by_demoting(edge);
+    });
+  }
+  link_stats_.follow(plan_);
+  stale_ = false;
+}
+
+// Of those on which a relay depends.
+std::vector<Edge> RouteController::blocked_links(const Plan& plan) const {
+  std::vector<Edge> edges;
+  if (reachability_.blocked().empty()) return edges;
+  for (const auto& [rank, routes] : plan) {
+    for (const Route& route : routes) {
+      if (states_.at(rank).relays() && reachability_.blocked().contains(rank, route.upstream))
+        edges.push_back({.from = route.upstream, .to = rank});
+    }
+  }
+  return edges;
+}
+
+// Looks for a trade near either end that leaves fewer links `blocked`. A member that is blocked
+// from several is likely to be from the next too, so it is not tried there.
+bool RouteController::part_by_trading(Edge edge, std::size_t blocked) {
+  constexpr std::ptrdiff_t kMostPairsOfRelay = 2;
+  for (const Rank end : {edge.to, edge.from}) {
+    if (!is_head(end) && reachability_.blocked().count_with(end) > kMostPairsOfRelay) return false;
+  }
+  for (const Rank end : {edge.to, edge.from}) {
+    std::vector<Rank> others = relays_beside(end);
+    const auto self = std::ranges::find(others, end);
+    if (self == others.end()) continue;
+    std::ranges::rotate(others, self);
+    for (std::size_t i = 1; i < std::min(others.size(), kMostTradesTried); ++i) {
+      lineup_.swap(end, others[i]);
+      if (blocked_links(plan_as_lined_up()).size() < blocked) return true;
+      lineup_.swap(end, others[i]);
+    }
+  }
+  return false;
+}
+
+bool RouteController::part_by_demoting(Edge edge) {
+  const BlockedPairs& blocked = reachability_.blocked();
+  if (blocked.count_with(edge.from) > blocked.count_with(edge.to)) std::swap(edge.from, edge.to);
+  if (recalled_ || relays().size() < 2) return false;
+  return std::ranges::any_of(std::array{edge.to, edge.from}, [&](Rank rank) {
+    State& state = states_.at(rank);
+    if (is_head(rank) || state.needed || !state.relays()) return false;
+    step_aside(rank);
+    fall_behind(state, RelayRole::leaf);
+    return true;
+  });
+}
+
+Plan RouteController::plan_as_lined_up() const {
   std::vector<PlanMember> members;
-  members.reserve(order_.size());
-  for (const Rank rank : order_) {
+  members.reserve(states_.size());
+  for (const Rank rank : lineup_.order()) {
     const State& state = states_.at(rank);
     const bool writes = state.member.writes && !state.silent && !is_head(rank);
     // What a silent owner has already given out is best spread by a ring without it.
@@ -176,11 +315,48 @@ void RouteController::replan() {
                        .rate = state.rate,
                        .position = state.position,
                        .on_probation = writes && state.role == RelayRole::straggler &&
-                                       ticks_ < state.probation_ends});
+                                       ticks_ < state.probation_ends,
+                       .catches_up = state.late && !state.complete,
+                       .place = lineup_.place(rank)});
   }
-  plan_ = make_plan(shape_, members);
-  link_stats_.follow(plan_);
-  stale_ = false;
+  Plan plan = make_plan(shape_, members, reachability_.blocked());
+  for (const auto& [rank, state] : states_) {
+    const auto& helper = state.helper;
+    if (helper && state.relays() && states_.at(*helper).relays() && states_.at(*helper).complete &&
+        !reachability_.blocked().contains(rank, *helper))
+      plan[rank] = {{.upstream = *helper}};
+  }
+  return plan;
+}
+
+// A relay that a hitch has put behind gets its lane at half the rate, and so never catches up. But
+// one that is done, and has nobody left to serve, can give it a whole link.
+void RouteController::assign_helpers() {
+  const double worth_a_new_link = kLeastLagWorthHelp.count() * detector_.usual();
+  std::map<Rank, int> receivers;
+  for (const auto& [rank, routes] : plan_) {
+    const State& state = states_.at(rank);
+    for (const Route& route : routes) {
+      if (!state.complete && static_cast<double>(state.missing) > worth_a_new_link)
+        ++receivers[route.upstream];
+    }
+  }
+  std::multimap<Place, Rank> idle;
+  std::vector<Rank> behind;
+  for (const Rank rank : relays()) {
+    const State& state = states_.at(rank);
+    if (state.complete && !receivers.contains(rank)) idle.emplace(lineup_.place(rank), rank);
+    if (!state.complete && !state.helper && static_cast<double>(state.missing) > worth_a_new_link)
+      behind.push_back(rank);
+  }
+  std::ranges::stable_sort(behind, std::greater<>(),
+                           [&](Rank rank) { return states_.at(rank).missing; });
+  for (const Rank rank : behind) {
+    const auto helper = idle.find(lineup_.place(rank));
+    if (helper == idle.end() || reachability_.blocked().contains(rank, helper->second)) continue;
+    states_.at(rank).helper = idle.extract(helper).mapped();
+    stale_ = true;
+  }
 }
 
 void RouteController::watch_silence() {
@@ -198,12 +374,7 @@ void RouteController::watch_silence() {
   // If most members seem to have fallen silent at once, the fault is more likely at this end.
   const bool convincing = quiet.size() <= others;
   for (const Rank rank : quiet) {
-    State& state = states_.at(rank);
-    if (!convincing && state.quiet_ticks <= kStarvation) continue;
-    if (state.relays()) step_aside(rank);
-    state.silent = true;
-    detector_.forget(rank);
-    stale_ = true;
+    if (convincing || states_.at(rank).quiet_ticks > kStarvation) assume_silent(rank);
   }
 }
 
@@ -234,19 +405,23 @@ void RouteController::watch_rates() {
                      .costly_to_move = carries_half || dead_end,
                      .in_chain = shape_ == Shape::chain,
                      .dead_end = dead_end,
-                     .least_loss = shape_ == Shape::ring ? least_loss : 0});
+                     .least_loss = shape_ == Shape::ring ? least_loss : 0,
+                     .crosses = !lineup_.are_together(reading.edge.from, reading.edge.to)});
   }
 
   const double best = best_of(std::move(totals), shape_);
   // Just after a change of plan, a straggler's link may be the only one that is old enough to read.
   pardon_the_recovered(readings, std::max(best, detector_.usual()));
-  const auto finding = detector_.examine(links, best);
-  if (!finding) {
-    probe_head(links);
-  } else if (finding->kind == StragglerDetector::Finding::Kind::try_other_partners) {
-    if (is_worth_a_trial(finding->rate)) try_other_partners(finding->edge);
-  } else {
-    blame(*finding);
+  const auto findings = detector_.examine(links, best);
+  if (findings.empty()) probe_head(links);
+  for (const StragglerDetector::Finding& finding : findings) {
+    if (finding.kind != StragglerDetector::Finding::Kind::try_other_partners) {
+      blame(finding);
+    } else if (!lineup_.are_together(finding.edge.from, finding.edge.to)) {
+      try_other_crossing(finding.edge, finding.rate);
+    } else if (is_worth_a_trial(finding.rate)) {
+      try_other_partners(finding.edge);
+    }
   }
 }
 
@@ -283,12 +458,32 @@ bool RouteController::is_worth_a_trial(double rate) const {
 
 // Letting the two ends trade places gives each a new partner, and leaves the rest as they are.
 void RouteController::try_other_partners(Edge edge) {
-  const std::vector<Rank> line = relays();
+  const std::vector<Rank> line = relays_beside(edge.to);
   const bool can_trade = !is_head(edge.from) && !detector_.suspects({edge.to, edge.from});
-  if (can_trade && line.size() > (shape_ == Shape::ring ? 2U : 1U)) {
+  if (can_trade && relays().size() > (shape_ == Shape::ring ? 2U : 1U)) {
     trade_places(edge.from, edge.to);
   } else if (const auto next = std::next(std::ranges::find(line, edge.to)); next != line.end()) {
     trade_places(edge.to, *next);
+  }
+}
+
+// First the receiver and then the sender gives way to another of its own place. If the link is
+// still slow then, the uplink is.
+void RouteController::try_other_crossing(Edge edge, double rate) {
+  const Seconds distance = std::chrono::abs(states_.at(edge.from).member.round_trip -
+                                            states_.at(edge.to).member.round_trip);
+  if (total_bytes_ < (kSecondsWorthATrial + (kRoundTripsWorthATrial * distance.count())) * rate)
+    return;
+  auto& tried = crossings_tried_[{lineup_.place(edge.from), lineup_.place(edge.to)}];
+  for (const bool is_sender : {false, true}) {
+    std::optional<std::uint64_t>& at = tried.at(is_sender ? 1 : 0);
+    const Rank end = is_sender ? edge.from : edge.to;
+    const std::vector<Rank> line = relays_beside(end);
+    if ((at && ticks_ < *at + kBetweenCrossingTrials) || is_head(end) || line.size() < 2) continue;
+    at = ticks_;
+    const bool takes_last = line.back() != end && (shape_ == Shape::trees || is_sender);
+    trade_places(end, takes_last ? line.back() : line[line.back() == end ? line.size() - 2 : 1]);
+    return;
   }
 }
 
@@ -296,10 +491,12 @@ void RouteController::probe_head(const std::vector<StragglerDetector::Link>& lin
   const std::vector<Rank> line = relays();
   if (shape_ != Shape::chain || probes_ >= kProbes || probes_ + 1 >= line.size()) return;
   // At the head it would have to take the deltas as well as the whole chunks.
-  if (states_.at(line[probes_ + 1]).member.lacks_base) return;
+  if (states_.at(line[probes_ + 1]).member.lacks_base || states_.at(line[probes_ + 1]).late ||
+      !lineup_.are_together(line.front(), line[probes_ + 1]))
+    return;
   for (const StragglerDetector::Link& link : links) {
     const Reading& head = link.reading;
-    if (head.edge.to != line.front() || !head.pressed || head.reader_busy) continue;
+    if (head.edge.to != line.front() || link.crosses || !head.pressed || head.reader_busy) continue;
     if (!is_worth_a_trial(std::max(head.rate, head.compressed_rate)) ||
         !detector_.is_idle_but_for(head.edge.from))
       return;

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
+#include "plan/lineup.h"
 #include "plan/link_stats.h"
 #include "plan/planner.h"
+#include "plan/reachability.h"
 #include "plan/straggler_detector.h"
 
 namespace weightcast {
@@ -20,6 +24,10 @@ class RouteController {
     bool writes = false;
     bool owns = false;
     bool lacks_base = false;  // see PlanMember
+    bool lost_its_files = false;
+    Place place;
+    std::uint32_t name_order = 0;  // see Topology
+    Seconds round_trip{};          // see Peer
   };
 
   RouteController(const std::vector<Member>& members, std::uint64_t total_bytes,
@@ -27,11 +35,18 @@ class RouteController {
 
   // A member has failed in part or in whole, or has begun to write late.
   void update(const Member& member);
+  // After a takeover: where the last coordinator had put it. It is told its routes again.
+  void restore(Rank rank, const std::optional<Placement>& placement);
+  // Nobody is rerouted while the coordinator is being replaced, so in trees few should depend on
+  // it.
+  void shelter(Rank coordinator);
+  // It is out of the plan until its first heartbeat.
+  void assume_silent(Rank rank);
   void on_heartbeat(Rank rank, const Heartbeat& heartbeat);
   // Every kHeartbeatPeriod. Time is counted in these, so a stall of the caller is nobody's silence.
   void tick();
 
-  // The members whose routes have changed since the last call, with the new ones.
+  // The members whose routes or Placement have changed since the last call, with their routes.
   Plan take_changes();
   [[nodiscard]] const Plan& plan() const { return plan_; }
 
@@ -40,7 +55,11 @@ class RouteController {
 
   // In the order of the plan.
   [[nodiscard]] std::vector<Rank> relays() const;
+  // Of those, the first in each of the widest places. Empty if there is only one place.
+  [[nodiscard]] std::set<Rank> gateways() const;
+  [[nodiscard]] Placement placement(Rank rank) const;
   [[nodiscard]] Slowness slowness(Rank rank) const;
+  [[nodiscard]] const Reachability& reachability() const { return reachability_; }
   // Since its last heartbeat.
   [[nodiscard]] Seconds silence(Rank rank) const {
     return states_.at(rank).quiet_ticks * kHeartbeatPeriod;
@@ -62,7 +81,10 @@ class RouteController {
     bool starving = false;
     bool heard = false;
     bool needed = false;
-    bool sent_slowly = false;  // when it was blamed for receiving slowly
+    std::uint64_t missing = 0;   // see Heartbeat
+    std::optional<Rank> helper;  // a complete relay from which it takes the rest
+    bool late = false;           // it began to write after the others
+    bool sent_slowly = false;    // when it was blamed for receiving slowly
     int quiet_ticks = 0;
 
     [[nodiscard]] bool relays() const {
@@ -71,12 +93,19 @@ class RouteController {
   };
 
   [[nodiscard]] bool is_head(Rank rank) const;
+  // The relays in a member's place with which it may trade, and itself, in order.
+  [[nodiscard]] std::vector<Rank> relays_beside(Rank rank) const;
 
   void step_aside(Rank rank);
   void fall_behind(State& state, RelayRole role);
   void recall_stragglers();
   void replan();
+  [[nodiscard]] Plan plan_as_lined_up() const;
+  [[nodiscard]] std::vector<Edge> blocked_links(const Plan& plan) const;
+  bool part_by_trading(Edge edge, std::size_t blocked);
+  bool part_by_demoting(Edge edge);
 
+  void assign_helpers();
   void watch_silence();
   void watch_rates();
   void watch_starvation();
@@ -84,6 +113,7 @@ class RouteController {
   void blame(const StragglerDetector::Finding& finding);
   [[nodiscard]] bool is_worth_a_trial(double rate) const;
   void try_other_partners(Edge edge);
+  void try_other_crossing(Edge edge, double rate);
   void probe_head(const std::vector<StragglerDetector::Link>& links);
   void pardon_the_recovered(const std::vector<Reading>& readings, double best);
   void trade_places(Rank a, Rank b);
@@ -93,16 +123,21 @@ class RouteController {
   double batch_bytes_;
   bool one_machine_ = true;
   std::map<Rank, State> states_;
-  std::vector<Rank> order_;
+  Lineup lineup_;
+  std::optional<Rank> sheltered_;
   Plan plan_;
-  Plan announced_;
+  std::map<Rank, std::pair<std::vector<Route>, Placement>> announced_;
   bool stale_ = true;  // the plan
   LinkStats link_stats_;
   StragglerDetector detector_;
+  Reachability reachability_;
+  // When each end of the way from one place to another was last given to another member.
+  std::map<std::pair<Place, Place>, std::array<std::optional<std::uint64_t>, 2>> crossings_tried_;
   std::uint64_t ticks_ = 0;
   std::size_t probes_ = 0;
   bool some_completed_ = false;  // since the last tick
   bool lost_an_owner_ = false;
+  bool recalled_ = false;  // every writer has to relay
   int starving_ticks_ = 0;
   bool starved_ = false;
 };

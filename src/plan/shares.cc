@@ -54,7 +54,7 @@ void Shares::on_inventory(Rank rank, Runs inventory, bool fetches) {
 bool Shares::on_ask(Rank rank, std::uint32_t count) {
   if (!members_.contains(rank)) return false;
   members_[rank].asked = count;
-  return members_[rank].enlisted || enlisted_ < kMostFetchers;
+  return members_[rank].enlisted || preferred_.contains(rank) || enlisted_ < kMostFetchers;
 }
 
 void Shares::on_given_back(Rank rank, const ChunkList& chunks) {
@@ -123,15 +123,20 @@ void Shares::claim_inventories() {
 
 // The lowest chunks go first, so that a serial hash of each file can keep up with them.
 void Shares::answer_asks() {
+  std::vector<Rank> chosen;
+  std::ranges::copy_if(preferred_, std::back_inserter(chosen), [&](Rank rank) {
+    return members_.contains(rank) && members_[rank].fetches;
+  });
+  const std::vector<Rank>& candidates = chosen.empty() ? relays_ : chosen;
   std::size_t able = 0;
   enlisted_ = 0;
-  for (const Rank rank : relays_) {
+  for (const Rank rank : candidates) {
     if (members_[rank].fetches) ++able;
     if (members_[rank].enlisted) ++enlisted_;
   }
   const std::size_t fetchers = std::clamp<std::size_t>(able, 1, kMostFetchers);
   const std::size_t fair = (unassigned_ + fetchers - 1) / fetchers;
-  for (const Rank rank : relays_) {
+  for (const Rank rank : candidates) {
     Member& member = members_[rank];
     if (unassigned_ == 0) return;
     if (!member.fetches || member.asked == 0 || (!member.enlisted && enlisted_ >= kMostFetchers))

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "core/layout.h"
@@ -26,6 +27,8 @@ class Shares {
   // The members that pass chunks on, in the order of the ring. What one kept when it ceased to be
   // among them goes to the next, which has most of that already.
   void set_relays(const std::vector<Rank>& relays);
+  // While any of these fetches, no other is given a share.
+  void prefer(std::set<Rank> ranks) { preferred_ = std::move(ranks); }
   // The chunks that a member expects to have without being given a share, and whether it takes
   // shares. Nothing is shared out until every relay has said so.
   void on_inventory(Rank rank, Runs inventory, bool fetches);
@@ -63,6 +66,7 @@ class Shares {
   std::size_t unassigned_;
   ChunkId first_unassigned_ = 0;  // or earlier
   std::vector<Rank> relays_;
+  std::set<Rank> preferred_;
   std::map<Rank, Member> members_;
   mutable std::size_t ready_relays_ = 0;  // so many of the first are known to have a inventory
   std::size_t enlisted_ = 0;              // as last counted

@@ -26,8 +26,8 @@ bool is_slow_link(const Reading& reading, double usual) {
 
 }  // namespace
 
-std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::vector<Link>& links,
-                                                                     double best) {
+std::vector<StragglerDetector::Finding> StragglerDetector::examine(const std::vector<Link>& links,
+                                                                   double best) {
   usual_ = std::max(best, usual_ * kFading);
   for (Suspicion& suspicion : suspicions_) ++suspicion.age;
   clear_the_fast(links);
@@ -40,6 +40,13 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
     }
   }
 
+  std::vector<Finding> verdicts;
+  std::set<Rank> involved;
+  const auto involve = [&](Edge edge) {
+    if (involved.contains(edge.from) || involved.contains(edge.to)) return false;
+    involved.insert({edge.from, edge.to});
+    return true;
+  };
   std::optional<Finding> trial;
   std::map<Edge, double> earlier_losses = std::exchange(losses_, {});
   for (const Link& link : links) {
@@ -48,15 +55,16 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
     const double loss = losses_[now.edge] =
         earlier_losses[now.edge] + (now.broken ? link.least_loss : 1 - (now.rate / usual_));
     if (const auto blame = blame_for(link)) {
-      if (loss >= link.least_loss) return blame;
+      if (loss >= link.least_loss && involve(now.edge)) verdicts.push_back(*blame);
       continue;
     }
 
     auto known =
         std::ranges::find(suspicions_, now.edge, [](const Suspicion& s) { return s.reading.edge; });
-    if (known == suspicions_.end()) known = suspicions_.insert(known, {.reading = now});
+    if (known == suspicions_.end())
+      known = suspicions_.insert(known, {.reading = now, .crosses = link.crosses});
     known->contrasted = known->contrasted || now.broken || is_slower(now.rate, best);
-    if (trial || (known->tried && known->age < kTrialLength) ||
+    if (trial || !verdicts.empty() || (known->tried && known->age < kTrialLength) ||
         (link.costly_to_move && known->age < kWatchPeriods))
       continue;
     // A second slow link may only be waiting for the first one's other end to be cleared.
@@ -66,7 +74,9 @@ std::optional<StragglerDetector::Finding> StragglerDetector::examine(const std::
     known->reading = now;
     trial = {.edge = now.edge, .rate = now.rate};
   }
-  return trial ? trial : blame_by_elimination(links);
+  if (!verdicts.empty()) return verdicts;
+  const std::optional<Finding> one = trial ? trial : blame_by_elimination(links);
+  return one ? std::vector{*one} : verdicts;
 }
 
 void StragglerDetector::clear_the_fast(const std::vector<Link>& links) {
@@ -89,6 +99,7 @@ void StragglerDetector::clear_the_fast(const std::vector<Link>& links) {
 // other end has to have proved fast. In a chain, an upstream behind a slow receiver has no way to.
 std::optional<StragglerDetector::Finding> StragglerDetector::blame_for(const Link& link) const {
   const Reading& slow = link.reading;
+  if (link.crosses) return std::nullopt;
   for (const Suspicion& earlier : suspicions_) {
     const Edge other = earlier.reading.edge;
     // A member that is just falling silent looks slow on all its links for a moment.
@@ -112,8 +123,9 @@ std::optional<StragglerDetector::Finding> StragglerDetector::blame_by_eliminatio
     const std::vector<Link>& links) const {
   for (const Suspicion& suspicion : suspicions_) {
     const Reading& then = suspicion.reading;
-    if (suspicion.tried && suspicion.contrasted && suspicion.receiver_cleared &&
-        !then.writer_busy && std::ranges::any_of(links, [&](const Link& link) {
+    if (!suspicion.crosses && suspicion.tried && suspicion.contrasted &&
+        suspicion.receiver_cleared && !then.writer_busy &&
+        std::ranges::any_of(links, [&](const Link& link) {
           return link.dead_end && link.reading.edge == Edge{then.edge.to, then.edge.from};
         })) {
       return Finding{Finding::Kind::blame_sender, then.edge, then.rate, then.reader_busy};

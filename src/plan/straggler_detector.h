@@ -16,7 +16,8 @@ namespace weightcast {
 // suspicion, and its ends are given other partners, which costs a healthy group next to nothing.
 // A member is blamed when it has been slow with two partners, and some other link was much faster
 // at the same time. That last condition is what keeps a slowdown of the whole cluster from being
-// laid on whoever happens to be measured.
+// laid on whoever happens to be measured. A link between two places is never enough for blame: its
+// end must then prove slow within its own place.
 class StragglerDetector {
  public:
   struct Link {
@@ -26,6 +27,7 @@ class StragglerDetector {
     bool dead_end = false;  // the receiver supplies nobody
     // What it has to lose in one stretch, in heartbeats at the usual rate, before an end is blamed.
     double least_loss = 0;
+    bool crosses = false;  // from one place to another, so an uplink may be what is slow
   };
   struct Finding {
     enum class Kind : std::uint8_t { try_other_partners, blame_sender, blame_receiver };
@@ -36,7 +38,8 @@ class StragglerDetector {
   };
 
   // Once a heartbeat. `best` is the highest rate at which any member is receiving.
-  std::optional<Finding> examine(const std::vector<Link>& links, double best);
+  // It finds one trial, or verdicts on links that have no member in common.
+  std::vector<Finding> examine(const std::vector<Link>& links, double best);
   // Notes a link that may be slow although there is no faster one to compare it with.
   void suspect(const Reading& reading);
   // Drops all evidence that involves this member.
@@ -53,6 +56,7 @@ class StragglerDetector {
  private:
   struct Suspicion {
     Reading reading;
+    bool crosses = false;
     bool contrasted = false;  // a much faster link was seen beside it
     bool tried = false;
     bool sender_cleared = false;

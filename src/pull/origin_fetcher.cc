@@ -90,7 +90,7 @@ StreamCount OriginFetcher::stream_count_for(const Origin& origin) const {
 
   const std::size_t files_each = kFilesPerStream * catalog_->replicas.size();
   const std::size_t others =
-      kFilesForTheRest + (context_.rank == 0 ? 2 * context_.roster.size() : 0);
+      kFilesForTheRest + (context_.coordinates() ? 2 * context_.roster.size() : 0);
   const std::size_t files = allow_open_files(others + (most * files_each));
   most = std::max<std::size_t>((files - std::min(files, others)) / files_each, 1);
   return {std::min(first, most), most};
@@ -178,6 +178,12 @@ void OriginFetcher::remove(const ChunkList& chunks) {
 void OriginFetcher::on_share(std::uint32_t left) {
   left_ = left;
   asking_ = false;
+}
+
+void OriginFetcher::on_resumed() {
+  std::ranges::for_each(dropped_, handlers_.send);
+  asking_ = false;
+  pump();
 }
 
 void OriginFetcher::stop() {
@@ -387,8 +393,9 @@ void OriginFetcher::drop(Feed& feed, const Error& error) {
   if (proxy_ && std::ranges::none_of(feeds_, lives))
     add_feed(std::move(proxy_), catalog_->replicas.front());
   give_back([&](ChunkId chunk) { return !covers(chunk); });
-  handlers_.send(msg::Dropped{feed.handle.origin->name(), on_host(error, context_.self.host),
-                              std::ranges::none_of(feeds_, lives), was_reference});
+  dropped_.push_back({feed.handle.origin->name(), on_host(error, context_.self.host),
+                      std::ranges::none_of(feeds_, lives), was_reference});
+  handlers_.send(dropped_.back());
   handlers_.on_sources_changed();
 }
 

@@ -46,6 +46,8 @@ class OriginFetcher {
   void on_share(std::uint32_t left);
   // Somebody else's read from a reference origin has failed, after getting nowhere for `idle`.
   void on_reference_failed(const Origin& origin, const std::exception_ptr& failure, Seconds idle);
+  // Tells a new coordinator what it has dropped, and asks it for more.
+  void on_resumed();
   void stop();
 
  private:
@@ -111,6 +113,7 @@ class OriginFetcher {
   std::deque<Feed> feeds_;  // a deque, because jobs refer to them
   IndexSet share_;          // still to be stored
   IndexSet queued_;         // and in no piece
+  std::vector<msg::Dropped> dropped_;
   std::uint32_t left_ = 0;
   bool asking_ = false;
   bool stopped_ = false;

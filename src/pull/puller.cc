@@ -76,15 +76,26 @@ void Puller::on_message(const Message& message) {
 void Puller::on_classified(const ChunkList& expected) {
   classified_ = true;
   if (dry_run_) return;
+  send_inventory(fetcher_.takes_shares() ? expected : ChunkList());
+  fetcher_.add({});
+  start_checks();
+}
+
+void Puller::send_inventory(const ChunkList& in_hand) const {
   ChunkList covered;
   for (ChunkId chunk = 0; !fetcher_.takes_shares() && chunk < store_->layout.chunk_count();
        ++chunk) {
     if (fetcher_.covers(chunk)) covered.push_back(chunk);
   }
-  setup_.send(msg::Inventory{to_runs(fetcher_.takes_shares() ? expected : covered),
-                             fetcher_.takes_shares()});
-  fetcher_.add({});
-  start_checks();
+  setup_.send(msg::Inventory{unite(to_runs(in_hand), to_runs(covered)), fetcher_.takes_shares()});
+}
+
+void Puller::on_resumed() {
+  if (!classified_ || dry_run_ || stopped_) return;
+  send_inventory(chunks_.in_hand());
+  fetcher_.on_resumed();
+  unreported_checks_ = checks_;
+  report_if_verified();
 }
 
 void Puller::on(const msg::Share& share) {
@@ -110,8 +121,11 @@ void Puller::on(const msg::Check& check) {
 void Puller::start_checks() {
   if (unstarted_checks_.empty()) return;
   for (const EntryId entry : std::exchange(unstarted_checks_, {})) {
-    unreported_checks_.push_back(entry);
-    if (!known_->proven.contains(entry)) checker_.check(entry);
+    unreported_checks_.insert(entry);
+    // A comparison is asked for again when its reference has been lost.
+    const bool is_hashed = setup_.catalog->hashes[entry].kind != StatedHash::Kind::none;
+    if ((checks_.insert(entry).second || !is_hashed) && !known_->proven.contains(entry))
+      checker_.check(entry);
   }
   report_if_verified();
 }
@@ -132,8 +146,9 @@ void Puller::on_assembled() {
 
 void Puller::report_if_verified() {
   if (!assembled_ || dry_run_ || stopped_ || !checker_.idle()) return;
+  const std::set<EntryId> passed = std::exchange(unreported_checks_, {});
   setup_.send(
-      msg::Verified{store_->digests.fingerprint(), to_runs(std::exchange(unreported_checks_, {}))});
+      msg::Verified{store_->digests.fingerprint(), to_runs({passed.begin(), passed.end()})});
 }
 
 void Puller::note_receipts() {

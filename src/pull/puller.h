@@ -26,6 +26,7 @@ class Puller final : public ChunkFeed {
   void on_message(const Message& message) override;
   void describe(MemberStatus& status) const override;
   void stop() override;
+  void on_resumed() override;
 
   Work after_opening() override;
   void on_classified(const ChunkList& expected) override;
@@ -41,6 +42,7 @@ class Puller final : public ChunkFeed {
   void on(const msg::Release& release);
   void on(const msg::Check& check);
   [[noreturn]] static void on(const auto& /*other*/) { fail_unexpected_message(); }
+  void send_inventory(const ChunkList& in_hand) const;
   void start_checks();
   void report_if_verified();
   void note_receipts();
@@ -57,7 +59,8 @@ class Puller final : public ChunkFeed {
   OriginFetcher fetcher_;
   FileChecker checker_;
   std::vector<EntryId> unstarted_checks_;
-  std::vector<EntryId> unreported_checks_;
+  std::set<EntryId> checks_;  // that it has started on
+  std::set<EntryId> unreported_checks_;
   ChunkList unnoted_;
   bool noting_ = false;
   bool classified_ = false;

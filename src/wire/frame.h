@@ -38,6 +38,11 @@ std::optional<Envelope> decode_envelope(std::string_view rest,
 // For a message that is well-formed but has no place here.
 [[noreturn]] void fail_unexpected_message();
 
+template <class... Kinds>
+bool is_one_of(const Message& message) {
+  return (std::holds_alternative<Kinds>(message) || ...);
+}
+
 template <class Kind>
 const Kind& expect(const Message& message) {
   if (!std::holds_alternative<Kind>(message)) fail_unexpected_message();

@@ -25,6 +25,7 @@
 #include "plan/shared_destinations.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
+#include "wire/group_messages.h"
 #include "wire/pull_messages.h"
 #include "wire/transport_messages.h"
 
@@ -40,47 +41,27 @@ inline constexpr Versions kMemberVersions{2, kProtocolVersion};
 // Agents stay up while their clients are upgraded, and the other way round.
 inline constexpr Versions kAgentVersions{1, kProtocolVersion};
 
-using TransferId = std::uint64_t;  // counted from 1 in each group; 0 for the group itself
+enum class DestinationRole : std::uint8_t {
+  none,
+  writer,     // of its destination. It stays that when it is lost
+  follower,   // it shares a destination with a writer, whose work gives it its copy
+  at_source,  // its destination is the source of a broadcast
+  last = at_source,
+};
+enum class FilesState : std::uint8_t {
+  none,
+  offered,   // its listing is part of the manifest
+  lost,      // it was, but the member serves it no more
+  left_out,  // a gather went ahead without them
+  last = left_out,
+};
 
 namespace msg {
 
-// ---- Forming a group ----
+// ---- From a member to the coordinator ----
 
-struct Join {
-  Rank rank = 0;
-  std::uint32_t world_size = 0;
-  Peer peer;
-};
-
-struct Welcome {
-  std::uint64_t group = 0;
-  Roster roster;
-  TransferId transfers = 0;  // that are over; more than 0 only for a member that comes late
-};
-
-// A member has joined late, or come back as a new process.
-struct Returned {
-  Rank rank = 0;
-  Peer peer;
-};
-
-// To a member: it is not, or no longer, part of the group. To rank 0: the member is going.
-struct Farewell {
-  Error error;
-  bool would_stay = false;  // if the group went ahead now, with those that have joined
-  bool unwelcomed = false;  // it had not heard that the group has formed
-};
-
-// A member's part in a barrier, which is no transfer. Rank 0 answers with everyone's.
-struct BarrierEntry {
-  std::string text;
-};
-
-struct BarrierRelease {
-  std::vector<std::string> entries;  // by rank
-};
-
-// ---- From a member to rank 0 ----
+// Its program has made the call. The Begin follows once it has looked at its disk.
+struct Calling {};
 
 // The options that all members must agree on.
 struct Terms {
@@ -112,6 +93,7 @@ struct Begin {
   bool has_link = false;            // its --link names a link that exists
   std::vector<FileIdentity> named;  // what its SRC names, and the links on the way there
   std::optional<BaseSample> base;
+  std::uint64_t session = 0;  // another for each time that a member starts on the transfer
 };
 
 // A page of a member's listing, or of the manifest on its way back. See wire/entry_pages.h.
@@ -245,6 +227,7 @@ struct Preamble {
   std::vector<FileIdentity> undeletable;
   std::vector<Cut> cuts;
   std::optional<BaseSample> base;  // if the transfer uses deltas: the one that most members have
+  std::uint64_t plan = 0;  // names this manifest and its chunks. Each coordinator's is another
 };
 
 // Follows the manifest. A member that serves gets a second one if it is later made a writer.
@@ -264,6 +247,7 @@ struct Start {
 struct Reroute {
   std::vector<Route> routes;
   bool passes_deltas = false;  // it has no base, and a member that has one depends on it
+  Placement placement;
 };
 
 // To a member that shares a directory with its writer: these files should now be visible there.
@@ -277,10 +261,93 @@ struct Overall {
 
 struct Stop {
   bool keep_staging = false;  // another run could make use of it
+  std::optional<Error> error;
 };
 
 struct Outcome {
   Report report;
+};
+
+// Both ways: from a receiver, whose upstream does not answer, and on to that upstream, which is to
+// call the receiver. Each names the other.
+struct CallBack {
+  Rank peer = 0;
+  std::uint64_t link = 0;
+};
+
+// ---- What members keep for the next coordinator, and give it. See coordinator/recovery.h ----
+
+// Five times a second. After so long a silence, the members look for another coordinator.
+struct Pulse {
+  Seconds patience{};
+};
+
+// One member's part in a plan. It is sent by itself to a member whose part changes.
+struct Role {
+  std::uint64_t plan = 0;
+  std::uint64_t session = 0;  // that it is meant for; 0 if the member had not begun
+  DestinationRole destination = DestinationRole::none;
+  Rank writer = 0;  // of a follower
+  FilesState files = FilesState::none;
+  bool gets_copy = false;
+  bool owns = false;
+  bool in_place = false;
+  bool has_base = false;
+  std::optional<CallPaths> paths;
+  Start start;
+  std::vector<Change> kept;
+};
+
+// These two come with the manifest's pages, before the Preamble.
+struct Roles {
+  std::vector<Role> page;  // by rank
+};
+
+struct PlanRecord {
+  Terms terms;
+  Mark mark;
+  std::vector<SentinelFile> sentinels;
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  std::string destination;
+};
+
+// The owners that have sealed their files.
+struct Seals {
+  Runs owners;
+};
+
+// How far a member has come in a transfer. It then says no more of that until it is Resumed.
+struct Resume {
+  std::uint64_t session = 0;
+  std::optional<std::uint64_t> plan;  // if it holds the manifest
+  std::optional<Role> role;           // the last that it was sent by itself
+  std::optional<Placement> placement;
+  bool writes = false;    // it has had a Start that says so
+  bool confirms = false;  // it has had a Confirm
+  Runs sealed_owners;
+  std::optional<Sealed> seal;
+  Runs checks;  // that it has been given
+  std::optional<Stop> stop;
+  Seconds elapsed{};
+};
+
+// Accepts a Claim.
+struct Rejoin {
+  Rank rank = 0;
+  Peer peer;
+  TransferId over = 0;          // the last that it knows to have ended
+  TransferId transfer = 0;      // that it is in, or joined the group during; 0 if none
+  bool call_unchecked = false;  // it joined during that one, and has not been let in
+  std::optional<Resume> resume;
+};
+
+// The member is to send all that came with the manifest.
+struct WantPlan {};
+
+// Unless it is to start on the transfer afresh, it says again all that the last coordinator knew.
+struct Resumed {
+  bool restart = false;
 };
 
 // ---- Passing a large message from member to member. See coordinator/broadcaster.h ----
@@ -289,7 +356,7 @@ struct Outcome {
 struct BroadcastOffer {
   std::uint64_t id = 0;
   std::uint32_t pieces = 0;
-  Rank parent = 0;    // to take them from. Rank 0 sends them unasked
+  Rank parent = 0;    // to take them from. The coordinator sends them unasked
   Contact contact;    // the parent's
   bool held = false;  // it takes effect only with rank 0's BroadcastDone
 };
@@ -316,11 +383,16 @@ struct BroadcastDone {
 struct Want {
   Part part = Part::bytes;
   Runs chunks;
-  bool withdrawn = false;  // they are no longer wanted
+  bool withdrawn = false;     // they are no longer wanted
+  std::uint64_t plan = 0;     // the Preamble's, since another plan's chunks have other numbers
+  bool newest_first = false;  // see Placement::catches_up
 };
 
-// From the upstream: its threads for this link are running flat out.
-struct AddStreams {};
+// From the upstream: its threads for this link are running flat out, or wait for a long path.
+// From the receiver of a reversed link: the upstream is to open one more.
+struct AddStreams {
+  bool long_path = false;
+};
 
 // From the receiver, when it changes. At first it is ample.
 struct ReceiverLoad {
@@ -388,7 +460,11 @@ using MessageTags = TagTable<
     Tag<51, msg::Fallback>, Tag<52, msg::Chunks>, Tag<53, msg::Taken>, Tag<54, msg::Lacking>,
     Tag<55, msg::Pass>, Tag<56, msg::Rendezvous>, Tag<57, msg::PassEnded>, Tag<58, msg::AddStreams>,
     Tag<59, msg::Preamble>, Tag<60, msg::BroadcastOffer>, Tag<61, msg::BroadcastWant>,
-    Tag<62, msg::BroadcastPiece>, Tag<63, msg::BroadcastDone>, Tag<64, msg::ReceiverLoad>>;
+    Tag<62, msg::BroadcastPiece>, Tag<63, msg::BroadcastDone>, Tag<64, msg::ReceiverLoad>,
+    Tag<65, msg::Referral>, Tag<66, msg::Left>, Tag<67, msg::Claim>, Tag<68, msg::Moved>,
+    Tag<69, msg::Over>, Tag<70, msg::Calling>, Tag<71, msg::CallBack>, Tag<72, msg::Pulse>,
+    Tag<73, msg::Role>, Tag<74, msg::Roles>, Tag<75, msg::PlanRecord>, Tag<76, msg::Seals>,
+    Tag<77, msg::Rejoin>, Tag<78, msg::WantPlan>, Tag<79, msg::Resumed>>;
 using Message = MessageTags::Message;
 
 }  // namespace weightcast

@@ -84,7 +84,7 @@ TEST(CompressionGovernor, TheUsersChoiceStands) {
 
 TEST(StragglerDetector, ALinkThatCompressionHasEmptiedIsNotSlow) {
   const auto is_suspected = [](const Reading& reading) {
-    return StragglerDetector().examine({{.reading = reading}}, 100).has_value();
+    return !StragglerDetector().examine({{.reading = reading}}, 100).empty();
   };
   Reading reading{.edge = {1, 2}, .rate = 10, .pressed = true, .compressed_rate = 500};
   EXPECT_TRUE(is_suspected(reading));  // both ends are waiting for it

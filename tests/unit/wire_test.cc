@@ -23,6 +23,8 @@ struct LongerWant {
   Part part = Part::bytes;
   Runs chunks;
   bool withdrawn = false;
+  std::uint64_t plan = 0;
+  bool newest_first = false;
   std::vector<std::string> hints{"unset"};
   std::optional<Error> note;
 };
@@ -41,10 +43,11 @@ std::optional<Envelope> receive_body(std::uint32_t tag, const std::string& messa
 constexpr std::uint32_t kWantTag = 27;
 
 TEST(Wire, AnOlderReaderSkipsNewFields) {
-  const LongerWant sent{Part::digest, {{3, 4}}, true, {"a", "b"}, Error{.cause = "why"}};
+  const LongerWant sent{Part::digest, {{3, 4}}, true, 7, true, {"a", "b"}, Error{.cause = "why"}};
   const auto want =
       std::get<msg::Want>(receive_body(kWantTag, encode(sent)).value_or(Envelope{}).message);
-  EXPECT_EQ(Fields<msg::Want>::of(want), std::tie(sent.part, sent.chunks, sent.withdrawn));
+  EXPECT_EQ(Fields<msg::Want>::of(want),
+            std::tie(sent.part, sent.chunks, sent.withdrawn, sent.plan, sent.newest_first));
 }
 
 TEST(Wire, ANewerReaderKeepsItsDefaults) {
@@ -70,9 +73,8 @@ TEST(Wire, EachVersionHasAStableForm) {
     return to_hex(frame->substr(kFrameHeaderBytes, frame->size() - kFrameHeaderBytes - 8));
   };
   EXPECT_EQ(body(1), "002d022f720101016b00ac02000000020107");
-  // Later fields follow these.
-  EXPECT_THAT(body(2), testing::StartsWith(
-                           "002d0a022f7210011a180a160a0e0a016b120018ac0220002800300010021a020807"));
+  EXPECT_EQ(body(2),
+            "002d0a022f7210011a180a160a0e0a016b120018ac0220002800300010021a02080720002a00");
 }
 
 // Adds "PATH=TYPE" for each number and string in a T. The path is that of the fields' numbers.

@@ -9,7 +9,7 @@ class TcpSender final : public BatchSender {
  public:
   TcpSender(const Channel& channel, std::uint32_t batch_bytes, TransportStats& stats)
       : channel_(channel), batch_bytes_(batch_bytes), stats_(stats) {
-    avoid_bbr_nearby(channel.fd());
+    choose_congestion_control(channel.fd());
   }
 
   std::span<char> lend(const WaitLimits& /*wait*/) override {

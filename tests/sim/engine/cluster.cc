@@ -26,18 +26,26 @@ struct Machine {
   bool disk_fails = false;
   bool damages = false;
   bool was_struck = false;
+  Seconds dawdles{};  // before its next call
+  Clock::time_point published_at;
   bool is_lost = false;  // frozen for ever, so the run does not wait for it
 };
 
 struct Cluster {
-  void start(Rank rank, std::size_t first_call);
+  void start(Rank rank, std::size_t call);
   void strike(const Incident& incident);
   void note(Rank rank, std::string_view text) const;
   void check_waits() const;
+  [[nodiscard]] bool have_the_healthy_published() const {
+    return std::ranges::count_if(machines, [](const Machine& machine) {
+             return !machine.was_struck && machine.published_at == Clock::time_point();
+           }) <= 1;  // the source
+  }
 
   World& world;
-  const Script& script;
+  Script& script;  // whose incidents get the ranks that they have struck
   bool verbose = false;
+  Bandwidth bandwidth{script.racks, script.rate, script.rate* script.uplinks};
   Invariants invariants{script};
   std::vector<Machine> machines = std::vector<Machine>(script.hosts.size());
   std::vector<Incident> incidents = script.incidents;  // that are still to come
@@ -45,6 +53,7 @@ struct Cluster {
   std::set<Rank> changed;                              // whose stores have, in this step
   Clock::time_point began = world.now();
   Clock::time_point last_disturbed = began;
+  std::optional<Clock::time_point> first_call;
   Findings findings;
 };
 
@@ -62,50 +71,70 @@ class FakeMember final : public Platform {
                  .self = {.host = cluster.script.hosts[rank],
                           .pid = 1,
                           .contact = {.network = stable_hash(cluster.script.hosts[rank]),
-                                      .port = 29700,
-                                      .addresses = {{.ip = "10.0.0.1"}}}},
+                                      .port = static_cast<std::uint16_t>(rank),
+                                      .addresses = {{.ip = "10.0.0.1"}}},
+                          .locality = cluster.script.racks[rank]},
                  .options = cluster.script.options,
                  .log = [&cluster, rank](LogLevel,
                                          const std::string& text) { cluster.note(rank, text); },
                  .restartable = true,
+                 .stays = cluster.script.stays,
                  .seed = world_.below(UINT64_MAX)},
         host_{.context = context_,
               .world = world_,
               .rate = cluster.script.rate,
+              .bandwidth = cluster.bandwidth,
               .dial = std::bind_front(&FakeMember::dial_link, this),
+              .answers = [this](Rank to) { return can_call(to) && cluster_.machines[to].member; },
+              .reads =
+                  [this](Rank to) {
+                    const auto& peer = cluster_.machines[to].member;
+                    return world_.reaches(context_.rank, to) && peer && !peer->process->frozen;
+                  },
               .disk_fails = [&machine = cluster.machines[rank]] { return machine.disk_fails; },
               .damages = [&machine = cluster.machines[rank],
                           &world = world_] { return machine.damages && world.chance(0.3); },
-              .on_store_changed = [&cluster, rank] { cluster.changed.insert(rank); }} {
+              .on_store_changed =
+                  [&cluster, rank] {
+                    cluster.changed.insert(rank);
+                    cluster.note(rank, "publishes");
+                    cluster.machines[rank].published_at = cluster.world.now();
+                  }} {
     process->after_step = [this] { invite_incidents(); };
     process->run_after(Seconds(world_.between(0, 0.05)), [this] { member.start(); });
   }
   ~FakeMember() override { process->alive = false; }
 
-  void call_coordinator(Seconds pause) override {
+  // Every other try is at some other member, as the real one searches beside calling rank 0.
+  void call_coordinator(Seconds pause, const std::optional<Contact>& referred) override {
     const auto on_connected = [this](std::unique_ptr<Connection> connection) {
-      joining_.reset();
-      connection ? member.on_connected(std::move(connection)) : call_coordinator(Seconds(0.1));
+      connection ? member.on_connected(std::move(connection))
+                 : call_coordinator(Seconds(0.1), std::nullopt);
     };
-    joining_ = process->schedule(pause, [this, on_connected] {
-      joining_ = connect(0, true, on_connected,
-                         [](FakeMember& to, std::unique_ptr<Connection> connection) {
-                           to.member.coordinator()->membership().accept(std::move(connection));
-                         });
+    auto rank = static_cast<Rank>(++tries_ % 2 == 0 ? world_.below(context_.size) : 0);
+    if (referred) rank = referred->port;
+    joining_ = process->schedule(pause, [this, on_connected, rank] {
+      joining_ = call_member(Purpose::join, rank, Seconds(1), on_connected);
     });
+  }
+  void stop_calling() override { joining_.reset(); }
+  World::Ends connect_to_self() override {
+    return World::connect(*process, *process, context_.options.peer_timeout, true);
   }
   [[nodiscard]] std::optional<Error> trouble() const override {
     return joining_ ? std::optional(Error{}) : std::nullopt;
   }
-  std::shared_ptr<void> dial(Rank rank, const Contact& /*contact*/, Connected done) override {
-    return connect(rank, false, std::move(done),
-                   [](FakeMember& to, std::unique_ptr<Connection> connection) {
-                     to.member.broadcasts().accept(std::move(connection));
-                   });
+  std::shared_ptr<void> dial(Purpose purpose, Rank rank, const Contact& /*contact*/,
+                             Connected done) override {
+    return call_member(
+        purpose, rank,
+        purpose == Purpose::claim ? ClaimExchange::kTimeToDial : context_.options.peer_timeout,
+        std::move(done));
   }
   void on_progress(const Progress& /*progress*/) override {}
   void on_presence(Rank /*rank*/, Health /*health*/) override {}
-  void on_left() override { joining_.reset(); }
+  void on_absent(Rank /*rank*/) override {}
+  void on_left() override {}
 
   void on_answer(Answer answer) override {
     const Script& script = cluster_.script;
@@ -119,10 +148,13 @@ class FakeMember final : public Platform {
       cluster_.note(rank, error->cause);
       if (must_succeed) throw std::logic_error("a healthy member could not join: " + error->cause);
     }
-    waits_since = world_.now();
-    process->run_after(Seconds(world_.between(0, 0.05)), [this] { go_on(); });
+    const Seconds pause =
+        std::exchange(cluster_.machines[rank].dawdles, {}) + Seconds(world_.between(0, 0.05));
+    waits_since = world_.now() + to_duration(pause);
+    process->run_after(pause, [this] { go_on(); });
   }
 
+  [[nodiscard]] std::uint64_t epoch() const { return context_.epoch.number; }
   [[nodiscard]] int phase() const {
     if (member.phase() == GroupMember::Phase::joining) return Incident::kJoining;
     return static_cast<int>(member.session() != nullptr ? member.session()->phase()
@@ -135,52 +167,83 @@ class FakeMember final : public Platform {
 
  private:
   using Accept = std::function<void(FakeMember&, std::unique_ptr<Connection>)>;
+  using IsFor = std::function<bool(FakeMember&)>;
 
   void go_on() {
     if (call == cluster_.script.calls.size() || member.phase() == GroupMember::Phase::left) {
+      member.leave(make_error(ErrorCode::member_lost, "it has closed its group", ""));
       --cluster_.running;
       cluster_.machines[context_.rank].member.reset();
       return;
     }
     const Call& next = cluster_.script.calls[call];
+    if (!cluster_.first_call) cluster_.first_call = world_.now();
     member.begin(next.transfer, [&](TransferId id, JobRunner& jobs, Send send) {
       return std::make_unique<FakeTransfer>(host_, next, id, jobs, std::move(send));
     });
   }
 
   void invite_incidents() {
-    std::erase_if(cluster_.incidents, [&](const Incident& incident) {
-      const bool is_due = incident.rank == context_.rank && incident.call == call &&
-                          phase() >= incident.phase &&
-                          (member.session() != nullptr || phase() == Incident::kJoining);
-      if (is_due)
-        world_.after(incident.delay, [&cluster = cluster_, incident] { cluster.strike(incident); });
-      return is_due;
+    const bool has_taken_over =
+        context_.epoch.number > struck_in_epoch_ && member.coordinator() != nullptr;
+    const auto due = std::ranges::find_if(cluster_.incidents, [&](const Incident& incident) {
+      if (incident.rank == Incident::kSuccessor) return has_taken_over;
+      return incident.rank == context_.rank && incident.call == call && phase() >= incident.phase &&
+             (member.session() != nullptr || phase() == Incident::kJoining);
     });
+    if (due == cluster_.incidents.end()) return;
+    Incident incident = *due;
+    cluster_.incidents.erase(due);
+    if (std::exchange(incident.rank, context_.rank) == Incident::kSuccessor) {
+      struck_in_epoch_ = context_.epoch.number;
+      cluster_.script.incidents.push_back(incident);
+    }
+    world_.after(incident.delay, [&cluster = cluster_, incident] { cluster.strike(incident); });
   }
 
-  std::shared_ptr<void> dial_link(Rank rank, TransferId id, Connected done) {
+  [[nodiscard]] bool can_call(Rank rank) const {
+    return world_.reaches(context_.rank, rank) && cluster_.script.firewalled != rank;
+  }
+
+  std::shared_ptr<void> call_member(Purpose purpose, Rank rank, Seconds timeout, Connected done) {
+    const auto is_for = [purpose, group = context_.group](FakeMember& to) {
+      if (purpose == Purpose::join) return to.member.takes_joiners();
+      return purpose == Purpose::relay || to.context_.group == group ||
+             to.member.phase() == GroupMember::Phase::joining;
+    };
     return connect(
-        rank, false, std::move(done),
-        [id, from = context_.rank, group = context_.group](FakeMember& to,
-                                                           std::unique_ptr<Connection> connection) {
+        rank, purpose == Purpose::join, timeout, std::move(done), is_for,
+        [purpose, from = context_.rank](FakeMember& to, std::unique_ptr<Connection> connection) {
+          to.member.accept(purpose, from, std::move(connection));
+        });
+  }
+
+  std::shared_ptr<void> dial_link(Rank rank, TransferId id, std::optional<std::uint64_t> awaited,
+                                  Connected done) {
+    return connect(
+        rank, false, context_.options.peer_timeout, std::move(done),
+        [group = context_.group](FakeMember& to) { return to.context_.group == group; },
+        [id, awaited, from = context_.rank](FakeMember& to,
+                                            std::unique_ptr<Connection> connection) {
           const TransferSession* session = to.member.session();
-          if (session != nullptr && session->id() == id && to.context_.group == group)
-            dynamic_cast<FakeTransfer&>(session->io()).accept(from, std::move(connection));
+          if (session == nullptr || session->id() != id) return;
+          auto& io = dynamic_cast<FakeTransfer&>(session->io());
+          awaited ? io.accept_call_back(*awaited, std::move(connection))
+                  : io.accept(from, std::move(connection));
         });
   }
 
   // A host that is down refuses at once, and one that is frozen or cut off lets the call time out.
-  std::shared_ptr<void> connect(Rank rank, bool is_counted, Connected done, Accept accept) {
+  std::shared_ptr<void> connect(Rank rank, bool is_counted, Seconds timeout, Connected done,
+                                IsFor is_for, Accept accept) {
     const auto timer = std::make_shared<Timer>(*process);
-    const auto deadline = world_.now() + to_duration(context_.options.peer_timeout);
+    const auto deadline = world_.now() + to_duration(timeout);
     timer->every(world_.latency() * 10, [=, this, timer = timer.get()] {
       FakeMember* const to = cluster_.machines[rank].member.get();
-      const bool is_silent =
-          !world_.reaches(context_.rank, rank) || (to != nullptr && to->process->frozen);
+      const bool is_silent = !can_call(rank) || (to != nullptr && to->process->frozen);
       if (is_silent && world_.now() < deadline) return;
       timer->cancel();
-      if (is_silent || to == nullptr) {
+      if (is_silent || to == nullptr || !is_for(*to)) {
         done(nullptr);
         return;
       }
@@ -197,13 +260,15 @@ class FakeMember final : public Platform {
   Context context_;
   FakeHost host_;
   std::shared_ptr<void> joining_;
+  std::uint64_t tries_ = 0;
+  std::uint64_t struck_in_epoch_ = 0;
 
  public:
   GroupMember member{context_, *this};
 };
 
-void Cluster::start(Rank rank, std::size_t first_call) {
-  machines[rank].member = std::make_unique<FakeMember>(*this, rank, first_call);
+void Cluster::start(Rank rank, std::size_t call) {
+  machines[rank].member = std::make_unique<FakeMember>(*this, rank, call);
 }
 
 void Cluster::note(Rank rank, std::string_view text) const {
@@ -219,7 +284,8 @@ void Cluster::strike(const Incident& incident) {
   if (!machine.member || machine.is_lost) return;
   note(rank, fmt::format("*** {} in phase {}", name_of(incident.kind),
                          name_of_phase(machine.member->phase())));
-  ++findings.struck[{incident.kind, machine.member->phase(), rank == 0}];
+  ++findings.struck[{incident.kind, machine.member->phase(),
+                     machine.member->member.coordinator() != nullptr}];
   machine.was_struck = true;
   last_disturbed = world.now();
   const std::shared_ptr<Process> process = machine.member->process;
@@ -244,6 +310,15 @@ void Cluster::strike(const Incident& incident) {
   } else if (incident.kind == Kind::partition) {
     ++world.cuts[rank];
     later([this, rank] { --world.cuts[rank]; });
+  } else if (incident.kind == Kind::split) {
+    for (Rank other = 0; other < machines.size(); ++other)
+      world.sides[other] = other == rank || world.chance(0.4) ? 1 : 0;
+    later([this] { std::ranges::fill(world.sides, 0); });
+  } else if (incident.kind == Kind::dawdle) {
+    machine.dawdles = incident.lasts;
+  } else if (incident.kind == Kind::slow) {
+    const std::uint64_t way = world.below(3);
+    bandwidth.slow_down(rank, way != 0, way != 1, 0.25);
   } else if (incident.kind == Kind::disk_hang) {
     process->disk_stuck = true;
     later([process] { process->release_disk(); });
@@ -275,7 +350,8 @@ void Cluster::check_waits() const {
 
 }  // namespace
 
-Findings run_script(World& world, const Script& script, bool verbose) {
+Findings run_script(World& world, Script script, bool verbose) {
+  if (script.blocked) world.blocked.insert(script.blocked->first, script.blocked->second);
   Cluster cluster{world, script, verbose};
   const auto ranks = static_cast<Rank>(script.hosts.size());
   for (Rank rank = 0; rank < ranks; ++rank) cluster.start(rank, 0);
@@ -286,6 +362,7 @@ Findings run_script(World& world, const Script& script, bool verbose) {
       if (world.now() > checked) {
         checked = world.now() + std::chrono::seconds(1);
         cluster.check_waits();
+        if (script.calls.front().is_large && cluster.have_the_healthy_published()) break;
       }
     }
     for (Rank rank = 0; rank < ranks; ++rank) cluster.invariants.check_folders_of(rank);
@@ -300,6 +377,16 @@ Findings run_script(World& world, const Script& script, bool verbose) {
                                status.bytes, fmt::join(status.parents, ", "), status.waits_for));
     }
   }
+  for (const Machine& machine : cluster.machines) {
+    if (machine.was_struck || !cluster.first_call) continue;
+    cluster.findings.until_published = std::max<Seconds>(
+        cluster.findings.until_published, machine.published_at - *cluster.first_call);
+  }
+  for (const Machine& machine : cluster.machines) {
+    if (machine.member)
+      cluster.findings.takeovers = std::max(cluster.findings.takeovers, machine.member->epoch());
+  }
+  cluster.findings.most_into_a_rack = cluster.bandwidth.most_into_a_rack();
   cluster.findings.at_rank_0 = world.counted;
   cluster.findings.duration = world.now() - cluster.began;
   return cluster.findings;

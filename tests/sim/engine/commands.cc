@@ -9,7 +9,7 @@ namespace {
 
 void print_coverage(const decltype(Findings::struck)& struck) {
   constexpr int kPhaseCount = 9;
-  fmt::print("incidents at rank 0 / elsewhere, by the member's phase\n{:14}", "");
+  fmt::print("incidents at the coordinator / elsewhere, by the member's phase\n{:14}", "");
   constexpr int kKinds = static_cast<int>(Incident::Kind::count);
   for (int kind = 0; kind < kKinds; ++kind)
     fmt::print("{:>12}", name_of(static_cast<Incident::Kind>(kind)));
@@ -46,6 +46,18 @@ int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
   if (count > 1) print_coverage(struck);
   fmt::print("{} of {} seeds passed\n", seed - first - failed, seed - first);
   return failed == 0 ? 0 : 1;
+}
+
+int time_racks(std::uint64_t seed, std::uint64_t members, bool verbose) {
+  World world(seed, members);
+  const Script script = racks_script(world, members);
+  const Findings findings = run_script(world, script, verbose);
+  const auto bytes = static_cast<double>(script.calls.front().content.begin()->second->size());
+  fmt::print("{:.3f} of one copy, {:.3f} times the bytes into a rack, {} takeovers: {}\n",
+             findings.until_published.count() * script.rate / bytes,
+             static_cast<double>(findings.most_into_a_rack) / bytes, findings.takeovers,
+             findings.violation.empty() ? "ok" : "FAILED (" + findings.violation + ")");
+  return findings.violation.empty() ? 0 : 1;
 }
 
 int count_traffic(std::uint64_t most_members) {

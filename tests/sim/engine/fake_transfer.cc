@@ -1,5 +1,6 @@
 #include "fake_transfer.h"
 
+#include "checking_sink.h"
 #include "wire/catalog_pages.h"
 
 namespace weightcast::sim {
@@ -75,11 +76,12 @@ class FailingStore final : public MemoryStore {
       : MemoryStore(rank, call.sources[rank], call.destinations[rank],
                     call.bases.empty() ? nullptr : call.bases[rank]),
         disk_(std::move(disk)),
-        source_(call.transfer.source) {}
+        call_(call),
+        rank_(rank) {}
 
   void describe(msg::Begin& begin, bool offers) override {
     MemoryStore::describe(begin, offers);
-    begin.paths.source = begin.terms.operation == Operation::pull ? "" : source_;
+    begin.paths.source = begin.terms.operation == Operation::pull ? "" : call_.transfer.source;
   }
   msg::Marked mark(const msg::Mark& order, std::uint64_t job, IoWatchdog& watchdog,
                    const Warn& warn) override {
@@ -89,13 +91,16 @@ class FailingStore final : public MemoryStore {
   std::unique_ptr<ChunkSink> open_sink(const Orders& orders, const Layout& layout,
                                        const DigestTable& digests, IoWatchdog& watchdog) override {
     disk_.use();
-    return std::make_unique<FailingSink>(MemoryStore::open_sink(orders, layout, digests, watchdog),
-                                         disk_);
+    return std::make_unique<FailingSink>(
+        call_.is_large ? make_checking_sink(layout, call_.content, *call_.destinations[rank_])
+                       : MemoryStore::open_sink(orders, layout, digests, watchdog),
+        disk_);
   }
 
  private:
   Disk disk_;
-  std::string source_;
+  const Call& call_;
+  Rank rank_;
 };
 
 // All links run on one thread, and a codec's memory for each chunk would double the time of a run.
@@ -108,8 +113,9 @@ Cursor& link_cursor() {
 class FakeOutboundLink final : public OutboundLink {
  public:
   FakeOutboundLink(const FakeHost& host, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-                   std::unique_ptr<Connection> connection)
+                   Rank receiver, std::unique_ptr<Connection> connection)
       : host_(host),
+        receiver_(receiver),
         jobs_(jobs),
         store_(std::move(store)),
         connection_(std::move(connection)),
@@ -124,22 +130,29 @@ class FakeOutboundLink final : public OutboundLink {
                         [on_closed = handlers_.on_closed](const Error&) { on_closed(); }});
   }
   void send_digests(const msg::Digests& digests) override { connection_->send(0, digests); }
-  void send_chunks(Part part, const ChunkList& chunks) override {
-    for (const ChunkId chunk : chunks) queue_.emplace_back(part, chunk);
-    if (!busy_) load_next();
+  void send_chunks(const Shipment& shipment) override {
+    queue_.push(shipment);
+    load_next();
   }
   Flow take_flow() override {
     return {.bytes = std::exchange(bytes_, 0), .strained = !queue_.empty()};
   }
 
  private:
+  static constexpr std::size_t kWindow = 4;  // chunks, as a socket's buffer holds some
+
   void load_next() {
-    busy_ = !queue_.empty();
-    if (!busy_) return;
+    if (busy_ || queue_.empty() || on_wire_ == kWindow) return;
+    if (!host_.reads(receiver_)) {
+      pace_.after(kHeartbeatPeriod, [this] { load_next(); });
+      return;
+    }
+    busy_ = true;
+    const Shipment next = queue_.pop(store_->layout, 1);
     const auto any_headroom = [&] { return static_cast<Headroom>(host_.world.below(3)); };
     governor_.observe(any_headroom(), any_headroom(), any_headroom());
-    jobs_.run([this, store = store_, part = queue_.front().first, chunk = queue_.front().second,
-               coding = governor_.next_batch(store_->came_plain(queue_.front().second)),
+    jobs_.run([this, store = store_, part = next.part, chunk = next.chunks.front(),
+               coding = governor_.next_batch(store_->came_plain(next.chunks.front())),
                while_alive = scope_.poster(), handlers = handlers_](IoWatchdog&) {
       std::string payload(store->layout.granularity().batch_bytes, '\0');
       try {
@@ -152,24 +165,34 @@ class FakeOutboundLink final : public OutboundLink {
       }
       return store->digests.claim_notice() ? handlers.on_digests_taken : nullptr;
     });
-    queue_.pop_front();
   }
 
   void send(const ChunkHeader& header, const std::string& payload) {
-    pace_.after(Seconds(static_cast<double>(payload.size()) / host_.rate), [this, header, payload] {
-      bytes_ += payload.size();
-      connection_->send(0, msg::Chunks{{header}});
-      connection_->send(0, msg::Entries{payload});
-      load_next();
+    const Clock::time_point now = host_.world.now();
+    const Clock::time_point due =
+        host_.bandwidth.book(host_.context.rank, receiver_, payload.size(), now);
+    ++on_wire_;
+    host_.world.after(due - now, [this, header, payload, post = scope_.poster()] {
+      post([this, header, payload] {
+        --on_wire_;
+        bytes_ += payload.size();
+        connection_->send(0, msg::Chunks{{header}});
+        connection_->send(0, msg::Entries{payload});
+        load_next();
+      });
     });
+    busy_ = false;
+    load_next();
   }
 
   const FakeHost& host_;
+  Rank receiver_;
   JobRunner& jobs_;
   std::shared_ptr<ChunkStore> store_;
   std::unique_ptr<Connection> connection_;
   Handlers handlers_;
-  std::deque<std::pair<Part, ChunkId>> queue_;
+  SendQueue queue_;
+  std::size_t on_wire_ = 0;
   CompressionGovernor governor_{store_->options.compress};
   bool busy_ = false;
   std::uint64_t bytes_ = 0;
@@ -180,13 +203,16 @@ class FakeOutboundLink final : public OutboundLink {
 class FakeInboundLink final : public InboundLink {
  public:
   FakeInboundLink(const FakeHost& host, JobRunner& jobs, std::shared_ptr<ChunkStore> store,
-                  Rank upstream, TransferId id, Handlers handlers)
+                  Rank upstream, Handlers handlers,
+                  const std::function<std::shared_ptr<void>(FakeHost::Connected)>& call)
       : host_(host),
+        upstream_(upstream),
         jobs_(jobs),
         store_(std::move(store)),
         handlers_(std::move(handlers)),
-        call_(host.dial(upstream, id, std::bind_front(&FakeInboundLink::open, this))) {}
+        call_(call(std::bind_front(&FakeInboundLink::open, this))) {}
 
+  [[nodiscard]] bool is_answered() const override { return host_.answers(upstream_); }
   void want(const msg::Want& want) override {
     if (connection_) connection_->send(0, want);
   }
@@ -223,6 +249,7 @@ class FakeInboundLink final : public InboundLink {
   }
 
   const FakeHost& host_;
+  Rank upstream_;
   JobRunner& jobs_;
   std::shared_ptr<ChunkStore> store_;
   Handlers handlers_;
@@ -251,6 +278,7 @@ class FakePuller final : public ChunkFeed {
       on_lacking(chunks_.divert(from_runs(share->chunks, store_->layout.chunk_count())));
     } else if (const auto* check = std::get_if<msg::Check>(&message)) {
       checks_ = unite(checks_, check->entries);
+      all_checks_ = unite(all_checks_, checks_);
       if (assembled_) on_assembled();
     } else if (std::holds_alternative<msg::Release>(message) && classified_) {
       share_.clear();
@@ -263,6 +291,13 @@ class FakePuller final : public ChunkFeed {
     pace_.cancel();
   }
 
+  void on_resumed() override {
+    if (!classified_ || stopped_) return;
+    asking_ = false;
+    on_classified(chunks_.in_hand());
+    checks_ = all_checks_;
+    if (assembled_) on_assembled();
+  }
   void on_classified(const ChunkList& expected) override {
     classified_ = true;
     if (store_->options.dry_run) return;
@@ -316,6 +351,7 @@ class FakePuller final : public ChunkFeed {
   Send send_;
   std::set<ChunkId> share_;
   Runs checks_;  // which always pass
+  Runs all_checks_;
   bool classified_ = false;
   bool assembled_ = false;
   bool asking_ = false;
@@ -372,16 +408,40 @@ void FakeTransfer::serve(std::shared_ptr<ChunkStore> store, OnLink on_link) {
 void FakeTransfer::accept(Rank rank, std::unique_ptr<Connection> connection) {
   if (jobs_.stopped()) return;
   if (on_link_) {
-    on_link_(rank,
-             std::make_unique<FakeOutboundLink>(host_, jobs_, chunks_, std::move(connection)));
+    on_link_(rank, std::make_unique<FakeOutboundLink>(host_, jobs_, chunks_, rank,
+                                                      std::move(connection)));
   } else {
     early_callers_.emplace_back(rank, std::move(connection));
   }
 }
 
 std::unique_ptr<InboundLink> FakeTransfer::connect(Rank upstream, InboundLink::Handlers handlers) {
-  return std::make_unique<FakeInboundLink>(host_, jobs_, chunks_, upstream, id_,
-                                           std::move(handlers));
+  return std::make_unique<FakeInboundLink>(
+      host_, jobs_, chunks_, upstream, std::move(handlers), [&](FakeHost::Connected done) {
+        return host_.dial(upstream, id_, std::nullopt, std::move(done));
+      });
+}
+
+std::unique_ptr<InboundLink> FakeTransfer::await_call(const msg::CallBack& call,
+                                                      InboundLink::Handlers handlers) {
+  return std::make_unique<FakeInboundLink>(
+      host_, jobs_, chunks_, call.peer, std::move(handlers), [&](FakeHost::Connected done) {
+        const auto waiting = std::make_shared<FakeHost::Connected>(std::move(done));
+        awaited_[call.link] = waiting;
+        return waiting;
+      });
+}
+
+void FakeTransfer::accept_call_back(std::uint64_t link, std::unique_ptr<Connection> connection) {
+  if (const auto waiting = std::exchange(awaited_[link], {}).lock())
+    (*waiting)(std::move(connection));
+}
+
+void FakeTransfer::call_back(const msg::CallBack& call) {
+  call_backs_[call.peer] =
+      host_.dial(call.peer, id_, call.link, [this, call](std::unique_ptr<Connection> connection) {
+        if (connection) accept(call.peer, std::move(connection));
+      });
 }
 
 }  // namespace weightcast::sim

@@ -8,7 +8,7 @@ namespace {
 
 bool has(const MemoryFolder::Files& files, const std::string& path, const std::string& bytes) {
   const auto found = files.find(path);
-  return found != files.end() && *found->second == bytes;
+  return found != files.end() && (found->second.get() == &bytes || *found->second == bytes);
 }
 
 bool gets_copy(const Call& call, Rank rank) {
@@ -50,6 +50,11 @@ void Invariants::check_folder(const MemoryFolder& folder, const Call& call, bool
   }
   // A gather that does without a member does not know of that member's files.
   const bool may_be_partial = script_.options.min_members > 0;
+  const auto is_new = [&](const auto& file) { return !has(before, file.first, *file.second); };
+  const auto is_there = [&](const auto& file) { return has(now, file.first, *file.second); };
+  if (!may_be_partial && std::ranges::any_of(now, is_new) &&
+      !std::ranges::all_of(call.content, is_there))
+    throw std::logic_error(fmt::format("only some of the files were published in {}", folder.path));
   for (const auto& [path, bytes] : before) {
     const bool may_go = !is_source && is_destination && call.transfer.options.delete_extra &&
                         (may_be_partial || !call.content.contains(path));

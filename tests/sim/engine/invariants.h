@@ -9,7 +9,8 @@ class Invariants {
  public:
   explicit Invariants(const Script& script);
 
-  // No wrong byte is published, and nothing is removed that should stay.
+  // No wrong byte is published, nor only some of the files, and nothing is removed that should
+  // stay.
   void check_folders_of(Rank rank) const;
   // A member that is told it has its copy has all of it. One that `must_succeed` is told so.
   void check_report(Rank rank, const Call& call, const Report& report, bool must_succeed) const;

@@ -111,15 +111,32 @@ Incident random_incident(World& world, const Script& script) {
   if (world.chance(0.2)) incident.kind = Incident::Kind::restart;
   if (incident.kind == Incident::Kind::restart)
     incident.lasts = Seconds(world.between(0, world.chance(0.7) ? 0.5 : 8));
+  if (incident.kind == Incident::Kind::dawdle) incident.lasts = Seconds(world.between(0, 12));
   if (incident.phase == Incident::kJoining) incident.call = 0;
   return incident;
+}
+
+// Rank 0, and then perhaps those that take over.
+void strike_coordinators(World& world, Script& script) {
+  using enum Incident::Kind;
+  constexpr std::array kKinds{kill, restart, freeze, partition, split};
+  Incident incident = random_incident(world, script);
+  incident.rank = 0;
+  incident.phase = std::max(incident.phase, 0);
+  for (std::uint64_t i = 1 + world.below(3); i > 0; --i) {
+    incident.kind = kKinds.at(world.below(kKinds.size()));
+    if (incident.kind == restart) incident.lasts = Seconds(world.between(0, 3));
+    script.incidents.push_back(incident);
+    incident.rank = Incident::kSuccessor;
+    incident.delay = Seconds(world.between(0, world.chance(0.5) ? 0.02 : 0.5));
+  }
 }
 
 }  // namespace
 
 std::string_view name_of(Incident::Kind kind) {
-  return std::array{"kill",       "restart",   "freeze", "partition",
-                    "disk error", "disk hang", "damage", "cancel"}
+  return std::array{"kill",   "restart", "freeze", "partition", "disk error", "disk hang",
+                    "damage", "cancel",  "split",  "dawdle",    "slow"}
       .at(static_cast<std::size_t>(kind));
 }
 
@@ -166,6 +183,18 @@ Script random_script(World& world) {
   }
   for (std::uint64_t i = world.chance(0.05) ? 0 : 1 + world.below(3); i > 0; --i)
     script.incidents.push_back(random_incident(world, script));
+  if (world.chance(0.4)) strike_coordinators(world, script);
+  script.stays = world.chance(0.5);
+  script.racks.resize(machines.size());
+  if (world.chance(0.3)) {
+    for (Rank rank = 0; rank < machines.size(); ++rank)
+      script.racks[rank] = fmt::format("pod{}/rack{}", machines[rank] % 2, machines[rank] % 3);
+  }
+  const auto any_but_rank_0 = [&] {
+    return static_cast<Rank>(1 + world.below(machines.size() - 1));
+  };
+  if (world.chance(0.1)) script.blocked = {any_but_rank_0(), any_but_rank_0()};
+  if (world.chance(0.1)) script.firewalled = any_but_rank_0();
   world.has_later_release = world.chance(0.1);
   return script;
 }
@@ -182,21 +211,79 @@ Script healthy_script(World& world, std::size_t members) {
     script.hosts.push_back(fmt::format("node-{:04}", rank));
     call.destinations.push_back(make_folder(world, "/copy", {}));
   }
+  script.racks.resize(members);
   script.calls = {call};
+  return script;
+}
+
+Script racks_script(World& world, std::size_t members) {
+  constexpr std::size_t kHostsInRack = 32;
+  constexpr std::size_t kChunks = 2048;
+  constexpr double kSeconds = 8.6;  // as 100 GiB take at 100 Gbit/s
+  Script script = healthy_script(world, members);
+  script.rate = kChunks * kChunk / kSeconds;
+  script.uplinks = kHostsInRack / 4.0;
+  for (Rank rank = 0; rank < members; ++rank)
+    script.racks[rank] =
+        fmt::format("rack{}", rank % std::max<std::size_t>(members / kHostsInRack, 1));
+
+  // The source has to live, so it is not rank 0.
+  const auto root = static_cast<Rank>(members - 1);
+  Call& call = script.calls.front();
+  call.is_large = true;
+  call.transfer.options.root = static_cast<int>(root);
+  call.transfer.options.compress = Compression::never;
+  call.content = {{"weights", random_content(world, kChunks * kChunk)}};
+  call.sources[0] = nullptr;
+  call.sources[root] = call.destinations[root] = make_folder(world, "/source", call.content);
+
+  using enum Incident::Kind;
+  const auto any_rank = [&] { return static_cast<Rank>(1 + world.below(members - 2)); };
+  const auto any_time = [&] { return Seconds(kSeconds * world.between(0.2, 0.8)); };
+  const auto death = [&] { return world.chance(0.5) ? kill : freeze; };
+  for (std::size_t i = 0; i < std::max<std::size_t>(members / 100, 2); ++i) {
+    script.incidents.push_back(
+        {slow, any_rank(), 0, 0, world.chance(0.67) ? Seconds(0) : any_time()});
+    Incident incident{death(), any_rank(), 0, 1, any_time(), Seconds(1e6)};
+    if (i < 2) {
+      incident.rank = i == 0 ? 0 : Incident::kSuccessor;
+      incident.delay /= 2;
+    }
+    script.incidents.push_back(incident);
+  }
   return script;
 }
 
 // So it is if only members are struck that have nothing which the others need.
 bool Script::must_succeed() const {
-  return std::ranges::all_of(incidents, [&](const Incident& incident) {
-    return incident.rank != 0 && incident.phase != Incident::kJoining &&
-           incident.kind != Incident::Kind::cancel &&
-           std::ranges::count(hosts, hosts[incident.rank]) == 1 &&
+  using enum Incident::Kind;
+  const auto is_only_receiver = [&](Rank rank) {
+    return std::ranges::count(hosts, hosts[rank]) == 1 &&
            std::ranges::all_of(calls, [&](const Call& call) {
              return call.transfer.operation == Operation::pull ||
                     (call.transfer.operation == Operation::broadcast &&
-                     std::cmp_not_equal(call.transfer.options.root, incident.rank));
+                     std::cmp_not_equal(call.transfer.options.root, rank));
            });
+  };
+  const auto strikes_coordinator = [](const Incident& incident) {
+    return incident.rank == 0 || incident.rank == Incident::kSuccessor;
+  };
+  // A member has to reach its coordinator, and an owner that stores nothing has to reach a writer.
+  const bool gathers = std::ranges::any_of(
+      calls, [](const Call& call) { return call.transfer.operation == Operation::gather; });
+  const bool has_shared_hosts = std::ranges::adjacent_find(hosts) != hosts.end();
+  if (blocked && (gathers || has_shared_hosts || !incidents.empty())) return false;
+  return std::ranges::all_of(incidents, [&](const Incident& incident) {
+    if (incident.kind == slow) return true;
+    if (incident.phase == Incident::kJoining || incident.kind == cancel || incident.kind == split ||
+        (incident.kind == dawdle && options.min_members == 0))
+      return false;
+    // Those that it has not welcomed by then have nobody to turn to.
+    if (strikes_coordinator(incident) && incident.call == 0 && incident.phase == 0 &&
+        hosts[0].size() > 100)
+      return false;
+    // Incidents of successors get their ranks when they strike.
+    return incident.rank == Incident::kSuccessor || is_only_receiver(incident.rank);
   });
 }
 
@@ -205,10 +292,13 @@ std::string Script::describe() const {
   for (const Call& call : calls)
     text += fmt::format(" {}{}", to_string(call.transfer.operation),
                         call.transfer.options.dry_run ? " (dry)" : "");
+  if (blocked) text += fmt::format("; {} and {} are blocked", blocked->first, blocked->second);
+  if (firewalled) text += fmt::format("; {} is firewalled", *firewalled);
+  if (options.min_members > 0) text += stays ? "; a live group with a quorum" : "; with a quorum";
   for (const Incident& incident : incidents) {
     text +=
         fmt::format("; {} of rank {} in call {}, {} +{:.3f} s, for {:.1f} s",
-                    name_of(incident.kind), incident.rank, incident.call,
+                    name_of(incident.kind), static_cast<int>(incident.rank), incident.call,
                     name_of_phase(incident.phase), incident.delay.count(), incident.lasts.count());
   }
   return text;

@@ -45,7 +45,7 @@ struct Traffic {
 
 class World {
  public:
-  World(std::uint64_t seed, std::size_t hosts) : cuts(hosts), random_(seed) {}
+  World(std::uint64_t seed, std::size_t hosts) : cuts(hosts), sides(hosts), random_(seed) {}
 
   [[nodiscard]] Clock::time_point now() const { return now_; }
   void after(Seconds delay, Task task) {
@@ -62,13 +62,16 @@ class World {
   Seconds latency() { return Seconds(between(1e-4, 2e-3)); }
 
   [[nodiscard]] bool reaches(Rank from, Rank to) const {
-    return from == to || (cuts[from] == 0 && cuts[to] == 0);
+    return from == to || (cuts[from] == 0 && cuts[to] == 0 && sides[from] == sides[to] &&
+                          !blocked.contains(from, to));
   }
   // As TCP with the real keep-alives: in order, and held up while the network is cut.
   using Ends = std::pair<std::unique_ptr<Connection>, std::unique_ptr<Connection>>;
   static Ends connect(Process& from, Process& to, Seconds silence_limit, bool is_counted);
 
-  std::vector<int> cuts;           // by host, how many partitions it is behind
+  std::vector<int> cuts;   // by host, how many partitions it is behind
+  std::vector<int> sides;  // by host. Only those on one side reach each other
+  BlockedPairs blocked;
   bool has_later_release = false;  // whose unknown fields and messages come with all others
   Traffic counted;                 // in both directions
 
