@@ -10,6 +10,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from cases import COPIES, Figure, Figures
 from lab import Direction, Lab
@@ -42,7 +43,7 @@ class Trouble:
 _yardsticks: dict[Setting, float] = {}
 
 
-def _lay_out(lab: Lab, setting: Setting) -> int:
+def lay_out(lab: Lab, setting: Setting) -> int:
     """Returns the bytes that each host lacks."""
     owners = lab.size if setting.command == "all-gather" else 1
     for host in range(owners):
@@ -53,16 +54,28 @@ def _lay_out(lab: Lab, setting: Setting) -> int:
     return setting.size - (setting.size // owners if owners > 1 else 0)
 
 
-def _lose(lab: Lab, job: Job, host: int, how: str) -> None:
+def lose(lab: Lab, job: Job, host: int, how: str) -> None:
     if how == "unplugged":
         lab.unplug(host)
     else:
         job.members[host].send_signal(signal.SIGKILL if how == "killed" else signal.SIGSTOP)
 
 
+def time_until_published(job: Job, whole: Path, models: list[Path]) -> float:
+    """It also checks those copies."""
+    names = os.listdir(whole)
+    for model, name in itertools.product(models, names):
+        wait_until((model / name).exists)
+    seconds = time.monotonic() - job.began
+    for model in models:
+        wait_until(lambda: len(os.listdir(model)) == len(names))  # noqa: B023
+    require_same(whole, models)
+    return seconds
+
+
 def healthy_ratio(setting: Setting, trouble: Trouble) -> float:
     with Lab(setting.hosts, setting.mbit) as lab:
-        lacking = _lay_out(lab, setting)
+        lacking = lay_out(lab, setting)
         # On a limited link the plain copy takes the same time to within 0.1%, so once is enough.
         if setting not in _yardsticks:
             _yardsticks[setting] = plain_copy(lab, lacking)
@@ -70,21 +83,15 @@ def healthy_ratio(setting: Setting, trouble: Trouble) -> float:
             lab.set_rate(host, setting.mbit // 4, direction)
         bad = {host for host, _ in trouble.slow + trouble.lost}
         models = [lab.disk(host) / "model" for host in range(lab.size) if host not in bad]
-        names = os.listdir(lab.root / "whole")
 
         warm_memory(lab, lacking * lab.size)
         job = Job(lab, [setting.command, "/mnt/model"])
         if trouble.lost:
             time.sleep(_yardsticks[setting] / 3)
         for host, how in trouble.lost:
-            _lose(lab, job, host, how)
-        for model, name in itertools.product(models, names):
-            wait_until((model / name).exists)
-        seconds = time.monotonic() - job.began
-        for model in models:
-            wait_until(lambda: len(os.listdir(model)) == len(names))  # noqa: B023
+            lose(lab, job, host, how)
+        seconds = time_until_published(job, lab.root / "whole", models)
         job.kill()
-        require_same(lab.root / "whole", models)
     return seconds / _yardsticks[setting]
 
 
@@ -117,6 +124,9 @@ def other_faults() -> Figures:
     ring = Setting(command="all-gather")
     yield _figure("all-gather, one of 8 hosts slow", ring, next(_slow))
     yield _figure("all-gather, one of 8 hosts lost", ring, next(_lost))
+
+
+def several_faults() -> Figures:
     several = Trouble(slow=((3, "down"), (11, "up")), lost=((7, "frozen"),))
     yield _figure(
         "16 hosts at 200 Mbit/s, 256 MiB: two slow, one frozen",
@@ -129,10 +139,21 @@ def other_faults() -> Figures:
 
 
 def simulated() -> Figures:
-    command = [str(PROGRAM.with_name("weightcast_sim")), "large", str(random.randrange(1 << 32))]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
-    what = "simulated: 1,024 hosts at 100 Gbit/s, 100 GiB, 1% slow and 1% dying"
-    yield Figure(what, float(output.split()[0]), 1.15, COPIES, judge_worst=True)
+    seed = str(random.randrange(1 << 32))
+    for words, what in (
+        (["large", seed], "1,024 hosts at 100 Gbit/s, 100 GiB, 1% slow and 1% dying"),
+        (
+            ["racks", seed, "1024"],
+            "the same in 32 racks, with the real engine, and 2 coordinators dying",
+        ),
+    ):
+        command = [str(PROGRAM.with_name("weightcast_sim")), *words]
+        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
+        if "FAILED" in output and "too slow" not in output:
+            raise RuntimeError(f"{command}: {output}")
+        yield Figure(f"simulated: {what}", float(output.split()[0]), 1.15, COPIES, judge_worst=True)
 
 
-FAULT_CASES = {case.__name__: case for case in (slow_host, lost_host, other_faults, simulated)}
+FAULT_CASES = {
+    case.__name__: case for case in (slow_host, lost_host, other_faults, several_faults, simulated)
+}

@@ -185,9 +185,10 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
             if link.mbit:
                 _run("tc", "-n", self._switch, "qdisc", "add", "dev", end, *_bucket(link.mbit))
 
-    def sent_across(self) -> int:
-        """The bytes on the link between the two switches, in both directions."""
-        counters = [f"/sys/class/net/{end}/statistics/tx_bytes" for end in ("near0", "far0")]
+    def sent_across(self, inwards_only: bool = False) -> int:
+        """The bytes on the link between the two switches: both ways, or into the second."""
+        ends = ["near0"] if inwards_only else ["near0", "far0"]
+        counters = [f"/sys/class/net/{end}/statistics/tx_bytes" for end in ends]
         return sum(map(int, _run("ip", "netns", "exec", self._switch, "cat", *counters).split()))
 
     def block(self, one: int, other: int) -> None:

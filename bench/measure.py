@@ -107,15 +107,15 @@ def warm_memory(lab: Lab, size: int) -> None:
                 ballast.madvise(mmap.MADV_REMOVE, number * MIB + mmap.PAGESIZE, MIB - mmap.PAGESIZE)
 
 
-def plain_copy(lab: Lab, size: int) -> float:
-    """The yardstick: seconds for nc to copy a file of this size from n0's disk to n1's."""
-    original, copy = lab.disk(0) / "yardstick", lab.disk(1) / "yardstick"
+def plain_copy(lab: Lab, size: int, to: int = 1) -> float:
+    """The yardstick: seconds for nc to copy a file of this size from n0's disk to another host's."""
+    original, copy = lab.disk(0) / "yardstick", lab.disk(to) / "yardstick"
     write_random(original, size)
     warm_memory(lab, size)
-    receiver = subprocess.Popen(lab.on(1, ["sh", "-c", "exec nc -dl 5001 >/mnt/yardstick"]))
+    receiver = subprocess.Popen(lab.on(to, ["sh", "-c", "exec nc -dl 5001 >/mnt/yardstick"]))
     wait_for_port(receiver, 5001)
     began = time.monotonic()
-    subprocess.run(lab.on(0, ["sh", "-c", "exec nc -N n1 5001 </mnt/yardstick"]), check=True)
+    subprocess.run(lab.on(0, ["sh", "-c", f"exec nc -N n{to} 5001 </mnt/yardstick"]), check=True)
     receiver.wait()
     seconds = time.monotonic() - began
     if copy.stat().st_size != size:
@@ -144,7 +144,9 @@ class Job:
         open_files: int | None = None,
         members: int | None = None,
         variables: Mapping[str, str] | None = None,
+        localities: Sequence[str] = (),
     ) -> None:
+        self._localities = localities
         self._lab = lab
         self._size = members or lab.size
         self._environment = {**environment(lab), **(variables or {})}
@@ -157,11 +159,18 @@ class Job:
 
     def _start(self, host: int) -> subprocess.Popen[bytes]:
         place = ["--rank", str(host), "--world-size", str(self._size)]
+        if self._localities:
+            place += ["--locality", self._localities[host]]
         command = [*self._limit, str(PROGRAM), *self._arguments, *place]
         with self._report.open("w") if host == 0 else contextlib.nullcontext() as output:
             return subprocess.Popen(
                 self._lab.on(host, command), stdout=output, env=self._environment
             )
+
+    def restart(self, host: int) -> None:
+        self.members[host].kill()
+        self.members[host].wait()
+        self.members[host] = self._start(host)
 
     def _sent(self) -> int:
         return sum(self._lab.sent(host) for host in range(self._lab.size))

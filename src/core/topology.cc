@@ -21,7 +21,6 @@ std::vector<Rank> all_ranks(const Roster& roster) {
 
 // Members are at one site unless a wide gap lies between their round trips.
 std::vector<LevelNames> guess_levels(const Roster& roster) {
-  constexpr Seconds kLeastGap{0.005};
   constexpr double kLeastRatio = 1.5;
   std::vector<Rank> ranks = all_ranks(roster);
   std::ranges::stable_sort(ranks, {}, [&](Rank rank) { return roster[rank].round_trip; });
@@ -30,7 +29,7 @@ std::vector<LevelNames> guess_levels(const Roster& roster) {
   Seconds previous{};
   for (const Rank rank : ranks) {
     const Seconds trip = roster[rank].round_trip;
-    if (trip > previous + kLeastGap && trip > kLeastRatio * previous) site = std::to_string(rank);
+    if (trip > previous + kFarAway && trip > kLeastRatio * previous) site = std::to_string(rank);
     previous = trip;
     names[rank] = {site, roster[rank].subnet};
   }

@@ -8,6 +8,10 @@
 
 namespace weightcast {
 
+// Round trips: within a data centre, and surely between two.
+inline constexpr Seconds kNearby{0.002};
+inline constexpr Seconds kFarAway{0.005};
+
 // A number for each level, widest first, such as a pod and a rack. All of one group have the same
 // length. Members of one place are behind the same uplinks.
 using Place = std::vector<std::uint32_t>;

@@ -311,8 +311,15 @@ Flow SocketOutboundLink::take_flow() {
     context_.store->saturated = true;
     control_->send(0, msg::AddStreams{});
   }
-  if (gate_->take_window_limit()) control_->send(0, msg::AddStreams{.long_path = true});
-  return gate_->take_flow();
+  const std::vector<PathStats> paths = gate_->paths();
+  if (windows_.wants_more_streams(paths, Clock::now()))
+    control_->send(0, msg::AddStreams{.long_path = true});
+  Flow flow = gate_->take_flow();
+  // A socket takes in much of a second's worth before its sender has to wait.
+  flow.strained = flow.strained || std::ranges::any_of(paths, [&](const PathStats& path) {
+                    return path.bytes_unsent > context_.store->layout.granularity().batch_bytes;
+                  });
+  return flow;
 }
 
 }  // namespace weightcast

@@ -90,6 +90,7 @@ class SocketOutboundLink final : public OutboundLink {
 
   LinkContext context_;
   Introduction caller_;
+  WindowWatch windows_;
   std::list<Dialer> dialers_;  // of a reversed link's streams
   Directory& directory_;
   Directory::iterator entry_;

@@ -48,12 +48,12 @@ bool StreamGate::take_saturation() {
   return std::exchange(running_, {}) > kBusy * span * static_cast<double>(channels_.size());
 }
 
-bool StreamGate::take_window_limit() {
+std::vector<PathStats> StreamGate::paths() const {
   std::vector<PathStats> paths;
   for (const auto& weak : channels_) {
     if (const auto channel = weak.lock()) paths.push_back(path_stats(channel->fd()));
   }
-  return windows_.wants_more_streams(paths, Clock::now());
+  return paths;
 }
 
 std::optional<Headroom> StreamGate::take_headroom() {

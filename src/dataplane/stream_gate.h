@@ -31,8 +31,7 @@ class StreamGate {
   Flow take_flow();
   // Whether the threads have been running for most of the time since the last call.
   bool take_saturation();
-  // Whether more streams would carry more, since those that there are wait for a long path.
-  bool take_window_limit();
+  [[nodiscard]] std::vector<PathStats> paths() const;
   // Of the threads at the receiver, over what they have counted since the last call, if anything.
   std::optional<Headroom> take_headroom();
 
@@ -54,7 +53,6 @@ class StreamGate {
   std::condition_variable changed_;
   SendQueue queue_;
   std::vector<std::weak_ptr<const Channel>> channels_;  // touched only on the loop
-  WindowWatch windows_;                                 // likewise
   Flow flow_;
   Meter::Sleep sleep_;
   Seconds running_{};

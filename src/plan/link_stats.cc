@@ -85,7 +85,8 @@ std::vector<Reading> LinkStats::read(std::size_t heartbeats) const {
                         .writer_busy = in.on_disk > kBusyFraction * in.span,
                         .send_rate = out.bytes / out.span,
                         .disk_rate = (in.bytes + in.saved) / std::max(in.on_disk, 1e-9),
-                        .compressed_rate = in.saved > 0 ? (in.bytes + in.saved) / in.span : 0});
+                        .compressed_rate = in.saved > 0 ? (in.bytes + in.saved) / in.span : 0,
+                        .age = static_cast<double>(history.received.size()) * kHeartbeatPeriod});
   }
   for (Reading& reading : readings) reading.total = totals[reading.edge.to];
   return readings;

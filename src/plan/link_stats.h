@@ -58,6 +58,7 @@ struct Reading {
   double send_rate = 0;  // at which the upstream filled its socket, which may hold seconds' worth
   double disk_rate = 0;  // of the receiver's disk, over the time for which it was in use
   double compressed_rate = 0;  // `rate` in plain bytes, if compression saved any
+  Seconds age{};               // of the link, up to the longest window
 };
 
 class LinkStats {

@@ -27,8 +27,9 @@ constexpr double kShortestWindow = 3;
 // try another there. Each try costs a few milliseconds.
 constexpr std::size_t kProbes = 2;
 constexpr double kSecondsWorthATrial = 3;
-// A new connection takes some ten round trips to reach its rate, which should cost 2% at most.
-constexpr double kRoundTripsWorthATrial = 500;
+// A new link is slow until its window has grown. Trying one should cost 2% at the most.
+constexpr double kRoundTripsToReachRate = 15;
+constexpr double kRoundTripsWorthATrial = 50 * kRoundTripsToReachRate;
 // In ticks. An uplink that was slow with other members at both ends is left alone for so long.
 constexpr std::uint64_t kBetweenCrossingTrials = 300;
 constexpr Seconds kLeastLagWorthHelp{0.1};
@@ -196,6 +197,13 @@ std::vector<Rank> RouteController::relays() const {
   std::vector<Rank> ranks = lineup_.order();
   std::erase_if(ranks, [&](Rank rank) { return !states_.at(rank).relays() || is_head(rank); });
   return ranks;
+}
+
+// The least that its round trip can be.
+Seconds RouteController::distance(Edge edge) const {
+  if (lineup_.are_together(edge.from, edge.to)) return {};
+  return std::chrono::abs(states_.at(edge.from).member.round_trip -
+                          states_.at(edge.to).member.round_trip);
 }
 
 std::vector<Rank> RouteController::relays_beside(Rank rank) const {
@@ -396,6 +404,7 @@ void RouteController::watch_rates() {
     // Loopback says nothing about a network, and an end that is going silent is another matter.
     if (!one_machine_ && from.member.machine == to.member.machine) continue;
     if (from.quiet_ticks > 2 || to.quiet_ticks > 2) continue;
+    if (reading.age < kRoundTripsToReachRate * distance(reading.edge)) continue;
     totals.push_back(reading.total);
     if (!to.relays() || (!from.relays() && !is_head(reading.edge.from))) continue;
     const bool carries_half = shape_ == Shape::trees && plan_.at(reading.edge.to).size() == 2;
@@ -470,9 +479,8 @@ void RouteController::try_other_partners(Edge edge) {
 // First the receiver and then the sender gives way to another of its own place. If the link is
 // still slow then, the uplink is.
 void RouteController::try_other_crossing(Edge edge, double rate) {
-  const Seconds distance = std::chrono::abs(states_.at(edge.from).member.round_trip -
-                                            states_.at(edge.to).member.round_trip);
-  if (total_bytes_ < (kSecondsWorthATrial + (kRoundTripsWorthATrial * distance.count())) * rate)
+  if (total_bytes_ <
+      (kSecondsWorthATrial + (kRoundTripsWorthATrial * distance(edge).count())) * rate)
     return;
   auto& tried = crossings_tried_[{lineup_.place(edge.from), lineup_.place(edge.to)}];
   for (const bool is_sender : {false, true}) {
@@ -493,6 +501,9 @@ void RouteController::probe_head(const std::vector<StragglerDetector::Link>& lin
   // At the head it would have to take the deltas as well as the whole chunks.
   if (states_.at(line[probes_ + 1]).member.lacks_base || states_.at(line[probes_ + 1]).late ||
       !lineup_.are_together(line.front(), line[probes_ + 1]))
+    return;
+  // Nor should a long link have to start again.
+  if (probes_ + 2 < line.size() && distance({line[probes_ + 1], line[probes_ + 2]}) > kFarAway)
     return;
   for (const StragglerDetector::Link& link : links) {
     const Reading& head = link.reading;

@@ -93,6 +93,7 @@ class RouteController {
   };
 
   [[nodiscard]] bool is_head(Rank rank) const;
+  [[nodiscard]] Seconds distance(Edge edge) const;
   // The relays in a member's place with which it may trade, and itself, in order.
   [[nodiscard]] std::vector<Rank> relays_beside(Rank rank) const;
 

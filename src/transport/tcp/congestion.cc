@@ -9,12 +9,11 @@
 #include <string_view>
 #include <utility>
 
+#include "core/topology.h"
+
 namespace weightcast {
 
 namespace {
-
-constexpr Seconds kNearby{0.002};
-constexpr Seconds kFarAway{0.005};
 
 Seconds from_microseconds(std::uint64_t count) { return Seconds(static_cast<double>(count) / 1e6); }
 
@@ -29,7 +28,8 @@ PathStats path_stats(int socket) {
   return {.round_trip = from_microseconds(info.tcpi_min_rtt),
           .window_limited = from_microseconds(info.tcpi_sndbuf_limited + info.tcpi_rwnd_limited),
           .bytes_acknowledged = info.tcpi_bytes_acked,
-          .bytes_resent = info.tcpi_bytes_retrans};
+          .bytes_resent = info.tcpi_bytes_retrans,
+          .bytes_unsent = info.tcpi_notsent_bytes};
 }
 
 void choose_congestion_control(int socket) {

@@ -15,6 +15,7 @@ struct PathStats {
   Seconds window_limited{};  // with more to send than either end's buffer allowed
   std::uint64_t bytes_acknowledged = 0;
   std::uint64_t bytes_resent = 0;
+  std::uint64_t bytes_unsent = 0;  // that wait in the socket now
 };
 PathStats path_stats(int socket);
 
