@@ -185,6 +185,9 @@ class Lab(contextlib.AbstractContextManager["Lab"]):
             if link.mbit:
                 _run("tc", "-n", self._switch, "qdisc", "add", "dev", end, *_bucket(link.mbit))
 
+    def set_uplink(self, up: bool) -> None:
+        self._on_switch(f"link set near0 {'master bridge0' if up else 'nomaster'}")
+
     def sent_across(self, inwards_only: bool = False) -> int:
         """The bytes on the link between the two switches: both ways, or into the second."""
         ends = ["near0"] if inwards_only else ["near0", "far0"]

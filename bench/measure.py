@@ -108,7 +108,7 @@ def warm_memory(lab: Lab, size: int) -> None:
 
 
 def plain_copy(lab: Lab, size: int, to: int = 1) -> float:
-    """The yardstick: seconds for nc to copy a file of this size from n0's disk to another host's."""
+    """The yardstick: seconds for nc to copy a file of this size from n0's disk to another's."""
     original, copy = lab.disk(0) / "yardstick", lab.disk(to) / "yardstick"
     write_random(original, size)
     warm_memory(lab, size)

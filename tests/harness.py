@@ -178,6 +178,10 @@ class Member:
     def signal(self, number):
         self.process.send_signal(number)
 
+    def children(self):
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
+
     def wait(self):
         return self.process.wait(PATIENCE)
 

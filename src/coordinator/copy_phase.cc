@@ -247,6 +247,7 @@ void CopyPhase::fail_for_lost_owner() const {
 }
 
 void CopyPhase::tick() {
+  plans_in_tick_ = 0;
   controller_.tick();
   if (nccl_) nccl_->tick();
   if (shares_) shares_->tick();
@@ -276,7 +277,9 @@ void CopyPhase::name_the_unreachable() const {
 }
 
 void CopyPhase::send_routes() {
-  Plan changes = controller_.take_changes();
+  // When a whole pod is lost, a plan for each member of it would look like a stall of our own.
+  constexpr int kMostPlansInTick = 8;
+  Plan changes = ++plans_in_tick_ > kMostPlansInTick ? Plan() : controller_.take_changes();
   if (plan_.has_deltas && !changes.empty()) {
     for (const Rank rank :
          upstreams_of(state_.ranks_where(&MemberState::has_base), controller_.plan())) {

@@ -60,6 +60,7 @@ class CopyPhase {
   std::set<Rank> pass_deltas_;       // have been told to
   std::optional<msg::Sealed> seal_;  // once it has been released
   std::size_t unsealed_hint_ = 0;
+  int plans_in_tick_ = 0;
   bool has_new_seals_ = false;  // that the members have not been told of
 };
 

@@ -97,23 +97,30 @@ std::optional<Report> verify_unwritable_cache(const GroupOptions& options, Trans
   return self.files_written == 0 ? std::optional(report) : std::nullopt;
 }
 
-// Why a member that may go alone has no group. A wrong token or version is a mistake to be told of,
-// and no reason to go alone. If the others have finished without rank 0, going alone only checks
-// the files, and ends without an error.
-std::optional<Error> lack_of_group(const Report& report) {
-  const bool lost_rank_0 = report.rank != 0 && !report.error && report.nodes.size() > 1;
-  const std::optional<Error>& error = lost_rank_0 ? report.nodes.front().error : report.error;
-  if (!error) return std::nullopt;
-  const ErrorCode code = error->code;
+// A wrong token or version is a mistake to be told of, and no reason to go alone.
+bool found_no_group(const Report& report) {
+  if (!report.error) return false;
+  const ErrorCode code = report.error->code;
   if (report.nodes.empty())
     return code == ErrorCode::timeout || code == ErrorCode::network ||
-                   code == ErrorCode::member_lost
-               ? error
-               : std::nullopt;
-  const bool is_complete = report.self() == nullptr || report.self()->state == NodeState::complete;
-  return report.rank != 0 && code == ErrorCode::member_lost && (lost_rank_0 || !is_complete)
-             ? error
-             : std::nullopt;
+           code == ErrorCode::member_lost;
+  return report.rank != 0 && code == ErrorCode::member_lost && report.self() != nullptr &&
+         report.self()->state != NodeState::complete;
+}
+
+// The loss of rank 0 is no failure for a member that may go alone. If the others have given it its
+// copy, it reports as if it had.
+std::optional<Report> as_if_alone(Report report) {
+  const NodeReport* const self = report.self();
+  if (report.error || self == nullptr || self->state != NodeState::complete ||
+      report.nodes.front().error.value_or(Error{}).code != ErrorCode::member_lost)
+    return std::nullopt;
+  NodeReport own = *self;
+  own.rank = report.rank = report.coordinator = report.reporter = 0;
+  own.shares_with.reset();
+  own.unreachable.clear();
+  report.nodes = {std::move(own)};
+  return report;
 }
 
 }  // namespace
@@ -179,13 +186,15 @@ Report run_transfer(const GroupOptions& options, const Transfer& transfer) {
   Report report = form_and_run(options, transfer, limits);
   if (auto verified = verify_unwritable_cache(options, transfer, limits, report))
     return std::move(*verified);
-  const std::optional<Error> lack = lack_of_group(report);
-  if (!options.or_alone || transfer.operation != Operation::pull || !lack ||
-      limits.request() != Cancellation::Request::none ||
+  if (!options.or_alone || transfer.operation != Operation::pull) return report;
+  if (auto own = as_if_alone(report)) return std::move(*own);
+  if (!found_no_group(report) || limits.request() != Cancellation::Request::none ||
       (limits.timeout && Clock::now() - limits.since >= *limits.timeout)) {
     return report;
   }
-  if (options.on_log) options.on_log(LogLevel::warning, "pulling alone: " + printable(lack->cause));
+  if (options.on_log)
+    options.on_log(LogLevel::warning,
+                   "pulling alone: " + printable(report.error.value_or(Error{}).cause));
   GroupOptions alone = options;
   alone.alone = true;
   alone.min_members = 0;

@@ -53,10 +53,10 @@ void Joiner::search() {
   target.ports.resize(std::min(target.ports.size(), kPortsSearched));
   searcher_ = std::make_unique<NameDialer>(
       context_.event_loop, membership.credentials, std::move(target),
-      Introduction{.purpose = Purpose::join, .from = context_.rank}, kTimeToDial,
-      Dialer::Handlers{handlers_.on_connected, [this](const Error&) {
-                         search_pause_.after(kBetweenSearches, [this] { search(); });
-                       }});
+      Introduction{.purpose = Purpose::join, .from = context_.rank, .link = membership.rendezvous},
+      kTimeToDial, Dialer::Handlers{handlers_.on_connected, [this](const Error&) {
+                                      search_pause_.after(kBetweenSearches, [this] { search(); });
+                                    }});
 }
 
 void Joiner::on_failed(const Error& error) {

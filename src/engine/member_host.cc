@@ -123,10 +123,13 @@ void MemberHost::listen() {
 
 bool MemberHost::is_for_us(const Introduction& caller) const {
   if (caller.purpose == Purpose::status) return true;
-  if (caller.purpose == Purpose::join) return member_.takes_joiners();
-  // A new process may have the port of another rank's old one.
+  // Another job's member may be searching these ports, and our own may be at another's old port.
+  const bool is_of_job = caller.link == context_.membership.rendezvous;
+  if (caller.purpose == Purpose::join)
+    return member_.takes_joiners() &&
+           (caller.link == 0 || (is_of_job && context_.epoch.number > 0));
   if (caller.purpose == Purpose::claim && member_.phase() == GroupMember::Phase::joining)
-    return true;
+    return is_of_job && caller.link != 0;
   // What is relayed may be the Welcome, which names the group.
   return caller.to == context_.rank &&
          (caller.purpose == Purpose::relay || caller.group == context_.group);
@@ -172,7 +175,7 @@ std::optional<Error> MemberHost::trouble() const {
 }
 
 std::shared_ptr<void> MemberHost::dial(Purpose purpose, Rank rank, const Contact& contact,
-                                       std::function<void(std::unique_ptr<Connection>)> done) {
+                                       OnDialed done) {
   const Membership& membership = context_.membership;
   const bool claims = purpose == Purpose::claim;
   if (claims) allow_open_files(open_files_to_coordinate(membership));
@@ -183,13 +186,19 @@ std::shared_ptr<void> MemberHost::dial(Purpose purpose, Rank rank, const Contact
     target.hosts = {membership.coordinator};
     target.ports = membership.coordinator_ports;
   }
-  return std::make_shared<NameDialer>(
+  const auto dialer = std::make_shared<std::optional<NameDialer>>();
+  dialer->emplace(
       context_.event_loop, membership.credentials, std::move(target),
-      Introduction{.purpose = purpose, .from = context_.rank, .to = rank, .group = context_.group},
+      Introduction{.purpose = purpose,
+                   .from = context_.rank,
+                   .to = rank,
+                   .group = context_.group,
+                   .link = membership.rendezvous},
       claims ? ClaimExchange::kTimeToDial : context_.options.peer_timeout,
       Dialer::Handlers{
-          [this, done](Socket socket, const Endpoint&) { done(connect(std::move(socket))); },
-          [done](const Error&) { done(nullptr); }});
+          [this, done](Socket socket, const Endpoint&) { done(connect(std::move(socket)), false); },
+          [done, &self = *dialer](const Error&) { done(nullptr, self && self->was_refused()); }});
+  return dialer;
 }
 
 void MemberHost::begin(const Transfer& transfer, const std::shared_ptr<const PullConfig>& config,

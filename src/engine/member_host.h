@@ -27,7 +27,7 @@ class MemberHost final : public Platform {
   std::pair<std::unique_ptr<Connection>, std::unique_ptr<Connection>> connect_to_self() override;
   [[nodiscard]] std::optional<Error> trouble() const override;
   std::shared_ptr<void> dial(Purpose purpose, Rank rank, const Contact& contact,
-                             std::function<void(std::unique_ptr<Connection>)> done) override;
+                             OnDialed done) override;
   void on_answer(Answer answer) override;
   void on_progress(const Progress& progress) override { inbox_.put(progress); }
   void on_presence(Rank rank, Health health) override;

@@ -126,7 +126,10 @@ void StagingArea::release(IoWatchdog& watchdog) {
   stop_heartbeat();
   watchdog.heartbeat();
   if (anchor_->remove(name_.text(), true)) return;
-  std::ignore = anchor_->try_rename(name_.text(), *anchor_, name_.with(AreaState::free).text());
+  // It is no job's now. This process may begin the same job again, take it up, and free another.
+  AreaName freed = name_.with(AreaState::free);
+  freed.job = random_number();
+  std::ignore = anchor_->try_rename(name_.text(), *anchor_, freed.text());
 }
 
 void StagingArea::discard(IoWatchdog& watchdog) {

@@ -53,10 +53,7 @@ std::vector<std::uint16_t> ports_for_members(const Membership& membership,
   constexpr std::uint64_t kCount = 4500;
   constexpr std::uint64_t kForOneHost = 16;
   const auto& range = options.port_range;
-  const std::uint64_t job =
-      stable_hash(fmt::format("{} {} {}", membership.coordinator_ports.front(),
-                              membership.credentials.job, membership.size));
-  const std::uint64_t first = range ? range->first : kFirst + (job % kCount);
+  const std::uint64_t first = range ? range->first : kFirst + (membership.rendezvous % kCount);
   std::vector<std::uint16_t> ports;
   for (std::uint64_t port = first; port < first + kForOneHost && (!range || port <= range->last);
        ++port)
@@ -117,6 +114,9 @@ void join_by_rank(Membership& membership, const GroupOptions& options, const Lau
     membership.coordinator_ports = ports_for_job(job);
     membership.credentials.job = stable_hash(job);
   }
+  membership.rendezvous = stable_hash(fmt::format("{} {} {} {}", lower_case(address.host),
+                                                  membership.coordinator_ports.front(),
+                                                  membership.credentials.job, membership.size));
   membership.member_ports = ports_for_members(membership, options);
 }
 

@@ -35,6 +35,7 @@ struct Membership {
   // Where the other ranks listen if they can, so that a member which does not know who coordinates
   // can find one, and be found. Empty if no member is ever restarted.
   std::vector<std::uint16_t> member_ports;
+  std::uint64_t rendezvous = 0;          // the same for those that look for the same rank 0
   std::vector<std::string> other_hosts;  // on which to look for one
   std::string locality;
   bool stays = false;  // see Context

@@ -33,10 +33,11 @@ void BroadcastReceiver::on_offer(const msg::BroadcastOffer& offer) {
   item.offer = offer;
   if (offer.parent == context_.epoch.coordinator) return;
   expect_piece(item);
-  item.call = handlers_.dial(
-      offer.parent, offer.contact, [this, &item](std::unique_ptr<Connection> connection) {
-        connection ? ask_parent(item, std::move(connection)) : ask_coordinator(item);
-      });
+  item.call =
+      handlers_.dial(offer.parent, offer.contact,
+                     [this, &item](std::unique_ptr<Connection> connection, bool /*refused*/) {
+                       connection ? ask_parent(item, std::move(connection)) : ask_coordinator(item);
+                     });
 }
 
 void BroadcastReceiver::ask_parent(Item& item, std::unique_ptr<Connection> connection) {

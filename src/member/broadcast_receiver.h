@@ -9,9 +9,10 @@
 
 namespace weightcast {
 
-// Calls another member. `done` gets null if that fails. Destroying the result abandons the call.
-using DialPeer = std::function<std::shared_ptr<void>(
-    Rank, const Contact&, std::function<void(std::unique_ptr<Connection>)> done)>;
+// Gets null if the call has failed. `refused` if the member's host says that it is not there.
+using OnDialed = std::function<void(std::unique_ptr<Connection>, bool refused)>;
+// Calls another member. Destroying the result abandons the call.
+using DialPeer = std::function<std::shared_ptr<void>(Rank, const Contact&, OnDialed)>;
 
 // A member's side of coordinator/broadcaster.h. All that rank 0 sends passes through this, and
 // comes out in the order in which it was sent, whichever way it has travelled.

@@ -47,20 +47,23 @@ void ClaimExchange::offer(std::map<Rank, Offer> offers) {
 }
 
 void ClaimExchange::dial(Rank rank) {
-  constexpr Seconds kPause{0.3};
+  static constexpr Seconds kPause{0.3};
   Call& call = calls_[rank];
-  const Clock::time_point began = context_.loop.now();
-  if (call.dialing || began < call.next) return;
+  if (call.dialing || context_.loop.now() < call.next) return;
   call.dialing = handlers_.dial(
       rank, context_.roster[rank].contact,
-      [this, rank, &call, began](std::unique_ptr<Connection> connection) {
+      [this, rank, &call](std::unique_ptr<Connection> connection, bool refused) {
         const Clock::time_point now = context_.loop.now();
-        const bool refused = !connection && now - began < kTimeToDial / 2;
         call.refusing_since =
             refused ? std::optional(call.refusing_since.value_or(now)) : std::nullopt;
         call.next = now + to_duration(kPause);
         const std::shared_ptr<void> finished = std::move(call.dialing);
-        connection ? accept(rank, std::move(connection)) : handlers_.on_change();
+        if (connection) {
+          accept(rank, std::move(connection));
+        } else if (std::ranges::none_of(
+                       calls_, [](const auto& item) { return item.second.dialing != nullptr; })) {
+          handlers_.on_change();
+        }
       });
 }
 

@@ -13,12 +13,11 @@ namespace weightcast {
 // stands for as long as its connection is open.
 class ClaimExchange : Pinned {
  public:
-  // A call that fails sooner than half of this has been refused.
   static constexpr Seconds kTimeToDial{3};
 
   struct Handlers {
     DialPeer dial;
-    Task on_change;  // a claim has come, or a call has failed
+    Task on_change;  // a claim has come, or the last call has failed
     // With its Join or Rejoin.
     std::function<void(std::unique_ptr<Connection>, const Message&)> on_accepted;
   };

@@ -168,7 +168,10 @@ void Election::campaign() {
   const Seconds timeout = context_.options.peer_timeout;
   const bool is_too_late = (timed_out_ || quiet_ > timeout) &&
                            campaigning_ > std::min(ClaimExchange::kTimeToDial, timeout / 2);
-  if (claims_.refusing().size() == others || (is_too_late && claims_.connected().empty())) {
+  // A firewall on this host may be what refuses, but then the old connection would not have ended.
+  const bool all_are_gone =
+      handlers_.standing().to_coordinator == nullptr && claims_.refusing().size() == others;
+  if (all_are_gone || (is_too_late && claims_.connected().empty())) {
     win(true);
   } else if (is_too_late) {
     const Rank former = context_.epoch.coordinator;

@@ -266,7 +266,8 @@ void GroupMember::follow(std::unique_ptr<Connection> connection, Epoch epoch) {
   phase_ == Phase::joining ? on_connected(std::move(connection)) : rejoin(std::move(connection));
 }
 
-void GroupMember::take_over(Epoch epoch, Takeover takeover) {
+void GroupMember::take_over(Epoch epoch, Takeover takeover) try {
+  auto [ours, theirs] = platform_.connect_to_self();
   leave_coordinator(epoch);
   if (phase_ == Phase::left) return;
   context_.log(LogLevel::warning,
@@ -274,9 +275,11 @@ void GroupMember::take_over(Epoch epoch, Takeover takeover) {
                            weightcast::describe(context_.roster, context_.rank),
                            weightcast::describe(context_.roster, takeover.former)));
   coordinate(std::move(takeover));
-  auto [ours, theirs] = platform_.connect_to_self();
   coordinator_->membership().accept(std::move(theirs));
   rejoin(std::move(ours));
+} catch (const Failure& failure) {
+  // The caller may be a connection, which would take this for its own failure.
+  leave(failure.error());
 }
 
 void GroupMember::rejoin(std::unique_ptr<Connection> connection) {

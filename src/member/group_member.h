@@ -30,7 +30,7 @@ class Platform : public Interface {
   [[nodiscard]] virtual std::optional<Error> trouble() const = 0;
   // As DialPeer, for Purpose::relay or Purpose::claim.
   virtual std::shared_ptr<void> dial(Purpose purpose, Rank rank, const Contact& contact,
-                                     std::function<void(std::unique_ptr<Connection>)> done) = 0;
+                                     OnDialed done) = 0;
 
   virtual void on_answer(Answer answer) = 0;
   virtual void on_progress(const Progress& progress) = 0;

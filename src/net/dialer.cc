@@ -40,6 +40,7 @@ void Dialer::try_next() {
   stagger_.after(kHeadStart, [this] { try_next(); });
   attempt->socket.connect(attempt->endpoint, [this, attempt](const Socket::Trouble& trouble) {
     if (trouble) {
+      refused_ = refused_ || *trouble == system_reason(ECONNREFUSED);
       abandon(attempt, *trouble);
       return;
     }
@@ -87,6 +88,7 @@ void Dialer::conclude(Attempts::iterator attempt, const std::string& bytes) {
     return;
   }
   if (verdict != static_cast<char>(Verdict::accepted)) {
+    refused_ = true;
     abandon(attempt, "another member answers there");
     return;
   }
@@ -127,6 +129,7 @@ void Dialer::give_up() {
       ErrorCode::network,
       endpoints_.empty() ? "it has no usable address" : endpoints_.front().text() + ": no answer",
       ""));
+  refused_ = refused_ && attempts_.empty();
   attempts_.clear();
   stagger_.cancel();
   deadline_.cancel();

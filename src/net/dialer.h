@@ -30,6 +30,8 @@ class Dialer : Pinned {
 
   // Whether some host has accepted a connection, whatever came of that.
   [[nodiscard]] bool is_answered() const { return answered_; }
+  // Once it has failed: whether a host said that the member is not there, and none kept silent.
+  [[nodiscard]] bool was_refused() const { return refused_; }
 
  private:
   struct Attempt;
@@ -50,6 +52,7 @@ class Dialer : Pinned {
   std::vector<Endpoint> endpoints_;
   std::size_t next_ = 0;
   bool answered_ = false;
+  bool refused_ = false;
   std::string introduction_;
   Handlers handlers_;
   Attempts attempts_;

@@ -18,6 +18,7 @@ class NameDialer : Pinned {
              const Introduction& introduction, Seconds timeout, Dialer::Handlers handlers);
 
   [[nodiscard]] bool found_an_address() const { return dialer_.has_value(); }
+  [[nodiscard]] bool was_refused() const { return dialer_ && dialer_->was_refused(); }
 
  private:
   std::optional<Dialer> dialer_;

@@ -66,6 +66,7 @@ struct Introduction {
   Rank to = 0;
   std::uint64_t group = 0;  // 0 until the caller has joined
   TransferId transfer = 0;
+  // Or for a claim, and for a join that is not made at a known address, the group's rendezvous.
   std::uint64_t link = 0;
 
   [[nodiscard]] std::string encode() const;

@@ -45,7 +45,7 @@ def test_allow_partial(wc, tmp, model):
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.usefixtures("each_transport")
-def test_nobody_hangs_when_rank_0_is_lost(wc, tmp, model, fate):
+def test_nobody_hangs_when_rank_0_is_lost_with_the_source(wc, tmp, model, fate):
     root, *others = wc.broadcast(model, copies(tmp, 2), *SLOWLY, "--peer-timeout", 2)
     wait_until(lambda: staged_bytes(tmp / "n2"))
     root.signal(fate)

@@ -76,7 +76,7 @@ def test_or_alone_finishes_when_rank_0_is_lost(wc, tmp, web):
     root, other = wc.pull([web.file], copies(tmp, 2), "--or-alone", "--limit-rate", "4M")
     wait_until(lambda: staged_bytes(tmp / "n2") > MIB)
     root.signal(signal.SIGKILL)
-    other.ends(0, "pulling alone")
+    assert other.ends(0).report["ok"]
     assert contents(tmp / "n2/dst") == FILES
 
 

@@ -34,7 +34,8 @@ NEVER_KILLED = [0, 1]
 FLAKY = faults(flaky_one_in=150)
 CRAWL = 64 * KIB  # at this rate, a member that lacks `large` takes many seconds
 
-HARMLESS = ["none", "noise", "freeze", "kill", "freeze the agent"]
+TAKEOVERS = ["freeze the coordinator", "freeze half", "kill the coordinator"]
+HARMLESS = ["none", "noise", "freeze", "kill", "freeze the agent", *TAKEOVERS]
 HARMFUL = ["cancel", "no source", "blocked", "source changes"]
 
 
@@ -49,9 +50,10 @@ def resources(member):
 
 
 def is_back_to(at_first, member):
-    """At first, a member's links in the health ring may not have been open yet."""
+    """At first, a member's links in the health ring may not have been open yet, and it may
+    coordinate now."""
     now = resources(member)
-    spare = {"threads": 0, "descriptors": 2 * SIZE}
+    spare = {"threads": 0, "descriptors": 3 * SIZE}
     return all(now[kind] <= at_first[kind] + more for kind, more in spare.items())
 
 
@@ -71,6 +73,8 @@ class Soak:
         self.random = random.Random(seed)
         self.files = {}
         self.damaged = 0
+        self.coordinator = 0
+        self.takeovers = 0
         self.heaps = collections.defaultdict(list)  # what a rank had allocated after each round
         (tmp / "source").mkdir()
         self.agent = wc.agent(tmp / "source")
@@ -152,6 +156,8 @@ class Soak:
             for port in (self.wc.port, self.agent.port):
                 with connect(port) as caller, contextlib.suppress(ConnectionError):
                     caller.sendall(self.random.randbytes(self.random.randrange(300)))
+        elif fault in TAKEOVERS:
+            self.unseat(fault, victim)
         elif fault.startswith("freeze"):
             frozen = self.members[victim] if fault == "freeze" else self.agent
             frozen.signal(signal.SIGSTOP)
@@ -169,10 +175,28 @@ class Soak:
                 self.members[victim] = self.start(victim)
                 self.ask(victim, orders[victim] | {"limit_rate": 0})
 
+    def unseat(self, fault, victim):
+        """With half frozen, two coordinators each have a follower when they thaw."""
+        frozen = [self.members[victim]]
+        if fault == "freeze half":
+            frozen.append(self.members[victim - 1])
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            frozen[0].process.wait(self.random.uniform(0, 0.1))  # in any phase
+        for member in frozen:
+            member.signal(signal.SIGSTOP)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            frozen[0].process.wait(self.random.uniform(0.6, 2.5))
+        for member in frozen:
+            member.signal(signal.SIGCONT)
+
     def round(self, fault):
+        kills_coordinator = fault == "kill the coordinator" and self.coordinator not in NEVER_KILLED
+        fault = "kill" if kills_coordinator else fault
         self.change_the_files()
         orders, receivers = self.plan(fault)
         victim = self.random.choice([2, 3] if fault == "kill" else receivers)
+        if kills_coordinator or fault in TAKEOVERS:
+            victim = self.coordinator
         if fault == "cancel" and 2 in receivers:
             victim = 2  # it is watched while it receives, so it must not own `large`
         if fault in ("kill", "cancel", "source changes"):
@@ -180,6 +204,9 @@ class Soak:
                 shutil.rmtree(area)
             for rank in range(SIZE) if fault != "kill" else [victim]:
                 orders[rank]["limit_rate"] = CRAWL
+        elif fault in TAKEOVERS:
+            for order in orders:
+                order["limit_rate"] = 4096 * KIB
         elif fault.startswith("freeze"):
             orders[victim]["limit_rate"] = 4096 * KIB
         if fault == "blocked" or self.random.random() < 0.1:
@@ -194,6 +221,9 @@ class Soak:
         answers = [self.answer(member) for member in self.members]
 
         self.damaged += sum(answer["damaged"] for answer in answers)
+        coordinator = answers[0]["coordinator"]
+        self.takeovers += coordinator != self.coordinator
+        self.coordinator = coordinator
         for rank in NEVER_KILLED:
             self.heaps[rank].append(answers[rank]["heap_kib"])
         assert {answer["ok"] for answer in answers} == {fault in HARMLESS}, (orders, answers)
@@ -225,6 +255,7 @@ def test_no_wrong_byte_no_hang_and_no_growth(wc, tmp, mode):
             memory[name].append(resources(member)["KiB"])
 
     print(f"seed {seed}: {ROUNDS} transfers, in which {soak.damaged} chunks came damaged")
+    print(f"the coordinator changed in {soak.takeovers} of them")
     for name, member in watched.items():
         wait_until(functools.partial(is_back_to, at_first[name], member))
         # Resident memory includes what malloc keeps in reserve, which fills for 1,000 rounds.

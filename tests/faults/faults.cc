@@ -7,6 +7,7 @@
 //   FAULT_FABRIC_HANG=N   they fall silent then
 //   FAULT_NO_ROUTE=P,Q  connecting to these ports fails
 //   FAULT_WRITE_MS=N    every write to a file takes this long
+//   FAULT_MKDIR_HANG=1    making a folder never returns
 //   FAULT_READ_MS=N       every read from a file does
 //   FAULT_SCRIBBLE=N      a byte is changed in each of the first N large writes to a file
 //   FAULT_CORES=N         the process seems to have so many
@@ -147,6 +148,11 @@ int fchmodat(int folder, const char* path, mode_t mode, int flags) noexcept {
 int utimensat(int folder, const char* path, const timespec* times, int flags) noexcept {
   if (times != nullptr && refuses_attributes()) return -1;
   return static_cast<int>(::syscall(SYS_utimensat, folder, path, times, flags));
+}
+
+int mkdirat(int folder, const char* name, mode_t mode) noexcept {
+  while (setting("FAULT_MKDIR_HANG") > 0) ::pause();
+  return static_cast<int>(::syscall(SYS_mkdirat, folder, name, mode));
 }
 
 int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*run)(void*),

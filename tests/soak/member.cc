@@ -51,6 +51,7 @@ void take_orders(const std::vector<std::string>& words) {
     const auto heap = ::mallinfo2();
     std::cout << json{{"ok", report.ok()},
                       {"state", to_string(own.state)},
+                      {"coordinator", report.coordinator},
                       {"damaged", own.chunks_damaged},
                       {"heap_kib", (heap.uordblks + heap.hblkhd) >> 10},
                       {"error", error ? error->message() : ""}}

@@ -125,11 +125,14 @@ class FakeMember final : public Platform {
     return joining_ ? std::optional(Error{}) : std::nullopt;
   }
   std::shared_ptr<void> dial(Purpose purpose, Rank rank, const Contact& /*contact*/,
-                             Connected done) override {
+                             OnDialed done) override {
     return call_member(
         purpose, rank,
         purpose == Purpose::claim ? ClaimExchange::kTimeToDial : context_.options.peer_timeout,
-        std::move(done));
+        [this, rank, done](std::unique_ptr<Connection> connection) {
+          const bool refused = !connection && can_call(rank) && !is_frozen(rank);
+          done(std::move(connection), refused);
+        });
   }
   void on_progress(const Progress& /*progress*/) override {}
   void on_presence(Rank /*rank*/, Health /*health*/) override {}
@@ -201,6 +204,11 @@ class FakeMember final : public Platform {
     world_.after(incident.delay, [&cluster = cluster_, incident] { cluster.strike(incident); });
   }
 
+  [[nodiscard]] bool is_frozen(Rank rank) const {
+    const auto& other = cluster_.machines[rank].member;
+    return other && other->process->frozen;
+  }
+
   [[nodiscard]] bool can_call(Rank rank) const {
     return world_.reaches(context_.rank, rank) && cluster_.script.firewalled != rank;
   }
@@ -240,7 +248,7 @@ class FakeMember final : public Platform {
     const auto deadline = world_.now() + to_duration(timeout);
     timer->every(world_.latency() * 10, [=, this, timer = timer.get()] {
       FakeMember* const to = cluster_.machines[rank].member.get();
-      const bool is_silent = !can_call(rank) || (to != nullptr && to->process->frozen);
+      const bool is_silent = !can_call(rank) || is_frozen(rank);
       if (is_silent && world_.now() < deadline) return;
       timer->cancel();
       if (is_silent || to == nullptr || !is_for(*to)) {
