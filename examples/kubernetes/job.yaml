@@ -10,6 +10,27 @@ spec:
   selector:
     job-name: stage
 ---
+# A pod cannot see its node's labels without asking for them.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: stage
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stage-reads-nodes
+rules:
+  - { apiGroups: [""], resources: [nodes], verbs: [get] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: stage-reads-nodes
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stage-reads-nodes }
+subjects:
+  - { kind: ServiceAccount, name: stage, namespace: default }
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -29,16 +50,34 @@ spec:
               labelSelector:
                 matchLabels:
                   job-name: stage
+      serviceAccountName: stage
+      initContainers:
+        - name: locality
+          image: kubectl # any image that has kubectl and sh
+          command: [sh, -ec, 'kubectl get node "$NODE" --output jsonpath="$LABELS" >/node/locality']
+          env:
+            - name: NODE
+              valueFrom:
+                fieldRef: { fieldPath: spec.nodeName }
+            - name: LABELS # widest first. Put in your own label for racks; one that a node lacks is left out
+              value: '{.metadata.labels.topology\.kubernetes\.io/zone}/{.metadata.labels.rack}'
+          volumeMounts:
+            - { name: node, mountPath: /node }
       containers:
         - name: weightcast
           image: weightcast
           imagePullPolicy: IfNotPresent
+          command:
+            - sh
+            - -ec
+            - WEIGHTCAST_LOCALITY=$(cat /node/locality) exec weightcast "$@"
+            - sh
           args:
             - pull
             - hf://openai-community/gpt2
             - /models/gpt2
             - --world-size=4
-            - --coordinator=stage-0.stage
+            - --coordinator=stage-0.stage,stage # a late pod asks any other if the first is gone
             - --or-alone # for a pod that comes after the others have ended
             - --join-timeout=300
             - --allow-partial
@@ -48,6 +87,8 @@ spec:
                 secretKeyRef: { name: weightcast, key: token }
           volumeMounts:
             - { name: models, mountPath: /models }
+            - { name: node, mountPath: /node }
       volumes:
+        - { name: node, emptyDir: {} }
         - name: models
           hostPath: { path: /var/lib/models, type: DirectoryOrCreate }

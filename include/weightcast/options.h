@@ -75,8 +75,8 @@ struct GroupOptions {
   std::string program = "weightcast";
 
   bool alone = false;  // ignore the launcher, and form a group of one
-  // For a pull through run_transfer(): if no group has formed by `join_timeout`, or rank 0 is lost,
-  // fetch alone.
+  // For a pull through run_transfer(): if no group has formed by `join_timeout`, or this member
+  // loses it, fetch alone. The loss of rank 0 is then no failure.
   bool or_alone = false;
 
   // The first that is set applies; then WEIGHTCAST_TOKEN, then ~/.config/weightcast/token.

@@ -77,7 +77,7 @@ void add_pull_command(CLI::App& parent, TransferCommand& command) {
   add_transfer_options(app, command, Operation::pull);
   Section(app, "Forming a group")
       .flag("--or-alone", command.group.or_alone,
-            "Fetch alone if no group forms in 30 s, or rank 0 is lost");
+            "Fetch alone if no group forms in 30 s; losing rank 0 is no error");
   app.callback([&app, &command, cache] {
     command.transfer.operation = Operation::pull;
     if (command.group.or_alone && app.count("--join-timeout") == 0)

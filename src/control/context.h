@@ -13,7 +13,7 @@ namespace weightcast {
 
 class TransferObserver;
 
-using Send = std::function<void(const Message&)>;  // to rank 0
+using Send = std::function<void(const Message&)>;  // to the coordinator
 using OnError = std::function<void(const Error&)>;
 
 // The silence after which members look for another coordinator, unless its msg::Pulse asks for

@@ -3,7 +3,7 @@
 namespace weightcast {
 namespace {
 
-// Below this, sending costs rank 0 about as much as arranging for a relay does.
+// Below this, sending costs the coordinator about as much as arranging for a relay does.
 constexpr std::size_t kLeastBytesToRelay = 16 << 10;
 constexpr std::size_t kChildren = 2;
 

@@ -8,10 +8,11 @@
 
 namespace weightcast {
 
-// Sends the same frames to many members, at a cost to rank 0 that does not depend on their size.
-// Small ones go to each member directly. For large ones, such as a manifest, a roster or a report,
-// each member is told its parent in a binary tree, and takes the frames from there:
-// member/broadcast_receiver.h is that side. A member whose parent fails takes the rest from rank 0.
+// Sends the same frames to many members, at a cost to the coordinator that does not depend on their
+// size. Small ones go to each member directly. For large ones, such as a manifest, a roster or a
+// report, each member is told its parent in a binary tree, and takes the frames from there:
+// member/broadcast_receiver.h is that side. A member whose parent fails takes the rest from the
+// coordinator.
 class Broadcaster {
  public:
   // A member may exit as soon as it has acted on a report. So `held` frames take effect only once

@@ -268,7 +268,12 @@ void CopyPhase::tick() {
   gave_up ? on_member_changed() : release_seal_if_due();
 }
 
-void CopyPhase::name_the_unreachable() const {
+void CopyPhase::judge_the_network() const {
+  if (controller_.suspects_the_network() && !topology_.is_stated) {
+    state_.context.advise("locality",
+                          "many links were slow, and no one host was the cause; if racks share an "
+                          "uplink, give each member its --locality");
+  }
   for (MemberState& member : state_.members) {
     const auto ranks =
         controller_.reachability().unreached_by(static_cast<Rank>(member.report.rank));

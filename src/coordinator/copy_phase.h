@@ -30,8 +30,8 @@ class CopyPhase {
   void on_member_changed();
   // Every kHeartbeatPeriod.
   void tick();
-  // Enters in the members' reports whom they could not reach.
-  void name_the_unreachable() const;
+  // At the end: enters in the members' reports whom they could not reach, and gives advice.
+  void judge_the_network() const;
 
   // A member that came late has been let in, and has found these ranks' marks in its destination.
   void admit(Rank rank, const std::vector<Rank>& marks);

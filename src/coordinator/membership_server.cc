@@ -52,8 +52,8 @@ MembershipServer::MembershipServer(const Context& context, Handlers handlers,
     }
   }
   expecting_.every(kHeartbeatPeriod, [this] {
-    if ((expected_for_ += kHeartbeatPeriod) > context_.options.peer_timeout)
-      give_up_on_all_expected();
+    expected_for_ += kHeartbeatPeriod;
+    if (expected_for_ > context_.options.peer_timeout) give_up_on_all_expected();
     if (expected_.empty()) expecting_.cancel();
   });
 }

@@ -7,9 +7,9 @@
 
 namespace weightcast {
 
-// Rank 0's side of NCCL's pass. It learns what each member lacks, tells all of them what is to
-// travel, and calls the pass off for all as soon as one fails: an error in NCCL is local, and a
-// member that is frozen causes none at all.
+// The coordinator's side of NCCL's pass. It learns what each member lacks, tells all of them what
+// is to travel, and calls the pass off for all as soon as one fails: an error in NCCL is local, and
+// a member that is frozen causes none at all.
 class NcclCoordinator {
  public:
   // `ranks` have been told to take part.

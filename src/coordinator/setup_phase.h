@@ -5,11 +5,11 @@
 
 namespace weightcast {
 
-// The rounds from Phase::begin to Phase::compare, in each of which rank 0 asks some members a
-// question. Every member goes through the same rounds. Those that are there from the start do so
-// in step, and their answers make the plan. One that is restarted, joins late or freezes does so
-// by itself, once the plan is made. It comes as a receiver only, and a new process must first show
-// that it is making this call.
+// The rounds from Phase::begin to Phase::compare, in each of which the coordinator asks some
+// members a question. Every member goes through the same rounds. Those that are there from the
+// start do so in step, and their answers make the plan. One that is restarted, joins late or
+// freezes does so by itself, once the plan is made. It comes as a receiver only, and a new process
+// must first show that it is making this call.
 //
 // Each call throws Failure if the job cannot go on.
 class SetupPhase {

@@ -9,9 +9,9 @@
 
 namespace weightcast {
 
-// Rank 0's side of a pull while the bytes flow: it hands out the shares, has each file checked as a
-// whole by one relay, and sees that all members end with the same digests. Each call throws Failure
-// if the job cannot go on.
+// The coordinator's side of a pull while the bytes flow: it hands out the shares, has each file
+// checked as a whole by one relay, and sees that all members end with the same digests. Each call
+// throws Failure if the job cannot go on.
 class ShareScheduler {
  public:
   struct Terms {

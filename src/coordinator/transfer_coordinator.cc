@@ -254,7 +254,8 @@ void TransferCoordinator::on_fallback(Rank rank, const msg::Fallback& fallback) 
 
 void TransferCoordinator::on_published(Rank rank, const msg::Published& published) {
   MemberState& member = state_.members[rank];
-  if (!copy_ || !member.pending()) return;
+  // With no plan, it is a follower whose writer has ended with the last coordinator.
+  if (copy_ ? !member.pending() : !stop_) return;
   member.copy = CopyState::published;
   member.report.seconds = state_.elapsed();
   member.report.files_written = published.files_written;
@@ -425,7 +426,7 @@ void TransferCoordinator::conclude() {
   deadline_.cancel();
   ticker_.cancel();
   advise_nccl();
-  if (copy_) copy_->name_the_unreachable();
+  if (copy_) copy_->judge_the_network();
   expel_unchecked_members();
   state_.phase = Phase::done;
   // They hold the manifest, and the group may be idle for long.

@@ -1,4 +1,4 @@
-// What rank 0 knows of one transfer and of each member in it.
+// What the coordinator knows of one transfer and of each member in it.
 #pragma once
 
 #include <algorithm>
@@ -141,7 +141,7 @@ struct TransferState {
   }
 };
 
-// Is told what rank 0 sees of a transfer.
+// Is told what the coordinator sees of a transfer.
 class TransferObserver : public Interface {
  public:
   virtual void on_phase(const TransferState& state) = 0;

@@ -61,8 +61,8 @@ class NcclTransfer::Driver : public std::enable_shared_from_this<Driver> {
       pass.context_.kept_collective = std::move(*kept);
       pass.on_driver_ended(failure);
     });
-    // After a failure, returning aborts the communicator, which makes the others fail too. Rank 0
-    // must have the cause before it hears of those effects.
+    // After a failure, returning aborts the communicator, which makes the others fail too. The
+    // coordinator must have the cause before it hears of those effects.
     for (Stopwatch stopwatch; failure && !signals_->stopped && stopwatch.lap() < kTimeToBeHeard;)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
@@ -242,7 +242,8 @@ void NcclTransfer::on_driver_ended(const std::optional<Error>& failure) {
   if (broken_) drop_kept();
   if (signals_->stopped) return;
   if (failure) {
-    // Rank 0 answers with the first failure that it hears of, which is the likeliest cause.
+    // The coordinator answers with the first failure that it hears of, which is the likeliest
+    // cause.
     send_(msg::PassEnded{on_host(*failure, context_.self.host)});
     return;
   }

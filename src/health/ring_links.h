@@ -13,7 +13,8 @@
 namespace weightcast {
 
 // The health ring's connections. They carry keep-alives, claims and status queries, and do not
-// pass through rank 0, so they work while it is frozen. The rule in base/scheduler.h holds.
+// pass through the coordinator, so they work while it is frozen. The rule in base/scheduler.h
+// holds.
 class RingLinks : Pinned {
  public:
   struct Setup {

@@ -4,7 +4,8 @@
 namespace weightcast {
 namespace {
 
-// A parent that is only slow costs rank 0 one more copy, and one that is frozen this much time.
+// A parent that is only slow costs the coordinator one more copy, and one that is frozen this much
+// time.
 constexpr Seconds kLongestSilenceOfParent{1};
 
 }  // namespace

@@ -14,8 +14,8 @@ using OnDialed = std::function<void(std::unique_ptr<Connection>, bool refused)>;
 // Calls another member. Destroying the result abandons the call.
 using DialPeer = std::function<std::shared_ptr<void>(Rank, const Contact&, OnDialed)>;
 
-// A member's side of coordinator/broadcaster.h. All that rank 0 sends passes through this, and
-// comes out in the order in which it was sent, whichever way it has travelled.
+// A member's side of coordinator/broadcaster.h. All that the coordinator sends passes through this,
+// and comes out in the order in which it was sent, whichever way it has travelled.
 class BroadcastReceiver : Pinned {
  public:
   struct Handlers {
@@ -31,7 +31,7 @@ class BroadcastReceiver : Pinned {
   void on_message(Envelope envelope);
   // From a member that has been given this one as its parent.
   void accept(std::unique_ptr<Connection> connection);
-  // Rank 0 will say no more. Passes on what can be, and forgets the rest.
+  // The coordinator will say no more. Passes on what can be, and forgets the rest.
   void flush();
 
  private:
@@ -43,7 +43,7 @@ class BroadcastReceiver : Pinned {
     msg::BroadcastOffer offer;
     std::vector<Frame> pieces;  // as they travel, ready to pass on
     std::vector<Envelope> messages;
-    bool released = false;  // by rank 0
+    bool released = false;  // by the coordinator
     std::shared_ptr<void> call;
     std::unique_ptr<Connection> parent;
     Timer silence;

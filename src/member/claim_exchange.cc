@@ -5,22 +5,33 @@ namespace weightcast {
 void ClaimExchange::accept(Rank caller, std::unique_ptr<Connection> connection) {
   const auto line = lines_.insert(lines_.end(), {caller, std::move(connection)});
   line->connection->start(
-      {.on_message =
-           [this, line](const Envelope& envelope) {
-             if (const auto* claim = std::get_if<msg::Claim>(&envelope.message)) {
-               if (claim->epoch.coordinator >= context_.size) fail_unexpected_message();
-               line->theirs = *claim;
-               handlers_.on_change();
-               return;
-             }
-             if (!line->ours || !is_one_of<msg::Rejoin, msg::Join>(envelope.message))
-               fail_unexpected_message();
-             std::unique_ptr<Connection> accepted = std::move(line->connection);
-             lines_.erase(line);
-             handlers_.on_accepted(std::move(accepted), envelope.message);
-           },
+      {.on_message = [this, line](const Envelope& envelope) { on_message(line, envelope.message); },
        .on_lost = [this, line](const Error&) { lines_.erase(line); }});
   send_offer(*line);
+}
+
+void ClaimExchange::on_message(std::list<Line>::iterator line, const Message& message) {
+  if (const auto* claim = std::get_if<msg::Claim>(&message)) {
+    if (claim->epoch.coordinator >= context_.size) fail_unexpected_message();
+    line->theirs = *claim;
+    handlers_.on_change();
+  } else if (std::holds_alternative<msg::Newcomer>(message)) {
+    line->is_newcomer = true;
+  } else if (line->ours && is_one_of<msg::Rejoin, msg::Join>(message)) {
+    std::unique_ptr<Connection> accepted = std::move(line->connection);
+    lines_.erase(line);
+    handlers_.on_accepted(std::move(accepted), message);
+  } else {
+    fail_unexpected_message();
+  }
+}
+
+void ClaimExchange::abstain() {
+  for (Line& line : lines_) {
+    if (!line.theirs || line.theirs->kind != msg::Claim::Kind::tentative) continue;
+    line.theirs.reset();
+    line.connection->send(0, msg::Newcomer{});
+  }
 }
 
 void ClaimExchange::send_offer(Line& line) const {
@@ -96,6 +107,14 @@ void ClaimExchange::close() {
 std::set<Rank> ClaimExchange::connected() const {
   std::set<Rank> ranks;
   for (const Line& line : lines_) ranks.insert(line.rank);
+  return ranks;
+}
+
+std::set<Rank> ClaimExchange::newcomers() const {
+  std::set<Rank> ranks;
+  for (const Line& line : lines_) {
+    if (line.is_newcomer) ranks.insert(line.rank);
+  }
   return ranks;
 }
 

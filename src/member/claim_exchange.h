@@ -38,10 +38,14 @@ class ClaimExchange : Pinned {
   void offer(std::map<Rank, Offer> offers);
   // The best of the others' claims that `is_acceptable`.
   std::optional<Taken> take(const std::function<bool(const msg::Claim&)>& is_acceptable);
+  // For a member that is joining, and so has no say in who coordinates.
+  void abstain();
   void close();
 
   [[nodiscard]] bool idle() const { return lines_.empty() && offers_.empty(); }
   [[nodiscard]] std::set<Rank> connected() const;
+  // Of those, the ones that have abstained.
+  [[nodiscard]] std::set<Rank> newcomers() const;
   // For how long each member whose last call was refused has been refusing.
   [[nodiscard]] std::map<Rank, Seconds> refusing() const;
 
@@ -51,6 +55,7 @@ class ClaimExchange : Pinned {
     std::unique_ptr<Connection> connection;
     std::optional<msg::Claim> theirs;
     std::optional<msg::Claim> ours;
+    bool is_newcomer = false;
   };
   struct Call {
     std::shared_ptr<void> dialing;
@@ -58,6 +63,7 @@ class ClaimExchange : Pinned {
     std::optional<Clock::time_point> refusing_since;
   };
 
+  void on_message(std::list<Line>::iterator line, const Message& message);
   void dial(Rank rank);
   void send_offer(Line& line) const;
 

@@ -53,7 +53,7 @@ void Election::on_moved() {
 }
 
 void Election::start_afresh() {
-  quiet_ = campaigning_ = {};
+  quiet_ = campaigning_ = unheeded_ = {};
   closed_.reset();
   timed_out_ = false;
   candidacy_.reset();
@@ -70,6 +70,8 @@ void Election::run_ticks() {
   ticker_.every(kHeartbeatPeriod, [this] {
     quiet_ += kHeartbeatPeriod;
     if (candidacy_) campaigning_ += kHeartbeatPeriod;
+    const bool is_unheeded = candidacy_ && claims_.connected().size() > claims_.newcomers().size();
+    unheeded_ += is_unheeded ? kHeartbeatPeriod : Seconds(0);
     review();
     const Standing standing = handlers_.standing();
     const bool may_seek = standing.own_server != nullptr && context_.epoch.number > 0;
@@ -133,6 +135,7 @@ void Election::review() {
       line != nullptr && std::exchange(last_heard_, line->last_heard()) != line->last_heard())
     start_afresh();
 
+  if (standing.is_joining) claims_.abstain();
   if (auto taken =
           claims_.take([&](const auto& claim) { return is_acceptable(claim, standing); })) {
     start_afresh();
@@ -168,12 +171,13 @@ void Election::campaign() {
   const Seconds timeout = context_.options.peer_timeout;
   const bool is_too_late = (timed_out_ || quiet_ > timeout) &&
                            campaigning_ > std::min(ClaimExchange::kTimeToDial, timeout / 2);
+  const std::size_t newcomers = claims_.newcomers().size();
   // A firewall on this host may be what refuses, but then the old connection would not have ended.
-  const bool all_are_gone =
-      handlers_.standing().to_coordinator == nullptr && claims_.refusing().size() == others;
-  if (all_are_gone || (is_too_late && claims_.connected().empty())) {
-    win(true);
-  } else if (is_too_late) {
+  const bool all_are_gone = handlers_.standing().to_coordinator == nullptr &&
+                            claims_.refusing().size() + newcomers == others;
+  if (all_are_gone || (is_too_late && claims_.connected().size() == newcomers)) {
+    win(newcomers == 0);
+  } else if (is_too_late && unheeded_ > kSilenceWhileIdle) {
     const Rank former = context_.epoch.coordinator;
     handlers_.on_shut_out(on_host(loss_of(former, closed_.value_or(silence_for(timeout))),
                                   context_.roster[former].host));

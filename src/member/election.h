@@ -59,9 +59,10 @@ class Election : Pinned {
   Handlers handlers_;
   ClaimExchange claims_;
   Seconds patience_ = kPatienceAtFirst;
-  // Both are counted in ticks, so that a stall of this process is nobody's silence.
+  // These are counted in ticks, so that a stall of this process is nobody's silence.
   Seconds quiet_{};
   Seconds campaigning_{};
+  Seconds unheeded_{};  // by members that it has reached
   Clock::time_point last_heard_;
   std::optional<std::string> closed_;  // why the connection ended, unless the coordinator resigned
   bool timed_out_ = false;             // it ended in silence

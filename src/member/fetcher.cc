@@ -286,7 +286,8 @@ void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
   needs_.remove(Part::delta, delivery.damaged);
   needs_.remove(Part::bytes, delivery.damaged);
   need(Part::bytes, delivery.damaged);
-  // Resting the link for long enough makes rank 0 find us another upstream, if there is one.
+  // Resting the link for long enough makes the coordinator find us another upstream, if there is
+  // one.
   if (damaged_again && upstreams_.contains(rank) && upstreams_.at(rank)->link) {
     on_broken(rank, make_error(ErrorCode::corrupt, "it delivers damaged chunks", ""),
               kLongestRedial);

@@ -393,8 +393,8 @@ void GroupMember::leave(const Error& error) {
     stop_forming(placed);
   } else if (session_ && !context_.launched.empty() && phase_ == Phase::transfer) {
     // The members that it has started end with it, so it may as well stop them in good order.
-    leaving_ = placed;
-    cancel(placed);
+    leaving_ = cancellation_ = placed;
+    session_->cancel(placed);
   } else {
     send(0, msg::Farewell{placed});
     mark_left(placed);

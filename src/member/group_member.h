@@ -85,7 +85,7 @@ class GroupMember : Pinned {
   void on(const msg::Returned& returned);
   void on(const msg::Left& left);
   void on(const msg::Farewell& farewell) { mark_left(farewell.error); }
-  void on(const msg::Warning& warning) { context_.log(LogLevel::warning, warning.text); }
+  void on(const msg::Warning& warning) const { context_.log(LogLevel::warning, warning.text); }
   void on(const msg::BarrierRelease& release);
   void on(const msg::Pulse& pulse) { election_.on_pulse(pulse); }
   void on(const msg::Moved& moved);

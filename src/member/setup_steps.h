@@ -5,8 +5,8 @@
 
 namespace weightcast {
 
-// A member's answers in the rounds of rank 0's SetupPhase. It asks its Store, on a worker, and
-// tells rank 0 what that found. Failures go to the JobRunner's handler.
+// A member's answers in the rounds of the coordinator's SetupPhase. It asks its Store, on a worker,
+// and tells the coordinator what that found. Failures go to the JobRunner's handler.
 class SetupSteps {
  public:
   // Answers the first round. Must live as long as `jobs`. `transfer` must outlive it.

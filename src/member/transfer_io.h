@@ -53,7 +53,7 @@ class ChunkFeed : public Interface {
  public:
   using Work = std::function<void(IoWatchdog&)>;  // for a worker. It may be empty
 
-  // From rank 0. Throws Failure (protocol) if it comes out of turn.
+  // From the coordinator. Throws Failure (protocol) if it comes out of turn.
   virtual void on_message(const Message& message) = 0;
   virtual void describe(MemberStatus& status) const = 0;
   virtual void stop() = 0;
@@ -82,7 +82,7 @@ class TransferIo : public Interface {
   // named can start. `then` is told whether NCCL might have been faster.
   virtual void prepare(msg::Begin begin, std::function<void(msg::Begin, bool has_nccl)> then) = 0;
 
-  // In a pull: answers rank 0 with a catalog or a Refusal, unless it is stopped first.
+  // In a pull: answers the coordinator with a catalog or a Refusal, unless it is stopped first.
   virtual void list_origins() = 0;
   virtual void stop_listing() = 0;
   // Null if this Start calls for none. `base` is the Preamble's. `catalog` is set in a pull, and

@@ -8,7 +8,7 @@ namespace {
 
 using Reach = msg::Failed::Reach;
 
-// Longer than rank 0 itself waits for the members to stop.
+// Longer than the coordinator itself waits for the members to stop.
 constexpr Seconds kTimeToAnswer{5};
 // Every member gets every member's list of changes, in one message.
 constexpr std::size_t kChangeBytesInAll = 4 << 20;
@@ -226,7 +226,7 @@ void TransferSession::publish(std::function<msg::Published(Store&, IoWatchdog&)>
 }
 
 void TransferSession::on_error(const Error& error) {
-  // Rank 0 waits for the Begin of every member that can still serve.
+  // The coordinator waits for the Begin of every member that can still serve.
   const Reach reach =
       std::max(reach_of(error), setup_.has_begun() ? Reach::destination : Reach::member);
   if (phase_ >= Phase::failed || (failure_ && failure_->reach >= reach)) return;

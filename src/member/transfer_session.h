@@ -6,13 +6,13 @@
 
 namespace weightcast {
 
-// A member's state machine for one transfer, from its Begin to its Report. It does what rank 0
-// asks, and sees to it that the transfer ends, and is tidied up after, whatever fails.
+// A member's state machine for one transfer, from its Begin to its Report. It does what the
+// coordinator asks, and sees to it that the transfer ends, and is tidied up after, whatever fails.
 class TransferSession : Pinned {
  public:
   // docs/design.md draws them. The member serves chunks in every phase up to `serve`.
   enum class Phase : std::uint8_t {
-    setup,       // it answers rank 0, and waits for its Start or Confirm
+    setup,       // it answers the coordinator, and waits for its Start or Confirm
     receive,     // it fills its destination
     await_seal,  // it has every chunk
     publish,
@@ -26,7 +26,8 @@ class TransferSession : Pinned {
   struct Handlers {
     Send send;
     std::function<void(const Progress&)> on_progress;
-    // Rank 0 does not answer a request to stop. The owner should give it up, and call abandon().
+    // The coordinator does not answer a request to stop. The owner should give it up, and call
+    // abandon().
     OnError on_unanswered;
     // One of these is called, once, on a turn of its own. The owner may then destroy the
     // TransferSession. After the first, it should make another for the same transfer.
@@ -46,9 +47,9 @@ class TransferSession : Pinned {
   void describe(MemberStatus& status) const;
 
   void on_message(const Message& message);
-  // Asks rank 0 to stop the job.
+  // Asks the coordinator to stop the job.
   void cancel(const Error& error);
-  // Ends without rank 0.
+  // Ends without the coordinator.
   void abandon(const Error& error);
   // For a new coordinator. Chunks go on flowing, but nothing is said or obeyed until its answer.
   msg::Resume suspend();
@@ -109,7 +110,7 @@ class TransferSession : Pinned {
   std::optional<msg::Fallback> fallback_;
   std::optional<msg::Failed> failure_;  // the widest so far
   std::optional<Report> outcome_;
-  bool alone_ = false;  // the outcome is not rank 0's
+  bool alone_ = false;  // the outcome is not the coordinator's
   Timer ticker_;
   Timer deadline_;
 };

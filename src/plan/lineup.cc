@@ -12,6 +12,7 @@ Lineup::Lineup(const std::vector<PlanMember>& members)
 const std::vector<Rank>& Lineup::order() const {
   if (!order_.empty()) return order_;
   std::vector<std::pair<const Spot*, Rank>> sorted;
+  sorted.reserve(spots_.size());
   for (const auto& [rank, spot] : spots_) sorted.emplace_back(&spot, rank);
   std::ranges::stable_sort(sorted, [&, &home = place(first_)](const auto& a, const auto& b) {
     return a.first->place == b.first->place ? a.first->turn < b.first->turn

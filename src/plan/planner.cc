@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <deque>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -96,10 +97,10 @@ void share_out_relays(Shape shape, const std::vector<PlanMember>& members,
     return;
   std::vector<std::pair<const PlanMember*, int>> holders;  // with how many take from each
   // From the end, where a chain's first straggler is already.
-  for (auto member = members.rbegin(); member != members.rend(); ++member) {
-    if ((member->role != RelayRole::none && member->complete) ||
-        (shape != Shape::ring && member->owns))
-      holders.emplace_back(&*member, 0);
+  for (const PlanMember& member : std::views::reverse(members)) {
+    if ((member.role != RelayRole::none && member.complete) ||
+        (shape != Shape::ring && member.owns))
+      holders.emplace_back(&member, 0);
   }
   if (std::ranges::none_of(holders, [](const auto& holder) { return is_relay(*holder.first); }))
     return;

@@ -179,13 +179,28 @@ Placement RouteController::placement(Rank rank) const {
   const State& state = states_.at(rank);
   return {.turn = lineup_.turn(rank),
           .role = state.role,
-          .slowness = state.slowness,
+          .slowness = slowness(rank),
           .rate = static_cast<std::uint64_t>(state.rate),
           .catches_up = state.late && !state.complete};
 }
 
 Slowness RouteController::slowness(Rank rank) const {
-  return states_.contains(rank) ? states_.at(rank).slowness : Slowness::none;
+  const auto found = states_.find(rank);
+  if (found == states_.end()) return Slowness::none;
+  const State& state = found->second;
+  const bool is_in_doubt = state.rate_to_prove > 0 || blames_too_many();
+  return is_in_doubt && state.slowness != Slowness::disk ? Slowness::none : state.slowness;
+}
+
+// So many are more likely to have something in common.
+bool RouteController::blames_too_many() const {
+  return links_blamed_ > 2 && 3 * links_blamed_ > states_.size();
+}
+
+bool RouteController::suspects_the_network() const {
+  return blames_too_many() || std::ranges::count_if(states_, [](const auto& s) {
+                                return s.second.rate_to_prove > 0;
+                              }) > 1;
 }
 
 // The one owner of a chain or of trees, which has no place to be moved to.
@@ -421,6 +436,9 @@ void RouteController::watch_rates() {
   const double best = best_of(std::move(totals), shape_);
   // Just after a change of plan, a straggler's link may be the only one that is old enough to read.
   pardon_the_recovered(readings, std::max(best, detector_.usual()));
+  constexpr double kSlowFading = 0.998;
+  full_rate_ = std::max(best, full_rate_ * kSlowFading);
+  confirm_blame(links);
   const auto findings = detector_.examine(links, best);
   if (findings.empty()) probe_head(links);
   for (const StragglerDetector::Finding& finding : findings) {
@@ -451,6 +469,8 @@ void RouteController::blame(const StragglerDetector::Finding& finding) {
   state.slowness = finding.disk ? Slowness::disk : of_network;
   state.rate = finding.rate;
   state.blamed_at = ticks_;
+  state.rate_to_prove = finding.disk ? 0 : full_rate_;
+  if (!finding.disk) ++links_blamed_;
   state.sent_slowly = sent_slowly && !finding.disk;
   // Any disk stalls now and then, and staying behind could double this member's time.
   if (finding.disk && !upstream &&
@@ -519,6 +539,24 @@ void RouteController::probe_head(const std::vector<StragglerDetector::Link>& lin
       return;
     detector_.suspect(head);
     trade_places(line.front(), line[++probes_]);
+  }
+}
+
+void RouteController::confirm_blame(const std::vector<StragglerDetector::Link>& links) {
+  constexpr double kFullShare = 0.7;
+  std::map<Rank, double> totals;
+  for (const StragglerDetector::Link& link : links)
+    totals[link.reading.edge.to] = link.reading.total;
+  if (totals.empty() || (shape_ == Shape::chain && totals.size() < relays().size())) return;
+  std::vector<double> rates(totals.size());
+  std::ranges::transform(totals, rates.begin(), [](const auto& item) { return item.second; });
+  // Somewhere in large trees there is always a hitch.
+  const auto slowest = rates.begin() + (shape_ == Shape::trees ? std::ssize(rates) / 4 : 0);
+  std::ranges::nth_element(rates, slowest);
+  for (auto& [rank, state] : states_) {
+    if (state.rate_to_prove == 0 || *slowest < kFullShare * state.rate_to_prove) continue;
+    state.rate_to_prove = 0;
+    stale_ = true;  // its Placement
   }
 }
 

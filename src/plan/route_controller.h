@@ -58,7 +58,10 @@ class RouteController {
   // Of those, the first in each of the widest places. Empty if there is only one place.
   [[nodiscard]] std::set<Rank> gateways() const;
   [[nodiscard]] Placement placement(Rank rank) const;
+  // A link is laid on a member only once the others have reached their full rate without it.
   [[nodiscard]] Slowness slowness(Rank rank) const;
+  // Whether moving several members aside has not done that, as when their links share an uplink.
+  [[nodiscard]] bool suspects_the_network() const;
   [[nodiscard]] const Reachability& reachability() const { return reachability_; }
   // Since its last heartbeat.
   [[nodiscard]] Seconds silence(Rank rank) const {
@@ -74,6 +77,7 @@ class RouteController {
     Slowness slowness = Slowness::none;
     double rate = 0;
     std::uint64_t blamed_at = 0;  // in ticks
+    double rate_to_prove = 0;  // the full one when its link was blamed, until the relays reach it
     std::uint64_t probation_ends = 0;
     std::size_t position = 0;
     bool complete = false;
@@ -92,6 +96,7 @@ class RouteController {
     }
   };
 
+  [[nodiscard]] bool blames_too_many() const;
   [[nodiscard]] bool is_head(Rank rank) const;
   [[nodiscard]] Seconds distance(Edge edge) const;
   // The relays in a member's place with which it may trade, and itself, in order.
@@ -116,6 +121,7 @@ class RouteController {
   void try_other_partners(Edge edge);
   void try_other_crossing(Edge edge, double rate);
   void probe_head(const std::vector<StragglerDetector::Link>& links);
+  void confirm_blame(const std::vector<StragglerDetector::Link>& links);
   void pardon_the_recovered(const std::vector<Reading>& readings, double best);
   void trade_places(Rank a, Rank b);
 
@@ -136,7 +142,9 @@ class RouteController {
   std::map<std::pair<Place, Place>, std::array<std::optional<std::uint64_t>, 2>> crossings_tried_;
   std::uint64_t ticks_ = 0;
   std::size_t probes_ = 0;
-  bool some_completed_ = false;  // since the last tick
+  double full_rate_ = 0;          // the best of the last half minute or so
+  std::size_t links_blamed_ = 0;  // members, for their links
+  bool some_completed_ = false;   // since the last tick
   bool lost_an_owner_ = false;
   bool recalled_ = false;  // every writer has to relay
   int starving_ticks_ = 0;

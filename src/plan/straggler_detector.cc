@@ -31,14 +31,7 @@ std::vector<StragglerDetector::Finding> StragglerDetector::examine(const std::ve
   usual_ = std::max(best, usual_ * kFading);
   for (Suspicion& suspicion : suspicions_) ++suspicion.age;
   clear_the_fast(links);
-  for (const Link& link : links) {
-    const Reading& now = link.reading;
-    if (!is_slow_link(now, usual_)) {
-      slow_senders_.erase(now.edge.from);
-    } else if ((now.pressed || is_slower(now.rate, now.send_rate)) && !now.writer_busy) {
-      slow_senders_.insert(now.edge.from);
-    }
-  }
+  note_slow_senders(links);
 
   std::vector<Finding> verdicts;
   std::set<Rank> involved;
@@ -77,6 +70,17 @@ std::vector<StragglerDetector::Finding> StragglerDetector::examine(const std::ve
   if (!verdicts.empty()) return verdicts;
   const std::optional<Finding> one = trial ? trial : blame_by_elimination(links);
   return one ? std::vector{*one} : verdicts;
+}
+
+void StragglerDetector::note_slow_senders(const std::vector<Link>& links) {
+  for (const Link& link : links) {
+    const Reading& now = link.reading;
+    if (!is_slow_link(now, usual_)) {
+      slow_senders_.erase(now.edge.from);
+    } else if ((now.pressed || is_slower(now.rate, now.send_rate)) && !now.writer_busy) {
+      slow_senders_.insert(now.edge.from);
+    }
+  }
 }
 
 void StragglerDetector::clear_the_fast(const std::vector<Link>& links) {

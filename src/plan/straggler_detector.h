@@ -64,6 +64,7 @@ class StragglerDetector {
     int age = 0;
   };
 
+  void note_slow_senders(const std::vector<Link>& links);
   void clear_the_fast(const std::vector<Link>& links);
   [[nodiscard]] bool shares_an_end(Edge edge) const;
   [[nodiscard]] std::optional<Finding> blame_for(const Link& link) const;

@@ -16,7 +16,7 @@ namespace weightcast {
 class OriginFetcher {
  public:
   struct Handlers {
-    Send send;  // to rank 0
+    Send send;  // to the coordinator
     std::function<void(const Delivery&)> on_fetched;
     std::function<void(const ChunkList&)> on_given_back;
     std::function<void()> on_sources_changed;  // one was dropped, or has ended its rest
@@ -29,7 +29,7 @@ class OriginFetcher {
                 std::shared_ptr<Origin> proxy, const std::optional<BaseSample>& base,
                 Handlers handlers);
 
-  // Whether it asks rank 0 for shares. If not, it fetches only those of its ranges.
+  // Whether it asks the coordinator for shares. If not, it fetches only those of its ranges.
   [[nodiscard]] bool takes_shares() const { return !config_->ranges; }
   [[nodiscard]] bool covers(ChunkId chunk) const;
   // The first origin in use that gives digests.
@@ -42,7 +42,7 @@ class OriginFetcher {
   // The first call also starts the asking.
   void add(const ChunkList& chunks);
   void remove(const ChunkList& chunks);
-  // Rank 0 has answered, and about so many more chunks will come.
+  // The coordinator has answered, and about so many more chunks will come.
   void on_share(std::uint32_t left);
   // Somebody else's read from a reference origin has failed, after getting nowhere for `idle`.
   void on_reference_failed(const Origin& origin, const std::exception_ptr& failure, Seconds idle);

@@ -7,8 +7,8 @@
 
 namespace weightcast {
 
-// A member that rank 0 asks to list a pull's origins. If it succeeds and writes no copy, as on a
-// login node, it then reads them for the members that cannot.
+// A member that the coordinator asks to list a pull's origins. If it succeeds and writes no copy,
+// as on a login node, it then reads them for the members that cannot.
 class OriginLister {
  public:
   // Must live as long as `jobs`.
@@ -17,7 +17,7 @@ class OriginLister {
 
   // Answers with a catalog or a Refusal.
   void list(const TransferOptions& options);
-  // Rank 0 has a catalog, perhaps another member's.
+  // The coordinator has a catalog, perhaps another member's.
   void stand_down() { *stood_down_ = true; }
   void serve(Socket socket);
 

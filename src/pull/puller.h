@@ -8,7 +8,7 @@
 namespace weightcast {
 
 // What a pull adds to a writer's ChunkScheduler: its share comes from the origins and not from
-// its upstream, it checks the files that rank 0 names, and it keeps receipts.
+// its upstream, it checks the files that the coordinator names, and it keeps receipts.
 class Puller final : public ChunkFeed {
  public:
   struct Setup {
@@ -17,7 +17,7 @@ class Puller final : public ChunkFeed {
     std::shared_ptr<Origin> proxy;
     std::string destination;
     std::optional<BaseSample> base;
-    Send send;  // to rank 0
+    Send send;  // to the coordinator
   };
 
   // Must live as long as `jobs`.

@@ -98,6 +98,9 @@ struct Claim {
   bool operator==(const Claim&) const = default;
 };
 
+// Answers a tentative Claim: this is a new process, which will join whoever wins.
+struct Newcomer {};
+
 // To a coordinator: the member now follows another. From it: it has resigned for that reason.
 struct Moved {
   Epoch epoch;

@@ -101,8 +101,8 @@ struct Entries {
   std::string page;
 };
 
-// A page of what a source takes from outside its tree, through links. Rank 0 passes it on to the
-// writers, which must leave it alone.
+// A page of what a source takes from outside its tree, through links. The coordinator passes it on
+// to the writers, which must leave it alone.
 struct Reached {
   std::vector<FileIdentity> places;
 };
@@ -172,7 +172,8 @@ struct Update {
   Heartbeat heartbeat;
 };
 
-// From a source: its files did not change while it read them. From rank 0: every source said so.
+// From a source: its files did not change while it read them. From the coordinator: every source
+// said so.
 struct Sealed {
   std::optional<Digest> content;  // in a pull, what each member's digest table must come to
 };
@@ -204,7 +205,7 @@ struct Warning {
   std::string text;
 };
 
-// ---- From rank 0 to a member ----
+// ---- From the coordinator to a member ----
 
 struct List {};
 
@@ -352,16 +353,16 @@ struct Resumed {
 
 // ---- Passing a large message from member to member. See coordinator/broadcaster.h ----
 
-// From rank 0, in place of the message.
+// From the coordinator, in place of the message.
 struct BroadcastOffer {
   std::uint64_t id = 0;
   std::uint32_t pieces = 0;
   Rank parent = 0;    // to take them from. The coordinator sends them unasked
   Contact contact;    // the parent's
-  bool held = false;  // it takes effect only with rank 0's BroadcastDone
+  bool held = false;  // it takes effect only with the coordinator's BroadcastDone
 };
 
-// To the parent, or to rank 0 if the parent fails.
+// To the parent, or to the coordinator if the parent fails.
 struct BroadcastWant {
   std::uint64_t id = 0;
   std::uint32_t first = 0;
@@ -373,7 +374,7 @@ struct BroadcastPiece {
   std::string frame;
 };
 
-// To rank 0: this member has every piece. From rank 0: all members have.
+// To the coordinator: this member has every piece. From the coordinator: all members have.
 struct BroadcastDone {
   std::uint64_t id = 0;
 };
@@ -464,7 +465,7 @@ using MessageTags = TagTable<
     Tag<65, msg::Referral>, Tag<66, msg::Left>, Tag<67, msg::Claim>, Tag<68, msg::Moved>,
     Tag<69, msg::Over>, Tag<70, msg::Calling>, Tag<71, msg::CallBack>, Tag<72, msg::Pulse>,
     Tag<73, msg::Role>, Tag<74, msg::Roles>, Tag<75, msg::PlanRecord>, Tag<76, msg::Seals>,
-    Tag<77, msg::Rejoin>, Tag<78, msg::WantPlan>, Tag<79, msg::Resumed>>;
+    Tag<77, msg::Rejoin>, Tag<78, msg::WantPlan>, Tag<79, msg::Resumed>, Tag<80, msg::Newcomer>>;
 using Message = MessageTags::Message;
 
 }  // namespace weightcast

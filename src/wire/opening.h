@@ -45,13 +45,13 @@ struct Greeting {
 };
 
 enum class Purpose : std::uint8_t {
-  join,           // a member's connection to rank 0
+  join,           // a member's connection to the coordinator
   link,           // a receiver's connection to its upstream, for wants and digests
   bulk,           // a stream of chunks that belongs to a link
   ring,           // a link of the health ring
   status,         // someone who asks for a report, in the line protocol
   origin,         // someone who lists and reads the files of an agent, or of a pull's proxy
-  relay,          // a member that takes a large message of rank 0's from another member
+  relay,          // a member that takes a large message of the coordinator's from another member
   claim,          // a member that offers to coordinate
   reversed_link,  // as `link` and `bulk`, but opened by the upstream
   reversed_bulk,

@@ -15,7 +15,7 @@
 
 namespace weightcast::msg {
 
-// ---- Listing: to rank 0 after a List, and from an agent after a Browse ----
+// ---- Listing: to the coordinator after a List, and from an agent after a Browse ----
 
 // See wire/catalog_pages.h.
 struct Pins {
@@ -30,7 +30,7 @@ struct Refusal {
   std::optional<Seconds> throttled;  // it asks for fewer requests, and for this pause
 };
 
-// ---- Between a member and rank 0. See plan/shares.h ----
+// ---- Between a member and the coordinator. See plan/shares.h ----
 
 struct Inventory {
   Runs chunks;

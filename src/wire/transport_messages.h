@@ -22,7 +22,7 @@ namespace weightcast::msg {
 //   Fallback              ->                       at any time after Pool
 //                         <-     Chunks, each followed by its bytes, from the first not taken
 
-// Why a slower transport is used. A member tells rank 0 too.
+// Why a slower transport is used. A member tells the coordinator too.
 struct Fallback {
   Error why;
   bool expected = false;  // the member has no card at all, or was told to use none
@@ -68,7 +68,7 @@ struct Taken {
 
 // ---- Around NCCL's pass ----
 
-// To rank 0: the chunks that a member has looked for on its disk and not found.
+// To the coordinator: the chunks that a member has looked for on its disk and not found.
 struct Lacking {
   Runs chunks;
   // The communicator that it has kept from an earlier transfer, if any.
@@ -76,7 +76,7 @@ struct Lacking {
   Runs kept_ranks;
 };
 
-// From rank 0. Each of `ranks` works out the same rounds from this; see plan/rounds.h.
+// From the coordinator. Each of `ranks` works out the same rounds from this; see plan/rounds.h.
 struct Pass {
   Runs ranks;
   Runs chunks;
@@ -84,12 +84,13 @@ struct Pass {
   bool reuse = false;  // the communicator that all of them have kept
 };
 
-// A new communicator's id, from the first of the ranks by way of rank 0 to all of them.
+// A new communicator's id, from the first of the ranks by way of the coordinator to all of them.
 struct Rendezvous {
   std::string id;
 };
 
-// To rank 0: this member's part is done, or has failed. From rank 0: it is called off, and why.
+// To the coordinator: this member's part is done, or has failed. From the coordinator: it is called
+// off, and why.
 struct PassEnded {
   std::optional<Error> failure;
 };

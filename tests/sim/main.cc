@@ -57,7 +57,7 @@ int run(std::span<char*> arguments) {
   const auto count = parse_unsigned(arguments.size() > 3 ? arguments[3] : "1");
   const auto seconds = parse_unsigned(arguments.size() > 4 ? arguments[4] : "0");
   if (kind == "engine" && first && count && seconds) return run_seeds(*first, *count, *seconds);
-  if (kind == "racks" && first && count >= 8 && seconds)
+  if (kind == "racks" && first && count && *count >= 8 && seconds)
     return time_racks(*first, *count, *seconds != 0);
   if (kind == "traffic" && first) return count_traffic(*first);
   if ((kind != "random" && kind != "large" && kind != "short") || !first || !count) {

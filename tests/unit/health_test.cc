@@ -88,6 +88,35 @@ TEST(RouteController, BlamesNobodyWhenTheWholeClusterSlowsDown) {
   for (Rank rank = 0; rank < 6; ++rank) EXPECT_EQ(controller.slowness(rank), Slowness::none);
 }
 
+// Otherwise its links may only have shared an uplink with theirs.
+TEST(RouteController, NamesAMemberOnlyOnceTheOthersAreFastWithoutIt) {
+  constexpr Rank kSlow = 3;
+  constexpr std::uint64_t kUsual = 8 << 20;
+  std::vector<RouteController::Member> members(6);
+  for (Rank rank = 0; rank < 6; ++rank) members[rank] = {rank, rank, rank != 0, rank == 0};
+  RouteController controller(members, 1ULL << 40, 1 << 16);
+  const auto run = [&](std::uint64_t bytes_without_it) {
+    for (int tick = 0; tick < 40; ++tick) {
+      controller.take_changes();
+      const bool relays = std::ranges::count(controller.relays(), kSlow) > 0;
+      std::vector<Heartbeat> heartbeats(6, {.span = kHeartbeatPeriod});
+      for (const auto& [rank, routes] : controller.plan()) {
+        if (routes.empty()) continue;
+        const std::uint64_t bytes = relays ? kUsual : bytes_without_it;
+        heartbeats[rank].in.push_back({routes[0].upstream, rank == kSlow ? kUsual / 8 : bytes});
+        heartbeats[routes[0].upstream].out.push_back({.peer = rank, .strained = rank == kSlow});
+      }
+      for (Rank rank = 0; rank < 6; ++rank) controller.on_heartbeat(rank, heartbeats[rank]);
+      controller.tick();
+    }
+  };
+  run(kUsual / 3);
+  EXPECT_THAT(controller.relays(), testing::Not(testing::Contains(kSlow)));
+  EXPECT_EQ(controller.slowness(kSlow), Slowness::none);
+  run(kUsual);
+  EXPECT_EQ(controller.slowness(kSlow), Slowness::downlink);
+}
+
 // Just after a change of plan, only the straggler's own link can be read.
 TEST(RouteController, AStragglerIsNotPardonedForBeingAsFastAsItself) {
   constexpr Rank kSlow = 3;
