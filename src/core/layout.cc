@@ -76,7 +76,7 @@ void check_granularity(Granularity granularity, std::uint64_t bytes) {
   const auto [chunk, batch] = granularity;
   if (!std::has_single_bit(chunk) || chunk < limits::kSmallestChunk || batch < chunk ||
       batch > limits::kLargestChunk || bytes / chunk > limits::kWholeChunks) {
-    fail_protocol(fmt::format("rank 0 chose an impossible chunk size, {} bytes", chunk));
+    fail_protocol(fmt::format("the coordinator chose an impossible chunk size, {} bytes", chunk));
   }
 }
 

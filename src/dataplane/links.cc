@@ -194,6 +194,9 @@ void SocketInboundLink::add_streams(std::size_t in_all) {
 
 void SocketInboundLink::add_more_streams(bool long_path) {
   if (streams_ == 0 || gate_->streams() != streams_) return;
+  // A connection that opens into a full queue looks long to the kernel.
+  const auto is_far = [&](Rank rank) { return host_.roster[rank].round_trip > kFarAway; };
+  if (long_path && !is_far(host_.rank) && !is_far(introduction_.to)) return;
   const std::size_t wanted =
       long_path ? streams_on_long_path(streams_, context_.store->options)
                 : streams_when_busy(streams_, host_.cores, context_.store->options);

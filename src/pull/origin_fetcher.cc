@@ -17,6 +17,7 @@ constexpr std::size_t kFirstStreamsInAll = 64;
 constexpr std::size_t kMostStreamsInAll = 1024;
 constexpr std::size_t kMostStreamsOfMember = 64;
 constexpr double kSecondsWorthMoreStreams = 2;
+constexpr Seconds kShortestStall{1};
 // A socket, libcurl's pair for waking up, and the file that is being written.
 constexpr std::size_t kFilesPerStream = 4;
 constexpr std::size_t kFilesForTheRest = 128;
@@ -266,13 +267,20 @@ void OriginFetcher::launch(Feed& feed, ChunkList chunks) {
   Feed& reference_of = reference == feeds_.end() ? feed : *reference;
   const auto piece = std::make_shared<Piece>(make_piece(feed, reference_of, std::move(chunks)));
   const Seconds silence = silence_allowed(feed);
+  if (*feed.hurry && feed.busy == feed.streams.allowed() && !queued_.empty())
+    feed.hurry = std::make_shared<std::atomic<bool>>(false);
+  const auto hurry = *feed.hurry ? nullptr : feed.hurry;
+  const Seconds stall = std::max(kShortestStall, 2 * feed.piece_time);
   jobs_.run_stream(
-      [this, &feed, &reference_of, piece, silence, store = store_, dropped = feed.dropped,
-       post = jobs_.poster(), rounds = std::pair(feed.round, reference_of.round),
-       epoch = feed.streams.epoch(), source = feed.source](IoWatchdog& watchdog) {
+      [this, &feed, &reference_of, piece, silence, hurry, stall, store = store_,
+       dropped = feed.dropped, post = jobs_.poster(),
+       rounds = std::pair(feed.round, reference_of.round), epoch = feed.streams.epoch(),
+       source = feed.source](IoWatchdog& watchdog) {
         const WaitLimits wait{silence, watchdog, [&] {
                                 if (*dropped || watchdog.stopped())
                                   fail(ErrorCode::cancelled, "the source is no longer read", "");
+                                if (hurry && *hurry && Clock::now() - piece->last_progress > stall)
+                                  fail(ErrorCode::cancelled, "the piece has stalled", "");
                               }};
         piece->fetch(*store, wait, [&](Delivery result) {
           post([this, source, result = std::move(result)] {
@@ -309,6 +317,8 @@ void OriginFetcher::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Pi
     note_rate(feed, epoch, piece);
   }
   carry_on(feed);
+  if (!piece.failure && queued_.empty() && 4 * feed.busy <= feed.streams.allowed())
+    *feed.hurry = true;
 }
 
 void OriginFetcher::on_reference_failed(const Origin& origin, const std::exception_ptr& failure,
@@ -351,6 +361,7 @@ void OriginFetcher::carry_on(const Feed& feed) {
 void OriginFetcher::note_rate(Feed& feed, int epoch, const Piece& piece) {
   const double rate = static_cast<double>(piece.chunks.size()) /
                       std::max(Seconds(Clock::now() - piece.began).count(), 1e-6);
+  feed.piece_time = (feed.piece_time + Seconds(Clock::now() - piece.began)) / 2;
   feed.pieces.on_piece(piece.chunks.size(), rate, feed.streams.allowed());
   if (!feed.lives() || seconds_left() < kSecondsWorthMoreStreams) return;
   const int epoch_before = feed.streams.epoch();

@@ -74,6 +74,10 @@ class OriginFetcher {
     bool resting = false;
     int round = 0;  // so that streams that fail together count once
     std::shared_ptr<std::atomic<bool>> dropped = std::make_shared<std::atomic<bool>>(false);
+    // Set once most streams have run out of work. The pieces that began before then are given up
+    // if they stall, since a new connection is then sooner done than one that is backing off.
+    std::shared_ptr<std::atomic<bool>> hurry = std::make_shared<std::atomic<bool>>(false);
+    Seconds piece_time{};  // of late
 
     [[nodiscard]] bool lives() const { return !*dropped; }
   };

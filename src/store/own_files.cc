@@ -38,7 +38,7 @@ OwnFiles::OwnFiles(std::shared_ptr<ChunkSource> source, const std::vector<EntryI
     const Entry& ours = listing[listed];
     while (entry < manifest.size() && manifest[entry].path != ours.path) ++entry;
     if (entry == manifest.size() || manifest[entry].size != ours.size) {
-      fail_protocol("the list of files from rank 0 does not hold this member's own");
+      fail_protocol("the list of files from the coordinator does not hold this member's own");
     }
     listed_[entry] = listed;
   }

@@ -80,6 +80,22 @@ def test_or_alone_finishes_when_rank_0_is_lost(wc, tmp, web):
     assert contents(tmp / "n2/dst") == FILES
 
 
+def test_a_request_that_stalls_at_the_end_is_made_again(wc, tmp, web):
+    """Alone, a member would otherwise bear the silence for half the peer timeout."""
+    stalled, done = [], threading.Event()
+
+    def stall_one(request, reply):
+        if request.range[0] >= 2 * MIB and not stalled:
+            stalled.append(request)
+            done.wait(PATIENCE)
+
+    web.script = stall_one
+    wc.run("pull", web.file, tmp / "dst", "--peer-timeout", 600)
+    done.set()
+    assert stalled
+    assert contents(tmp / "dst") == FILES
+
+
 def test_members_that_share_a_destination_write_it_once(wc, tmp, web):
     root = all_end(wc.pull([web.file], [tmp / "a", tmp / "a", tmp / "b"]))
     assert root.column("shares_with") == [None, 0, None]
