@@ -114,10 +114,8 @@ void RouteController::shelter(Rank coordinator) {
 }
 
 void RouteController::assume_silent(Rank rank) {
-  State& state = states_.at(rank);
-  if (state.relays()) step_aside(rank);
-  state.silent = true;
-  detector_.forget(rank);
+  if (shape_ != Shape::ring && !is_head(rank)) lineup_.move_to_back(rank);
+  states_.at(rank).silent = true;
   stale_ = true;
 }
 
@@ -397,7 +395,12 @@ void RouteController::watch_silence() {
   // If most members seem to have fallen silent at once, the fault is more likely at this end.
   const bool convincing = quiet.size() <= others;
   for (const Rank rank : quiet) {
-    if (convincing || states_.at(rank).quiet_ticks > kStarvation) assume_silent(rank);
+    State& state = states_.at(rank);
+    if (!convincing && state.quiet_ticks <= kStarvation) continue;
+    if (state.relays()) step_aside(rank);
+    state.silent = true;
+    detector_.forget(rank);
+    stale_ = true;
   }
 }
 

@@ -40,7 +40,8 @@ class RouteController {
   // Nobody is rerouted while the coordinator is being replaced, so in trees few should depend on
   // it.
   void shelter(Rank coordinator);
-  // It is out of the plan until its first heartbeat.
+  // It has not rejoined, so it is out of the plan until its first heartbeat. Its turn is not known,
+  // so no other takes that.
   void assume_silent(Rank rank);
   void on_heartbeat(Rank rank, const Heartbeat& heartbeat);
   // Every kHeartbeatPeriod. Time is counted in these, so a stall of the caller is nobody's silence.
