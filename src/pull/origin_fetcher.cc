@@ -260,6 +260,13 @@ Seconds OriginFetcher::silence_allowed(const Feed& feed) const {
                   : peer_timeout / 2);
 }
 
+// Null for one that begins in a hurry, since that has to time out if its origin is dead.
+std::shared_ptr<std::atomic<bool>> OriginFetcher::hurry_for_new_piece(Feed& feed) const {
+  if (*feed.hurry && feed.busy == feed.streams.allowed() && !queued_.empty())
+    feed.hurry = std::make_shared<std::atomic<bool>>(false);
+  return *feed.hurry ? nullptr : feed.hurry;
+}
+
 void OriginFetcher::launch(Feed& feed, ChunkList chunks) {
   ++feed.busy;
   const auto reference =
@@ -267,9 +274,7 @@ void OriginFetcher::launch(Feed& feed, ChunkList chunks) {
   Feed& reference_of = reference == feeds_.end() ? feed : *reference;
   const auto piece = std::make_shared<Piece>(make_piece(feed, reference_of, std::move(chunks)));
   const Seconds silence = silence_allowed(feed);
-  if (*feed.hurry && feed.busy == feed.streams.allowed() && !queued_.empty())
-    feed.hurry = std::make_shared<std::atomic<bool>>(false);
-  const auto hurry = *feed.hurry ? nullptr : feed.hurry;
+  const auto hurry = hurry_for_new_piece(feed);
   const Seconds stall = std::max(kShortestStall, 2 * feed.piece_time);
   jobs_.run_stream(
       [this, &feed, &reference_of, piece, silence, hurry, stall, store = store_,

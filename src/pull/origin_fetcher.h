@@ -96,6 +96,7 @@ class OriginFetcher {
   ChunkList take_piece(Feed& feed);
   Piece make_piece(Feed& feed, const Feed& reference_of, ChunkList chunks) const;
   [[nodiscard]] Seconds silence_allowed(const Feed& feed) const;
+  std::shared_ptr<std::atomic<bool>> hurry_for_new_piece(Feed& feed) const;
   void launch(Feed& feed, ChunkList chunks);
   void on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& piece);
   void note_rate(Feed& feed, int epoch, const Piece& piece);
