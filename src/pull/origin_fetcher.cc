@@ -322,8 +322,10 @@ void OriginFetcher::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Pi
     note_rate(feed, epoch, piece);
   }
   carry_on(feed);
-  if (!piece.failure && queued_.empty() && 4 * feed.busy <= feed.streams.allowed())
-    *feed.hurry = true;
+  if (piece.failure) return;
+  // Only if those that are left are the exception. Otherwise the origin itself is slow to answer.
+  const bool are_few = 4 * feed.busy <= std::min(feed.streams.allowed(), ++feed.pieces_done);
+  if (queued_.empty() && are_few) *feed.hurry = true;
 }
 
 void OriginFetcher::on_reference_failed(const Origin& origin, const std::exception_ptr& failure,

@@ -77,6 +77,7 @@ class OriginFetcher {
     // Set once most streams have run out of work. The pieces that began before then are given up
     // if they stall, since a new connection is then sooner done than one that is backing off.
     std::shared_ptr<std::atomic<bool>> hurry = std::make_shared<std::atomic<bool>>(false);
+    std::size_t pieces_done = 0;
     Seconds piece_time{};  // of late
 
     [[nodiscard]] bool lives() const { return !*dropped; }
