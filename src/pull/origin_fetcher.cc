@@ -261,10 +261,10 @@ Seconds OriginFetcher::silence_allowed(const Feed& feed) const {
 }
 
 // Null for one that begins in a hurry, since that has to time out if its origin is dead.
-std::shared_ptr<std::atomic<bool>> OriginFetcher::hurry_for_new_piece(Feed& feed) const {
-  if (*feed.hurry && feed.busy == feed.streams.allowed() && !queued_.empty())
-    feed.hurry = std::make_shared<std::atomic<bool>>(false);
-  return *feed.hurry ? nullptr : feed.hurry;
+std::shared_ptr<OriginFetcher::Hurry> OriginFetcher::hurry_for_new_piece(Feed& feed) const {
+  if (feed.hurry->has_begun() && feed.busy == feed.streams.allowed() && !queued_.empty())
+    feed.hurry = std::make_shared<Hurry>();
+  return feed.hurry->has_begun() ? nullptr : feed.hurry;
 }
 
 void OriginFetcher::launch(Feed& feed, ChunkList chunks) {
@@ -281,12 +281,14 @@ void OriginFetcher::launch(Feed& feed, ChunkList chunks) {
        dropped = feed.dropped, post = jobs_.poster(),
        rounds = std::pair(feed.round, reference_of.round), epoch = feed.streams.epoch(),
        source = feed.source](IoWatchdog& watchdog) {
-        const WaitLimits wait{silence, watchdog, [&] {
-                                if (*dropped || watchdog.stopped())
-                                  fail(ErrorCode::cancelled, "the source is no longer read", "");
-                                if (hurry && *hurry && Clock::now() - piece->last_progress > stall)
-                                  fail(ErrorCode::cancelled, "the piece has stalled", "");
-                              }};
+        const WaitLimits wait{
+            silence, watchdog, [&] {
+              if (*dropped || watchdog.stopped())
+                fail(ErrorCode::cancelled, "the source is no longer read", "");
+              if (hurry &&
+                  Clock::now() - std::max(piece->last_progress, hurry->since.load()) > stall)
+                fail(ErrorCode::cancelled, "the piece has stalled", "");
+            }};
         piece->fetch(*store, wait, [&](Delivery result) {
           post([this, source, result = std::move(result)] {
             for (const ChunkId chunk : config_->on_fetched ? result.stored : ChunkList())
@@ -325,7 +327,7 @@ void OriginFetcher::on_piece(Feed& feed, Feed& suspect, int round, int epoch, Pi
   if (piece.failure) return;
   // Only if those that are left are the exception. Otherwise the origin itself is slow to answer.
   const bool are_few = 4 * feed.busy <= std::min(feed.streams.allowed(), ++feed.pieces_done);
-  if (queued_.empty() && are_few) *feed.hurry = true;
+  if (queued_.empty() && are_few && !feed.hurry->has_begun()) feed.hurry->since = Clock::now();
 }
 
 void OriginFetcher::on_reference_failed(const Origin& origin, const std::exception_ptr& failure,

@@ -57,6 +57,15 @@ class OriginFetcher {
     const Origin* reference = nullptr;
   };
 
+  // When most streams ran out of work. The pieces that began before then are given up if they stall
+  // after it, since a new connection is then sooner done than one that is backing off.
+  struct Hurry {
+    static constexpr Clock::time_point kNever = Clock::time_point::max();
+    std::atomic<Clock::time_point> since = kNever;
+
+    [[nodiscard]] bool has_begun() const { return since.load() != kNever; }
+  };
+
   struct Feed {
     Feed(Scheduler& loop, OriginHandle of, Backoff policy)
         : handle(std::move(of)), backoff(policy), rest(loop) {}
@@ -74,9 +83,7 @@ class OriginFetcher {
     bool resting = false;
     int round = 0;  // so that streams that fail together count once
     std::shared_ptr<std::atomic<bool>> dropped = std::make_shared<std::atomic<bool>>(false);
-    // Set once most streams have run out of work. The pieces that began before then are given up
-    // if they stall, since a new connection is then sooner done than one that is backing off.
-    std::shared_ptr<std::atomic<bool>> hurry = std::make_shared<std::atomic<bool>>(false);
+    std::shared_ptr<Hurry> hurry = std::make_shared<Hurry>();
     std::size_t pieces_done = 0;
     Seconds piece_time{};  // of late
 
@@ -97,7 +104,7 @@ class OriginFetcher {
   ChunkList take_piece(Feed& feed);
   Piece make_piece(Feed& feed, const Feed& reference_of, ChunkList chunks) const;
   [[nodiscard]] Seconds silence_allowed(const Feed& feed) const;
-  std::shared_ptr<std::atomic<bool>> hurry_for_new_piece(Feed& feed) const;
+  std::shared_ptr<Hurry> hurry_for_new_piece(Feed& feed) const;
   void launch(Feed& feed, ChunkList chunks);
   void on_piece(Feed& feed, Feed& suspect, int round, int epoch, Piece& piece);
   void note_rate(Feed& feed, int epoch, const Piece& piece);

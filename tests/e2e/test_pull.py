@@ -53,9 +53,23 @@ def test_a_group_reads_the_origin_once(wc, tmp, web):
 
     assert [contents(copy) for copy in copies(tmp, 4)] == [FILES] * 4
     assert web.content_sent() == len(WEIGHTS) + 1
-    assert all(root.column("bytes_fetched"))
+    assert sum(root.column("bytes_fetched")) == len(WEIGHTS)
     assert len([request for request in web.requests() if request.is_probe]) == 1
     assert {request.headers["accept-encoding"] for request in web.requests()} == {"identity"}
+
+
+def test_every_member_fetches_a_share(wc, tmp, web):
+    """Each has one connection, and the origin answers none until all four have asked."""
+    asked = []
+
+    def hold(request, reply):
+        if not request.is_probe:
+            asked.append(request)
+            wait_until(lambda: len(asked) >= 4)
+
+    web.script = hold
+    root = all_end(wc.pull([web.file], copies(tmp, 4), "--buffers", 1), 0)
+    assert all(root.column("bytes_fetched"))
 
 
 def test_it_works_alone_with_no_group_or_when_told_to(wc, tmp, web):
