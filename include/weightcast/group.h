@@ -11,8 +11,14 @@
 #include "weightcast/error.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
+#include "weightcast/tensors.h"
 
 namespace weightcast {
+
+struct TensorBroadcast {
+  Report report;
+  std::optional<Update> update;  // if this member is complete
+};
 
 // A background thread keeps the group's connections alive between transfers. One thread at a time
 // may call a Group, and a forked child must not use it. Destroying it leaves the group, and ends
@@ -49,6 +55,10 @@ class Group {
   // thing. The members each fetch a share, and exchange the rest.
   Report pull(std::vector<std::string> sources, std::string destination,
               TransferOptions options = {});
+  // The root's tensors go into every member's memory. `source` is called only there, and what it
+  // throws reaches the caller. Of the options, those that concern files do not apply.
+  TensorBroadcast broadcast_tensors(const TensorSource& source,
+                                    const TransferOptions& options = {});
 
  private:
   class Impl;

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "gil.h"
+#include "held.h"
+#include "live.h"
 #include "results.h"
 #include "weightcast/weightcast.h"
 
@@ -17,56 +19,6 @@ void raise_pending_signals() {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
 }
-
-// A Group or a FirstRank, made safe against what Python programs do: threads, forks, and use after
-// close().
-template <class Value>
-class Held {
- public:
-  explicit Held(Value value) : value_(std::make_unique<Value>(std::move(value))) {}
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
-  ~Held() { drop(); }
-
-  template <class Call>
-  auto use(const Call& call) {
-    if (::getpid() != process_) refuse("it belongs to the process that this one was forked from");
-    if (!value_) refuse("it has been closed");
-    require_idle();
-    // The GIL guards the flag.
-    busy_ = true;
-    const std::unique_ptr<bool, void (*)(bool*)> done(&busy_, [](bool* busy) { *busy = false; });
-    return without_gil([&] { return call(*value_); });
-  }
-
-  void close() {
-    if (::getpid() == process_) require_idle();
-    drop();
-  }
-
- private:
-  [[noreturn]] static void refuse(const std::string& why) {
-    throw Failure({.code = ErrorCode::usage,
-                   .cause = "the group cannot be used: " + why,
-                   .remedy = "make one call at a time, on an open group of this process"});
-  }
-
-  void require_idle() const {
-    if (busy_) refuse("another call on it has not returned");
-  }
-
-  void drop() noexcept {
-    std::unique_ptr<Value> value = std::move(value_);
-    // A forked child has none of the threads that the destructor would wait for. And at the
-    // interpreter's exit, a daemon thread may still be in a call.
-    if (::getpid() != process_ || busy_) std::ignore = value.release();
-    without_gil([&] { value.reset(); });
-  }
-
-  std::unique_ptr<Value> value_;
-  pid_t process_ = ::getpid();
-  bool busy_ = false;
-};
 
 void bind_group_options(nb::module_& module) {
   const nb::class_<PortRange> opaque(module, "PortRange");
@@ -205,6 +157,15 @@ void bind_calls(nb::module_& module) {
            [](Held<Group>& self, const Transfer& transfer) {
              return to_python(self.use([&](Group& group) { return group.run(transfer); }));
            })
+      .def("broadcast_tensors",
+           [](Held<Group>& self, const nb::callable& write, const TransferOptions& options) {
+             TensorBroadcast result = self.use([&](Group& group) {
+               return group.broadcast_tensors(tensor_source(write), options);
+             });
+             return nb::make_tuple(
+                 to_python(result.report),
+                 result.update ? to_python(std::move(*result.update)) : nb::none());
+           })
       .def("close", &Held<Group>::close);
   nb::class_<Held<FirstRank>>(module, "FirstRank")
       .def("__init__",
@@ -251,5 +212,6 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's own expansion
   python::bind_group_options(module);
   python::bind_transfer(module);
   python::bind_calls(module);
+  python::bind_live(module);
   python::bind_text(module);
 }

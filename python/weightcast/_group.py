@@ -11,15 +11,20 @@ from weightcast._native import Operation
 from weightcast._nccl import find_nccl
 from weightcast._options import (
     AnyPath,
+    GroupTensorKeywords,
     Keywords,
     PullKeywords,
     Sources,
+    TensorKeywords,
     TransferKeywords,
     only,
     require_known,
     transfer_of,
+    transfer_options,
 )
-from weightcast._results import Report, checked
+from weightcast._results import Report, checked, usage_error
+from weightcast._tensor_input import TensorInput, Tensors
+from weightcast._tensor_output import Framework, TensorMap, default_framework, import_framework
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -60,6 +65,24 @@ def pull(source: Sources, dst: AnyPath | None = None, **options: Unpack[PullKeyw
     `hf_cache=True` takes the place of `dst`, and fills each node's Hugging Face cache.
     """
     return _run_transfer(Operation.pull, source, dst, options)
+
+
+def broadcast_tensors(
+    tensors: Tensors | None,
+    framework: Framework | None = None,
+    **options: Unpack[GroupTensorKeywords],
+) -> dict[str, Any]:
+    """Sends the root's tensors to every rank's memory. The other ranks pass None.
+
+    All get them back by name, on the host. By default they are torch's, unless the program has
+    imported only numpy.
+    """
+    require_known(options, GroupTensorKeywords)
+    forming: dict[str, Any] = dict(options)
+    if (timeout := options.get("timeout")) and options.get("join_timeout") is None:
+        forming["join_timeout"] = timeout
+    with Group(**forming) as group:
+        return group.broadcast_tensors(tensors, framework)
 
 
 class Group:
@@ -114,6 +137,28 @@ class Group:
         self, source: Sources, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
     ) -> Report:
         return self._run(Operation.pull, source, dst, options)
+
+    def broadcast_tensors(
+        self,
+        tensors: Tensors | None,
+        framework: Framework | None = None,
+        **options: Unpack[TensorKeywords],
+    ) -> dict[str, Any]:
+        require_known(options, TensorKeywords)
+        keywords = {**only(TensorKeywords, self._defaults), **options}
+        if framework:
+            import_framework(framework)
+
+        def write(writer: _native.TensorWriter) -> None:
+            if tensors is None:
+                raise usage_error("the root has no tensors", "pass None only on the other ranks")
+            TensorInput().write(tensors, writer)
+
+        report, update = self._group.broadcast_tensors(write, transfer_options(keywords))
+        checked(report, keywords.get("allow_partial", False))
+        assert update is not None  # this member is complete
+        module = import_framework(framework or default_framework())
+        return dict(TensorMap(update, module))
 
     def _run(
         self,

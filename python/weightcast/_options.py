@@ -22,18 +22,21 @@ AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Sources = AnyPath | Sequence[AnyPath]
 
 
-class ConnectionKeywords(TypedDict, total=False):
+class AccessKeywords(TypedDict, total=False):
     interface: str | Sequence[str] | None
-    port_range: str | tuple[int, int] | None
-    status_address: str | None
     token: str | None
     token_file: AnyPath | None
     no_auth: bool
     tls: bool
     peer_timeout: float | None
-    join_timeout: float | None
     quiet: bool
     verbose: bool
+
+
+class ConnectionKeywords(AccessKeywords, total=False):
+    port_range: str | tuple[int, int] | None
+    status_address: str | None
+    join_timeout: float | None
 
 
 class RankKeywords(ConnectionKeywords, total=False):
@@ -52,8 +55,28 @@ class GroupKeywords(RankKeywords, total=False):
     locality: str | None
 
 
-class TransferKeywords(TypedDict, total=False):
+class LinkKeywords(TypedDict, total=False):
+    transport: str | None
+    rdma_device: str | Sequence[str] | None
+    buffers: int | None
+    streams: int | None
+    compress: Literal["auto", "always", "never"] | None
+    limit_rate: int | str | None
+    cancellation: _native.Cancellation | None
+
+
+class TensorKeywords(LinkKeywords, total=False):
     root: int | None
+    call_id: str | None
+    gpu: int | None
+    chunk_size: int | str | None
+    trace: AnyPath | None
+    timeout: float | None
+    allow_partial: bool
+    on_progress: Callable[[Progress], object] | None
+
+
+class TransferKeywords(TensorKeywords, total=False):
     include: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
     dry_run: bool
@@ -63,25 +86,11 @@ class TransferKeywords(TypedDict, total=False):
     keep: int | None
     on_conflict: Literal["error", "first"] | None
     require_all: bool
-    call_id: str | None
     request_payer: bool
     hf_cache: bool | AnyPath | None
-    transport: str | None
-    rdma_device: str | Sequence[str] | None
-    gpu: int | None
-    chunk_size: int | str | None
-    buffers: int | None
-    streams: int | None
     bench_mode: Literal["sender", "receiver", "memory"] | None
-    trace: AnyPath | None
-    compress: Literal["auto", "always", "never"] | None
     direct_io: Literal["auto", "always", "never"] | None
-    limit_rate: int | str | None
     no_sync: bool
-    timeout: float | None
-    allow_partial: bool
-    on_progress: Callable[[Progress], object] | None
-    cancellation: _native.Cancellation | None
 
 
 class Keywords(GroupKeywords, TransferKeywords, total=False):
@@ -90,6 +99,19 @@ class Keywords(GroupKeywords, TransferKeywords, total=False):
 
 class PullKeywords(Keywords, total=False):
     or_alone: bool
+
+
+class GroupTensorKeywords(GroupKeywords, TensorKeywords, total=False):
+    pass
+
+
+class LiveKeywords(AccessKeywords, LinkKeywords, total=False):
+    locality: str | None
+
+
+class SubscriberKeywords(LiveKeywords, total=False):
+    port_range: str | tuple[int, int] | None
+    join_timeout: float | None
 
 
 def as_list(value: Any) -> list[Any]:
@@ -230,6 +252,22 @@ def group_options(keywords: Mapping[str, Any]) -> _native.GroupOptions:
     return options
 
 
+def transfer_options(keywords: Mapping[str, Any]) -> _native.TransferOptions:
+    options = _native.Transfer().options
+    _fill(options, _TRANSFER_FIELDS, keywords)
+    if keywords.get("transport") == "nccl":
+        find_nccl()
+    if on_progress := keywords.get("on_progress"):
+        options.set_on_progress(on_progress)
+    return options
+
+
+def live_options(keywords: Mapping[str, Any]) -> _native.LiveOptions:
+    options = _native.LiveOptions()
+    options.group, options.transfer = group_options(keywords), transfer_options(keywords)
+    return options
+
+
 def transfer_of(
     operation: _native.Operation,
     sources: Sources,
@@ -238,11 +276,7 @@ def transfer_of(
 ) -> _native.Transfer:
     transfer = _native.Transfer()
     transfer.operation = operation
-    _fill(transfer.options, _TRANSFER_FIELDS, keywords)
-    if keywords.get("transport") == "nccl":
-        find_nccl()
-    if on_progress := keywords.get("on_progress"):
-        transfer.options.set_on_progress(on_progress)
+    transfer.options = transfer_options(keywords)
     if (cache := keywords.get("hf_cache")) not in (None, False):
         if destination is not None:
             raise usage_error(

@@ -30,6 +30,10 @@ class UsageError(Error, ValueError):
     """An argument is wrong, or two contradict each other."""
 
 
+class PublisherClosed(Error):
+    """The publisher has ended in good order, and its last version has been given."""
+
+
 class PartialFailure(Error):
     """This member is complete, but another failed. The fields are those of the first that did."""
 

@@ -1,6 +1,7 @@
 #include "base/thread_pool.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -83,6 +84,35 @@ void ThreadPool::run(std::function<void()> job) {
     ++state_->unfinished;
   }
   state_->job_added.notify_one();
+}
+
+// A helper that starts late finds no index left, so nobody waits for a thread to wake up.
+void ThreadPool::for_each(std::size_t count, std::size_t helpers,
+                          const std::function<void(std::size_t)>& visit) {
+  struct Shared {
+    std::atomic<std::size_t> next = 0;
+    std::atomic<std::size_t> done = 0;
+    std::atomic<bool> failed = false;
+    std::exception_ptr failure;
+  };
+  const auto shared = std::make_shared<Shared>();
+  const auto work = [shared, count, &visit] {
+    for (std::size_t index = shared->next++; index < count; index = shared->next++) {
+      try {
+        if (!shared->failed) visit(index);
+      } catch (...) {
+        if (!shared->failed.exchange(true)) shared->failure = std::current_exception();
+      }
+      if (++shared->done == count) shared->done.notify_one();
+    }
+  };
+  try {
+    for (std::size_t started = 0; started < helpers && started + 1 < count; ++started) run(work);
+  } catch (const Failure&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
+  }
+  work();
+  for (std::size_t done = 0; (done = shared->done) < count;) shared->done.wait(done);
+  if (shared->failure) std::rethrow_exception(shared->failure);
 }
 
 }  // namespace weightcast

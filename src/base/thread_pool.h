@@ -20,6 +20,10 @@ class ThreadPool : Pinned {
 
   // `job` must not throw. Throws Failure if no thread can be started for it.
   void run(std::function<void()> job);
+  // Calls `visit` with each index below `count`, on this thread and on up to `helpers` others.
+  // Returns when all calls have, and throws what the first of them threw.
+  void for_each(std::size_t count, std::size_t helpers,
+                const std::function<void(std::size_t)>& visit);
 
  private:
   struct State;

@@ -2,6 +2,7 @@
 
 #include "bench.h"
 #include "help_text.h"
+#include "live.h"
 #include "shared_options.h"
 #include "shell_support.h"
 #include "slips.h"
@@ -146,14 +147,18 @@ const CLI::App* add_once_command(CLI::App& parent, OnceCommand& command) {
   return &app;
 }
 
-// All that follows the "--" of `once` is another program's.
-std::vector<std::string> take_command_of_once(std::vector<std::string>& words) {
-  if (words.empty() || words.front() != "once") return {};
+// All that follows the "--" of `once` or of `subscribe` is another program's.
+std::vector<std::string> take_user_command(std::vector<std::string>& words) {
+  if (words.empty() || (words.front() != "once" && words.front() != "subscribe")) return {};
   const auto dashes = std::ranges::find(words, "--");
+  const bool needs_one = dashes != words.end() || words.front() == "once";
   std::vector<std::string> command(dashes == words.end() ? dashes : dashes + 1, words.end());
   words.erase(dashes, words.end());
-  if (command.empty() && std::ranges::count(words, "-h") + std::ranges::count(words, "--help") == 0)
-    refuse("there is no command after '--'", "write it like: weightcast once -- CMD ARGUMENT...");
+  if (needs_one && command.empty() &&
+      std::ranges::count(words, "-h") + std::ranges::count(words, "--help") == 0)
+    refuse("there is no command after '--'",
+           fmt::format("write it like: weightcast {} -- CMD ARGUMENT...",
+                       words.front() == "once" ? "once" : "subscribe HOST DIR"));
   return command;
 }
 
@@ -163,9 +168,10 @@ const CLI::App* add_status_command(CLI::App& parent, StatusCommand& command) {
   app.footer(kStatusExamples);
   StatusOptions& options = command.options;
   const Section section(app, "Options");
-  section.value("ADDRESS", "HOST[:PORT]",
-                "Ask rank 0 there, with the token; by default, this user's groups on this node",
-                store_in(options.address));
+  section.value(
+      "ADDRESS", "HOST[:PORT]",
+      "Ask rank 0 or a publisher there, with the token; by default, this user's on this node",
+      store_in(options.address));
   section.flag("--json", options.json, "One object a group, each on a line");
   section.flag("-v,--verbose", options.verbose, "A line for every member");
   section.flag("--watch", command.watch,
@@ -231,7 +237,11 @@ Command parse_arguments(int argc, const char* const* argv) {
   AgentCommand agent_command;
   const CLI::App* agent = add_agent_command(app, agent_command);
   std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
-  OnceCommand once_command{.words = take_command_of_once(words)};
+  OnceCommand once_command{.words = take_user_command(words)};
+  PublishCommand publish_command;
+  const CLI::App* publish = add_publish_command(app, publish_command);
+  SubscribeCommand subscribe_command{.words = once_command.words};
+  const CLI::App* subscribe = add_subscribe_command(app, subscribe_command);
   drop_value_of_request_payer(words);
   const CLI::App* once = add_once_command(app, once_command);
   StatusCommand status_command;
@@ -254,6 +264,8 @@ Command parse_arguments(int argc, const char* const* argv) {
   if (spec->parsed()) return spec_command;
   if (agent->parsed()) return agent_command;
   if (once->parsed()) return once_command;
+  if (publish->parsed()) return publish_command;
+  if (subscribe->parsed()) return subscribe_command;
   if (status->parsed()) return status_command;
   if (bench->parsed()) return bench_command;
   if (doctor->parsed()) return doctor_command;

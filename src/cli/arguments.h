@@ -50,6 +50,21 @@ struct OnceCommand {
   Output output;
 };
 
+struct PublishCommand {
+  std::string folder;
+  Seconds settle{2};
+  LiveOptions options;
+  Output output;
+};
+
+struct SubscribeCommand {
+  std::string address;
+  std::string folder;
+  std::vector<std::string> words;
+  LiveOptions options;
+  Output output;
+};
+
 struct StatusCommand {
   StatusOptions options;
   bool watch = false;
@@ -64,8 +79,9 @@ struct DoctorCommand {
 struct MemberCommand {};
 
 // An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
-using Command = std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, OnceCommand,
-                             StatusCommand, BenchCommand, DoctorCommand, MemberCommand>;
+using Command =
+    std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, OnceCommand, StatusCommand,
+                 BenchCommand, DoctorCommand, MemberCommand, PublishCommand, SubscribeCommand>;
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace weightcast::cli

@@ -63,6 +63,23 @@ Examples:
   srun --ntasks-per-node=8 sh -c 'weightcast once -- tar -xf data.tar -C /nvme && python train.py'
   mpirun -n 16 weightcast once -- pip install --user -r requirements.txt)";
 
+inline constexpr const char* kPublishExamples =
+    R"(DIR may be a link that is pointed at each new checkpoint, a folder in which folders such as step-100
+appear, or a folder whose files are replaced. It runs until it is stopped.
+
+Examples:
+  weightcast publish /ckpt/latest
+  weightcast publish /runs/7/checkpoints --port 29801)";
+
+inline constexpr const char* kSubscribeExamples =
+    R"(It writes each version to DIR/VERSION and points the link DIR/latest at it. Then it runs the command
+that follows '--', if there is one, with WEIGHTCAST_VERSION and WEIGHTCAST_PATH set. It ends when
+the publisher is stopped, and waits for one that has crashed.
+
+Examples:
+  weightcast subscribe trainer /nvme/weights --keep 2
+  weightcast subscribe trainer:29801 /dev/shm/weights --keep 2 -- ./reload.sh)";
+
 inline constexpr const char* kTokenHelp =
     "The shared secret; else WEIGHTCAST_TOKEN, else ~/.config/weightcast/token";
 

@@ -10,6 +10,7 @@
 #include "arguments.h"
 #include "bench.h"
 #include "console.h"
+#include "live.h"
 #include "once.h"
 #include "summary.h"
 
@@ -139,6 +140,17 @@ ExitStatus run(AgentCommand command, Console& console) {
   return kSuccess;
 }
 
+template <class LiveCommand>
+ExitStatus run_live(LiveCommand& command, Console& console) {
+  connect_console(command.options.group, command.options.transfer, command.output, console);
+  try {
+    return run_and_print(command, console);
+  } catch (const Failure& failure) {
+    if (failure.error().code != ErrorCode::cancelled) throw;
+    return kSuccess;  // a signal is how both are stopped
+  }
+}
+
 ExitStatus run(const StatusCommand& command) {
   const bool redraws = command.watch && !command.options.json && ::isatty(STDOUT_FILENO) == 1;
   for (bool first = true; first || command.watch; first = false) {
@@ -175,6 +187,9 @@ int run(int argc, const char* const* argv) {
     if (auto* spec = std::get_if<SpecCommand>(&command)) return run(std::move(*spec), console);
     if (auto* bench = std::get_if<BenchCommand>(&command)) return run(std::move(*bench), console);
     if (auto* agent = std::get_if<AgentCommand>(&command)) return run(std::move(*agent), console);
+    if (auto* publish = std::get_if<PublishCommand>(&command)) return run_live(*publish, console);
+    if (auto* subscribe = std::get_if<SubscribeCommand>(&command))
+      return run_live(*subscribe, console);
     if (auto* once = std::get_if<OnceCommand>(&command)) {
       once->group.on_log = logger(once->output, console);
       once->group.name = "once";

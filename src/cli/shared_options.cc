@@ -14,6 +14,11 @@ void add_rank_options(CLI::App& app, GroupOptions& group) {
   forming.flag("--alone", group.alone, "Ignore the launcher, and be a group of one");
 }
 
+void add_locality_option(const Section& section, GroupOptions& group) {
+  section.value("--locality", "PATH", "Where this member stands, widest part first: pod2/rack7",
+                store_in(group.locality));
+}
+
 void add_forming_options(CLI::App& app, GroupOptions& group) {
   const Section forming(app, "Forming a group");
   forming.values("--hosts", "LIST", "Start a member on each over ssh: a,b,gpu[01-16]",
@@ -26,28 +31,37 @@ void add_forming_options(CLI::App& app, GroupOptions& group) {
   forming.value("--local", "N", "Start N members on this machine; rank R writes to DST/R",
                 count_to(group.local, 1));
   add_rank_options(app, group);
-  forming.value("--locality", "PATH", "Where this member stands, widest part first: pod2/rack7",
-                store_in(group.locality));
+  add_locality_option(forming, group);
   forming.value("--min-members", "N", "Go ahead if this many have joined by --join-timeout",
                 count_to(group.min_members, 1));
 }
 
-void add_connection_options(CLI::App& app, GroupOptions& group) {
+void add_access_options(CLI::App& app, GroupOptions& group) {
   const Section network(app, "Network and access");
   network.values("--interface", "LIST", "Interfaces or subnets that may carry data",
                  append_items_to(group.interfaces));
-  network.value("--port-range", "FIRST-LAST", "Ports that members may listen on",
-                parse_to(group.port_range, parse_port_range));
   network.value("--token-file", "FILE", kTokenHelp, store_in(group.token_file));
+  network.flag("--no-auth", group.no_auth, "Accept connections without the token");
+  network.flag("--tls", group.tls, "Encrypt what passes between members, and to agents");
+  Section(app, "Time limits")
+      .value("--peer-timeout", "S", "Silence after which a member counts as dead (60)",
+             parse_to(group.peer_timeout, parse_seconds));
+}
+
+void add_port_range_option(CLI::App& app, GroupOptions& group) {
+  Section(app, "Network and access")
+      .value("--port-range", "FIRST-LAST", "Ports that members may listen on",
+             parse_to(group.port_range, parse_port_range));
+}
+
+void add_connection_options(CLI::App& app, GroupOptions& group) {
+  add_access_options(app, group);
+  add_port_range_option(app, group);
+  const Section network(app, "Network and access");
   network.value("--status-address", "IP[:PORT]",
                 "Where the status server listens (127.0.0.1:28029)",
                 store_in(group.status_address));
-  network.flag("--no-auth", group.no_auth, "Accept connections without the token");
-  network.flag("--tls", group.tls, "Encrypt what passes between members, and to agents");
-
   const Section limits(app, "Time limits");
-  limits.value("--peer-timeout", "S", "Silence after which a member counts as dead (60)",
-               parse_to(group.peer_timeout, parse_seconds));
   limits.value("--join-timeout", "S", "Limit on forming the group (600)",
                parse_to(group.join_timeout, parse_seconds));
 }
@@ -114,11 +128,16 @@ void add_compress_option(CLI::App& app, Compression& compress) {
               "Lossless, on the wire; auto does it only while that is faster", compress);
 }
 
-void add_speed_options(CLI::App& app, TransferOptions& options) {
+void add_rate_options(CLI::App& app, TransferOptions& options) {
   add_compress_option(app, options.compress);
+  Section(app, "Speed and memory")
+      .value("--limit-rate", "RATE", "At most this much a second, in each direction: 50M, 400Mbit",
+             parse_to(options.limit_rate, parse_rate));
+}
+
+void add_speed_options(CLI::App& app, TransferOptions& options) {
+  add_rate_options(app, options);
   const Section speed(app, "Speed and memory");
-  speed.value("--limit-rate", "RATE", "At most this much a second, in each direction: 50M, 400Mbit",
-              parse_to(options.limit_rate, parse_rate));
   speed.value("--chunk-size", "SIZE", "An upper bound on a chunk",
               parse_to(options.chunk_size, parse_size));
   speed.value("--buffers", "N", "An upper bound on disk jobs, peers and streams at one time",

@@ -20,6 +20,7 @@ inline constexpr std::size_t kAllPathBytes = std::size_t{2} << 30;
 inline constexpr std::size_t kDepth = 256;
 inline constexpr std::uint64_t kTotalBytes = std::uint64_t{256} << 40;
 inline constexpr std::size_t kMessageBytes = std::size_t{64} << 20;
+inline constexpr std::size_t kMetadataBytes = std::size_t{1} << 20;  // of a version of live weights
 
 inline constexpr std::uint32_t kSmallestChunk = 4 << 10;
 inline constexpr std::uint32_t kLargestChunk = 16 << 20;

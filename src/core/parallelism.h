@@ -32,6 +32,11 @@ inline std::size_t disk_workers(std::size_t cores, const TransferOptions& option
   return within_buffers(std::clamp<std::size_t>(cores, 2, 8), options);
 }
 
+// Beside the caller, for a pass over the weights in memory. More would gain nothing from the bus.
+inline std::size_t memory_helpers(std::size_t cores, const TransferOptions& options) {
+  return within_buffers(std::clamp<std::size_t>(cores, 1, 16), options) - 1;
+}
+
 // Enough to fill the link of a gather's root when some of its upstreams are slow.
 inline std::size_t upstreams_at_once(const TransferOptions& options) {
   return within_buffers(8, options);

@@ -125,14 +125,15 @@ void BlockingClient::instruct_launched(const Order& order) {
 }
 
 Report BlockingClient::take_part(const Transfer& transfer, const Limits& limits,
-                                 std::shared_ptr<const PullConfig> config) {
+                                 std::shared_ptr<const PullConfig> config,
+                                 const OpenStore& open_store) {
   Transfer ours = transfer;
   ours.options.on_progress = nullptr;
   const bool traces = membership_.rank == 0 && !ours.options.trace.empty();
   const auto timeline = traces ? std::make_shared<Timeline>() : nullptr;
   stop_asked_ = false;
-  loop_.post([this, ours = std::move(ours), config = std::move(config), timeline] {
-    host_->begin(ours, config, timeline);
+  loop_.post([this, ours = std::move(ours), config = std::move(config), open_store, timeline] {
+    host_->begin(ours, config, open_store, timeline);
   });
   Report report = std::get<Report>(wait(limits, transfer.options.on_progress));
   try {

@@ -47,7 +47,8 @@ class BlockingClient : Pinned {
   // The two halves of that: the members that this one has started do the same, and this one does.
   void instruct_launched(const Order& order);
   Report take_part(const Transfer& transfer, const Limits& limits,
-                   std::shared_ptr<const PullConfig> config = nullptr);
+                   std::shared_ptr<const PullConfig> config = nullptr,
+                   const OpenStore& open_store = {});
   // Every member gives an entry, and gets everyone's, by rank. Throws Failure if one is lost before
   // that, or runs a transfer instead. The group has ended then.
   std::vector<std::string> barrier(std::string entry, const Limits& limits);

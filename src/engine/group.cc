@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "base/threads.h"
 #include "engine/blocking_client.h"
+#include "engine/pubsub/tensor_broadcast.h"
 #include "files/file_source.h"
 #include "launch/launchers.h"
 #include "origin/web/hub_cache.h"
@@ -174,6 +175,11 @@ Report Group::pull(std::vector<std::string> sources, std::string destination,
               std::move(destination),
               std::move(options),
               {sources.begin() + 1, sources.end()}});
+}
+
+TensorBroadcast Group::broadcast_tensors(const TensorSource& source,
+                                         const TransferOptions& options) {
+  return run_tensor_broadcast(*impl_, source, options);
 }
 
 Report run_transfer(const GroupOptions& options, const Transfer& transfer) {

@@ -10,18 +10,19 @@
 namespace weightcast {
 
 HostTransfer::HostTransfer(const HostContext& context, const Transfer& transfer,
-                           std::shared_ptr<const PullConfig> config, TransferId id, JobRunner& jobs,
-                           Send send)
+                           std::shared_ptr<const PullConfig> config, std::shared_ptr<Store> store,
+                           TransferId id, JobRunner& jobs, Send send)
     : context_(context),
       options_(transfer.options),
       config_(std::move(config)),
       id_(id),
       send_(std::move(send)),
-      links_{.host = context,
-             .jobs = jobs,
-             .transports = config_ && config_->transports
-                               ? config_->transports
-                               : Transports::of(options_, context.options.peer_timeout)} {
+      store_(std::move(store)),
+      sockets_(context, id, jobs,
+               config_ && config_->transports
+                   ? config_->transports
+                   : Transports::of(options_, context.options.peer_timeout)) {
+  if (store_) return;
   FileStore::Setup setup{transfer, context.rank, context.size == 1, context.options.peer_timeout};
   if (config_) {
     lister_.emplace(context, jobs, config_, send_);
@@ -97,53 +98,11 @@ std::unique_ptr<ChunkFeed> HostTransfer::open_feed(const msg::Start& start,
                     .send = send_});
 }
 
-std::unique_ptr<InboundLink> HostTransfer::connect(Rank upstream, InboundLink::Handlers handlers) {
-  return std::make_unique<SocketInboundLink>(
-      links_, introduce(Purpose::link, upstream, random_number()), std::move(handlers));
-}
-
-std::unique_ptr<InboundLink> HostTransfer::await_call(const msg::CallBack& call,
-                                                      InboundLink::Handlers handlers) {
-  return std::make_unique<SocketInboundLink>(links_, introduce(Purpose::link, call.peer, call.link),
-                                             std::move(handlers), &awaited_);
-}
-
-void HostTransfer::call_back(const msg::CallBack& call) {
-  if (call.peer >= context_.roster.size()) fail_unexpected_message();
-  // From here on it is as if the receiver had called.
-  const Introduction caller{Purpose::link,  call.peer, context_.rank,
-                            context_.group, id_,       call.link};
-  std::list<Dialer>& dialers = call_backs_[call.peer];
-  dialers.clear();
-  dial_peer(dialers, context_, introduce(Purpose::reversed_link, call.peer, call.link),
-            {[this, caller](Socket socket, const Endpoint&) { accept(caller, std::move(socket)); },
-             [](const Error&) {}});
-}
-
-void HostTransfer::serve(std::shared_ptr<ChunkStore> store, OnLink on_link) {
-  links_.store = std::move(store);
-  on_link_ = std::move(on_link);
-  for (auto& [caller, socket] : std::exchange(early_callers_, {}))
-    accept(caller, std::move(socket));
-}
-
-void HostTransfer::stop_serving() { early_callers_.clear(); }
-
 void HostTransfer::accept(const Introduction& caller, Socket socket) {
-  if (links_.jobs.stopped()) return;
-  const auto link = outbound_.find({caller.from, caller.link});
-  if (caller.purpose == Purpose::origin) {
-    if (lister_) lister_->serve(std::move(socket));
-  } else if (caller.purpose == Purpose::reversed_link || caller.purpose == Purpose::reversed_bulk) {
-    if (const auto awaited = awaited_.find({caller.from, caller.link}); awaited != awaited_.end())
-      awaited->second->accept(caller.purpose, std::move(socket));
-  } else if (!on_link_) {
-    early_callers_.emplace_back(caller, std::move(socket));
-  } else if (caller.purpose == Purpose::bulk) {
-    if (link != outbound_.end()) link->second->add_stream(std::move(socket));
-  } else if (link == outbound_.end()) {
-    on_link_(caller.from,
-             std::make_unique<SocketOutboundLink>(links_, outbound_, caller, std::move(socket)));
+  if (caller.purpose != Purpose::origin) {
+    sockets_.accept(caller, std::move(socket));
+  } else if (lister_ && !links_.jobs.stopped()) {
+    lister_->serve(std::move(socket));
   }
 }
 

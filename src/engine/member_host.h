@@ -19,7 +19,7 @@ class MemberHost final : public Platform {
   void start();
   // `config` is null except in a pull, and `observer` except on rank 0.
   void begin(const Transfer& transfer, const std::shared_ptr<const PullConfig>& config,
-             std::shared_ptr<TransferObserver> observer);
+             const OpenStore& open_store, std::shared_ptr<TransferObserver> observer);
   GroupMember& member() { return member_; }
 
   void call_coordinator(Seconds pause, const std::optional<Contact>& referred) override;

@@ -3,14 +3,18 @@
 #include <unistd.h>
 
 #include "base/digest.h"
+#include "health/status_report.h"
 
 namespace weightcast {
 
 Monitor::Monitor(const HostContext& context, std::function<MemberStatus()> describe)
     : context_(context),
       describe_(std::move(describe)),
-      server_(context.event_loop,
-              [this](Seconds limit, const auto& done) { survey(limit, done); }) {
+      server_(context.event_loop, [this](const StatusServer::Request& request, const auto& done) {
+        survey(request.limit, [request, done](const GroupStatus& status) {
+          done(request.json ? status_json(status) : status_text(status, request.verbose));
+        });
+      }) {
   // On a node with several members, the first takes the port.
   if (const Endpoint& address = context.membership.status_address; !server_.listen_at(address)) {
     context.debug("the status server cannot listen at {}", address.text());

@@ -49,7 +49,10 @@ std::vector<FileIdentity> named_as_source(const Transfer& transfer) {
 void FileStore::describe(msg::Begin& begin, bool offers) {
   const bool pulls = transfer_.operation == Operation::pull;
   if (pulls) origins_ = setup_.locate_origins();
-  if (offers) {
+  if (setup_.made_source) {
+    begin.source = {.path = transfer_.source,
+                    .attributes = {0777 & ~process_umask(), wall_time_ns()}};
+  } else if (offers) {
     source_ = transfer_.operation == Operation::broadcast ? FileSource::open(transfer_.source)
                                                           : FileSource::find(transfer_.source);
   }
@@ -84,6 +87,7 @@ std::optional<BaseSample> FileStore::open_base() {
 }
 
 Store::Listing FileStore::list(IoWatchdog& watchdog, const Warn& warn) {
+  if (setup_.made_source) return {setup_.made_source};
   source_->scan(Filter(options_.include, options_.exclude), watchdog, warn);
   return {source_, source_->reached(), source_->home()};
 }

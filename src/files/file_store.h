@@ -24,6 +24,7 @@ class FileStore final : public Store {
     std::function<std::vector<FileIdentity>()> locate_origins;
     std::function<std::string(const std::string&)> folder_in;
     bool uses_deltas = true;
+    std::shared_ptr<ChunkSource> made_source;  // in place of files at the transfer's source
   };
 
   explicit FileStore(Setup setup) : setup_(std::move(setup)) {}

@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <sys/socket.h>
 
 #include <array>
 #include <fstream>
@@ -12,6 +11,7 @@
 #include "health/status_server.h"
 #include "net/addresses.h"
 #include "net/channel.h"
+#include "net/local_socket.h"
 #include "weightcast/status.h"
 #include "weightcast/text.h"
 
@@ -60,17 +60,6 @@ std::string ask_for_report(const Channel& channel, const StatusOptions& options)
   return safe;
 }
 
-// Anyone can take any abstract name, so the owner is checked.
-std::optional<Channel> connect_locally(const std::string& name) {
-  Channel channel(Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)));
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  const bool ours = connect_to_local_name(channel.fd(), name) &&
-                    ::getsockopt(channel.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-                    peer.uid == ::geteuid();
-  return ours ? std::optional(std::move(channel)) : std::nullopt;
-}
-
 std::vector<std::string> ask_local_groups(const StatusOptions& options) {
   std::map<std::string, std::set<std::string>> members_by_group;
   std::ifstream sockets("/proc/self/net/unix");
@@ -83,8 +72,8 @@ std::vector<std::string> ask_local_groups(const StatusOptions& options) {
   std::vector<std::string> reports;
   for (const auto& [group, members] : members_by_group) {
     for (const std::string& name : members) {
-      const auto channel = connect_locally(name);
-      std::string report = channel ? ask_for_report(*channel, options) : "";
+      Fd socket = connect_locally(name);
+      std::string report = socket ? ask_for_report(Channel(std::move(socket)), options) : "";
       if (report.empty()) continue;
       reports.push_back(std::move(report));
       break;

@@ -149,12 +149,12 @@ void StatusServer::obey(ClientId id, std::string_view line) {
 void StatusServer::report(ClientId id, bool verbose) {
   Client& client = *clients_.at(id);
   client.next = Client::Next::close;
-  survey_(client.limit, [this, id, verbose, json = client.json,
-                         post = scope_.poster()](const GroupStatus& status) {
-    post([this, id, text = json ? status_json(status) : status_text(status, verbose)] {
-      if (clients_.contains(id)) say(id, text);
-    });
-  });
+  survey_({client.limit, client.json, verbose},
+          [this, id, post = scope_.poster()](std::string report) {
+            post([this, id, text = std::move(report)] {
+              if (clients_.contains(id)) say(id, text);
+            });
+          });
 }
 
 void StatusServer::announce(const Peer& peer, Rank rank, std::string_view event) {

@@ -18,7 +18,13 @@ std::string status_socket_prefix();
 // a client gets a bounded amount of memory and time. The rule in base/scheduler.h holds.
 class StatusServer : Pinned {
  public:
-  using Survey = std::function<void(Seconds limit, std::function<void(const GroupStatus&)>)>;
+  struct Request {
+    Seconds limit{};
+    bool json = false;
+    bool verbose = false;
+  };
+  // Gives the report's text, at once or later.
+  using Survey = std::function<void(const Request&, std::function<void(std::string)>)>;
 
   StatusServer(EventLoop& loop, Survey survey);
   ~StatusServer();

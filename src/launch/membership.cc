@@ -217,6 +217,16 @@ Membership resolve_membership(const GroupOptions& options, const Environment& en
   return completed(std::move(membership), options, environment);
 }
 
+Membership live_membership(const GroupOptions& options, const std::string& publisher, Rank rank) {
+  check_group_options(options);
+  return completed({.rank = rank,
+                    .size = limits::kMembers,
+                    .host = local_host_name(),
+                    .credentials = {.job = stable_hash("live weights")},
+                    .coordinator = publisher},
+                   options, environment_variable);
+}
+
 Membership membership_in(const Launch& launch, const GroupOptions& options) {
   check_group_options(options);
   Membership membership{.host = local_host_name()};

@@ -56,6 +56,9 @@ using Environment = std::function<std::optional<std::string>(const char*)>;
 Membership resolve_membership(const GroupOptions& options, const Environment& environment,
                               bool may_be_alone = false);
 
+// For live weights, whose publisher is on that host. The rank stands until the publisher gives one.
+Membership live_membership(const GroupOptions& options, const std::string& publisher, Rank rank);
+
 struct Launch;
 // The same for a group that something other than the options describes.
 Membership membership_in(const Launch& launch, const GroupOptions& options);

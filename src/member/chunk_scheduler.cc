@@ -14,7 +14,7 @@ std::size_t count_not_owned(const ChunkStore& store, const ChunkList& chunks) {
 
 }  // namespace
 
-ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs, TransferIo& io,
+ChunkScheduler::ChunkScheduler(const Context& context, JobRunner& jobs, LinkIo& io,
                                std::shared_ptr<ChunkStore> store, std::uint64_t plan,
                                Handlers handlers)
     : context_(context),
@@ -59,7 +59,7 @@ void ChunkScheduler::seal_if_read() {
   });
 }
 
-void ChunkScheduler::assemble(std::shared_ptr<Store> destination, Store::Orders orders,
+void ChunkScheduler::assemble(std::shared_ptr<SinkFactory> destination, SinkFactory::Orders orders,
                               ChunkFeed* feed) {
   assembling_ = true;
   feed_ = feed;

@@ -22,7 +22,7 @@ class ChunkScheduler {
   };
 
   // Serves the member's own files from now on. Must live as long as `jobs`, to which errors go.
-  ChunkScheduler(const Context& context, JobRunner& jobs, TransferIo& io,
+  ChunkScheduler(const Context& context, JobRunner& jobs, LinkIo& io,
                  std::shared_ptr<ChunkStore> store, std::uint64_t plan, Handlers handlers);
 
   [[nodiscard]] const std::shared_ptr<ChunkStore>& store() const { return store_; }
@@ -30,7 +30,8 @@ class ChunkScheduler {
   // Seals the member's own files as soon as all of them have been read once.
   void seal_when_read();
   // Starts to fill the member's destination. `feed` may be null.
-  void assemble(std::shared_ptr<Store> destination, Store::Orders orders, ChunkFeed* feed);
+  void assemble(std::shared_ptr<SinkFactory> destination, SinkFactory::Orders orders,
+                ChunkFeed* feed);
 
   // Before assemble(). No upstream is asked for bytes until release(). `on_known` gets the chunks
   // that are not on the disk, once all have been looked for.
@@ -86,7 +87,7 @@ class ChunkScheduler {
 
   const Context& context_;
   JobRunner& jobs_;
-  TransferIo& io_;
+  LinkIo& io_;
   std::shared_ptr<ChunkStore> store_;
   const Layout& layout_;
   bool dry_run_;

@@ -51,7 +51,7 @@ struct Fetcher::Upstream {
   std::optional<Clock::time_point> open_since;
 };
 
-Fetcher::Fetcher(const Context& context, TransferIo& io, std::shared_ptr<ChunkStore> store,
+Fetcher::Fetcher(const Context& context, LinkIo& io, std::shared_ptr<ChunkStore> store,
                  std::uint64_t plan, Handlers handlers)
     : context_(context),
       io_(io),

@@ -23,8 +23,8 @@ class Fetcher : Pinned {
   };
 
   // Must live as long as the jobs of `io`.
-  Fetcher(const Context& context, TransferIo& io, std::shared_ptr<ChunkStore> store,
-          std::uint64_t plan, Handlers handlers);
+  Fetcher(const Context& context, LinkIo& io, std::shared_ptr<ChunkStore> store, std::uint64_t plan,
+          Handlers handlers);
   ~Fetcher();
 
   // Links that the new routes leave as they were stay open.
@@ -62,7 +62,7 @@ class Fetcher : Pinned {
   void note_progress(Rank rank);
 
   const Context& context_;
-  TransferIo& io_;
+  LinkIo& io_;
   std::shared_ptr<ChunkStore> store_;
   std::uint64_t plan_;
   std::size_t most_links_;

@@ -47,6 +47,22 @@ class OutboundLink : public Interface {
   virtual Flow take_flow() = 0;
 };
 
+// Makes the links of one member in one transfer.
+class LinkIo : public Interface {
+ public:
+  // Receivers that have called earlier have waited for this.
+  using OnLink = std::function<void(Rank, std::unique_ptr<OutboundLink>)>;
+  virtual void serve(std::shared_ptr<ChunkStore> store, OnLink on_link) = 0;
+  // After that. What arrives goes to the same store.
+  virtual std::unique_ptr<InboundLink> connect(Rank upstream, InboundLink::Handlers handlers) = 0;
+  // The same, but it opens when the upstream calls, having been given `call`.
+  virtual std::unique_ptr<InboundLink> await_call(const msg::CallBack& call,
+                                                  InboundLink::Handlers handlers) = 0;
+  // At that upstream. The link goes to serve()'s handler, if the receiver answers.
+  virtual void call_back(const msg::CallBack& call) = 0;
+  virtual void stop_serving() = 0;
+};
+
 // A way for chunks to reach a member other than by its links: a pull's origins, or NCCL. It hands
 // them to the ChunkScheduler.
 class ChunkFeed : public Interface {
@@ -78,6 +94,7 @@ class ChunkScheduler;
 class TransferIo : public Interface {
  public:
   [[nodiscard]] virtual std::shared_ptr<Store> store() const = 0;
+  virtual LinkIo& links() = 0;
   // Adds a pull's sources and cuts to `begin`, and sees to it that the transports that the user has
   // named can start. `then` is told whether NCCL might have been faster.
   virtual void prepare(msg::Begin begin, std::function<void(msg::Begin, bool has_nccl)> then) = 0;
@@ -92,18 +109,6 @@ class TransferIo : public Interface {
                                                const std::string& destination,
                                                std::shared_ptr<const Catalog> catalog,
                                                ChunkScheduler& chunks) = 0;
-
-  // Receivers that have called earlier have waited for this.
-  using OnLink = std::function<void(Rank, std::unique_ptr<OutboundLink>)>;
-  virtual void serve(std::shared_ptr<ChunkStore> store, OnLink on_link) = 0;
-  // After that. What arrives goes to the same store.
-  virtual std::unique_ptr<InboundLink> connect(Rank upstream, InboundLink::Handlers handlers) = 0;
-  // The same, but it opens when the upstream calls, having been given `call`.
-  virtual std::unique_ptr<InboundLink> await_call(const msg::CallBack& call,
-                                                  InboundLink::Handlers handlers) = 0;
-  // At that upstream. The link goes to serve()'s handler, if the receiver answers.
-  virtual void call_back(const msg::CallBack& call) = 0;
-  virtual void stop_serving() = 0;
 
   // What the transports have carried, and what has been served apart from the store.
   virtual void add_to(msg::Counters& counters) const = 0;

@@ -143,7 +143,7 @@ void TransferSession::open_chunks(const msg::Start& start) {
       from_runs(start.lost, source ? source->listing().size() : 0), transfer_.options,
       preamble.base ? io_->store()->base() : nullptr);
   store->own.preload(std::exchange(setup_.hashed, {}));
-  chunks_ = std::make_unique<ChunkScheduler>(context_, jobs_, *io_, store, preamble.plan,
+  chunks_ = std::make_unique<ChunkScheduler>(context_, jobs_, io_->links(), store, preamble.plan,
                                              ChunkScheduler::Handlers{.send = send_,
                                                                       .on_sealed =
                                                                           [this] {
@@ -241,7 +241,7 @@ void TransferSession::on_error(const Error& error) {
   }
   phase_ = Phase::failed;
   jobs_.stop();
-  chunks_ ? chunks_->stop() : io_->stop_serving();
+  chunks_ ? chunks_->stop() : io_->links().stop_serving();
 }
 
 void TransferSession::describe(MemberStatus& status) const {
@@ -307,7 +307,7 @@ void TransferSession::stop(bool keep_staging) {
   jobs_.stop();
   ticker_.cancel();
   if (feed_) feed_->stop();
-  chunks_ ? chunks_->stop() : io_->stop_serving();
+  chunks_ ? chunks_->stop() : io_->links().stop_serving();
   jobs_.when_idle([this, keep_staging] {
     if (!jobs_.stuck()) {
       jobs_.run(

@@ -62,7 +62,7 @@ class TransferSession : Pinned {
   }
   void on(const msg::WantPlan& /*order*/);
   void on(const msg::Resumed& resumed);
-  void on(const msg::CallBack& call) { io_->call_back(call); }
+  void on(const msg::CallBack& call) { io_->links().call_back(call); }
   void on(const msg::Start& start);
   void on(const msg::Reroute& reroute);
   void on(const msg::Sealed& sealed);

@@ -40,6 +40,10 @@ constexpr double kRecoveredShare = 0.8;
 constexpr double kLossWorthBlame = 0.03;
 constexpr double kMostLossBeforeBlame = 20;  // in ticks
 
+RelayRole first_role(const RouteController::Member& member) {
+  return member.takes_part ? RelayRole::leaf : RelayRole::relay;
+}
+
 // The highest of very many readings is a burst, beside which healthy links look slow.
 double best_of(std::vector<double> rates, Shape shape) {
   if (rates.empty()) return 0;
@@ -56,12 +60,13 @@ RouteController::RouteController(const std::vector<Member>& members, std::uint64
   std::vector<PlanMember> planned;
   std::set<std::uint64_t> machines;
   for (const Member& member : members) {
-    states_[member.rank].member = member;
+    const RelayRole role = first_role(member);
+    states_[member.rank] = {.member = member, .role = role};
     if (member.writes || member.owns) machines.insert(member.machine);
     lost_an_owner_ = lost_an_owner_ || member.lost_its_files;
     planned.push_back({.rank = member.rank,
                        .machine = member.machine,
-                       .role = member.writes ? RelayRole::relay : RelayRole::none,
+                       .role = member.writes ? role : RelayRole::none,
                        .owns = member.owns || member.lost_its_files,
                        .lacks_base = member.lacks_base,
                        .place = member.place});
@@ -253,7 +258,7 @@ void RouteController::fall_behind(State& state, RelayRole role) {
 }
 
 void RouteController::recall_stragglers() {
-  for (auto& [rank, state] : states_) state.role = RelayRole::relay;
+  for (auto& [rank, state] : states_) state.role = first_role(state.member);
   recalled_ = stale_ = true;
 }
 

@@ -28,6 +28,7 @@ class RouteController {
     Place place;
     std::uint32_t name_order = 0;  // see Topology
     Seconds round_trip{};          // see Peer
+    bool takes_part = false;       // it wants only some chunks, so nobody may depend on it
   };
 
   RouteController(const std::vector<Member>& members, std::uint64_t total_bytes,

@@ -37,7 +37,7 @@ class ChunkStore::HeldFile final : public ReadableFile {
   EntryId entry_;
 };
 
-void ChunkStore::open_sink(Store& store, Store::Orders orders, IoWatchdog& watchdog) {
+void ChunkStore::open_sink(SinkFactory& store, SinkFactory::Orders orders, IoWatchdog& watchdog) {
   orders.own = IndexSet(layout.manifest().size());
   for (EntryId entry = 0; entry < layout.manifest().size(); ++entry) {
     if (own.has(entry)) orders.own.insert(entry);

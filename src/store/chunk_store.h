@@ -42,7 +42,7 @@ class ChunkStore {
   // The rest block, and throw Failure.
 
   // Once, on a member that writes. This fills in `orders.own`.
-  void open_sink(Store& store, Store::Orders orders, IoWatchdog& watchdog);
+  void open_sink(SinkFactory& store, SinkFactory::Orders orders, IoWatchdog& watchdog);
 
   struct Incoming {
     ChunkHeader header;

@@ -103,9 +103,24 @@ class ChunkSink : public Interface {
 
 class DigestTable;
 
+class SinkFactory : public Interface {
+ public:
+  struct Orders {
+    msg::Start start;
+    msg::Preamble preamble;
+    FileIdentitySet reached;
+    bool has_modes = true;  // otherwise the member's umask decides
+    IndexSet own;           // entries that the member serves from its source
+  };
+  // For a writer. `layout` and `digests` must outlive the result.
+  virtual std::unique_ptr<ChunkSink> open_sink(const Orders& orders, const Layout& layout,
+                                               const DigestTable& digests,
+                                               IoWatchdog& watchdog) = 0;
+};
+
 // One member's source and destination for one transfer. The calls come one at a time, in this
 // order, and any may be left out.
-class Store : public Interface {
+class Store : public SinkFactory {
  public:
   // Fills in what a Begin says of the paths. The source is looked at only if the member `offers`.
   virtual void describe(msg::Begin& begin, bool offers) = 0;
@@ -124,17 +139,8 @@ class Store : public Interface {
                            const Warn& warn) = 0;
   virtual msg::Looked look() = 0;
 
-  struct Orders {
-    msg::Start start;
-    msg::Preamble preamble;
-    FileIdentitySet reached;
-    bool has_modes = true;  // otherwise the member's umask decides
-    IndexSet own;           // entries that the member serves from its source
-  };
-  // For a writer. `layout` and `digests` must outlive the result.
-  virtual std::unique_ptr<ChunkSink> open_sink(const Orders& orders, const Layout& layout,
-                                               const DigestTable& digests,
-                                               IoWatchdog& watchdog) = 0;
+  // A writer now calls open_sink().
+
   // For a member that shares its destination: waits until its writer's files are visible here.
   virtual void confirm(const msg::Confirm& confirm, IoWatchdog& watchdog) = 0;
   // After publishing or confirming. Returns what it could not tidy up.
@@ -147,5 +153,8 @@ class Store : public Interface {
   // Or if it was: removes the earlier versions that are no longer to be kept. It only warns.
   virtual void retire_versions(IoWatchdog& /*watchdog*/, const Warn& /*warn*/) {}
 };
+
+// For a transfer that is not between files. It is called each time that the member starts on it.
+using OpenStore = std::function<std::shared_ptr<Store>(Rank)>;
 
 }  // namespace weightcast

@@ -26,6 +26,7 @@
 #include "weightcast/options.h"
 #include "weightcast/report.h"
 #include "wire/group_messages.h"
+#include "wire/live_messages.h"
 #include "wire/pull_messages.h"
 #include "wire/transport_messages.h"
 
@@ -465,7 +466,10 @@ using MessageTags = TagTable<
     Tag<65, msg::Referral>, Tag<66, msg::Left>, Tag<67, msg::Claim>, Tag<68, msg::Moved>,
     Tag<69, msg::Over>, Tag<70, msg::Calling>, Tag<71, msg::CallBack>, Tag<72, msg::Pulse>,
     Tag<73, msg::Role>, Tag<74, msg::Roles>, Tag<75, msg::PlanRecord>, Tag<76, msg::Seals>,
-    Tag<77, msg::Rejoin>, Tag<78, msg::WantPlan>, Tag<79, msg::Resumed>, Tag<80, msg::Newcomer>>;
+    Tag<77, msg::Rejoin>, Tag<78, msg::WantPlan>, Tag<79, msg::Resumed>, Tag<80, msg::Newcomer>,
+    Tag<81, msg::Subscribe>, Tag<82, msg::NodeUpdate>, Tag<83, msg::Subscribed>,
+    Tag<84, msg::Announce>, Tag<85, msg::Neighbour>, Tag<86, msg::Duties>, Tag<87, msg::Closed>,
+    Tag<88, msg::Attach>, Tag<89, msg::StreamNews>, Tag<90, msg::Lease>>;
 using Message = MessageTags::Message;
 
 }  // namespace weightcast

@@ -55,7 +55,8 @@ enum class Purpose : std::uint8_t {
   claim,          // a member that offers to coordinate
   reversed_link,  // as `link` and `bulk`, but opened by the upstream
   reversed_bulk,
-  last = reversed_bulk,
+  subscribe,  // a node's connection to a publisher of live weights
+  last = subscribe,
 };
 
 struct Introduction {

@@ -16,6 +16,7 @@
 #include "core/layout.h"
 #include "core/limits.h"
 #include "files/area_name.h"
+#include "health/status_report.h"
 #include "health/status_server.h"
 #include "launch/host_list.h"
 #include "launch/launchers.h"
@@ -226,9 +227,9 @@ void fuzz_status(std::string_view input) {
   static auto& loop = *new EventLoop([](const Error&) { std::abort(); });
   std::optional<StatusServer> server;
   loop.post([&] {
-    server.emplace(loop, [&](Seconds limit, const std::function<void(const GroupStatus&)>& done) {
-      promise(limit > Seconds(0), "a survey has some time");
-      done(status);
+    server.emplace(loop, [&](const StatusServer::Request& request, const auto& done) {
+      promise(request.limit > Seconds(0), "a survey has some time");
+      done(request.json ? status_json(status) : status_text(status, request.verbose));
     });
     server->serve(Socket(loop, std::move(ends.second)));
   });

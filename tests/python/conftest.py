@@ -16,6 +16,14 @@ Path = pathlib.Path
 
 
 @pytest.fixture
+def fleet(wc):
+    from live import Fleet
+
+    with Fleet(wc) as fleet:
+        yield fleet
+
+
+@pytest.fixture
 def ranks(wc, tmp):
     """Runs a script in `tmp` on each rank, with the variables that torchrun would set."""
     wc.program = sys.executable

@@ -235,7 +235,7 @@ class FakeMember final : public Platform {
                                             std::unique_ptr<Connection> connection) {
           const TransferSession* session = to.member.session();
           if (session == nullptr || session->id() != id) return;
-          auto& io = dynamic_cast<FakeTransfer&>(session->io());
+          auto& io = dynamic_cast<FakeLinks&>(session->io().links());
           awaited ? io.accept_call_back(*awaited, std::move(connection))
                   : io.accept(from, std::move(connection));
         });

@@ -6,6 +6,7 @@
 #include <queue>
 #include <random>
 
+#include "plan/planner.h"
 #include "wire/connection.h"
 
 namespace weightcast::sim {

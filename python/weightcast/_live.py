@@ -1,0 +1,205 @@
+"""Live weights: from a trainer's memory to every worker's, each step."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from weightcast import _native
+from weightcast._options import (
+    AnyPath,
+    LiveKeywords,
+    SubscriberKeywords,
+    live_options,
+    require_known,
+)
+from weightcast._results import Error, PublisherClosed, usage_error
+from weightcast._tensor_input import TensorInput, Tensors, require_text
+from weightcast._tensor_output import Framework, TensorMap, import_framework
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SubscriberStatus:
+    """The fields are the keys of a subscriber in `weightcast status --json`."""
+
+    host: str
+    pid: int
+    version: int | None  # the newest that has arrived at its node
+    in_use: int | None  # the last that next() has given it
+    lag: int  # how many were published after `version`
+    silent: bool
+    error: Error | None
+    wire_bytes_received: int  # these two are its node's
+    wire_bytes_sent: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PublisherStatus:
+    version: int | None
+    bytes: int
+    wire_bytes_sent: int
+    subscribers: tuple[SubscriberStatus, ...]
+
+
+def _version(version: Any) -> int | None:
+    if version is None:
+        return None
+    try:
+        if not isinstance(version, bool) and abs(number := operator.index(version)) < 1 << 63:
+            return number
+    except TypeError:
+        pass
+    raise usage_error(f"the version cannot be {version!r}", "give a whole number, such as the step")
+
+
+def _metadata(metadata: Any) -> dict[str, str]:
+    remedy = "give a mapping from strings to strings"
+    if not isinstance(metadata, Mapping | None):
+        raise usage_error(f"the metadata cannot be a {type(metadata).__name__}", remedy)
+    for key, value in (metadata or {}).items():
+        if not isinstance(key, str) or not isinstance(value, str):
+            raise usage_error(f"the metadata's {key!r} is a {type(value).__name__}", remedy)
+    return {require_text(key): require_text(value) for key, value in (metadata or {}).items()}
+
+
+class Publisher:
+    """The trainer's end. One thread at a time may call it, and no forked child."""
+
+    def __init__(self, port: int | str = 29800, **options: Unpack[LiveKeywords]) -> None:
+        """`port` may also be "IP:PORT". With 0, it takes any that is free; see `self.port`."""
+        require_known(options, LiveKeywords)
+        native = live_options(options)
+        native.listen = str(port)
+        self._publisher = _native.Publisher(native)
+        self._input = TensorInput()
+        self.port = self._publisher.port()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, exception: BaseException | None, trace: object) -> None:
+        """If an exception leaves the block, subscribers see a crash, and wait for a restart."""
+        if exception is None or (isinstance(exception, SystemExit) and not exception.code):
+            self.close()
+        self._publisher.close()
+
+    def publish(
+        self,
+        tensors: Tensors,
+        version: int | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> int:
+        """Returns the version once the tensors may change again. It waits for no subscriber.
+
+        `tensors` is a mapping, or pairs of a name and a tensor, which are needed one at a time.
+        """
+        write = functools.partial(self._input.write, tensors)
+        return self._publisher.publish(write, _version(version), _metadata(metadata))
+
+    def publish_files(
+        self, folder: AnyPath, version: int | None = None, metadata: Mapping[str, str] | None = None
+    ) -> int:
+        """The same for a saved checkpoint."""
+        path = os.fspath(folder)
+        return self._publisher.publish_files(path, _version(version), _metadata(metadata))
+
+    def wait(self, subscribers: int | None = None, timeout: float | None = None) -> None:
+        """Until so many subscribers hold the newest version; by default, all that are connected."""
+        self._publisher.wait(subscribers, timeout)
+
+    def status(self) -> PublisherStatus:
+        """Any thread may ask."""
+        return self._publisher.status()
+
+    def close(self, linger: float = 30) -> None:
+        """Gives subscribers up to `linger` seconds for the newest version, then says it has ended.
+
+        It is safe to call twice.
+        """
+        try:
+            self._publisher.end(linger)
+        finally:
+            self._publisher.close()
+
+
+class Update:
+    """One whole version. Its tensors stay unchanged until the subscriber is given another."""
+
+    def __init__(self, update: _native.Update, framework: Any) -> None:
+        self._update = update
+        self.version = update.version
+        self.metadata = update.metadata
+        self.tensors: Mapping[str, Any] = TensorMap(update, framework)
+        self.changed = update.changed  # names, since this subscriber's last update
+        self.removed = update.removed
+        self.restarted = update.restarted  # it is from another publisher than the last
+
+    def save(self, folder: AnyPath) -> None:
+        """Writes the files that were published, or else model.safetensors. Removes any other."""
+        self._update.save(os.fspath(folder), live_options({}))
+
+    def __repr__(self) -> str:
+        return (
+            f"<Update {self.version}: {len(self.changed)} of {len(self.tensors)} tensors changed>"
+        )
+
+
+class Subscriber:
+    """A worker's end. One thread at a time may call it, and no forked child."""
+
+    def __init__(
+        self,
+        address: str,
+        framework: Framework = "torch",
+        include: str | Sequence[str] | None = None,
+        **options: Unpack[SubscriberKeywords],
+    ) -> None:
+        """`address` is the publisher's "HOST[:PORT]". It need not be running yet."""
+        require_known(options, SubscriberKeywords)
+        if not isinstance(address, str):
+            raise usage_error(f"the address cannot be {address!r}", 'write it like "trainer:29800"')
+        self._framework = import_framework(framework)
+        self._address = address
+        self._subscriber = _native.Subscriber(
+            address, live_options({**options, "include": include})
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Update]:
+        """It ends when the publisher is closed, and goes on through a crash and a restart."""
+        try:
+            while True:
+                yield self.next()
+        except PublisherClosed:
+            return
+
+    def next(self, timeout: float | None = None) -> Update:
+        """The newest complete version that this subscriber has not been given.
+
+        Raises Error with the code "timeout" if none comes, and PublisherClosed at an orderly end.
+        """
+        if (update := self._subscriber.next(timeout)) is None:
+            cause = f"the publisher at {self._address} has been closed"
+            raise PublisherClosed("closed", cause, "call again to wait for another")
+        return Update(update, self._framework)
+
+    @property
+    def publisher_state(self) -> Literal["awaited", "connected", "closed", "lost"]:
+        """Any thread may ask."""
+        return self._subscriber.publisher_state()
+
+    def close(self) -> None:
+        """The last update stays as it is. It is safe to call twice."""
+        self._subscriber.close()

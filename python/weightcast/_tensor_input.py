@@ -1,0 +1,165 @@
+"""Hands the caller's tensors to the library. It imports neither torch nor numpy."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any
+
+from weightcast import _native
+from weightcast._dtypes import BY_NAME
+from weightcast._results import UsageError, usage_error
+
+Tensors = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+# Of each pinned buffer. The first copy and the last pass over a buffer overlap with nothing.
+_PIECE_BYTES = 32 << 20
+
+
+@dataclasses.dataclass
+class _Flat:
+    dtype: str
+    shape: list[int]
+    data: Any  # its bytes, as a tensor or an array of uint8, on its own device
+    place: Hashable  # the same for those that show the same memory in the same way
+    on_gpu: bool = False
+
+
+def _refusal(name: str, what: str, remedy: str) -> UsageError:
+    return usage_error(f"{name!r} is {what}", remedy)
+
+
+def _dtype(name: str, theirs: str) -> str:
+    if theirs not in BY_NAME:
+        raise _refusal(name, f"of the type {theirs}, which safetensors lacks", "convert it first")
+    return BY_NAME[theirs]
+
+
+def _flatten_torch(torch: Any, name: str, tensor: Any) -> _Flat:
+    if hasattr(tensor, "full_tensor"):
+        raise _refusal(name, "a DTensor", "give its full_tensor(), which every rank has to call")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        raise _refusal(name, "not a dense tensor that has data", "convert or load it first")
+    dtype, shape = _dtype(name, str(tensor.dtype).removeprefix("torch.")), list(tensor.shape)
+    if dtype == "F4":
+        shape = [*shape[:-1], 2 * (shape[-1] if shape else 1)]
+    if tensor.numel() == 0:
+        return _Flat(dtype, shape, None, None)
+    if not tensor.data_ptr() or not tensor.untyped_storage().nbytes():
+        raise _refusal(name, "a tensor without memory of its own", "gather or convert it first")
+    lazy = (tensor.is_conj(), tensor.is_neg())
+    place = (tensor.device, tensor.data_ptr(), dtype, tensor.shape, tensor.stride(), lazy)
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    # view(-1) would keep any stride that a single element has.
+    data = dense.as_strided([dense.numel()], [1]).view(torch.uint8)
+    return _Flat(dtype, shape, data if data.is_cuda else data.cpu(), place, data.is_cuda)
+
+
+def _flatten_numpy(numpy: Any, name: str, value: Any) -> _Flat:
+    array = numpy.asarray(value)
+    dtype = _dtype(name, array.dtype.name)
+    place = (array.__array_interface__["data"][0], array.dtype, array.shape, array.strides)
+    if array.dtype.byteorder == ">":
+        array = array.astype(array.dtype.newbyteorder("<"))
+    data = numpy.ascontiguousarray(array).reshape(-1).view(numpy.uint8) if array.size else None
+    return _Flat(dtype, list(array.shape), data, place if array is value else None)
+
+
+def _flatten(name: str, value: Any) -> _Flat:
+    # A program that has not imported one of them has none of its tensors.
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return _flatten_torch(torch, name, value)
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
+        return _flatten_numpy(numpy, name, value)
+    raise _refusal(
+        name,
+        f"a {type(value).__name__}, and no tensor",
+        "give a torch tensor or a numpy array, or pass it in the metadata",
+    )
+
+
+def _guarded(items: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from items
+    except Exception as error:
+        cause = f"the tensors could not be read: {error!r}"
+        raise usage_error(cause, "nothing was sent; see the exception above") from error
+
+
+def _pairs(tensors: Tensors) -> Iterator[tuple[str, Any]]:
+    remedy = "give a mapping such as model.state_dict(), or pairs of a name and a tensor"
+    if not isinstance(tensors, Iterable):
+        raise usage_error(f"the tensors cannot be a {type(tensors).__name__}", remedy)
+    for pair in _guarded(tensors.items() if isinstance(tensors, Mapping) else tensors):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise usage_error(f"a {type(pair).__name__} is no pair", remedy)
+        if not isinstance(pair[0], str):
+            raise usage_error(f"a tensor's name cannot be a {type(pair[0]).__name__}", remedy)
+        yield require_text(pair[0]), pair[1]
+        del pair  # before a generator makes the next
+
+
+def require_text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise usage_error(f"{text!r} is not valid Unicode", "change it") from None
+    return text
+
+
+class TensorInput:
+    """Keeps the pinned buffers from one version to the next."""
+
+    def __init__(self) -> None:
+        self._buffers: list[Any] = []
+        self._copied: Any = None  # the part of the last one that the writer has yet to get
+
+    def write(self, tensors: Tensors, writer: _native.TensorWriter) -> None:
+        self._copied = None
+        # A generator may give each tensor the memory of the last, so then the bytes decide.
+        all_exist_at_once = isinstance(tensors, dict)
+        names: dict[Hashable, str] = {}
+        for name, value in _pairs(tensors):
+            flat = _flatten(name, value)
+            like = names.get(flat.place) if flat.data is not None and flat.place else None
+            names[flat.place] = name
+            if like is not None and all_exist_at_once:
+                self._flush(writer)
+                writer.tie(name, like)
+            elif flat.on_gpu:
+                self._write_from_gpu(name, flat, like, writer)
+            else:
+                self._flush(writer)
+                writer.add(name, flat.dtype, flat.shape, like)
+                if flat.data is not None:
+                    writer.append(flat.data)
+            del value, flat
+        self._flush(writer)
+
+    def _flush(self, writer: _native.TensorWriter) -> None:
+        copied, self._copied = self._copied, None
+        if copied is not None:
+            writer.append(copied)
+
+    def _write_from_gpu(
+        self, name: str, flat: _Flat, like: str | None, writer: _native.TensorWriter
+    ) -> None:
+        """Each piece is copied while the writer takes the one before, of whichever tensor."""
+        torch = sys.modules["torch"]
+        while len(self._buffers) < 2:
+            with torch.inference_mode(False):  # or they could not be written outside it later
+                pinned = torch.empty(_PIECE_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
+            self._buffers.append(pinned)
+        # The caller's stream, on which the tensor may still be being computed.
+        stream = torch.cuda.current_stream(flat.data.device)
+        for index, piece in enumerate(flat.data.split(_PIECE_BYTES)):
+            self._buffers.reverse()
+            copy = self._buffers[0][: len(piece)].copy_(piece, non_blocking=True)
+            try:
+                self._flush(writer)
+                if index == 0:
+                    writer.add(name, flat.dtype, flat.shape, like)
+            finally:
+                stream.synchronize()
+            self._copied = copy

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "live/tensor_table.h"
+#include "weightcast/tensors.h"
+
+namespace weightcast {
+
+// With the selected items, all of them as changed, and no `memory`.
+Update make_update(const VersionInfo& info, const TensorTable& table, const Selection& selection,
+                   const std::function<std::span<const char>(EntryId)>& bytes_of);
+
+}  // namespace weightcast

@@ -1,0 +1,136 @@
+#include "live/block.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/copy_bytes.h"
+#include "codec/bytes.h"
+#include "codec/kernels.h"
+
+namespace weightcast {
+namespace {
+
+// Both sides of so much stay in the core's first cache between being compared and being read again.
+constexpr std::size_t kComparedBytes = 8 << 10;
+// Past one byte in so many, a list of changes is half as long as the bytes, and far slower.
+constexpr std::size_t kBytesPerChange = 8;
+
+// Appends the changes between up to kComparedBytes, which lie at `offset` in their block.
+std::uint32_t* find_changes(std::span<const codec::Byte> from, std::span<const codec::Byte> to,
+                            std::size_t offset, std::uint32_t* out) {
+  constexpr std::size_t kWords = kComparedBytes / 64;
+  std::array<std::uint64_t, kWords> marks;  // NOLINT(*-member-init): the kernel fills it
+  codec::fastest_kernels().mark_differences(from.data(), to.data(), from.size(), marks.data());
+  // Whether a word has marks cannot be predicted, so those that do are listed without a branch.
+  std::array<std::uint8_t, kWords> marked;  // NOLINT(*-member-init): only written ones are read
+  std::size_t count = 0;
+  for (std::size_t word = 0; word < (from.size() + 63) / 64; ++word) {
+    marked[count] = static_cast<std::uint8_t>(word);
+    count += marks[word] != 0 ? 1U : 0U;
+  }
+  while (count > 0) {
+    std::size_t left = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint8_t word = marked[i];
+      const std::size_t at = (64U * word) + static_cast<unsigned>(std::countr_zero(marks[word]));
+      *out++ = static_cast<std::uint32_t>(((offset + at) << 8U) | (from[at] ^ to[at]));
+      marked[left] = word;
+      left += (marks[word] &= marks[word] - 1) != 0 ? 1U : 0U;
+    }
+    count = left;
+  }
+  return out;
+}
+
+}  // namespace
+
+Revision::Patch Revision::compare(std::span<const char> from, std::span<const char> to,
+                                  Allocator& allocator) {
+  const std::size_t most = from.size() / kBytesPerChange;
+  static thread_local std::vector<std::uint32_t> found;  // NOLINT(*-exit-time-destructors)
+  found.resize(std::max(found.size(), most + kComparedBytes));
+  std::uint32_t* end = found.data();
+  for (std::size_t at = 0; at < from.size(); at += kComparedBytes) {
+    const std::size_t length = std::min(kComparedBytes, from.size() - at);
+    end = find_changes(codec::as_unsigned(from.subspan(at, length)),
+                       codec::as_unsigned(to.subspan(at, length)), at, end);
+    // A start that is twice as dense as a whole block may be ends it early.
+    if (std::cmp_greater(end - found.data(),
+                         std::min(most, 2 * (at + length) / kBytesPerChange + kComparedBytes))) {
+      allocator.require(to.size());
+      return {.whole = {to.begin(), to.end()}};
+    }
+  }
+  allocator.require(4 * static_cast<std::size_t>(end - found.data()));
+  return {.changes = {found.data(), end}};
+}
+
+void Revision::apply(const Patch& patch, std::size_t offset, std::span<char> bytes) {
+  if (!patch.whole.empty()) copy_bytes(std::span(patch.whole).subspan(offset, bytes.size()), bytes);
+  const std::span<codec::Byte> out = codec::as_writable_unsigned(bytes);
+  for (const std::uint32_t change : patch.changes) {
+    const std::size_t at = (change >> 8U) - offset;  // which wraps for those before `offset`
+    if (at < out.size()) out[at] ^= static_cast<codec::Byte>(change);
+  }
+}
+
+Revision::~Revision() { set_patch({}); }
+
+void Revision::set_patch(Patch patch) {
+  block_->allocator_->patch_bytes += patch.size() - patch_.size();
+  patch_ = std::move(patch);
+}
+
+void Revision::read(std::size_t offset, std::span<char> out) const {
+  const std::scoped_lock lock(block_->mutex_);
+  if (patch_.whole.empty()) copy_bytes(block_->bytes().subspan(offset, out.size()), out);
+  apply(patch_, offset, out);
+}
+
+// All that can fail comes before the memory is changed.
+void Revision::put_in_place(const std::shared_ptr<Memory>& memory) {
+  Block& block = *block_;
+  const std::scoped_lock lock(block.mutex_);
+  if (memory && memory != block.memory_) {
+    memory->fill(block.offset_, block.bytes());
+    block.memory_ = memory;
+  }
+  if (patch_.size() == 0) return;
+  Allocator& allocator = *block.allocator_;
+  std::vector<std::pair<std::shared_ptr<Revision>, Patch>> others;
+  for (const auto& weak : block.revisions_) {
+    const std::shared_ptr<Revision> other = weak.lock();
+    if (!other || other.get() == this || !other->patch_.whole.empty()) continue;
+    Patch patch;
+    if (patch_.whole.empty() && other->patch_.changes.empty()) {
+      patch = patch_;  // XOR undoes itself
+    } else {
+      std::vector<char> theirs(block.bytes().begin(), block.bytes().end());
+      std::vector<char> ours = theirs;
+      apply(other->patch_, 0, theirs);
+      apply(patch_, 0, ours);
+      patch = compare(ours, theirs, allocator);
+    }
+    others.emplace_back(other, std::move(patch));
+  }
+  apply(patch_, 0, block.bytes());
+  set_patch({});
+  for (auto& [other, patch] : others) other->set_patch(std::move(patch));
+}
+
+std::shared_ptr<Revision> Block::add(std::span<const char> bytes) {
+  auto revision = std::make_shared<Revision>(shared_from_this());
+  const std::scoped_lock lock(mutex_);
+  if (filled_) {
+    revision->set_patch(Revision::compare(this->bytes(), bytes, *allocator_));
+  } else {
+    memory_->fill(offset_, bytes);
+    filled_ = true;
+  }
+  std::erase_if(revisions_, [](const auto& weak) { return weak.expired(); });
+  revisions_.push_back(revision);
+  return revision;
+}
+
+}  // namespace weightcast

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "bandwidth.h"
+#include "member/job_runner.h"
+#include "member/transfer_io.h"
+#include "world.h"
+
+namespace weightcast::sim {
+
+// What the fakes of one transfer need of the member that they are part of.
+struct FakeHost {
+  using Connected = std::function<void(std::unique_ptr<Connection>)>;
+
+  const Context& context;
+  World& world;
+  double rate = 0;
+  Bandwidth& bandwidth;
+  // A link to that member, for the same transfer. As DialPeer. A call back names the link that
+  // waits for it.
+  std::function<std::shared_ptr<void>(Rank, TransferId, std::optional<std::uint64_t>, Connected)>
+      dial;
+  std::function<bool(Rank)> answers;  // its host accepts this member's calls
+  std::function<bool(Rank)> reads;    // what is sent to it
+  std::function<bool()> disk_fails;
+  std::function<bool()> damages;  // what it receives
+  Task on_store_changed;
+};
+
+// Stands in for SocketLinks. Each link carries its chunks on one fake connection.
+class FakeLinks final : public LinkIo {
+ public:
+  FakeLinks(const FakeHost& host, TransferId id, JobRunner& jobs)
+      : host_(host), id_(id), jobs_(jobs) {}
+
+  void accept(Rank rank, std::unique_ptr<Connection> connection);
+  void accept_call_back(std::uint64_t link, std::unique_ptr<Connection> connection);
+
+  void serve(std::shared_ptr<ChunkStore> store, OnLink on_link) override;
+  std::unique_ptr<InboundLink> connect(Rank upstream, InboundLink::Handlers handlers) override;
+  std::unique_ptr<InboundLink> await_call(const msg::CallBack& call,
+                                          InboundLink::Handlers handlers) override;
+  void call_back(const msg::CallBack& call) override;
+  void stop_serving() override { early_callers_.clear(); }
+
+ private:
+  const FakeHost& host_;
+  TransferId id_;
+  JobRunner& jobs_;
+  std::shared_ptr<ChunkStore> chunks_;
+  OnLink on_link_;
+  std::map<std::uint64_t, std::weak_ptr<FakeHost::Connected>> awaited_;
+  std::map<Rank, std::shared_ptr<void>> call_backs_;
+  std::vector<std::pair<Rank, std::unique_ptr<Connection>>> early_callers_;
+};
+
+}  // namespace weightcast::sim
