@@ -19,12 +19,14 @@ from models import BF16, FOLDER, FP32, download, place
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 * GIB)}
 
 
+def peer_python() -> Path:
+    packages = ["zipnn", "zstandard", "transformers"]
+    return python_with("codec-tools", packages, pytorch_program("python"))
+
+
 def run_peer(script: str, *arguments: str | Path) -> bytes:
-    python = python_with(
-        "codec-tools", ["zipnn", "zstandard", "transformers"], pytorch_program("python")
-    )
     return subprocess.check_output(
-        [python, Path(__file__).with_name(script), *arguments], env=os.environ | _KEEP_MEMORY
+        [peer_python(), Path(__file__).with_name(script), *arguments], env=os.environ | _KEEP_MEMORY
     )
 
 

@@ -19,7 +19,7 @@ _REUSE = ["--reuse", "/mnt/base"]
 _ONE_PERCENT = "noise of 1.9e-06"
 
 
-def _steps() -> dict[str, Path]:
+def model_steps() -> dict[str, Path]:
     """Later versions of the BF16 model."""
     folder = FOLDER / "steps"
     if not folder.exists():
@@ -56,7 +56,7 @@ def _patch_from(base: Path, file: Path) -> dict[str, float]:
 
 
 def steps() -> Figures:
-    base, versions = download(BF16), _steps()
+    base, versions = download(BF16), model_steps()
     with Lab(4, mbit=100) as lab:
         yardstick = plain_copy(lab, base.stat().st_size)
         _put_base(lab, base.read_bytes())
@@ -91,7 +91,7 @@ def _speeds(what: str, base: Path, file: Path, target: float | None) -> Figures:
 
 
 def delta_speed() -> Figures:
-    return _speeds("1% changed", download(BF16), _steps()[_ONE_PERCENT], 3)
+    return _speeds("1% changed", download(BF16), model_steps()[_ONE_PERCENT], 3)
 
 
 def fine_tune() -> Figures:

@@ -15,6 +15,7 @@ from codec_cases import CODEC_CASES
 from delta_cases import DELTA_CASES
 from fabric_cases import FABRIC_CASES
 from fault_cases import FAULT_CASES
+from live_cases import LIVE_CASES
 from membership_cases import MEMBERSHIP_CASES
 from pull_cases import PULL_CASES
 from ray_cases import RAY_CASES
@@ -25,6 +26,7 @@ ALL_CASES = (
     CASES
     | CODEC_CASES
     | DELTA_CASES
+    | LIVE_CASES
     | SPEED_CASES
     | FAULT_CASES
     | MEMBERSHIP_CASES

@@ -133,10 +133,11 @@ void LiveCoordinator::replan() {
     if (node.is_usable() && node.fetching == 0 && node.newest() < nodes_.at(0).newest())
       idle.emplace(node.selection, rank);
   }
-  std::map<std::uint64_t, Sequence> at_peers;
+  std::map<std::pair<std::uint64_t, Sequence>, Sequence> targets;
   for (const auto& [selection, rank] : idle) {
-    if (!at_peers.contains(selection)) at_peers[selection] = newest_at_peers(selection);
-    assign(rank, at_peers[selection]);
+    const std::pair kind(selection, nodes_.at(rank).newest());
+    if (!targets.contains(kind)) targets[kind] = target_at_peers(kind.first, kind.second);
+    assign(rank, targets[kind]);
   }
   if (!idle.empty()) replan_cohorts();
 
@@ -157,14 +158,16 @@ void LiveCoordinator::replan() {
   on_change_();
 }
 
-Sequence LiveCoordinator::newest_at_peers(std::uint64_t selection) const {
-  Sequence newest = 0;
+// The newest version that a peer can give as a delta against `base`. Or, if the trainer cannot
+// either, the newest that any holds. 0 if that is no news.
+Sequence LiveCoordinator::target_at_peers(std::uint64_t selection, Sequence base) const {
+  std::pair<bool, Sequence> best;
   for (const auto& [rank, node] : nodes_) {
-    if (rank != 0 && node.is_usable() && node.covers(selection) &&
+    if (rank != 0 && node.is_usable() && node.covers(selection) && node.newest() > base &&
         published_.contains(node.newest()))
-      newest = std::max(newest, node.newest());
+      best = std::max(best, {node.held.contains(base), node.newest()});
   }
-  return newest;
+  return best.first || !nodes_.at(0).held.contains(base) ? best.second : 0;
 }
 
 // A node finishes one version before it starts on another, or a fast trainer would keep it from
@@ -181,14 +184,7 @@ void LiveCoordinator::assign(Rank rank, Sequence at_peers) {
       return;
     }
   }
-  const LiveNode& own = nodes_.at(0);
-  const bool peer_has_delta = std::ranges::any_of(nodes_, [&](const auto& item) {
-    const LiveNode& peer = item.second;
-    return item.first != 0 && peer.is_usable() && peer.covers(node.selection) &&
-           peer.held.contains(at_peers) && peer.held.contains(base);
-  });
-  const bool from_peer = at_peers > base && (peer_has_delta || !own.held.contains(base));
-  const Sequence version = from_peer ? at_peers : own.newest();
+  const Sequence version = at_peers != 0 ? at_peers : nodes_.at(0).newest();
   const Cohort::Terms terms{++transfers_, version, base, node.selection,
                             published_.at(version).table->layout.manifest().bytes()};
   cohorts_.try_emplace(terms.id, terms, nodes_).first->second.add(rank);

@@ -35,7 +35,7 @@ class LiveCoordinator : Pinned {
   void replan_soon();
   void replan();
   void replan_cohorts();
-  [[nodiscard]] Sequence newest_at_peers(std::uint64_t selection) const;
+  [[nodiscard]] Sequence target_at_peers(std::uint64_t selection, Sequence base) const;
   void assign(Rank rank, Sequence at_peers);
   [[nodiscard]] std::set<Sequence> versions_in_use() const;
   void choose_versions(Rank rank, const std::set<Sequence>& in_use, msg::Duties& duties);

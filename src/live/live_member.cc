@@ -140,6 +140,10 @@ void LiveMember::on(const msg::Duties& duties) {
     const auto found = sessions_.find(duty.id);
     if (found == sessions_.end() || found->second->routes == duty.routes) continue;
     found->second->routes = duty.routes;
+    for (const Route& route : duty.routes) {
+      context_.debug("transfer {} comes from {}", duty.id,
+                     describe(context_.roster, route.upstream));
+    }
     found->second->chunks->set_routes({.routes = duty.routes});
   }
   if (sessions_.empty()) {

@@ -12,7 +12,7 @@ class LiveMember : Pinned {
  public:
   struct Setup {
     TransferOptions options;
-    Selection selection;
+    TensorSelection selection;
     std::shared_ptr<Allocator> allocator;
   };
   struct Handlers {

@@ -84,24 +84,24 @@ TensorTable::TensorTable(std::vector<TableItem> given, const Digest& name)
   }
 }
 
-Selection::Selection(std::vector<std::string> globs) : globs_(std::move(globs)) {
+TensorSelection::TensorSelection(std::vector<std::string> globs) : globs_(std::move(globs)) {
   std::ranges::sort(globs_);
 }
 
-std::uint64_t Selection::id() const {
+std::uint64_t TensorSelection::id() const {
   Digest all;
   for (const std::string& glob : globs_) all = chain(all, digest_of(glob));
   return all.low;
 }
 
-bool Selection::has(const TableItem& item) const {
+bool TensorSelection::has(const TableItem& item) const {
   return globs_.empty() ||
          (!item.dtype.empty() && std::ranges::any_of(globs_, [&](const auto& glob) {
            return glob == item.name || ::fnmatch(glob.c_str(), item.name.c_str(), 0) == 0;
          }));
 }
 
-Selection::Offsets Selection::place(const TensorTable& table) const {
+TensorSelection::Offsets TensorSelection::place(const TensorTable& table) const {
   constexpr std::uint64_t kAlignment = 64;
   Offsets offsets;
   offsets.by_entry.resize(table.layout.manifest().size());

@@ -34,10 +34,10 @@ class TensorTable {
 };
 
 // The tensors that a subscriber takes.
-class Selection {
+class TensorSelection {
  public:
   // All if there are no `globs`.
-  explicit Selection(std::vector<std::string> globs = {});
+  explicit TensorSelection(std::vector<std::string> globs = {});
 
   // 0 for all.
   [[nodiscard]] std::uint64_t id() const;

@@ -154,7 +154,7 @@ class VersionSink final : public ChunkSink {
   std::mutex mutex_;  // for a chunk that comes twice at once
 };
 
-std::shared_ptr<Image> new_image(const TensorTable& table, const Selection& selection,
+std::shared_ptr<Image> new_image(const TensorTable& table, const TensorSelection& selection,
                                  Allocator& allocator) {
   auto image = std::make_shared<Image>(Image{selection.place(table)});
   image->memory = allocator.allocate(image->offsets.size);
@@ -202,8 +202,8 @@ std::shared_ptr<const Base> as_base(VersionPtr version) {
 }
 
 VersionPtr copy_version(VersionInfo info, std::shared_ptr<const TensorTable> table,
-                        const Selection& selection, const std::shared_ptr<Allocator>& allocator,
-                        std::span<const char> bytes) {
+                        const TensorSelection& selection,
+                        const std::shared_ptr<Allocator>& allocator, std::span<const char> bytes) {
   const auto version = empty_version(std::move(info), std::move(table));
   version->image = new_image(*version->table, selection, *allocator);
   for (ChunkId chunk = 0; chunk < version->chunks.size(); ++chunk) {
@@ -219,7 +219,7 @@ VersionPtr copy_version(VersionInfo info, std::shared_ptr<const TensorTable> tab
 }
 
 VersionReceiver::VersionReceiver(VersionInfo info, std::shared_ptr<const TensorTable> table,
-                                 Selection selection, std::shared_ptr<Allocator> allocator,
+                                 TensorSelection selection, std::shared_ptr<Allocator> allocator,
                                  VersionPtr earlier, bool deltas)
     : version_(empty_version(std::move(info), std::move(table))),
       selection_(std::move(selection)),

@@ -9,7 +9,7 @@ namespace weightcast {
 
 // A subscriber's one copy of its tensors, which serves all versions that have the same table.
 struct Image {
-  Selection::Offsets offsets;
+  TensorSelection::Offsets offsets;
   std::shared_ptr<Memory> memory;  // only whoever puts versions in place may touch this
 };
 
@@ -34,15 +34,16 @@ std::shared_ptr<const Base> as_base(VersionPtr version);
 
 // A copy of one that lies in `bytes`, as `selection` places it. It blocks.
 VersionPtr copy_version(VersionInfo info, std::shared_ptr<const TensorTable> table,
-                        const Selection& selection, const std::shared_ptr<Allocator>& allocator,
-                        std::span<const char> bytes);
+                        const TensorSelection& selection,
+                        const std::shared_ptr<Allocator>& allocator, std::span<const char> bytes);
 
 // Receives a version beside an earlier one, whose memory it shares and leaves as it is.
 class VersionReceiver final : public SinkFactory {
  public:
   // `earlier` may be null. Unless there are `deltas`, its chunks are taken where they are the same.
-  VersionReceiver(VersionInfo info, std::shared_ptr<const TensorTable> table, Selection selection,
-                  std::shared_ptr<Allocator> allocator, VersionPtr earlier, bool deltas);
+  VersionReceiver(VersionInfo info, std::shared_ptr<const TensorTable> table,
+                  TensorSelection selection, std::shared_ptr<Allocator> allocator,
+                  VersionPtr earlier, bool deltas);
 
   std::unique_ptr<ChunkSink> open_sink(const Orders& orders, const Layout& layout,
                                        const DigestTable& digests, IoWatchdog& watchdog) override;
@@ -51,7 +52,7 @@ class VersionReceiver final : public SinkFactory {
 
  private:
   std::shared_ptr<Version> version_;
-  Selection selection_;
+  TensorSelection selection_;
   std::shared_ptr<Allocator> allocator_;
   VersionPtr earlier_;
   bool deltas_;

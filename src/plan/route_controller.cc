@@ -337,7 +337,7 @@ Plan RouteController::plan_as_lined_up() const {
     members.push_back({.rank = rank,
                        .role = writes ? state.role : RelayRole::none,
                        .owns = state.member.owns && (!state.silent || is_head(rank)),
-                       .complete = state.complete,
+                       .complete = state.complete && !state.member.takes_part,
                        .rate = state.rate,
                        .position = state.position,
                        .on_probation = writes && state.role == RelayRole::straggler &&

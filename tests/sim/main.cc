@@ -1,4 +1,5 @@
 // weightcast_sim engine FIRST_SEED [COUNT [SECONDS]]   the real engine under faults
+// weightcast_sim live FIRST_SEED [COUNT [SECONDS]]     live weights under faults
 // weightcast_sim racks SEED MEMBERS [1]                its time in racks, and with 1 its log
 // weightcast_sim traffic MEMBERS                       rank 0's messages and bytes, up to that size
 // weightcast_sim random|large|short FIRST_SEED [COUNT] routing, with bytes as a fluid
@@ -57,12 +58,13 @@ int run(std::span<char*> arguments) {
   const auto count = parse_unsigned(arguments.size() > 3 ? arguments[3] : "1");
   const auto seconds = parse_unsigned(arguments.size() > 4 ? arguments[4] : "0");
   if (kind == "engine" && first && count && seconds) return run_seeds(*first, *count, *seconds);
+  if (kind == "live" && first && count && seconds) return run_live_seeds(*first, *count, *seconds);
   if (kind == "racks" && first && count && *count >= 8 && seconds)
     return time_racks(*first, *count, *seconds != 0);
   if (kind == "traffic" && first) return count_traffic(*first);
   if ((kind != "random" && kind != "large" && kind != "short") || !first || !count) {
     fmt::print(stderr,
-               "usage: weightcast_sim engine|random|large|short FIRST_SEED [COUNT]\n       "
+               "usage: weightcast_sim engine|live|random|large|short FIRST_SEED [COUNT]\n       "
                "weightcast_sim racks SEED MEMBERS\n       weightcast_sim traffic MEMBERS\n");
     return 2;
   }

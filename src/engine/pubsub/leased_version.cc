@@ -24,7 +24,7 @@ bool begin_change_when_free(SharedMemory& memory) {
 }  // namespace
 
 std::shared_ptr<const LeasedVersion> LeasedVersion::take(const std::string& socket,
-                                                         const Selection& selection,
+                                                         const TensorSelection& selection,
                                                          const LeasedVersion* earlier,
                                                          const WaitLimits& wait) {
   Fd connected = connect_locally(socket);

@@ -13,13 +13,13 @@ struct LeasedVersion {
   VersionInfo info;
   std::shared_ptr<const TensorTable> table;
   std::vector<Digest> digests;  // by item
-  Selection::Offsets offsets;
+  TensorSelection::Offsets offsets;
   std::shared_ptr<const MemoryLease> memory;
 
   // Blocks. `earlier` may be null. Throws Failure, with the code `network` if the other end is
   // gone.
   static std::shared_ptr<const LeasedVersion> take(const std::string& socket,
-                                                   const Selection& selection,
+                                                   const TensorSelection& selection,
                                                    const LeasedVersion* earlier,
                                                    const WaitLimits& wait);
 };

@@ -15,7 +15,7 @@ struct LiveSetup {
 
   GroupOptions group;  // without the user's callbacks, as is the next
   TransferOptions transfer;
-  Selection selection;
+  TensorSelection selection;
   Membership membership;
   std::shared_ptr<Transports> transports;
 };

@@ -39,7 +39,7 @@ NodeStream::NodeStream(EventLoop& loop, Inbox& inbox, const LiveSetup& setup, Ho
 
 // It takes a copy, since the last stream may only be frozen, and count on its memory.
 void NodeStream::inherit(const std::shared_ptr<const LeasedVersion>& own,
-                         const Selection& selection) {
+                         const TensorSelection& selection) {
   loop_.run_blocking([this, own, selection, allocator = allocator_, post = scope_.poster()] {
     VersionPtr copy;
     try {

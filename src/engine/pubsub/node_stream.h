@@ -22,7 +22,7 @@ class NodeStream : Pinned {
     std::optional<WorkerStatus> status;
   };
 
-  void inherit(const std::shared_ptr<const LeasedVersion>& own, const Selection& selection);
+  void inherit(const std::shared_ptr<const LeasedVersion>& own, const TensorSelection& selection);
   void call_publisher();
   void on_absent(const Error& error);
   void attach(Socket socket);

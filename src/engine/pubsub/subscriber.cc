@@ -23,7 +23,7 @@ std::string stream_name(const HostPort& publisher, const LiveSetup& setup) {
 }
 
 std::map<std::string_view, Digest> digests_by_name(const LeasedVersion& version,
-                                                   const Selection& selection) {
+                                                   const TensorSelection& selection) {
   std::map<std::string_view, Digest> digests;
   for (std::size_t at = 0; const TableItem& item : version.table->items) {
     const Digest& digest = version.digests[at++];
@@ -34,7 +34,7 @@ std::map<std::string_view, Digest> digests_by_name(const LeasedVersion& version,
 
 // `earlier` may be null.
 Update update_to(const LeasedVersion& version, const LeasedVersion* earlier,
-                 const Selection& selection) {
+                 const TensorSelection& selection) {
   Update update = make_update(version.info, *version.table, selection, [&](EntryId entry) {
     return version.memory->bytes().subspan(version.offsets.by_entry[entry].value_or(0),
                                            version.table->layout.manifest()[entry].size);

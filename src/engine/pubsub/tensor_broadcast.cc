@@ -55,7 +55,7 @@ VersionPtr snapshot_of(const TensorSource& source, const TransferOptions& option
 
 Update update_at_root(const VersionPtr& version) {
   const Layout& layout = version->table->layout;
-  Update update = make_update({}, *version->table, Selection(), [&](EntryId entry) {
+  Update update = make_update({}, *version->table, TensorSelection(), [&](EntryId entry) {
     const Run run = layout.chunks_of(entry);
     return run.count == 0 ? std::span<char>()
                           : version->chunks[run.first]->block()->memory()->bytes();
@@ -75,7 +75,7 @@ Update update_at_receiver(const std::shared_ptr<MemoryFolder>& folder) {
     if (!item.tied_to && content_of(item).size() != item.size)
       fail_protocol("a tensor has another size than its shape");
   }
-  Update update = make_update({}, table, Selection(), [&](EntryId entry) {
+  Update update = make_update({}, table, TensorSelection(), [&](EntryId entry) {
     return std::span(*folder->find(table.layout.manifest()[entry].path));
   });
   update.memory = folder;

@@ -2,7 +2,8 @@
 
 namespace weightcast {
 
-Update make_update(const VersionInfo& info, const TensorTable& table, const Selection& selection,
+Update make_update(const VersionInfo& info, const TensorTable& table,
+                   const TensorSelection& selection,
                    const std::function<std::span<const char>(EntryId)>& bytes_of) {
   Update update{.version = info.number};
   for (const auto& [key, value] : info.metadata) update.metadata[key] = value;

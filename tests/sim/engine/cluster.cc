@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "bandwidth.h"
 #include "fake_transfer.h"
 #include "invariants.h"
 
@@ -83,7 +84,10 @@ class FakeMember final : public Platform {
         host_{.context = context_,
               .world = world_,
               .rate = cluster.script.rate,
-              .bandwidth = cluster.bandwidth,
+              .book =
+                  [&cluster, rank](Rank to, std::size_t bytes) {
+                    return cluster.bandwidth.book(rank, to, bytes, cluster.world.now());
+                  },
               .dial = std::bind_front(&FakeMember::dial_link, this),
               .answers = [this](Rank to) { return can_call(to) && cluster_.machines[to].member; },
               .reads =

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "cluster.h"
+#include "fleet.h"
 
 namespace weightcast::sim {
 namespace {
@@ -26,26 +27,43 @@ void print_coverage(const decltype(Findings::struck)& struck) {
   fmt::print("\n");
 }
 
-}  // namespace
-
-int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
+// `run` gives what went wrong, if anything.
+int for_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds,
+              const std::function<std::string(std::uint64_t)>& run) {
   const Clock::time_point end = Clock::now() + std::chrono::seconds(seconds);
-  decltype(Findings::struck) struck;
   std::uint64_t failed = 0;
   std::uint64_t seed = first;
   for (; seed < first + count && (seconds == 0 || Clock::now() < end); ++seed) {
+    const std::string violation = run(seed);
+    if (violation.empty()) continue;
+    fmt::print("seed {} FAILED {}\n", seed, violation);
+    ++failed;
+  }
+  fmt::print("{} of {} seeds passed\n", seed - first - failed, seed - first);
+  return failed == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
+  decltype(Findings::struck) struck;
+  const int status = for_seeds(first, count, seconds, [&](std::uint64_t seed) {
     World world(seed, 2 + (std::mt19937_64(~seed)() % 7));
     const Script script = random_script(world);
     if (count == 1) fmt::print("{}\n", script.describe());
     const Findings findings = run_script(world, script, count == 1);
     for (const auto& [what, times] : findings.struck) struck[what] += times;
-    if (findings.violation.empty()) continue;
-    fmt::print("seed {} FAILED ({}) {}\n", seed, findings.violation, script.describe());
-    ++failed;
-  }
+    return findings.violation.empty()
+               ? ""
+               : fmt::format("({}) {}", findings.violation, script.describe());
+  });
   if (count > 1) print_coverage(struck);
-  fmt::print("{} of {} seeds passed\n", seed - first - failed, seed - first);
-  return failed == 0 ? 0 : 1;
+  return status;
+}
+
+int run_live_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
+  return for_seeds(first, count, seconds,
+                   [&](std::uint64_t seed) { return run_fleet(seed, count == 1); });
 }
 
 int time_racks(std::uint64_t seed, std::uint64_t members, bool verbose) {

@@ -9,6 +9,8 @@ namespace weightcast::sim {
 
 // Random scripts. With `seconds`, it stops after so long; and one seed alone prints its whole log.
 int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
+// The same for live weights.
+int run_live_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
 // Times racks_script(). With `verbose`, it prints every member's log.
 int time_racks(std::uint64_t seed, std::uint64_t members, bool verbose);
 // Counts rank 0's control traffic in groups of 16 members, four times as many, and so on.

@@ -3,13 +3,13 @@
 #include "wire/frame.h"
 
 namespace weightcast::sim {
-namespace {
 
-// All links run on one thread, and a codec's memory for each chunk would double the time of a run.
 Cursor& link_cursor() {
   static Cursor& cursor = *new Cursor;
   return cursor;
 }
+
+namespace {
 
 // A batch travels as Chunks, and then its payload as a page of Entries.
 class FakeOutboundLink final : public OutboundLink {
@@ -60,6 +60,7 @@ class FakeOutboundLink final : public OutboundLink {
       try {
         const ChunkHeader header = store->load(chunk, coding, payload, link_cursor(), part);
         payload.resize(header.length);
+        store->sent += store->traffic_of(header, payload);
         while_alive([this, header, payload] { send(header, payload); });
       } catch (const Failure&) {
         while_alive(handlers.on_closed);
@@ -71,8 +72,7 @@ class FakeOutboundLink final : public OutboundLink {
 
   void send(const ChunkHeader& header, const std::string& payload) {
     const Clock::time_point now = host_.world.now();
-    const Clock::time_point due =
-        host_.bandwidth.book(host_.context.rank, receiver_, payload.size(), now);
+    const Clock::time_point due = host_.book(receiver_, payload.size());
     ++on_wire_;
     host_.world.after(due - now, [this, header, payload, post = scope_.poster()] {
       post([this, header, payload] {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "bandwidth.h"
 #include "member/job_runner.h"
 #include "member/transfer_io.h"
 #include "world.h"
@@ -14,7 +13,8 @@ struct FakeHost {
   const Context& context;
   World& world;
   double rate = 0;
-  Bandwidth& bandwidth;
+  // Sends so many bytes to that member, and says when the last has arrived.
+  std::function<Clock::time_point(Rank, std::size_t)> book;
   // A link to that member, for the same transfer. As DialPeer. A call back names the link that
   // waits for it.
   std::function<std::shared_ptr<void>(Rank, TransferId, std::optional<std::uint64_t>, Connected)>
@@ -25,6 +25,9 @@ struct FakeHost {
   std::function<bool()> damages;  // what it receives
   Task on_store_changed;
 };
+
+// All links run on one thread, and a codec's memory for each chunk would double the time of a run.
+Cursor& link_cursor();
 
 // Stands in for SocketLinks. Each link carries its chunks on one fake connection.
 class FakeLinks final : public LinkIo {
