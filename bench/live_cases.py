@@ -25,7 +25,7 @@ _STEPS = 6
 class _Peer:
     def __init__(self, lab: Lab, host: int, files: Sequence[Path]) -> None:
         command = lab.on(host, [peer_python(), Path(__file__).with_name("live_peer.py"), *files])
-        env = environment(lab) | {"PYTHONPATH": str(PACKAGE)}
+        env = environment(lab) | {"PYTHONPATH": str(PACKAGE), "TORCH_CPP_LOG_LEVEL": "ERROR"}
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, text=True
         )
@@ -133,7 +133,7 @@ def live_step() -> Figures:
 
 def _sent_by_trainer(subscribers: int) -> tuple[int, float, int]:
     """What its card counts for the first version, for a step, and for one that comes late."""
-    with Lab(subscribers + 2, mbit=400) as lab, _trainer_and_workers(lab) as (trainer, everyone):
+    with Lab(subscribers + 2, mbit=100) as lab, _trainer_and_workers(lab) as (trainer, everyone):
         *workers, late = everyone
         _subscribe(trainer, workers)
         counts = [lab.sent(0)]

@@ -107,6 +107,8 @@ class Peer:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     peer: Any = Peer(sys.argv[1:])
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Gloo prints there
     for line in sys.stdin:
         order, *arguments = json.loads(line)
-        print(json.dumps(getattr(peer, order)(*arguments)), flush=True)
+        print(json.dumps(getattr(peer, order)(*arguments)), file=answers, flush=True)

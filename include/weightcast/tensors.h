@@ -22,8 +22,8 @@ struct Tensor {
   std::span<const std::byte> bytes;  // in host memory, row by row. Borrowed
 };
 
-// Takes one version's tensors, one after another. No call keeps the bytes that it is given. Each
-// throws Failure (usage) for a repeated name, or for bytes that do not fit the type and the shape.
+// Takes one version's tensors, one after another. Each call throws Failure (usage) for a repeated
+// name, or for bytes that do not fit the type and the shape.
 class TensorWriter {
  public:
   // Its bytes may be only the first of them, or none. If all prove to be those of the earlier
@@ -31,6 +31,9 @@ class TensorWriter {
   virtual void add(const Tensor& tensor, const std::optional<std::string>& like) = 0;
   // More bytes of the last one.
   virtual void append(std::span<const std::byte> bytes) = 0;
+  // A whole one, whose bytes stay as they are until the call that runs the source has returned. It
+  // is faster than add(), which has read the bytes when it returns.
+  virtual void borrow(const Tensor& tensor) = 0;
   // Another name for a tensor that has been added.
   virtual void tie(const std::string& name, const std::string& earlier) = 0;
 

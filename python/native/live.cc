@@ -1,7 +1,8 @@
 #include "live.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
+
+#include <bit>
 
 #include "held.h"
 #include "weightcast/live.h"
@@ -9,10 +10,10 @@
 namespace weightcast::python {
 namespace {
 
-using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-
-std::span<const std::byte> span_of(const Bytes& bytes) {
-  return std::as_bytes(std::span(bytes.data(), bytes.size()));
+// By address, since DLPack takes longer for a tensor of a small model than comparing its bytes
+// does.
+std::span<const std::byte> span_at(std::uintptr_t address, std::size_t size) {
+  return {std::bit_cast<const std::byte*>(address), size};
 }
 
 // One tensor's bytes, which last for as long as this does.
@@ -41,8 +42,16 @@ void bind_tensors(nb::module_& module) {
             self.add({std::move(name), std::move(dtype), std::move(shape)}, like);
           },
           nb::arg("name"), nb::arg("dtype"), nb::arg("shape"), nb::arg("like").none())
-      .def("append", [](TensorWriter& self,
-                        const Bytes& bytes) { without_gil([&] { self.append(span_of(bytes)); }); })
+      .def("append",
+           [](TensorWriter& self, std::uintptr_t address, std::size_t size) {
+             without_gil([&] { self.append(span_at(address, size)); });
+           })
+      .def("borrow",
+           [](TensorWriter& self, std::string name, std::string dtype,
+              std::vector<std::uint64_t> shape, std::uintptr_t address, std::size_t size) {
+             self.borrow(
+                 {std::move(name), std::move(dtype), std::move(shape), span_at(address, size)});
+           })
       .def("tie", &TensorWriter::tie);
   nb::class_<Update>(module, "Update")
       .def_ro("version", &Update::version)

@@ -22,7 +22,7 @@ from weightcast._options import (
     transfer_of,
     transfer_options,
 )
-from weightcast._results import Report, checked, usage_error
+from weightcast._results import Report, checked
 from weightcast._tensor_input import TensorInput, Tensors
 from weightcast._tensor_output import Framework, TensorMap, default_framework, import_framework
 
@@ -148,13 +148,8 @@ class Group:
         keywords = {**only(TensorKeywords, self._defaults), **options}
         if framework:
             import_framework(framework)
-
-        def write(writer: _native.TensorWriter) -> None:
-            if tensors is None:
-                raise usage_error("the root has no tensors", "pass None only on the other ranks")
-            TensorInput().write(tensors, writer)
-
-        report, update = self._group.broadcast_tensors(write, transfer_options(keywords))
+        with TensorInput().source(tensors) as write:
+            report, update = self._group.broadcast_tensors(write, transfer_options(keywords))
         checked(report, keywords.get("allow_partial", False))
         assert update is not None  # this member is complete
         module = import_framework(framework or default_framework())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -100,8 +99,8 @@ class Publisher:
 
         `tensors` is a mapping, or pairs of a name and a tensor, which are needed one at a time.
         """
-        write = functools.partial(self._input.write, tensors)
-        return self._publisher.publish(write, _version(version), _metadata(metadata))
+        with self._input.source(tensors) as write:
+            return self._publisher.publish(write, _version(version), _metadata(metadata))
 
     def publish_files(
         self, folder: AnyPath, version: int | None = None, metadata: Mapping[str, str] | None = None

@@ -16,16 +16,25 @@ constexpr std::size_t kComparedBytes = 8 << 10;
 // Past one byte in so many, a list of changes is half as long as the bytes, and far slower.
 constexpr std::size_t kBytesPerChange = 8;
 
-// Appends the changes between up to kComparedBytes, which lie at `offset` in their block.
+// Appends the changes in the kComparedBytes, or fewer, from `offset` on.
 std::uint32_t* find_changes(std::span<const codec::Byte> from, std::span<const codec::Byte> to,
                             std::size_t offset, std::uint32_t* out) {
   constexpr std::size_t kWords = kComparedBytes / 64;
+  const std::size_t length = std::min(kComparedBytes, from.size() - offset);
   std::array<std::uint64_t, kWords> marks;  // NOLINT(*-member-init): the kernel fills it
-  codec::fastest_kernels().mark_differences(from.data(), to.data(), from.size(), marks.data());
+  codec::fastest_kernels().mark_differences(&from[offset], &to[offset], length, marks.data());
+  // The next stretch is fetched meanwhile, or the memory would idle for half of the time.
+  std::size_t fetched = offset + length;
+  const std::size_t fetch_end = std::min(fetched + kComparedBytes, from.size());
+  const auto fetch_line = [&] {
+    __builtin_prefetch(&from[fetched]);
+    __builtin_prefetch(&to[fetched]);
+    fetched += 64;
+  };
   // Whether a word has marks cannot be predicted, so those that do are listed without a branch.
   std::array<std::uint8_t, kWords> marked;  // NOLINT(*-member-init): only written ones are read
   std::size_t count = 0;
-  for (std::size_t word = 0; word < (from.size() + 63) / 64; ++word) {
+  for (std::size_t word = 0; word < (length + 63) / 64; ++word) {
     marked[count] = static_cast<std::uint8_t>(word);
     count += marks[word] != 0 ? 1U : 0U;
   }
@@ -33,14 +42,26 @@ std::uint32_t* find_changes(std::span<const codec::Byte> from, std::span<const c
     std::size_t left = 0;
     for (std::size_t i = 0; i < count; ++i) {
       const std::uint8_t word = marked[i];
-      const std::size_t at = (64U * word) + static_cast<unsigned>(std::countr_zero(marks[word]));
-      *out++ = static_cast<std::uint32_t>(((offset + at) << 8U) | (from[at] ^ to[at]));
+      if (fetched < fetch_end) fetch_line();
+      const std::size_t at =
+          offset + (64U * word) + static_cast<unsigned>(std::countr_zero(marks[word]));
+      *out++ = static_cast<std::uint32_t>((at << 8U) | (from[at] ^ to[at]));
       marked[left] = word;
       left += (marks[word] &= marks[word] - 1) != 0 ? 1U : 0U;
     }
     count = left;
   }
   return out;
+}
+
+template <class T>
+std::span<const T> keep(std::span<const T> values, Allocator& allocator,
+                        std::shared_ptr<const void>& memory) {
+  if (values.empty()) return {};
+  const std::shared_ptr<void> room = allocator.allocate_patch(values.size_bytes());
+  std::memcpy(room.get(), values.data(), values.size_bytes());
+  memory = room;
+  return {static_cast<const T*>(room.get()), values.size()};
 }
 
 }  // namespace
@@ -52,26 +73,34 @@ Revision::Patch Revision::compare(std::span<const char> from, std::span<const ch
   found.resize(std::max(found.size(), most + kComparedBytes));
   std::uint32_t* end = found.data();
   for (std::size_t at = 0; at < from.size(); at += kComparedBytes) {
-    const std::size_t length = std::min(kComparedBytes, from.size() - at);
-    end = find_changes(codec::as_unsigned(from.subspan(at, length)),
-                       codec::as_unsigned(to.subspan(at, length)), at, end);
+    end = find_changes(codec::as_unsigned(from), codec::as_unsigned(to), at, end);
     // A start that is twice as dense as a whole block may be ends it early.
-    if (std::cmp_greater(end - found.data(),
-                         std::min(most, 2 * (at + length) / kBytesPerChange + kComparedBytes))) {
-      allocator.require(to.size());
-      return {.whole = {to.begin(), to.end()}};
+    if (std::cmp_greater(
+            end - found.data(),
+            std::min(most, 2 * (at + kComparedBytes) / kBytesPerChange + kComparedBytes))) {
+      Patch patch;
+      patch.whole = keep(to, allocator, patch.memory);
+      return patch;
     }
   }
-  allocator.require(4 * static_cast<std::size_t>(end - found.data()));
-  return {.changes = {found.data(), end}};
+  Patch patch;
+  patch.changes = keep(std::span<const std::uint32_t>(found.data(), end), allocator, patch.memory);
+  return patch;
 }
 
 void Revision::apply(const Patch& patch, std::size_t offset, std::span<char> bytes) {
-  if (!patch.whole.empty()) copy_bytes(std::span(patch.whole).subspan(offset, bytes.size()), bytes);
+  if (!patch.whole.empty()) copy_bytes(patch.whole.subspan(offset, bytes.size()), bytes);
   const std::span<codec::Byte> out = codec::as_writable_unsigned(bytes);
-  for (const std::uint32_t change : patch.changes) {
-    const std::size_t at = (change >> 8U) - offset;  // which wraps for those before `offset`
-    if (at < out.size()) out[at] ^= static_cast<codec::Byte>(change);
+  const auto place_of = [&](std::uint32_t change) {
+    return (change >> 8U) - offset;
+  };  // it may wrap
+  constexpr std::size_t kAhead = 48;
+  const std::span<const std::uint32_t> changes = patch.changes;
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    const std::size_t later = place_of(changes[std::min(i + kAhead, changes.size() - 1)]);
+    if (later < out.size()) __builtin_prefetch(&out[later], 1);
+    if (const std::size_t at = place_of(changes[i]); at < out.size())
+      out[at] ^= static_cast<codec::Byte>(changes[i]);
   }
 }
 

@@ -27,8 +27,8 @@ class Memory : public Interface {
 class Allocator : public Interface {
  public:
   virtual std::shared_ptr<Memory> allocate(std::uint64_t size) = 0;
-  // Before so much is taken from the heap.
-  virtual void require(std::uint64_t size) = 0;
+  // Aligned for any number. Those that are made at about the same time should end so too.
+  virtual std::shared_ptr<void> allocate_patch(std::size_t size) = 0;
 
   std::atomic<std::uint64_t> patch_bytes = 0;  // of all versions that are not in place
 };
@@ -53,10 +53,11 @@ class Revision : Pinned {
   // What turns the block's memory into a version: all its bytes, or else for each byte that
   // differs, 256 times its offset plus the XOR of the two.
   struct Patch {
-    std::vector<std::uint32_t> changes;
-    std::vector<char> whole;
+    std::shared_ptr<const void> memory;
+    std::span<const std::uint32_t> changes;
+    std::span<const char> whole;
 
-    [[nodiscard]] std::size_t size() const { return (4 * changes.size()) + whole.size(); }
+    [[nodiscard]] std::size_t size() const { return changes.size_bytes() + whole.size(); }
   };
 
   static Patch compare(std::span<const char> from, std::span<const char> to, Allocator& allocator);

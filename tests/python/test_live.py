@@ -356,7 +356,7 @@ def test_broadcast_tensors(ranks):
         got = group.broadcast_tensors(iter(model.items()) if rank == 2 else None, root=2)
         assert is_same(got, model) and np.shares_memory(got["tied"], got["layer.0"])
         if rank == 0:
-            with pytest.raises(weightcast.UsageError, match="the root has no tensors"):
+            with pytest.raises(weightcast.UsageError, match="cannot be a NoneType here"):
                 group.broadcast_tensors(None)
         assert group.broadcast_tensors({} if rank == 0 else None) == {}
         with pytest.raises(weightcast.Error, match="call"):

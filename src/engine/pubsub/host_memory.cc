@@ -19,6 +19,7 @@ namespace weightcast {
 namespace {
 
 constexpr std::uint64_t kVersionPageBytes = 4096;
+constexpr std::uint64_t kHugePage = 2 << 20;
 
 [[noreturn]] void fail_no_memory(std::uint64_t size, const std::string& why) {
   throw Failure(
@@ -62,7 +63,6 @@ class PrivateMemory final : public Memory {
  public:
   // A process may have only some 65,000 mappings, so small tensors are on the heap.
   explicit PrivateMemory(std::uint64_t size) {
-    constexpr std::uint64_t kHugePage = 2 << 20;
     if (size < kHugePage) {
       small_ = std::make_unique_for_overwrite<char[]>(size);  // NOLINT(*-avoid-c-arrays)
       bytes_ = {small_.get(), size};
@@ -88,6 +88,19 @@ class PrivateMemory final : public Memory {
 std::shared_ptr<Memory> PrivateAllocator::allocate(std::uint64_t size) {
   require(size);
   return std::make_shared<PrivateMemory>(size);
+}
+
+std::shared_ptr<void> PrivateAllocator::allocate_patch(std::size_t size) {
+  constexpr std::size_t kCacheLine = 64;
+  const std::scoped_lock lock(cutting_);
+  std::shared_ptr<Memory> slab = slab_.lock();
+  if (!slab || slab_used_ + size > kHugePage) {
+    slab_ = slab = PrivateAllocator::allocate(kHugePage);
+    slab_used_ = 0;
+  }
+  const std::size_t at =
+      std::exchange(slab_used_, slab_used_ + ((size + kCacheLine - 1) / kCacheLine * kCacheLine));
+  return {slab, &slab->bytes()[at]};
 }
 
 void PrivateAllocator::require(std::uint64_t size) {

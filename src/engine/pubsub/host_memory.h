@@ -11,11 +11,18 @@ namespace weightcast {
 class PrivateAllocator : public Allocator {
  public:
   std::shared_ptr<Memory> allocate(std::uint64_t size) override;
-  void require(std::uint64_t size) override;
+  std::shared_ptr<void> allocate_patch(std::size_t size) override;
+  // Throws as those do, unless so much more can be taken.
+  void require(std::uint64_t size);
 
  private:
   // The system is asked only now and then, since that takes longer than a small allocation.
   std::atomic<std::int64_t> granted_ = 0;
+  // Patches are cut from slabs, each of which goes back to the system with its last patch. The heap
+  // would keep what each thread has once had.
+  std::mutex cutting_;
+  std::weak_ptr<Memory> slab_;
+  std::size_t slab_used_ = 0;
 };
 
 // It gives SharedMemory.

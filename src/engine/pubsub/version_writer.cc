@@ -19,6 +19,10 @@ std::span<Byte> chunk_at(std::span<Byte> bytes, std::size_t index) {
   return rest.first(std::min<std::size_t>(rest.size(), kLiveChunkBytes));
 }
 
+std::span<const char> chars_of(std::span<const std::byte> bytes) {
+  return {static_cast<const char*>(static_cast<const void*>(bytes.data())), bytes.size()};
+}
+
 [[noreturn]] void fail_size(const TableItem& item, std::uint64_t given) {
   fail(ErrorCode::usage,
        fmt::format("the tensor '{}' was given {} bytes, and its type and shape make {}", item.name,
@@ -33,6 +37,24 @@ void VersionWriter::add(const Tensor& tensor, const std::optional<std::string>& 
          tensor_bytes(tensor.name, tensor.dtype, tensor.shape)},
         like);
   append(tensor.bytes);
+}
+
+void VersionWriter::borrow(const Tensor& tensor) {
+  add({tensor.name, tensor.dtype, tensor.shape}, {});
+  if (tensor.bytes.size() != items_.back().size) fail_size(items_.back(), tensor.bytes.size());
+  find_blocks();
+  for (std::size_t chunk = 0; chunk < blocks_.size(); ++chunk)
+    borrowed_.push_back(
+        {blocks_[chunk], chunk_at(chars_of(tensor.bytes), chunk), items_.size() - 1, chunk});
+  taken_ = tensor.bytes.size();
+}
+
+void VersionWriter::store_borrowed() {
+  pool_.for_each(borrowed_.size(), helpers_, [&](std::size_t index) {
+    const auto& [block, bytes, item, chunk] = borrowed_[index];
+    revisions_[item][chunk] = block->add(bytes);
+  });
+  borrowed_.clear();
 }
 
 void VersionWriter::tie(const std::string& name, const std::string& earlier) {
@@ -81,8 +103,7 @@ void VersionWriter::append(std::span<const std::byte> given) {
   if (items_.empty())
     fail(ErrorCode::usage, "there are bytes before the first tensor", "add it first");
   const TableItem& item = items_.back();
-  std::span<const char> bytes(static_cast<const char*>(static_cast<const void*>(given.data())),
-                              given.size());
+  std::span<const char> bytes = chars_of(given);
   if (bytes.size() > item.size - taken_ - partial_.size())
     fail_size(item, taken_ + partial_.size() + bytes.size());
   while (!bytes.empty()) {
@@ -117,6 +138,7 @@ void VersionWriter::take_chunks(std::span<const char> bytes) {
 }
 
 bool VersionWriter::equals_twin(std::span<const char> bytes) {
+  store_borrowed();
   const Revisions& twin = revisions_[items_.back().tied_to.value_or(0)];
   std::atomic<bool> equal = true;
   pool_.for_each(chunks_in(bytes.size()), helpers_, [&](std::size_t index) {
@@ -156,6 +178,7 @@ void VersionWriter::find_blocks() {
 
 VersionPtr VersionWriter::finish(VersionInfo info) {
   end_item();
+  store_borrowed();
   info.table = digest_of(encode(items_));
   const bool is_same = earlier_ && earlier_->table->digest == info.table;
   Version version{info,
@@ -177,7 +200,7 @@ TensorSource source_of(const std::vector<Tensor>& tensors) {
       const bool is_tied = &first != &tensor && !tensor.bytes.empty() &&
                            first.dtype == tensor.dtype && first.shape == tensor.shape &&
                            first.bytes.size() == tensor.bytes.size();
-      is_tied ? writer.tie(tensor.name, first.name) : writer.add(tensor, {});
+      is_tied ? writer.tie(tensor.name, first.name) : writer.borrow(tensor);
     }
   };
 }

@@ -23,6 +23,7 @@ class VersionWriter final : public TensorWriter {
 
   void add(const Tensor& tensor, const std::optional<std::string>& like) override;
   void append(std::span<const std::byte> bytes) override;
+  void borrow(const Tensor& tensor) override;
   void tie(const std::string& name, const std::string& earlier) override;
 
   // For any item. Its bytes follow.
@@ -39,6 +40,7 @@ class VersionWriter final : public TensorWriter {
   void take_chunks(std::span<const char> bytes);
   [[nodiscard]] bool equals_twin(std::span<const char> bytes);
   void store(std::size_t first, std::span<const char> bytes);
+  void store_borrowed();
   void find_blocks();
 
   std::shared_ptr<Allocator> allocator_;
@@ -49,6 +51,13 @@ class VersionWriter final : public TensorWriter {
   std::vector<Revisions> revisions_;  // by item
   std::map<std::string, std::uint32_t> tensors_;
   std::size_t table_bytes_ = 0;
+  struct Borrowed {
+    std::shared_ptr<Block> block;
+    std::span<const char> bytes;
+    std::size_t item = 0;
+    std::size_t chunk = 0;  // of that
+  };
+  std::vector<Borrowed> borrowed_;
 
   // Of the last item, which is tied for as long as its bytes are those of the other.
   std::vector<std::shared_ptr<Block>> blocks_;
