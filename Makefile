@@ -12,7 +12,7 @@
 #   make soak       500 transfers with random faults on one group, plain and with TLS
 #   make fuzz       libFuzzer on each parser, for ten minutes. FUZZ='60 specs' narrows it
 #   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
-#   make gpu-kit    dist/gpu-kit, which checks NCCL and its speed on a machine with nothing installed
+#   make gpu-kit    dist/gpu-kit, which checks NCCL and live weights on a GPU machine with nothing installed
 #   make test-gpu   runs that kit on this machine's GPUs, with the NCCL of `python3`
 #   make bench      the benchmark; needs root, and two hours. BENCH='broadcast --runs 1' narrows it
 #   make lint       formatters and linters
@@ -22,6 +22,8 @@ PYTHON ?= /usr/bin/python3
 CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 FUZZ ?= 600
+# Of the same version as the one that is to run the GPU kit.
+KIT_PYTHON ?= $(PYTHON)
 WITH_PYTHON = -DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/python-tools/bin/python
 PYTEST = $(PYTHON) -m pytest --quiet
 
@@ -114,10 +116,13 @@ test-asan test-tsan: test-%: tests-%
 	$(call run-tests,build/$*,2,20,$(ONLY:%=tests/e2e/test_%.py),10)
 
 gpu-kit:
-	@scripts/install-packages build test
-	cmake --preset release -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
-	cmake --build build --target weightcast weightcast_yardsticks
-	scripts/build-gpu-kit build dist/gpu-kit
+	@scripts/install-packages build python test
+	$(KIT_PYTHON) -m venv --clear build/kit/python-tools
+	build/kit/python-tools/bin/pip install --quiet 'nanobind~=2.7'
+	cmake --preset release -B build/kit -U 'Python_*' -U '_Python_*' -DWEIGHTCAST_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS) \
+	  -DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/kit/python-tools/bin/python
+	cmake --build build/kit --target weightcast weightcast_yardsticks _native
+	scripts/build-gpu-kit build/kit dist/gpu-kit
 
 test-gpu: gpu-kit
 	python3 dist/gpu-kit/check.py --out build

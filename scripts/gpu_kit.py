@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks weightcast's NCCL transport on this machine's GPUs, and writes a report.
+"""Checks weightcast's NCCL transport and live weights on this machine's GPUs, and writes a report.
 
 It ends within eight minutes, and exits with 0 if every check passed, 1 if any did not, and 3 if
 there is no GPU or no NCCL to check. NCCL is PyTorch's, unless WEIGHTCAST_NCCL names another.

@@ -10,7 +10,7 @@ import pytest
 from harness import BUILD, CHECKOUT, is_running, wait_until
 
 pytestmark = pytest.mark.skipif(
-    not (BUILD / "weightcast_yardsticks").exists(), reason="this build has no yardsticks"
+    not (BUILD / "python").exists(), reason="this build has no Python package"
 )
 
 
