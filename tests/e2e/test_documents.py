@@ -33,7 +33,7 @@ def blocks(*languages):
 COMMANDS = re.findall(
     r"^(?:\$ )?((?:srun )?weightcast [^#\n]*[^#\s])", "".join(blocks("sh", "console")), re.M
 )
-# Ray's are in tests/system/test_ray.py.
+# Ray's are in tests/system/test_ray.py. Blocks with a title are parts of a program, or never end.
 SCRIPTS = [block for block in blocks("python") if "ray" not in block]
 
 
