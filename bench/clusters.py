@@ -16,29 +16,40 @@ from servers import serve
 PACKAGE = PROGRAM.parent / "python"  # for PYTHONPATH
 
 
-def python_with(name: str, packages: Sequence[str], base: Path | None = None) -> Path:
-    """A Python with these packages from PyPI and those of `base`. It is kept beside the build."""
+def python_with(
+    name: str, packages: Sequence[str], base: Path | None = None, bare: Sequence[str] = ()
+) -> Path:
+    """A Python with these packages from PyPI and those of `base`. It is kept beside the build.
+
+    Those in `bare` come without the packages that they ask for.
+    """
     folder = PROGRAM.parent / name
-    ready = folder / "ready"
-    if not ready.exists() or ready.read_text() != " ".join(packages):
+    ready, wanted = folder / "ready", " ".join([*packages, *bare])
+    if not ready.exists() or ready.read_text() != wanted:
         inherit = ["--system-site-packages"] if base else []
         subprocess.run([base or sys.executable, "-m", "venv", *inherit, folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
-        ready.write_text(" ".join(packages))
+        install = [str(folder / "bin/pip"), "install", "--quiet"]
+        subprocess.run([*install, *packages], check=True)
+        if bare:
+            subprocess.run([*install, "--no-deps", *bare], check=True)
+        ready.write_text(wanted)
     return folder / "bin/python"
 
 
-def pytorch_program(name: str) -> Path:
-    """Of an environment that has PyTorch: conda-forge's, kept beside the build, or one on PATH."""
-    folder = PROGRAM.parent / "conda-tools/pytorch"
-    if not (folder / "bin/torchrun").exists():
-        if found := shutil.which("torchrun"):
-            return Path(found).with_name(name)
-        python = "python={}.{}".format(*sys.version_info)
-        packages = [python, "pytorch-cpu=*=cpu_generic*", "numpy"]
+def conda_programs(name: str, packages: Sequence[str]) -> Path:
+    """The bin folder of these conda-forge packages, for this Python, kept beside the build."""
+    folder = PROGRAM.parent / "conda-tools" / name
+    if not (folder / "bin/python").exists():
         create = ["micromamba", "create", "-qy", "-p", str(folder), "-c", "conda-forge"]
-        subprocess.run([*create, *packages], check=True)
-    return folder / "bin" / name
+        subprocess.run([*create, "python={}.{}".format(*sys.version_info), *packages], check=True)
+    return folder / "bin"
+
+
+def pytorch_program(name: str) -> Path:
+    """Of an environment that has PyTorch: one on PATH, or else conda-forge's."""
+    if found := shutil.which("torchrun"):
+        return Path(found).with_name(name)
+    return conda_programs("pytorch", ["pytorch-cpu=*=cpu_generic*", "numpy"]) / name
 
 
 class RayCluster:

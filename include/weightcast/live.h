@@ -108,6 +108,7 @@ class Subscriber {
   Subscriber& operator=(Subscriber&& other) noexcept;
   Subscriber(const Subscriber&) = delete;
   Subscriber& operator=(const Subscriber&) = delete;
+  // If it runs its node's stream, it first hands the newest version to the others.
   ~Subscriber();
 
   // The newest complete version that this subscriber has not been given. Its bytes stay as they are
@@ -115,7 +116,9 @@ class Subscriber {
   // call waits for the next publisher. Throws Failure, with the code `timeout` if none came in
   // time.
   std::optional<Update> next(std::optional<Seconds> timeout = {});
-  [[nodiscard]] PublisherState publisher_state() const;
+  [[nodiscard]] PublisherState publisher_state() const;  // any thread may ask
+  // Whether the last update is from an earlier publisher than the last that has connected.
+  [[nodiscard]] bool has_new_publisher() const;
 
  private:
   class Impl;

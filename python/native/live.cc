@@ -141,6 +141,8 @@ void bind_subscriber(nb::module_& module) {
            })
       .def("publisher_state",
            [](const Self& self) { return std::string(to_string(self.peek().publisher_state())); })
+      .def("has_new_publisher",
+           [](Self& self) { return self.use(std::mem_fn(&Subscriber::has_new_publisher)); })
       .def(
           "next",
           [](Self& self, std::optional<Seconds> timeout) {

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 
 from weightcast._live import Subscriber, Update
 from weightcast._results import Error, PublisherClosed
 
 
-def await_version(subscriber: Subscriber, version: int, timeout: float) -> Update:
-    """A higher number may be a lost publisher's last, so that is passed over too."""
-    deadline, passed = time.monotonic() + timeout, None
-    while True:
-        try:
-            update = subscriber.next(max(deadline - time.monotonic(), 0))
-        except PublisherClosed:
-            continue
-        except Error as error:
-            if error.code != "timeout" or passed is None or passed < version:
-                raise
-            cause = f"version {version} was asked for, and {passed} has taken its place"
+class ExactSubscriber(Subscriber):
+    _held: Update | None = None
+
+    def get(self, version: int, timeout: float) -> Update:
+        """That version of the present publisher, as often as it is asked for."""
+        deadline = time.monotonic() + timeout
+        while (
+            not self._held or self._held.version < version or self._subscriber.has_new_publisher()
+        ):
+            with contextlib.suppress(PublisherClosed):
+                self._held = self.next(max(deadline - time.monotonic(), 0))
+        if self._held.version > version:
+            cause = f"version {version} was asked for, and {self._held.version} has taken its place"
             remedy = "publish the next version only when the workers have loaded this one"
-            raise Error("mismatch", cause, remedy, error.host) from None
-        if (passed := update.version) == version:
-            return update
+            raise Error("mismatch", cause, remedy)
+        return self._held

@@ -24,7 +24,12 @@ from weightcast._options import (
 )
 from weightcast._results import Report, checked
 from weightcast._tensor_input import TensorInput, Tensors
-from weightcast._tensor_output import Framework, TensorMap, default_framework, import_framework
+from weightcast._tensor_output import (
+    Framework,
+    default_framework,
+    import_framework,
+    independent_tensors,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -153,7 +158,7 @@ class Group:
         checked(report, keywords.get("allow_partial", False))
         assert update is not None  # this member is complete
         module = import_framework(framework or default_framework())
-        return dict(TensorMap(update, module))
+        return independent_tensors(update, module)
 
     def _run(
         self,

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import operator
 import os
+import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -131,8 +133,10 @@ class Publisher:
 class Update:
     """One whole version. Its tensors stay unchanged until the subscriber is given another."""
 
-    def __init__(self, update: _native.Update, framework: Any) -> None:
+    def __init__(self, update: _native.Update, framework: Any, in_use: threading.Lock) -> None:
         self._update = update
+        self._in_use = in_use  # by next() or by save()
+        self._is_replaced = False
         self.version = update.version
         self.metadata = update.metadata
         self.tensors: Mapping[str, Any] = TensorMap(update, framework)
@@ -142,7 +146,15 @@ class Update:
 
     def save(self, folder: AnyPath) -> None:
         """Writes the files that were published, or else model.safetensors. Removes any other."""
-        self._update.save(os.fspath(folder), live_options({}))
+        is_idle = self._in_use.acquire(blocking=False)
+        try:
+            if self._is_replaced or not is_idle:
+                cause = f"version {self.version} cannot be saved, since next() replaces its bytes"
+                raise usage_error(cause, "save an update before the next call of next()")
+            self._update.save(os.fspath(folder), live_options({}))
+        finally:
+            if is_idle:
+                self._in_use.release()
 
     def __repr__(self) -> str:
         return (
@@ -166,6 +178,8 @@ class Subscriber:
             raise usage_error(f"the address cannot be {address!r}", 'write it like "trainer:29800"')
         self._framework = import_framework(framework)
         self._address = address
+        self._in_use = threading.Lock()
+        self._last: weakref.ref[Update] | None = None
         self._subscriber = _native.Subscriber(
             address, live_options({**options, "include": include})
         )
@@ -189,10 +203,15 @@ class Subscriber:
 
         Raises Error with the code "timeout" if none comes, and PublisherClosed at an orderly end.
         """
-        if (update := self._subscriber.next(timeout)) is None:
-            cause = f"the publisher at {self._address} has been closed"
-            raise PublisherClosed("closed", cause, "call again to wait for another")
-        return Update(update, self._framework)
+        with self._in_use:
+            if (native := self._subscriber.next(timeout)) is None:
+                cause = f"the publisher at {self._address} has been closed"
+                raise PublisherClosed("closed", cause, "call again to wait for another")
+            if self._last and (last := self._last()):
+                last._is_replaced = True
+            update = Update(native, self._framework, self._in_use)
+            self._last = weakref.ref(update)
+        return update
 
     @property
     def publisher_state(self) -> Literal["awaited", "connected", "closed", "lost"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -17,6 +18,8 @@ Tensors = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 # Of each pinned buffer. The first copy and the last pass over a buffer overlap with nothing.
 _PIECE_BYTES = 32 << 20
+# Of a generator's tensors. Small ones, such as norms and biases, are often equal by chance.
+_LEAST_TIED_BYTES = 1 << 20
 
 
 @dataclasses.dataclass(slots=True)
@@ -145,11 +148,12 @@ class TensorInput:
     ) -> None:
         self._copied = None
         # A generator may give each tensor the memory of the last, so then the bytes decide.
-        all_exist_at_once = isinstance(tensors, dict)
+        all_exist_at_once = type(tensors) in (dict, collections.OrderedDict)
         names: dict[Hashable, str] = {}
         for name, value in _pairs(tensors):
             dense = _make_dense(name, value)
-            like = names.get(dense.place) if dense.place else None
+            may_be_tied = dense.place and (all_exist_at_once or dense.size >= _LEAST_TIED_BYTES)
+            like = names.get(dense.place) if may_be_tied else None
             names[dense.place] = name
             if like is not None and all_exist_at_once:
                 self._flush(writer)

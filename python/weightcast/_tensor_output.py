@@ -48,6 +48,18 @@ def _as_numpy(numpy: Any, dtype: str, shape: list[int], data: memoryview) -> Any
     return numpy.frombuffer(data.toreadonly(), dtype=theirs).reshape(shape)
 
 
+def independent_tensors(update: _native.Update, framework: Any) -> dict[str, Any]:
+    """For a caller who may write to them. Two that have travelled as one may be equal by chance."""
+    tensors = dict(TensorMap(update, framework))
+    if framework.__name__ == "numpy":
+        return tensors  # which cannot be written to
+    first = {tensor.data_ptr(): name for name, tensor in reversed(tensors.items())}
+    return {
+        name: each if first[each.data_ptr()] == name else each.clone()
+        for name, each in tensors.items()
+    }
+
+
 class TensorMap(Mapping[str, Any]):
     """Makes each tensor when it is first asked for, without a copy."""
 

@@ -11,8 +11,8 @@ from typing import Any
 import ray
 from verl.checkpoint_engine.base import CheckpointEngine, CheckpointEngineRegistry
 
-from weightcast._exact_version import await_version
-from weightcast._live import Publisher, Subscriber
+from weightcast._exact_version import ExactSubscriber
+from weightcast._live import Publisher
 
 
 class WeightcastCheckpointEngine(CheckpointEngine):  # type: ignore[misc]
@@ -38,7 +38,7 @@ class WeightcastCheckpointEngine(CheckpointEngine):  # type: ignore[misc]
             options,
         )
         self._publisher: Publisher | None = None
-        self._subscriber: Subscriber | None = None
+        self._subscriber: ExactSubscriber | None = None
         self._source: dict[str, str] = {}
         self._version = 0  # counted here, since verl may send one step twice, or none
 
@@ -67,7 +67,9 @@ class WeightcastCheckpointEngine(CheckpointEngine):  # type: ignore[misc]
             return
         if self._subscriber is not None:
             self._subscriber.close()
-        self._subscriber = Subscriber(source["address"], token=source["token"], **self._options)
+        self._subscriber = ExactSubscriber(
+            source["address"], token=source["token"], **self._options
+        )
         self._source = source
 
     def finalize(self) -> None:
@@ -86,9 +88,7 @@ class WeightcastCheckpointEngine(CheckpointEngine):  # type: ignore[misc]
         self, global_steps: int | None = None
     ) -> AsyncIterator[tuple[str, Any]]:
         assert self._subscriber is not None, "verl calls init_process_group first"
-        update = await asyncio.to_thread(
-            await_version, self._subscriber, self._version, self._timeout
-        )
+        update = await asyncio.to_thread(self._subscriber.get, self._version, self._timeout)
         for name, tensor in update.tensors.items():
             yield name, tensor
 

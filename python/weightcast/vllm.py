@@ -12,8 +12,7 @@ from vllm.distributed.weight_transfer.base import (
 )
 from vllm.model_executor.model_loader.reload import finish_reload, start_reload
 
-from weightcast._exact_version import await_version
-from weightcast._live import Subscriber
+from weightcast._exact_version import ExactSubscriber
 from weightcast._results import usage_error
 
 
@@ -39,11 +38,11 @@ class WeightcastEngine(WeightTransferEngine[InitInfo, UpdateInfo]):  # type: ign
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._subscriber: Subscriber | None = None
+        self._subscriber: ExactSubscriber | None = None
 
     def init_transfer_engine(self, init_info: InitInfo) -> None:
         self.shutdown()
-        self._subscriber = Subscriber(
+        self._subscriber = ExactSubscriber(
             init_info.address, tls=init_info.tls, no_auth=init_info.no_auth
         )
 
@@ -53,7 +52,7 @@ class WeightcastEngine(WeightTransferEngine[InitInfo, UpdateInfo]):  # type: ign
     def receive_weights(self, update_info: UpdateInfo) -> None:
         if self._subscriber is None:
             raise usage_error("there is no publisher yet", "call init_weight_transfer_engine first")
-        update = await_version(self._subscriber, update_info.version, update_info.timeout)
+        update = self._subscriber.get(update_info.version, update_info.timeout)
         # All of them: a reload builds each layer anew, and one layer may be made of several.
         self.model.load_weights(update.tensors.items())
 

@@ -47,7 +47,8 @@ CheckpointWatcher::CheckpointWatcher(fs::path path, Seconds settle)
 
 std::optional<Checkpoint> CheckpointWatcher::poll() try {
   const fs::path target = fs::canonical(path_);
-  Sighting now{step_in(target) ? target : newest_in(target)};
+  const bool is_link = fs::is_symlink(path_);
+  Sighting now{is_link && step_in(target) ? target : newest_in(target)};
   const auto note = [&](const fs::directory_entry& entry) {
     if (entry.is_regular_file())
       now.files[entry.path()] = {entry.file_size(), entry.last_write_time()};
@@ -58,14 +59,14 @@ std::optional<Checkpoint> CheckpointWatcher::poll() try {
     note(fs::directory_entry(now.folder));
   }
   // A link is pointed at a checkpoint once that is saved.
-  const bool was_linked =
-      now.folder != last_.folder && now.folder == target && fs::is_symlink(path_);
+  const bool was_linked = now.folder != last_.folder && now.folder == target && is_link;
   const auto time = std::chrono::steady_clock::now();
   if (std::exchange(last_, now) != now) {
     changed_at_ = time;
     reported_ = false;
   }
-  if (reported_ || now.files.empty() || (!was_linked && time - changed_at_ < settle_))
+  if (reported_ || now == published_ || now.files.empty() ||
+      (!was_linked && time - changed_at_ < settle_))
     return std::nullopt;
   reported_ = true;
   return Checkpoint{now.folder, step_in(now.folder)};

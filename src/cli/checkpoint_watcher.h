@@ -19,6 +19,8 @@ class CheckpointWatcher {
 
   // One that is new or has changed, and seems to be saved.
   std::optional<Checkpoint> poll();
+  // The last that poll() has given, which is then no news if a later one is removed again.
+  void mark_published() { published_ = last_; }
 
  private:
   struct Sighting {
@@ -32,6 +34,7 @@ class CheckpointWatcher {
   std::filesystem::path path_;
   Seconds settle_;
   Sighting last_;
+  Sighting published_;
   std::chrono::steady_clock::time_point changed_at_;
   bool reported_ = false;  // the last
 };

@@ -21,7 +21,8 @@ void add_live_options(CLI::App& app, LiveOptions& options, Output& output) {
   section.flag("-v,--verbose", output.verbose, "Say who comes and goes, and who takes from whom");
 }
 
-void publish_checkpoint(Publisher& publisher, const Checkpoint& checkpoint, const Output& output,
+// False if it is not all there.
+bool publish_checkpoint(Publisher& publisher, const Checkpoint& checkpoint, const Output& output,
                         Console& console) {
   const bool rises = checkpoint.step > publisher.status().version;
   try {
@@ -29,11 +30,30 @@ void publish_checkpoint(Publisher& publisher, const Checkpoint& checkpoint, cons
         publisher.publish_files(checkpoint.path, rises ? checkpoint.step : std::nullopt);
     if (!output.quiet)
       console.say(fmt::format("version {}: {}", version, printable(checkpoint.path)));
+    return true;
   } catch (const Failure& failure) {
     const ErrorCode code = failure.error().code;
     if (code != ErrorCode::source && code != ErrorCode::source_changed) throw;
     if (!output.quiet) console.say(fmt::format("warning: not published: {}", failure.what()));
+    return false;
   }
+}
+
+// After a restart, a number may come again. While its folder is rewritten, the link has to lead to
+// a whole copy elsewhere.
+void save_version(const Update& update, const std::filesystem::path& path,
+                  const LiveOptions& options) {
+  namespace fs = std::filesystem;
+  const fs::path link = options.transfer.link;
+  const fs::path interim = path.parent_path() / ".interim";
+  if (std::error_code absent; fs::equivalent(link, path, absent)) {
+    LiveOptions without_keep = options;
+    without_keep.transfer.keep.reset();
+    save(update, interim, without_keep);
+  }
+  save(update, path, options);
+  std::error_code left_for_next_time;
+  fs::remove_all(interim, left_for_next_time);
 }
 
 }  // namespace
@@ -89,8 +109,9 @@ ExitStatus run_and_print(const PublishCommand& command, Console& console) {
                     std::filesystem::exists(command.folder) ? "" : "; it does not exist yet"));
   }
   while (interruption.request() == Cancellation::Request::none) {
-    if (const auto checkpoint = watcher.poll())
-      publish_checkpoint(publisher, *checkpoint, command.output, console);
+    const auto checkpoint = watcher.poll();
+    if (checkpoint && publish_checkpoint(publisher, *checkpoint, command.output, console))
+      watcher.mark_published();
     publisher.wait(0);  // which passes on its log
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
@@ -114,7 +135,7 @@ ExitStatus run_and_print(const SubscribeCommand& command, Console& console) {
   while (const std::optional<Update> update = subscriber.next()) {
     const std::string version = std::to_string(update->version);
     const std::string path = folder / version;
-    save(*update, path, options);
+    save_version(*update, path, options);
     if (!command.output.quiet) console.say(fmt::format("version {}: {}", version, printable(path)));
     if (command.words.empty()) continue;
     const int status =

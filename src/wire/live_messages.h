@@ -123,6 +123,7 @@ struct Closed {};
 // To the one that runs the stream.
 struct Attach {
   WorkerStatus status;
+  VersionId leased;  // the newest that it has
 };
 
 // From it, whenever any of this changes.
@@ -134,6 +135,7 @@ struct StreamNews {
   VersionId newest;              // that the node holds
   std::optional<Error> error;    // for which no version is coming
   std::optional<Error> absence;  // why no publisher is connected
+  bool ending = false;  // the stream is: whoever lacks the newest version is to take it now
 };
 
 // The answer to a connection at the lease socket, after the memory's descriptor. Or else a Refusal,

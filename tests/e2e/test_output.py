@@ -16,7 +16,20 @@ def test_version(wc):
 
 @pytest.mark.parametrize(
     "command",
-    ["", "broadcast", "all-gather", "gather", "pull", "agent", "run", "once", "status", "bench"],
+    [
+        "",
+        "broadcast",
+        "all-gather",
+        "gather",
+        "pull",
+        "agent",
+        "run",
+        "once",
+        "status",
+        "bench",
+        "publish",
+        "subscribe",
+    ],
 )
 def test_help_has_examples(wc, command):
     examples = wc.run(*command.split(), "--help").out.partition("Examples:")[2]

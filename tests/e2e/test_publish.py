@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -63,16 +64,17 @@ def test_each_checkpoint_that_a_link_points_at_arrives(wc, tmp):
 
 
 def test_a_folder_of_steps_gives_the_highest_once_it_is_whole(wc, tmp):
-    write_tree(tmp / "run/checkpoint-9", checkpoint(9))
-    write_tree(tmp / "run", {"README.md": b"", "runs/events": b""})
-    publisher = wc.start("publish", tmp / "run", "--port", wc.port, "--settle", 0.1)
+    write_tree(tmp / "48211/checkpoint-9", checkpoint(9))
+    write_tree(tmp / "48211", {"README.md": b"", "runs/events": b""})
+    publisher = wc.start("publish", tmp / "48211", "--port", wc.port, "--settle", 0.1)
     wc.start("subscribe", f"localhost:{wc.port}", tmp / "dst")
     assert await_version(tmp / "dst", 9) == checkpoint(9)
     write_tree(
-        tmp / "run/checkpoint-10", {"model.safetensors": checkpoint(10)["model.safetensors"][:-9]}
+        tmp / "48211/checkpoint-10", {"model.safetensors": checkpoint(10)["model.safetensors"][:-9]}
     )
     wait_until(lambda: "not published" in publisher.err)
-    write_tree(tmp / "run/checkpoint-10", dict(reversed(checkpoint(10).items())))
+    shutil.rmtree(tmp / "48211/checkpoint-10")
+    write_tree(tmp / "48211/checkpoint-10", dict(reversed(checkpoint(10).items())))
     assert await_version(tmp / "dst", 10) == checkpoint(10)
 
 
@@ -126,6 +128,17 @@ def test_a_folder_whose_files_are_replaced_and_a_publisher_that_is_killed(wc, tm
 )
 def test_mistakes_are_named(wc, tmp, arguments, status, words):
     wc.start(*arguments, cwd=tmp).ends(status, words)
+
+
+def test_a_number_that_comes_again_replaces_its_folder(wc, tmp):
+    subscriber = wc.start("subscribe", f"localhost:{wc.port}", tmp / "dst", "--keep", 1)
+    for run in (1, 2):
+        point(tmp / "latest", write_tree(tmp / f"run {run}/7", checkpoint(run)))
+        publisher = wc.start("publish", tmp / "latest", "--port", wc.port)
+        wait_until(lambda run=run: subscriber.err.count("version 7:") == run)
+        assert await_version(tmp / "dst", 7) == checkpoint(run)
+        publisher.close()
+    assert sorted(os.listdir(tmp / "dst")) == [".latest.history", "7", "latest"]
 
 
 def test_a_command_that_is_not_there_ends_the_subscriber(wc, tmp):

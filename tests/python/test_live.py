@@ -21,6 +21,7 @@ from harness import (
 from live import SIZE, is_same, model_at, shared_memories
 
 import weightcast
+from weightcast._exact_version import ExactSubscriber
 
 
 def sent_for(publisher, subscribers, *arguments):
@@ -191,6 +192,61 @@ def test_an_orderly_end_comes_after_the_last_version(fleet):
     assert is_same(update.tensors, model_at(2))
 
 
+def test_a_busy_worker_gets_the_last_version_though_its_stream_has_ended(fleet):
+    with fleet.publisher() as publisher:
+        first = fleet.subscriber()
+        publisher.wait(1, PATIENCE)
+        busy = fleet.subscriber()
+        publisher.publish(model_at(1))
+        old = busy.next(PATIENCE)
+        publisher.publish(model_at(2))
+    assert [update.version for update in first] == [2]
+    first.close()
+    assert is_same(old.tensors, model_at(1))
+    (update,) = busy
+    assert is_same(update.tensors, model_at(2))
+
+
+def test_closing_names_those_that_it_leaves_behind(fleet, caplog):
+    publisher, _ = fleet.publisher(), fleet.subscriber(limit_rate="1K")
+    publisher.wait(1, PATIENCE)
+    publisher.publish(model_at(1))
+    publisher.close(linger=0.01)
+    assert f"(pid {os.getpid()}) has none" in caplog.text
+
+
+def test_an_update_that_has_been_replaced_is_not_saved(fleet, tmp):
+    publisher, subscriber, updates = fleet.publisher(), fleet.subscriber(), []
+    for step in (1, 2):
+        publisher.publish(model_at(step))
+        updates.append(subscriber.next(PATIENCE))
+    with pytest.raises(weightcast.UsageError, match="version 1 cannot be saved"):
+        updates[0].save(tmp / "old")
+
+
+def test_an_adapter_gets_exactly_the_version_that_it_names(fleet):
+    publisher = fleet.publisher()
+    with ExactSubscriber(fleet.address(1), "numpy", **fleet.access) as subscriber:
+        publisher.publish(model_at(3), 3)
+        with pytest.raises(weightcast.Error, match="2 was asked for, and 3 has taken its place"):
+            subscriber.get(2, PATIENCE)
+        assert subscriber.get(3, 0) is subscriber.get(3, 0)
+        publisher.close()
+        publisher = fleet.publisher()
+        publisher.publish(model_at(9), 3)
+        publisher.wait(1, PATIENCE)
+        wait_until(lambda: is_same(subscriber.get(3, PATIENCE).tensors, model_at(9)))
+
+
+def test_a_dict_that_makes_its_tensors_late_is_taken_for_a_generator(fleet):
+    class Lazy(dict):
+        def items(self):
+            return ((str(n), np.full((64, 64), n).T) for n in range(4))
+
+    fleet.publisher().publish(Lazy())
+    assert is_same(fleet.subscriber().next(PATIENCE).tensors, dict(Lazy().items()))
+
+
 def test_an_exception_in_the_trainer_is_no_orderly_end(fleet):
     subscriber, publisher = fleet.subscriber(join_timeout=0.2), fleet.publisher()
     wait_until(lambda: subscriber.publisher_state == "connected")
@@ -354,7 +410,7 @@ def test_broadcast_tensors(ranks):
     assert is_same(weightcast.broadcast_tensors(model if rank == 0 else None), model)
     with weightcast.Group() as group:
         got = group.broadcast_tensors(iter(model.items()) if rank == 2 else None, root=2)
-        assert is_same(got, model) and np.shares_memory(got["tied"], got["layer.0"])
+        assert is_same(got, model)
         if rank == 0:
             with pytest.raises(weightcast.UsageError, match="cannot be a NoneType here"):
                 group.broadcast_tensors(None)

@@ -2,6 +2,7 @@
 
 import mmap
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -164,6 +165,17 @@ weightcast.Subscriber({fleet.address(1)!r}, "numpy").next()
         weightcast.Error, match=r"need 4.00 TiB more of memory, and only \S+ .iB is"
     ):
         publisher.publish({"huge": huge})
+
+
+def test_closing_waits_for_a_subscriber_that_pauses(fleet):
+    publisher = fleet.publisher()
+    (worker,) = start_in_turn(fleet, publisher, [1])
+    worker.member.signal(signal.SIGSTOP)
+    publisher.publish(model_at(1))
+    wait_until(lambda: publisher.status().subscribers[0].silent)
+    threading.Timer(0.1, worker.member.signal, [signal.SIGCONT]).start()
+    publisher.close(PATIENCE)
+    assert worker.ask("next") == 1
 
 
 def test_ctrl_c_ends_a_wait(fleet):

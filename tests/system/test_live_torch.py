@@ -71,7 +71,9 @@ def test_every_type_that_safetensors_has_arrives_and_is_saved(run):
     publisher.publish(arrays)
     update = weightcast.Subscriber(address, include="*").next()
     assert_same(update.tensors, {name: tensors[name] for name in arrays})
-    assert_same(weightcast.broadcast_tensors(tensors, alone=True), tensors)
+    own = weightcast.broadcast_tensors(tensors, alone=True)
+    assert_same(own, tensors)
+    assert own["tied"].data_ptr() != own["bfloat16"].data_ptr()
     """
     run(*script(text))
 

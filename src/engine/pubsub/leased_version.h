@@ -24,6 +24,12 @@ struct LeasedVersion {
                                                    const WaitLimits& wait);
 };
 
+// `earlier` may be null. A stream offers only versions of the last publisher that it has heard.
+inline bool is_after(const VersionId& id, const LeasedVersion* earlier) {
+  return id.run != 0 && (earlier == nullptr || id.run != earlier->info.id.run ||
+                         id.sequence > earlier->info.id.sequence);
+}
+
 // The other end. Thread-safe. Jobs hold it by shared pointer.
 class Lessor {
  public:

@@ -92,7 +92,7 @@ void NodeStream::attach(Socket socket) {
   if (!is_this_user(socket.fd())) return;
   const auto worker = workers_.insert(workers_.end(), {host_.connect(std::move(socket))});
   worker->connection->start({[this, worker](const Envelope& envelope) {
-                               worker->status = expect<msg::Attach>(envelope.message).status;
+                               worker->state = expect<msg::Attach>(envelope.message);
                                report_workers();
                              },
                              [this, worker](const Error&) {
@@ -105,9 +105,27 @@ void NodeStream::attach(Socket socket) {
 void NodeStream::report_workers() {
   std::vector<WorkerStatus> statuses;
   for (const Worker& worker : workers_) {
-    if (worker.status) statuses.push_back(*worker.status);
+    if (worker.state) statuses.push_back(worker.state->status);
   }
   host_.member().set_workers(std::move(statuses));
+  end_if_handed_over();
+}
+
+void NodeStream::hand_over(Task then) {
+  constexpr Seconds kTimeToHandOver{15};
+  news_.ending = true;
+  send_news();
+  on_handed_over_ = std::move(then);
+  hand_over_deadline_.after(kTimeToHandOver, [this] { std::exchange(on_handed_over_, {})(); });
+  end_if_handed_over();
+}
+
+void NodeStream::end_if_handed_over() {
+  const auto has_newest = [&](const Worker& worker) {
+    return news_.newest.run == 0 || !worker.state || worker.state->leased == news_.newest;
+  };
+  if (on_handed_over_ && std::ranges::all_of(workers_, has_newest))
+    hand_over_deadline_.after({}, [this] { std::exchange(on_handed_over_, {})(); });
 }
 
 void NodeStream::send_news() {
@@ -119,7 +137,8 @@ void NodeStream::send_news() {
   const bool is_stuck = member.error() && member.error()->code != ErrorCode::network;
   news_.error = is_stuck && news_.connected ? member.error() : refusal_;
   // One that was inherited may be of an older publisher than another subscriber's.
-  if (const VersionPtr& newest = member.newest(); newest && newest->info.id.run == news_.run) {
+  if (const VersionPtr& newest = member.newest();
+      newest && newest->info.id.run == news_.run && !news_.ending) {
     news_.newest = newest->info.id;
     lessor_->offer(newest);
   }

@@ -16,10 +16,14 @@ class NodeStream : Pinned {
   NodeStream(EventLoop& loop, Inbox& inbox, const LiveSetup& setup, HostPort publisher,
              std::unique_ptr<Acceptor> acceptor, const std::shared_ptr<const LeasedVersion>& own);
 
+  // The newest version would end with this stream, and its publisher may be gone. So this calls
+  // `then` only once every worker has it, or has had time to.
+  void hand_over(Task then);
+
  private:
   struct Worker {
     std::unique_ptr<Connection> connection;
-    std::optional<WorkerStatus> status;
+    std::optional<msg::Attach> state;
   };
 
   void inherit(const std::shared_ptr<const LeasedVersion>& own, const TensorSelection& selection);
@@ -28,6 +32,7 @@ class NodeStream : Pinned {
   void attach(Socket socket);
   void report_workers();
   void send_news();
+  void end_if_handed_over();
 
   EventLoop& loop_;
   HostPort publisher_;
@@ -41,6 +46,8 @@ class NodeStream : Pinned {
   std::unique_ptr<NameDialer> dialer_;
   Timer redial_;
   std::list<Worker> workers_;
+  Task on_handed_over_;
+  Timer hand_over_deadline_{loop_};
   std::unique_ptr<Acceptor> lease_acceptor_;
   std::unique_ptr<Acceptor> acceptor_;
   Scope scope_;

@@ -144,12 +144,14 @@ class Publisher::Impl : Pinned {
 
   void close(Seconds linger) {
     if (closed_) return;
-    const auto is_served = [](const SubscriberStatus& each) {
-      return each.lag == 0 || each.silent || each.error;
-    };
+    const auto is_served = [](const SubscriberStatus& each) { return each.lag == 0 || each.error; };
     if (linger != Seconds(0)) {
-      await(deadline_after(linger),
-            [&](const auto& now) { return std::ranges::all_of(now.subscribers, is_served); });
+      const PublisherStatus last = await(deadline_after(linger), [&](const auto& now) {
+        return std::ranges::all_of(now.subscribers, is_served);
+      });
+      if (const auto behind = those_behind(last); !behind.empty())
+        warn("closing, though " + list_some(behind));
+      attend();
     }
     on_loop([this] { service_->coordinator->close(); });
     closed_ = true;
@@ -270,10 +272,7 @@ void Publisher::wait(std::optional<int> subscribers, std::optional<Seconds> time
   };
   const PublisherStatus status = impl_->await(deadline_after(timeout), suffices);
   if (suffices(status)) return;
-  std::vector<std::string> behind;
-  for (const SubscriberStatus& each : status.subscribers) {
-    if (each.lag > 0) behind.push_back(describe(each));
-  }
+  std::vector<std::string> behind = those_behind(status);
   if (const auto missing = wanted(status) - std::ssize(status.subscribers); missing > 0)
     behind.insert(behind.begin(),
                   fmt::format("{} {} not connected", missing, missing == 1 ? "is" : "are"));

@@ -41,11 +41,16 @@ PublisherStatus status_of(const LiveNodes& nodes, const LiveMember& own) {
   return status;
 }
 
-std::string describe(const SubscriberStatus& subscriber) {
-  const std::string remark = remark_on(subscriber);
-  return fmt::format("{} (pid {}) has {}{}", printable(subscriber.host), subscriber.pid,
-                     subscriber.version ? "version " + version_text(subscriber.version) : "none",
-                     remark.empty() ? "" : " (" + remark + ")");
+std::vector<std::string> those_behind(const PublisherStatus& status) {
+  std::vector<std::string> lines;
+  for (const SubscriberStatus& each : status.subscribers) {
+    if (each.lag == 0) continue;
+    const std::string remark = remark_on(each);
+    lines.push_back(fmt::format("{} (pid {}) has {}{}{}", printable(each.host), each.pid,
+                                each.version ? "version " : "", version_text(each.version),
+                                remark.empty() ? "" : " (" + remark + ")"));
+  }
+  return lines;
 }
 
 std::string status_text(const PublisherStatus& status, const Peer& publisher) {

@@ -11,7 +11,7 @@ PublisherStatus status_of(const LiveNodes& nodes, const LiveMember& own);
 // All text is safe to print. The reports end with a line feed.
 std::string status_text(const PublisherStatus& status, const Peer& publisher);
 std::string status_json(const PublisherStatus& status, const Peer& publisher);
-// "n3 (pid 71) has version 6".
-std::string describe(const SubscriberStatus& subscriber);
+// Each like "n3 (pid 71) has version 6".
+std::vector<std::string> those_behind(const PublisherStatus& status);
 
 }  // namespace weightcast

@@ -1,26 +1,9 @@
-#include <unistd.h>
-
-#include "base/strings.h"
-#include "engine/pubsub/node_stream.h"
+#include "engine/pubsub/stream_client.h"
 #include "engine/pubsub/update.h"
-#include "net/local_socket.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
 namespace {
-
-// After so long a silence of the node's stream, its subscribers start another.
-constexpr Seconds kTimeToFrozen{3};
-
-// The same for those that may share a stream. It does not give the token away.
-std::string stream_name(const HostPort& publisher, const LiveSetup& setup) {
-  const Credentials& credentials = setup.membership.credentials;
-  const std::string terms = fmt::format("{} {} {} {} {}", lower_case(publisher.host),
-                                        publisher.port.value_or(kPublisherPort),
-                                        setup.selection.id(), credentials.tls, kProtocolVersion);
-  return fmt::format("weightcast-live-{}-{:x}", ::geteuid(),
-                     stable_hash(terms + credentials.prove(Credentials::Side::caller, terms)));
-}
 
 std::map<std::string_view, Digest> digests_by_name(const LeasedVersion& version,
                                                    const TensorSelection& selection) {
@@ -69,24 +52,63 @@ class Subscriber::Impl : Pinned {
         setup_(options, publisher_.host, 1),
         loop_([this](const Error& error) { inbox_.put(on_host(error, setup_.membership.host)); }) {
     loop_.post([this] {
-      attachment_ = std::make_unique<Attachment>(loop_);
-      attach();
+      client_ = std::make_unique<StreamClient>(loop_, inbox_, setup_, publisher_, address_,
+                                               [this](const View& view) {
+                                                 const std::scoped_lock lock(mutex_);
+                                                 view_ = view;
+                                                 changed_.notify_all();
+                                               });
+      client_->attach();
     });
   }
   ~Impl() {  // NOLINT(bugprone-exception-escape): only when out of memory
-    loop_.post([this] { attachment_.reset(); });
+    loop_.post([this] { client_->detach([this] { client_.reset(); }); });
   }
 
   [[nodiscard]] PublisherState state() const { return view().state; }
+  [[nodiscard]] bool has_new_publisher() const {
+    return given_ && view().run != given_->info.id.run;
+  }
 
   std::optional<Update> next(std::optional<Seconds> timeout) {
+    std::optional<Update> update;
+    try {
+      update = await_update(timeout);
+    } catch (const Failure& failure) {
+      if (!given_is_lost_) throw;
+      fail_given_is_lost(failure.error().cause);
+    }
+    if (given_is_lost_) fail_given_is_lost("the publisher has been closed");
+    return update;
+  }
+
+ private:
+  using View = StreamClient::View;
+
+  [[nodiscard]] View view() const {
+    const std::scoped_lock lock(mutex_);
+    return view_;
+  }
+
+  [[nodiscard]] bool is_news(const VersionId& id) const { return is_after(id, given_.get()); }
+
+  // Whether it has been given a version of the present publisher, and `version` is an earlier
+  // one's.
+  [[nodiscard]] bool has_followed(std::uint64_t run, const LeasedVersion& version) const {
+    return given_ && given_->info.id.run == run && version.info.id.run != run;
+  }
+
+  std::optional<Update> await_update(std::optional<Seconds> timeout) {
     const Clock::time_point began = Clock::now();
     const Clock::time_point deadline = deadline_after(timeout);
     while (true) {
       const View seen = view();
       attend_to_user(options_, inbox_);
       if (is_news(seen.news.newest)) {
-        if (auto update = take(seen)) return update;
+        if (const auto version = take(seen.news.lease_socket)) return give(version);
+      } else if (seen.handed_over && is_news(seen.handed_over->info.id) &&
+                 !has_followed(seen.run, *seen.handed_over)) {
+        return give(seen.handed_over);
       } else if (seen.state == PublisherState::closed &&
                  std::exchange(told_of_end_, seen.run) != seen.run) {
         return std::nullopt;
@@ -103,72 +125,38 @@ class Subscriber::Impl : Pinned {
     }
   }
 
- private:
-  // What the loop knows, for the user's thread.
-  struct View {
-    std::uint64_t count = 0;  // of its changes
-    msg::StreamNews news;     // empty between two streams
-    PublisherState state = PublisherState::awaited;
-    Clock::time_point since;
-    std::uint64_t run = 0;  // of the last publisher
-  };
-
-  // All that lives on the loop.
-  struct Attachment {
-    explicit Attachment(EventLoop& loop) : retry(loop) {}
-
-    int generation = 0;  // counts the names whose streams have not answered
-    int failed_tries = 0;
-    std::unique_ptr<NodeStream> stream;  // if it runs here
-    std::unique_ptr<Connection> connection;
-    std::shared_ptr<const LeasedVersion> version;
-    Timer retry;
-  };
-
-  // ---- On the user's thread ----
-
-  [[nodiscard]] View view() const {
-    const std::scoped_lock lock(mutex_);
-    return view_;
-  }
-
-  [[nodiscard]] bool is_news(const VersionId& id) const {
-    return id.run != 0 &&
-           (!given_ || id.run != given_->info.id.run || id.sequence > given_->info.id.sequence);
-  }
-
-  // Empty if the stream has ended meanwhile.
-  std::optional<Update> take(const View& seen) {
+  // Null if the stream has ended meanwhile. The user cannot interrupt it, since the last update's
+  // memory may be halfway to the new version.
+  std::shared_ptr<const LeasedVersion> take(const std::string& lease_socket) {
     IoWatchdog watchdog;
     const WaitLimits wait{Seconds::max(), watchdog, [&] {
-                            attend_to_user(options_, inbox_);
-                            if (view().news.lease_socket != seen.news.lease_socket)
+                            if (view().news.lease_socket != lease_socket)
                               fail(ErrorCode::network, "it has ended", "");
                           }};
-    // So that the new version can take the old one's memory.
     if (given_) given_->memory->release();
-    std::shared_ptr<const LeasedVersion> version;
     try {
-      version = LeasedVersion::take(seen.news.lease_socket, setup_.selection, given_.get(), wait);
-    } catch (const Failure& failure) {
-      keep_given();
-      if (failure.error().code != ErrorCode::network) throw;
-      return std::nullopt;
-    } catch (...) {
-      keep_given();
-      throw;
+      return LeasedVersion::take(lease_socket, setup_.selection, given_.get(), wait);
+    } catch (const std::exception&) {
+      given_is_lost_ = given_ && !given_->memory->reacquire();
+      if (current_error().code != ErrorCode::network) throw;
+      return nullptr;
     }
+  }
+
+  Update give(const std::shared_ptr<const LeasedVersion>& version) {
     Update update = update_to(*version, given_.get(), setup_.selection);
     given_ = version;
     given_is_lost_ = false;
-    loop_.post([this, version] {
-      attachment_->version = version;
-      report_status();
-    });
+    loop_.post([this, version] { client_->on_given(version); });
     return update;
   }
 
-  void keep_given() { given_is_lost_ = given_ && !given_->memory->reacquire(); }
+  [[noreturn]] void fail_given_is_lost(const std::string& cause) const {
+    throw Failure({.code = ErrorCode::member_lost,
+                   .host = setup_.membership.host,
+                   .cause = cause + ", and the last update was being replaced when that failed",
+                   .remedy = "do not use its tensors, and call again"});
+  }
 
   [[noreturn]] void fail_waiting(const View& seen, Seconds waited, bool is_overdue) const {
     Error error{.code = ErrorCode::timeout,
@@ -183,86 +171,7 @@ class Subscriber::Impl : Pinned {
                                  is_overdue ? ", or raise --join-timeout" : "");
       if (is_overdue) error.code = ErrorCode::member_lost;
     }
-    if (given_is_lost_) {
-      error.code = ErrorCode::member_lost;
-      error.cause += ", and the last update was being replaced when that was interrupted";
-      error.remedy = "do not use its tensors, and call again";
-    }
     throw Failure(error);
-  }
-
-  // ---- On the loop ----
-
-  void attach() {
-    Attachment& own = *attachment_;
-    const std::string name = fmt::format("{}-{}", stream_name(publisher_, setup_), own.generation);
-    own.retry.after(Seconds(1), [this] { attach(); });  // in case this throws
-    if (auto acceptor = Acceptor::listen_locally(loop_, name)) {
-      own.stream.reset();
-      own.stream = std::make_unique<NodeStream>(loop_, inbox_, setup_, publisher_,
-                                                std::move(acceptor), own.version);
-    }
-    Fd socket = connect_locally(name);
-    if (!socket) {
-      // Its owner may be about to listen, or just have ended. If not, the name is another user's.
-      constexpr int kTriesForName = 50;
-      if (++own.failed_tries % kTriesForName == 0) ++own.generation;
-      own.retry.after(Seconds(0.01), [this] { attach(); });
-      return;
-    }
-    own.retry.cancel();
-    own.connection = make_connection(loop_, Socket(loop_, std::move(socket)), kTimeToFrozen);
-    own.connection->start(
-        {[this](const Envelope& envelope) { on_news(expect<msg::StreamNews>(envelope.message)); },
-         [this](const Error&) { on_stream_lost(); }});
-    report_status();
-  }
-
-  void report_status() const {
-    const Attachment& own = *attachment_;
-    if (!own.connection) return;
-    own.connection->send(
-        0, msg::Attach{{static_cast<std::uint32_t>(::getpid()),
-                        own.version ? std::optional(own.version->info.number) : std::nullopt}});
-  }
-
-  void on_stream_lost() {
-    Attachment& own = *attachment_;
-    if (Clock::now() - own.connection->last_heard() > kTimeToFrozen / 2) ++own.generation;
-    own.connection.reset();
-    on_news({});
-    attach();
-  }
-
-  void on_news(const msg::StreamNews& news) {
-    const std::scoped_lock lock(mutex_);
-    PublisherState state = view_.state;
-    if (news.connected) {
-      state = PublisherState::connected;
-    } else if (news.closed) {
-      state = PublisherState::closed;
-    } else if (news.absence && state == PublisherState::connected) {
-      state = PublisherState::lost;
-      log(LogLevel::warning, "the publisher at {} was lost ({}); waiting for it to come back",
-          news.absence->cause);
-    }
-    if (news.connected && news.run != view_.run) {
-      view_.run == 0
-          ? log(LogLevel::debug, "subscribed to {}")
-          : log(LogLevel::warning, "another publisher has started at {}; following that");
-    }
-    if (std::exchange(view_.state, state) != state) view_.since = Clock::now();
-    if (news.run != 0) view_.run = news.run;
-    view_.news = news;
-    ++view_.count;
-    changed_.notify_all();
-  }
-
-  // The format's first argument is the publisher's address.
-  template <class... Args>
-  void log(LogLevel level, fmt::format_string<const std::string&, const Args&...> format,
-           const Args&... args) {
-    inbox_.put(Inbox::Log{level, printable(fmt::format(format, address_, args...))});
   }
 
   const LiveOptions options_;
@@ -277,7 +186,7 @@ class Subscriber::Impl : Pinned {
   std::condition_variable changed_;
   View view_;
   Inbox inbox_;
-  std::unique_ptr<Attachment> attachment_;
+  std::unique_ptr<StreamClient> client_;
   EventLoop loop_;  // last, so that all of the above outlive its thread
 };
 
@@ -290,6 +199,8 @@ Subscriber::~Subscriber() = default;
 std::optional<Update> Subscriber::next(std::optional<Seconds> timeout) {
   return impl_->next(timeout);
 }
+
+bool Subscriber::has_new_publisher() const { return impl_->has_new_publisher(); }
 
 PublisherState Subscriber::publisher_state() const { return impl_->state(); }
 
