@@ -93,6 +93,7 @@ class RouteController {
     bool sent_slowly = false;    // when it was blamed for receiving slowly
     int quiet_ticks = 0;
 
+    [[nodiscard]] bool catches_up() const { return late && !complete; }
     [[nodiscard]] bool relays() const {
       return member.writes && !silent && role == RelayRole::relay;
     }
@@ -115,11 +116,13 @@ class RouteController {
 
   void assign_helpers();
   void watch_silence();
-  void watch_rates();
   void watch_starvation();
+
+  // Finding slow members, in slow_members.cc.
+  void watch_rates();
   void watch_probation();
   void blame(const StragglerDetector::Finding& finding);
-  [[nodiscard]] bool is_worth_a_trial(double rate) const;
+  [[nodiscard]] bool is_worth_a_trial(double rate, Seconds round_trip = {}) const;
   void try_other_partners(Edge edge);
   void try_other_crossing(Edge edge, double rate);
   void probe_head(const std::vector<StragglerDetector::Link>& links);
