@@ -30,9 +30,8 @@ int export_buffer(PyObject* self, Py_buffer* view, int flags) {
 }
 
 void bind_tensors(nb::module_& module) {
-  // NOLINTNEXTLINE(*-reinterpret-cast): it is how Python takes a slot
   const std::array<PyType_Slot, 2> slots{
-      {{Py_bf_getbuffer, reinterpret_cast<void*>(export_buffer)}, {}}};
+      {{Py_bf_getbuffer, std::bit_cast<void*>(&export_buffer)}, {}}};
   const nb::class_<TensorBuffer> buffer(module, "TensorBuffer", nb::type_slots(slots.data()));
   nb::class_<TensorWriter>(module, "TensorWriter")
       .def(

@@ -41,12 +41,12 @@ std::uint32_t* find_changes(std::span<const codec::Byte> from, std::span<const c
   while (count > 0) {
     std::size_t left = 0;
     for (std::size_t i = 0; i < count; ++i) {
-      const std::uint8_t word = marked[i];
+      const std::size_t word = marked[i];
       if (fetched < fetch_end) fetch_line();
       const std::size_t at =
-          offset + (64U * word) + static_cast<unsigned>(std::countr_zero(marks[word]));
+          offset + (64 * word) + static_cast<unsigned>(std::countr_zero(marks[word]));
       *out++ = static_cast<std::uint32_t>((at << 8U) | (from[at] ^ to[at]));
-      marked[left] = word;
+      marked[left] = marked[i];
       left += (marks[word] &= marks[word] - 1) != 0 ? 1U : 0U;
     }
     count = left;

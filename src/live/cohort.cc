@@ -109,11 +109,11 @@ bool Cohort::replan(Clock::time_point now) {
   if (!has_work) return false;
   for (const Rank rank : gone) remove(rank);
 
-  const auto is_cut_off = [&](const auto& member) {
+  const auto is_cut_off = [&, owner = owner_.value_or(0)](const auto& member) {
     const auto routes = controller_->plan().find(member.first);
-    return nodes_.at(member.first).unreachable.contains(*owner_) && fetches(member.first) &&
+    return nodes_.at(member.first).unreachable.contains(owner) && fetches(member.first) &&
            routes != controller_->plan().end() &&
-           std::ranges::count(routes->second, *owner_, &Route::upstream) > 0;
+           std::ranges::count(routes->second, owner, &Route::upstream) > 0;
   };
   const bool must_change = std::exchange(has_newcomers_, false) || !owner_ || !can_own(*owner_);
   if (must_change || std::ranges::any_of(members_, is_cut_off)) {
@@ -164,7 +164,7 @@ void Cohort::start_controller(Rank owner, Clock::time_point now) {
                    .takes_part = at > 0 && node.selection != terms.selection});
     if (at > 0) members_[ranks[at]] = all.back();
   }
-  controller_.emplace(all, terms.bytes, kLiveChunkBytes);
+  controller_ = std::make_unique<RouteController>(all, terms.bytes, kLiveChunkBytes);
   for (const RouteController::Member& member : all) {
     const LiveNode& node = nodes_.at(member.rank);
     if (member.writes && !member.takes_part && node.placement &&

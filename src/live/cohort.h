@@ -49,7 +49,7 @@ class Cohort : Pinned {
   // Those that are complete stay for as long as they hold the version, and may be taken from.
   std::map<Rank, RouteController::Member> members_;
   std::optional<Rank> owner_;
-  std::optional<RouteController> controller_;
+  std::unique_ptr<RouteController> controller_;
   bool has_newcomers_ = false;
 };
 

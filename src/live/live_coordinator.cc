@@ -104,7 +104,8 @@ void LiveCoordinator::tick() {
   for (auto& [rank, node] : nodes_) {
     // One that is relieved of its duties says so, and is then not expected to speak.
     if (!node.duties.transfers.empty() || node.unanswered > 0) ++node.unanswered;
-    if (node.resting > 0 && --node.resting == 0) is_busy = true;
+    is_busy = is_busy || node.resting == 1;
+    node.resting = std::max(node.resting - 1, 0);
   }
   for (auto& [id, cohort] : cohorts_) cohort.tick();
   if (is_busy) replan();

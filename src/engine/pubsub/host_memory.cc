@@ -105,7 +105,8 @@ std::shared_ptr<void> PrivateAllocator::allocate_patch(std::size_t size) {
 
 void PrivateAllocator::require(std::uint64_t size) {
   constexpr std::uint64_t kMostGranted = 256 << 20;
-  if ((granted_ -= static_cast<std::int64_t>(size)) >= 0) return;
+  const auto wanted = static_cast<std::int64_t>(size);
+  if (granted_.fetch_sub(wanted) >= wanted) return;
   granted_ = 0;
   const std::uint64_t available = available_memory();
   if (size > available)

@@ -134,8 +134,8 @@ void NodeStream::send_news() {
   news_.closed = member.was_closed();
   news_.run = host_.context().group;
   // The coordinator finds another way round a network's faults.
-  const bool is_stuck = member.error() && member.error()->code != ErrorCode::network;
-  news_.error = is_stuck && news_.connected ? member.error() : refusal_;
+  const std::optional<Error>& error = member.error();
+  news_.error = news_.connected && error && error->code != ErrorCode::network ? error : refusal_;
   // One that was inherited may be of an older publisher than another subscriber's.
   if (const VersionPtr& newest = member.newest();
       newest && newest->info.id.run == news_.run && !news_.ending) {

@@ -1,5 +1,6 @@
 #include "engine/pubsub/version_writer.h"
 
+#include <bit>
 #include <cstring>
 
 #include "core/limits.h"
@@ -20,7 +21,7 @@ std::span<Byte> chunk_at(std::span<Byte> bytes, std::size_t index) {
 }
 
 std::span<const char> chars_of(std::span<const std::byte> bytes) {
-  return {static_cast<const char*>(static_cast<const void*>(bytes.data())), bytes.size()};
+  return {std::bit_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 [[noreturn]] void fail_size(const TableItem& item, std::uint64_t given) {

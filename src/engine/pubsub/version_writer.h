@@ -22,7 +22,7 @@ class VersionWriter final : public TensorWriter {
         helpers_(helpers) {}
 
   void add(const Tensor& tensor, const std::optional<std::string>& like) override;
-  void append(std::span<const std::byte> bytes) override;
+  void append(std::span<const std::byte> given) override;
   void borrow(const Tensor& tensor) override;
   void tie(const std::string& name, const std::string& earlier) override;
 
