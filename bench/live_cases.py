@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import statistics
 import subprocess
@@ -131,6 +132,26 @@ def live_step() -> Figures:
     yield Figure("memory that a subscriber adds", max(added[1:]) / size, 1.1, "of the model")
 
 
+def live_faults() -> Figures:
+    """The bad one is the first relay, on which all others depend."""
+    with Lab(6, mbit=100) as lab, _trainer_and_workers(lab) as (trainer, workers):
+        _subscribe(trainer, workers)
+        versions = itertools.count()
+
+        def steps(among: Sequence[_Peer]) -> list[float]:
+            return [_step(trainer, among, next(versions))[1] for _ in range(_STEPS)]
+
+        usual = statistics.median(steps(workers))
+        workers[0].process.kill()
+        killed = steps(workers[1:])
+        lab.set_rate(2, 10)
+        slow = steps(workers[2:])
+    for what, seconds in (("is killed", killed), ("gets a tenth of the rate", slow)):
+        what, unit = f"live weights, one subscriber {what}", "of a usual step"
+        yield Figure(f"{what}: the others' worst step", max(seconds) / usual, None, unit)
+        yield Figure(f"{what}: their median", statistics.median(seconds) / usual, None, unit)
+
+
 def _sent_by_trainer(subscribers: int) -> tuple[int, float, int]:
     """What its card counts for the first version, for a step, and for one that comes late."""
     with Lab(subscribers + 2, mbit=100) as lab, _trainer_and_workers(lab) as (trainer, everyone):
@@ -158,5 +179,5 @@ def live_fan_out() -> Figures:
 
 
 LIVE_CASES: dict[str, Callable[[], Figures]] = {
-    case.__name__: case for case in (live_step, live_fan_out)
+    case.__name__: case for case in (live_step, live_faults, live_fan_out)
 }

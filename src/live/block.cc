@@ -74,7 +74,7 @@ Revision::Patch Revision::compare(std::span<const char> from, std::span<const ch
   std::uint32_t* end = found.data();
   for (std::size_t at = 0; at < from.size(); at += kComparedBytes) {
     end = find_changes(codec::as_unsigned(from), codec::as_unsigned(to), at, end);
-    // A start that is twice as dense as a whole block may be ends it early.
+    // A start that is far too dense settles it, unless that may be just one rewritten row.
     if (std::cmp_greater(
             end - found.data(),
             std::min(most, 2 * (at + kComparedBytes) / kBytesPerChange + kComparedBytes))) {
@@ -91,9 +91,8 @@ Revision::Patch Revision::compare(std::span<const char> from, std::span<const ch
 void Revision::apply(const Patch& patch, std::size_t offset, std::span<char> bytes) {
   if (!patch.whole.empty()) copy_bytes(patch.whole.subspan(offset, bytes.size()), bytes);
   const std::span<codec::Byte> out = codec::as_writable_unsigned(bytes);
-  const auto place_of = [&](std::uint32_t change) {
-    return (change >> 8U) - offset;
-  };  // it may wrap
+  // It wraps for a change before `offset`.
+  const auto place_of = [&](std::uint32_t change) { return (change >> 8U) - offset; };
   constexpr std::size_t kAhead = 48;
   const std::span<const std::uint32_t> changes = patch.changes;
   for (std::size_t i = 0; i < changes.size(); ++i) {

@@ -74,7 +74,7 @@ def test_a_folder_of_steps_gives_the_highest_once_it_is_whole(wc, tmp):
     )
     wait_until(lambda: "not published" in publisher.err)
     shutil.rmtree(tmp / "48211/checkpoint-10")
-    write_tree(tmp / "48211/checkpoint-10", dict(reversed(checkpoint(10).items())))
+    write_tree(tmp / "whole", checkpoint(10)).rename(tmp / "48211/checkpoint-10")
     assert await_version(tmp / "dst", 10) == checkpoint(10)
 
 

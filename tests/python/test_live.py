@@ -378,7 +378,7 @@ def test_a_thousand_versions_leak_nothing(fleet):
         )
 
     publisher, subscribers = fleet.publisher(), [fleet.subscriber(node) for node in (1, 1, 2)]
-    tensor = np.zeros(MIB // 4, np.uint16)
+    tensor, earlier = np.zeros(MIB // 4, np.uint16), shared_memories(os.getpid())
     for step in range(1, 1001):
         tensor[step % 50 :: 50] += 1
         publisher.publish({"w": tensor})
@@ -387,7 +387,7 @@ def test_a_thousand_versions_leak_nothing(fleet):
         if step == 100:
             files, threads, kib = resources()
     wait_until(lambda: all(np.less_equal(resources(), [files + 8, threads + 12, kib + 16_000])))
-    wait_until(lambda: len(shared_memories(os.getpid())) == 2)
+    wait_until(lambda: len(shared_memories(os.getpid()) - earlier) == 2)
 
 
 def test_neither_framework_is_imported_unless_it_is_used(wc, fleet, tmp):

@@ -78,6 +78,29 @@ def test_every_type_that_safetensors_has_arrives_and_is_saved(run):
     run(*script(text))
 
 
+def test_the_way_from_a_gpu_with_a_stand_in(run):
+    """Only the order of the pieces in the two buffers. The GPU kit runs the real one."""
+    text = """
+    import dataclasses, types
+    from weightcast import _tensor_input as module
+    make_dense, empty = module._make_dense, torch.empty
+    module._make_dense = lambda name, value: dataclasses.replace(
+        make_dense(name, value), on_gpu=name != "host" and value.numel() > 0
+    )
+    module._PIECE_BYTES, module._LEAST_TIED_BYTES = 1000, 0
+    torch.empty = lambda *size, pin_memory=False, **how: empty(*size, **how)
+    torch.cuda.current_stream = lambda device: types.SimpleNamespace(synchronize=lambda: None)
+    large, subscriber = torch.randn(301, 301), weightcast.Subscriber(address)
+    tensors = {"large": large, "tied": large, "host": torch.ones(3), "transposed": large.T}
+    tensors |= {"scalar": torch.tensor(1.5), "empty": torch.zeros(0), "last": torch.ones(999)}
+    for given in (tensors, iter(tensors.items())):
+        large += 1
+        publisher.publish(given)
+        assert_same(subscriber.next().tensors, tensors)
+    """
+    run(*script(text))
+
+
 def test_writing_to_an_update_harms_nobody(run):
     text = """
     careless, other = weightcast.Subscriber(address), weightcast.Subscriber(address)
