@@ -36,9 +36,9 @@ Wave wave_of(const Entry& entry) {
              : Wave::content;
 }
 
-class Publisher {
+class TreePublisher {
  public:
-  Publisher(const FileSink& sink, std::size_t most_change_bytes, IoWatchdog& watchdog)
+  TreePublisher(const FileSink& sink, std::size_t most_change_bytes, IoWatchdog& watchdog)
       : sink_(sink),
         destination_(sink.destination()),
         manifest_(sink.manifest()),
@@ -259,7 +259,7 @@ class Publisher {
 
 msg::Published publish_files(const FileSink& sink, std::size_t most_change_bytes,
                              IoWatchdog& watchdog) {
-  return Publisher(sink, most_change_bytes, watchdog).run();
+  return TreePublisher(sink, most_change_bytes, watchdog).run();
 }
 
 }  // namespace weightcast
