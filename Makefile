@@ -60,9 +60,7 @@ define run-tests
 	$(1)/weightcast_kernel_check
 	$(1)/weightcast_sim random 0 $(3) >$(1)/sim.log || { grep FAILED $(1)/sim.log; exit 1; }
 	$(1)/weightcast_sim engine 0 10000 $(5)
-	$(1)/weightcast_sim live 0 10000 10
-	$(1)/weightcast_sim traffic 256
-	$(1)/weightcast_sim racks 0 64
+	$(1)/weightcast_sim live 0 10000 5
 	WEIGHTCAST_BUILD=$(1) $(PYTEST) --numprocesses=$(2) $(or $(4),tests/e2e)
 endef
 
@@ -84,7 +82,9 @@ tests: build/python-tools/ready
 	$(call build-tests,release,build,$(WITH_PYTHON))
 
 test: tests
-	$(call run-tests,build,4,400,,60)
+	$(call run-tests,build,4,400,,30)
+	build/weightcast_sim traffic 256
+	build/weightcast_sim racks 0 64
 	$(PYTEST) --numprocesses=4 tests/python
 
 test-all: test

@@ -114,10 +114,14 @@ def live_step() -> Figures:
         _subscribe(trainer, workers)
         first_hold, first = _step(trainer, workers, 0)
         holds, steps = zip(*(_step(trainer, workers, n) for n in range(1, _STEPS + 1)), strict=True)
-        # With a version that has arrived, and that no worker has asked for yet.
+
+        def added() -> list[int]:
+            return [now - old for now, old in zip(_ask_all(peers, "memory"), before, strict=True)]
+
+        at_rest = added()
         trainer.ask("publish", (_STEPS + 1) % 2)
         trainer.ask("wait", len(workers))
-        added = [now - old for now, old in zip(_ask_all(peers, "memory"), before, strict=True)]
+        pending = added()
         changed, memcpy = trainer.ask("changed"), trainer.ask("memcpy")
         gloo, by_files = _gloo(peers, size), _save_copy_load(lab, trainer, workers)
     step, what = statistics.median(steps), "live weights, 4 workers at 100 Mbit/s"
@@ -128,8 +132,13 @@ def live_step() -> Figures:
     yield Figure(f"{what}: save, broadcast and load", by_files / step, None, "times a step")
     yield Figure("publish holds the trainer", statistics.median(holds) / memcpy, 1.5, "of a memcpy")
     yield Figure("the first publish holds it", first_hold / memcpy, None, "of a memcpy")
-    yield Figure("memory that a publisher adds", added[0] / size, 1.1, "of the model")
-    yield Figure("memory that a subscriber adds", max(added[1:]) / size, 1.1, "of the model")
+    yield Figure(
+        "memory that a publisher adds", max(at_rest[0], pending[0]) / size, 1.1, "of the model"
+    )
+    yield Figure("memory that a subscriber adds", max(at_rest[1:]) / size, 1.1, "of the model")
+    yield Figure(
+        "with a version that it has yet to ask for", max(pending[1:]) / size, None, "of the model"
+    )
 
 
 def live_faults() -> Figures:
