@@ -18,6 +18,9 @@ constexpr std::size_t kMostStreamsInAll = 1024;
 constexpr std::size_t kMostStreamsOfMember = 64;
 constexpr double kSecondsWorthMoreStreams = 2;
 constexpr Seconds kShortestStall{1};
+// Streams and links take turns under a rate limit. With more streams than give each so many chunks,
+// the member's link would starve, and it would be taken for a slow one.
+constexpr std::uint64_t kChunksASecondOfStream = 8;
 // A socket, libcurl's pair for waking up, and the file that is being written.
 constexpr std::size_t kFilesPerStream = 4;
 constexpr std::size_t kFilesForTheRest = 128;
@@ -88,6 +91,9 @@ StreamCount OriginFetcher::stream_count_for(const Origin& origin) const {
       origin.may_ration() ? std::min(kMostStreamsOfMember, kMostStreamsInAll / fetchers) : first;
   if (config_->streams > 0) first = most = config_->streams;
   if (store_->options.buffers > 0) most = std::min<std::size_t>(most, store_->options.buffers);
+  if (const std::uint64_t rate = store_->options.limit_rate; rate > 0 && config_->streams == 0)
+    most = std::clamp<std::size_t>(
+        rate / kChunksASecondOfStream / store_->layout.granularity().chunk_bytes, 1, most);
 
   const std::size_t files_each = kFilesPerStream * catalog_->replicas.size();
   const std::size_t others =

@@ -148,8 +148,9 @@ void Piece::fetch(ChunkStore& store, const WaitLimits& wait,
         unapplied.push_back(chunk);
       }
       ++fetched;
-      wait.sleep_until(store.receiving.book(read.traffic().wire + read.delta.size(), Clock::now()));
-      last_progress = Clock::now();
+      // The wait for our own rate limit is no stall of the origin's.
+      last_progress = store.receiving.book(read.traffic().wire + read.delta.size(), Clock::now());
+      wait.sleep_until(last_progress);
     };
     source.read(store.layout, wanted, source.deltas ? Part::delta : Part::bytes, wait, take);
     source.read(store.layout, std::exchange(unapplied, {}), Part::bytes, wait, take);
