@@ -125,9 +125,8 @@ class Subscriber {
   std::unique_ptr<Impl> impl_;
 };
 
-// Writes the files that were published, or else the tensors as model.safetensors, and removes
-// whatever else `folder` holds. `link`, `keep`, `sync` and `cancellation` of the options apply, as
-// in a transfer. Throws Failure.
+// Writes the files that were published, or else the tensors as model.safetensors. `delete_extra`,
+// `link`, `keep`, `sync` and `cancellation` of the options apply, as in a transfer. Throws Failure.
 void save(const Update& update, const std::string& folder, const LiveOptions& options = {});
 
 }  // namespace weightcast

@@ -145,7 +145,7 @@ class Update:
         self.restarted = update.restarted  # it is from another publisher than the last
 
     def save(self, folder: AnyPath) -> None:
-        """Writes the files that were published, or else model.safetensors. Removes any other."""
+        """Writes the files that were published, or else model.safetensors. Others stay."""
         is_idle = self._in_use.acquire(blocking=False)
         try:
             if self._is_replaced or not is_idle:

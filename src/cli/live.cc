@@ -41,9 +41,9 @@ bool publish_checkpoint(Publisher& publisher, const Checkpoint& checkpoint, cons
 
 // After a restart, a number may come again. While its folder is rewritten, the link has to lead to
 // a whole copy elsewhere.
-void save_version(const Update& update, const std::filesystem::path& path,
-                  const LiveOptions& options) {
+void save_version(const Update& update, const std::filesystem::path& path, LiveOptions options) {
   namespace fs = std::filesystem;
+  options.transfer.delete_extra = true;
   const fs::path link = options.transfer.link;
   const fs::path interim = path.parent_path() / ".interim";
   if (std::error_code absent; fs::equivalent(link, path, absent)) {

@@ -296,8 +296,9 @@ def test_files_give_tensors_and_are_saved_as_they_were(fleet, tmp):
     update = subscriber.next(PATIENCE)
     assert publisher.status().wire_bytes_sent - before < 0.02 * SIZE
     assert (list(update.tensors), update.changed) == (["b", "a"], ["a"])
+    (tmp / "copy/notes").write_bytes(b"mine")
     update.save(tmp / "copy")
-    assert contents(tmp / "copy") == contents(tmp / "2")
+    assert contents(tmp / "copy") == contents(tmp / "1") | contents(tmp / "2") | {"notes": b"mine"}
     assert os.readlink(tmp / "copy/link") == "empty"
 
 

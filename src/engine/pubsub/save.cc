@@ -108,7 +108,7 @@ void save(const Update& update, const std::string& folder, const LiveOptions& op
     if (level == LogLevel::warning && options.group.on_log) options.group.on_log(level, text);
   };
   Transfer transfer{.source = fmt::format("version {}", update.version), .destination = folder};
-  transfer.options.delete_extra = true;
+  transfer.options.delete_extra = options.transfer.delete_extra;
   transfer.options.link = options.transfer.link;
   transfer.options.keep = options.transfer.keep;
   transfer.options.sync = options.transfer.sync;
