@@ -61,6 +61,7 @@ define run-tests
 	$(1)/weightcast_sim random 0 $(3) >$(1)/sim.log || { grep FAILED $(1)/sim.log; exit 1; }
 	$(1)/weightcast_sim engine 0 10000 $(5)
 	$(1)/weightcast_sim live 0 1000 5
+	$(1)/weightcast_sim cache 0 1000 5
 	WEIGHTCAST_BUILD=$(1) $(PYTEST) --numprocesses=$(2) $(or $(4),tests/e2e)
 endef
 

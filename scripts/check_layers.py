@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # These take events and time in, and give actions out, so that the simulator can run them.
-_WITHOUT_IO = {"codec", "core", "plan", "wire", "store", "control", "coordinator", "member", "live"}
+_WITHOUT_IO = {"codec", "core", "plan", "wire", "store", "control", "coordinator", "member"}
+_WITHOUT_IO |= {"live", "swarm"}
 _IO_HEADERS = re.compile(
     r"sys/.*|unistd\.h|fcntl\.h|thread|future|filesystem|fstream|boost/asio.*"
     r"|base/(fd|library|system|thread_pool|threads|wait_limits)\.h"

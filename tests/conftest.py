@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "gpu.checks")
+pytest.register_assert_rewrite("agents", "harness", "gpu.checks")
 
 from harness import (  # noqa: E402
     MIB,

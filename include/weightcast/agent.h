@@ -1,4 +1,5 @@
-// A long-lived server of folders, for `pull` and for transfer specs.
+// A long-lived server: of folders, for `pull` and for transfer specs, and of a node's part of the
+// cluster cache.
 #pragma once
 
 #include <functional>
@@ -28,12 +29,23 @@ struct AgentOptions {
   std::function<void(LogLevel, std::string_view)> on_log;
 
   Compression compress = Compression::automatic;
+
+  // The folder in which it keeps what is pulled through it. The rest applies only with this.
+  std::string cache;
+  std::uint64_t cache_size = 0;    // in bytes; 0 leaves a tenth of the disk free
+  std::vector<std::string> peers;  // HOST[:PORT]. A name may have many addresses, and be this host
+  std::vector<std::string> allow;  // prefixes of the sources that it may fetch; hf:// if empty
+  std::string hub;                 // [IP:]PORT at which to answer as a Hugging Face endpoint
+  // As in GroupOptions.
+  std::string locality;
+  std::vector<std::string> interfaces;
+  Seconds peer_timeout{60};
 };
 
 // Serves on threads of its own for as long as it lives. Thread-safe.
 class Agent {
  public:
-  // Throws Failure if an export, the token or the port cannot be used.
+  // Throws Failure if an export, the cache, the token or a port cannot be used.
   explicit Agent(const AgentOptions& options);
   Agent(const Agent&) = delete;
   Agent& operator=(const Agent&) = delete;
@@ -41,6 +53,8 @@ class Agent {
   ~Agent();
 
   [[nodiscard]] std::uint16_t port() const;
+  // 0 without `hub`.
+  [[nodiscard]] std::uint16_t hub_port() const;
 
  private:
   class Impl;

@@ -182,6 +182,9 @@ struct TransferOptions {
   // Afterwards, remove the folders that transfers have pointed `link` at, all but the newest so
   // many.
   std::optional<int> keep;
+  // For a pull: HOST[:PORT] of an agent with a cache, which is asked in place of the origin. If
+  // empty, WEIGHTCAST_VIA applies.
+  std::string via;
 };
 
 struct Transfer {

@@ -77,6 +77,18 @@ struct Waited {
   bool operator==(const Waited&) const = default;
 };
 
+// Where the bytes came from that an agent's cache has given.
+struct Provenance {
+  std::uint64_t origin = 0;
+  std::uint64_t peers = 0;
+  std::uint64_t cache = 0;  // the agent held them already
+
+  bool operator==(const Provenance&) const = default;
+  Provenance& operator+=(const Provenance& more) {
+    return *this = {origin + more.origin, peers + more.peers, cache + more.cache};
+  }
+};
+
 // A transfer that only measures, and changes no file. With `sender`, sources send made-up bytes
 // without reading their disks. With `receiver`, nobody writes what it receives. `memory` is both.
 enum class BenchMode : std::uint8_t { none, sender, receiver, memory };
@@ -109,6 +121,7 @@ struct NodeReport {
   // `bytes_received`, less the numbers in it that a delta has shown to be as in the `reuse` folder.
   std::uint64_t bytes_changed = 0;
   std::vector<int> unreachable;  // the ranks that did not answer when it tried to connect
+  Provenance provenance;         // of `bytes_fetched`, in a pull with `via`
 };
 
 struct Report {

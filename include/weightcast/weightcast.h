@@ -3,6 +3,7 @@
 
 #include "weightcast/agent.h"
 #include "weightcast/bench.h"
+#include "weightcast/cache.h"
 #include "weightcast/doctor.h"
 #include "weightcast/error.h"
 #include "weightcast/first_rank.h"

@@ -109,6 +109,7 @@ void bind_transfer(nb::module_& module) {
       .def_rw("hf_cache", &TransferOptions::hf_cache)
       .def_rw("require_all", &TransferOptions::require_all)
       .def_rw("call_id", &TransferOptions::call_id)
+      .def_rw("via", &TransferOptions::via)
       .def_rw("request_payer", &TransferOptions::request_payer)
       .def_rw("reuse", &TransferOptions::reuse)
       .def_rw("link", &TransferOptions::link)

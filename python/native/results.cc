@@ -37,7 +37,8 @@ nb::object node_to_python(const NodeReport& node) {
       "wire_bytes_sent"_a = node.wire_bytes_sent, "bytes_changed"_a = node.bytes_changed,
       "bytes_sent"_a = node.bytes_sent, "bytes_reused"_a = node.bytes_reused,
       "files_written"_a = node.files_written, "files_removed"_a = node.files_removed,
-      "chunks_damaged"_a = node.chunks_damaged,
+      "bytes_from_origin"_a = node.provenance.origin, "bytes_from_peers"_a = node.provenance.peers,
+      "bytes_from_cache"_a = node.provenance.cache, "chunks_damaged"_a = node.chunks_damaged,
       "waited"_a = result_class("Waited")(node.waited.disk, node.waited.parent, node.waited.cpu),
       "cpu_bound"_a = node.cpu_bound, "slow"_a = slow, "shares_with"_a = node.shares_with,
       "changes"_a = nb::tuple(changes), "error"_a = optional_error(node.error));

@@ -87,6 +87,7 @@ class TransferKeywords(TensorKeywords, total=False):
     on_conflict: Literal["error", "first"] | None
     require_all: bool
     request_payer: bool
+    via: str | None
     hf_cache: bool | AnyPath | None
     bench_mode: Literal["sender", "receiver", "memory"] | None
     direct_io: Literal["auto", "always", "never"] | None
@@ -179,6 +180,7 @@ _TRANSFER_FIELDS: _Fields = {
     "delete": ("delete_extra", bool),
     "require_all": ("require_all", bool),
     "request_payer": ("request_payer", bool),
+    "via": ("via", _not_empty),
     "call_id": ("call_id", lambda value: _not_empty(str(value))),
     "no_sync": ("sync", lambda value: not value),
     "link": ("link", _not_empty),

@@ -100,6 +100,10 @@ class NodeReport:
     fallback: Error | None = None  # why a slower transport carried some, or all
     error: Error | None = None
     unreachable: tuple[int, ...] = ()  # the ranks that did not answer when it tried to connect
+    # In a pull with `via`, where the agent had the bytes from.
+    bytes_from_origin: int = 0
+    bytes_from_peers: int = 0
+    bytes_from_cache: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

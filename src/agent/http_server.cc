@@ -7,6 +7,8 @@
 #include <boost/beast/http/write.hpp>
 #include <sstream>
 
+#include "base/strings.h"
+
 namespace weightcast {
 namespace {
 
@@ -57,7 +59,22 @@ void write_response(const Channel& channel, const WebResponse& response, bool ke
     response.produce([&](std::span<const char> bytes) { channel.write(bytes, wait); });
 }
 
+WebRequest to_web_request(const RequestParser::value_type& request) {
+  const std::string target(request.target());
+  const std::size_t mark = std::min(target.find('?'), target.size());
+  WebRequest plain{std::string(request.method_string()), target.substr(0, mark), request.body(),
+                   target.substr(std::min(mark + 1, target.size()))};
+  for (const auto& field : request)
+    plain.headers[lower_case(std::string(field.name_string()))] = std::string(field.value());
+  return plain;
+}
+
 }  // namespace
+
+std::string WebRequest::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
 
 void serve_http(const Channel& channel, std::string_view heard, const WaitLimits& wait,
                 const std::function<WebResponse(const WebRequest&)>& answer) {
@@ -72,12 +89,9 @@ void serve_http(const Channel& channel, std::string_view heard, const WaitLimits
           false, true, wait);
     if (outcome != Heard::request) return;
     const auto request = parser.release();
-    const std::string target(request.target());
     keep_alive = request.keep_alive();
-    write_response(channel,
-                   answer({std::string(request.method_string()), target.substr(0, target.find('?')),
-                           request.body()}),
-                   keep_alive, request.method() != http::verb::head, wait);
+    write_response(channel, answer(to_web_request(request)), keep_alive,
+                   request.method() != http::verb::head, wait);
   }
 }
 

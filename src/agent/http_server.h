@@ -12,6 +12,11 @@ struct WebRequest {
   std::string method;
   std::string path;  // without the query
   std::string body;
+  std::string query;
+  std::map<std::string, std::string> headers;  // by name, in lower case
+
+  // Empty if there is none.
+  [[nodiscard]] std::string header(const std::string& name) const;
 };
 
 struct WebResponse {

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/metrics.h"
 #include "base/checksums.h"
 #include "base/fail.h"
 #include "base/strings.h"
@@ -114,32 +115,6 @@ WebResponse read_range(const ExportRequest& request, const Exports& exports, boo
       }};
 }
 
-std::string metrics(const AgentCounts& counts) {
-  std::string text;
-  const auto add = [&](std::string_view name, std::string_view help,
-                       std::initializer_list<std::pair<std::string, std::uint64_t>> samples) {
-    text += fmt::format("# HELP weightcast_agent_{0} {1}\n# TYPE weightcast_agent_{0} {2}\n", name,
-                        help, name.ends_with("_total") ? "counter" : "gauge");
-    for (const auto& [labels, value] : samples)
-      text += fmt::format("weightcast_agent_{}{} {}\n", name, labels, value);
-  };
-  const std::string own = R"({protocol="weightcast"})";
-  const std::string http = R"({protocol="http"})";
-  add("info", "The release that is running.", {{fmt::format(R"({{version="{}"}})", version()), 1}});
-  add("connections", "Connections that are being served.", {{"", counts.connections}});
-  add("requests_total", "Requests for files.",
-      {{own, counts.own.listings + counts.own.reads}, {http, counts.http_requests}});
-  add("refused_requests_total", "Requests for files that got an error.",
-      {{own, counts.own.refusals}, {http, counts.http_refusals}});
-  add("sent_bytes_total", "File content sent.",
-      {{own, counts.own.sent.total().plain}, {http, counts.http_bytes}});
-  add("sent_wire_bytes_total", "File content sent, as it travelled.",
-      {{own, counts.own.sent.total().wire}, {http, counts.http_bytes}});
-  add("refused_connections_total", "Connections with a wrong token or version, or past the limit.",
-      {{"", counts.turned_away}});
-  return text;
-}
-
 WebResponse answer_export(const WebRequest& request, const Exports& exports, bool open,
                           AgentCounts& counts, const std::function<void()>& check) {
   if (!open)
@@ -155,14 +130,15 @@ WebResponse answer_export(const WebRequest& request, const Exports& exports, boo
 
 }  // namespace
 
-WebResponse answer_route(const WebRequest& request, const Exports& exports, bool open,
-                         AgentCounts& counts, const std::function<void()>& check) {
+WebResponse answer_route(const WebRequest& request, AgentService& service, const WaitLimits& wait) {
   const std::string& path = request.path;
+  AgentCounts& counts = service.counts;
   if (path == kHealthRoute)
     return {.type = "text/plain",
             .headers = {{kProtocolHeader, std::to_string(kAgentVersions.lowest)}},
             .body = "ok\n"};
-  if (path == "/metrics") return {.type = "text/plain; version=0.0.4", .body = metrics(counts)};
+  if (path == "/metrics")
+    return {.type = "text/plain; version=0.0.4", .body = metrics_of(service, wait)};
   if (path.starts_with("/v1/exports/rdma") || path.starts_with("/v1/collectives"))
     return refusal(
         501, "weightcast uses its own protocol for this; read through /v1/exports/readat/raw");
@@ -170,7 +146,7 @@ WebResponse answer_route(const WebRequest& request, const Exports& exports, bool
     return refusal(404, "there is no such route");
   ++counts.http_requests;
   try {
-    return answer_export(request, exports, open, counts, check);
+    return answer_export(request, service.exports, service.open, counts, wait.check);
   } catch (const Declined& declined) {
     ++counts.http_refusals;
     return refusal(declined.status, declined.why);

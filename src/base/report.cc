@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "weightcast/cache.h"
 #include "weightcast/text.h"
 
 namespace weightcast {
@@ -23,6 +24,12 @@ std::string_view to_string(OnConflict choice) {
 
 std::string_view to_string(Compression choice) {
   return std::array{"auto", "always", "never"}.at(static_cast<std::size_t>(choice));
+}
+
+std::string_view to_string(CacheAction action) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"list", "warm", "pin", "unpin", "remove"});
+  return kNames.at(static_cast<std::size_t>(action));
 }
 
 std::string_view to_string(DirectIo choice) {

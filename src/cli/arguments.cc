@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include "bench.h"
+#include "cache.h"
 #include "help_text.h"
 #include "live.h"
 #include "shared_options.h"
@@ -112,28 +113,6 @@ const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
   return &app;
 }
 
-const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
-  CLI::App& app =
-      *parent.add_subcommand("agent", "Serve folders to 'pull' and 'run', until stopped");
-  app.footer(kAgentExamples);
-  AgentOptions& options = command.options;
-  const Section section(app, "Options");
-  section
-      .values("--export", "DIR", "A folder to serve; may be repeated", append_to(options.exports))
-      ->required()
-      ->allow_extra_args();
-  section.value("--listen,--port", "[IP:]PORT", "Where to listen (18080, on every address)",
-                store_in(options.listen));
-  section.value("--token-file", "FILE", kTokenHelp, store_in(options.token_file));
-  section.flag("--no-auth", options.no_auth, "Serve anyone, and answer the HTTP export routes");
-  section.flag("--tls", options.tls, "Encrypt for every caller, and not only for those that ask");
-  section.flag("-q,--quiet", command.output.quiet, "Print only errors");
-  section.flag("-v,--verbose", command.output.verbose, "Say who asks for what");
-  add_transport_options(app, options.transport, options.rdma_devices, nullptr);
-  add_compress_option(app, options.compress);
-  return &app;
-}
-
 const CLI::App* add_once_command(CLI::App& parent, OnceCommand& command) {
   CLI::App& app = *parent.add_subcommand(
       "once", "Run a command on one rank of each node, while the node's other ranks wait");
@@ -236,6 +215,8 @@ Command parse_arguments(int argc, const char* const* argv) {
   const CLI::App* spec = add_run_command(app, spec_command);
   AgentCommand agent_command;
   const CLI::App* agent = add_agent_command(app, agent_command);
+  CacheCommand cache_command;
+  const CLI::App* cache = add_cache_command(app, cache_command);
   std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
   OnceCommand once_command{.words = take_user_command(words)};
   PublishCommand publish_command;
@@ -263,6 +244,7 @@ Command parse_arguments(int argc, const char* const* argv) {
   }
   if (spec->parsed()) return spec_command;
   if (agent->parsed()) return agent_command;
+  if (cache->parsed()) return cache_command;
   if (once->parsed()) return once_command;
   if (publish->parsed()) return publish_command;
   if (subscribe->parsed()) return subscribe_command;

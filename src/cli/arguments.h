@@ -43,6 +43,11 @@ struct AgentCommand {
   Output output;
 };
 
+struct CacheCommand {
+  CacheOptions options;
+  Output output;
+};
+
 struct OnceCommand {
   GroupOptions group;
   std::vector<std::string> words;
@@ -79,9 +84,9 @@ struct DoctorCommand {
 struct MemberCommand {};
 
 // An ExitStatus if there is nothing left to do, as after --help. Throws Failure (usage or limit).
-using Command =
-    std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, OnceCommand, StatusCommand,
-                 BenchCommand, DoctorCommand, MemberCommand, PublishCommand, SubscribeCommand>;
+using Command = std::variant<ExitStatus, TransferCommand, SpecCommand, AgentCommand, OnceCommand,
+                             StatusCommand, BenchCommand, DoctorCommand, MemberCommand,
+                             PublishCommand, SubscribeCommand, CacheCommand>;
 Command parse_arguments(int argc, const char* const* argv);
 
 }  // namespace weightcast::cli

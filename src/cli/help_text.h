@@ -40,6 +40,7 @@ it works alone.
 Examples:
   weightcast pull hf://openai-community/gpt2 ./gpt2 --include '*.safetensors' --include '*.json'
   srun weightcast pull hf://openai-community/gpt2 --hf-cache
+  weightcast pull hf://openai-community/gpt2 /models/gpt2 --via localhost
   weightcast pull s3://models/llama /nvme/llama --hosts 'gpu[01-16]'
   weightcast pull weightcast://gpu01/nvme/llama weightcast://gpu02/nvme/llama /nvme/llama
 )";
@@ -52,8 +53,18 @@ inline constexpr const char* kAgentExamples =
     R"(It also answers /healthz and /metrics on its port, and stops on SIGTERM.
 
 Examples:
+  weightcast agent --cache /nvme/weightcast --cache-size 2T --peers 'gpu[01-16]' --hub 8090
   weightcast agent --export /nvme/models
   weightcast agent --export /models /datasets --listen 10.0.0.5:18080 --no-auth)";
+
+inline constexpr const char* kCacheExamples =
+    R"(list shows what is held, and warm fetches ahead of need. pin does that too, and spares the files from
+eviction until unpin. remove evicts them now.
+
+Examples:
+  weightcast cache list --all-peers
+  weightcast cache pin hf://openai-community/gpt2 --include '*.json' --include '*.safetensors'
+  weightcast cache remove hf://openai-community/gpt2 --via gpu07)";
 
 inline constexpr const char* kOnceExamples =
     R"(The command follows '--'. Every rank of the node exits with its status. With no launcher, it just

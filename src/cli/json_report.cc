@@ -36,6 +36,7 @@ Json node_json(const NodeReport& node) {
       {"shares_with", node.shares_with ? Json(*node.shares_with) : Json()},
       {"unreachable", node.unreachable},
       {"changes", changes}};
+  add_provenance(object, node.provenance);
   add_error(object, node.fallback, "fallback");
   add_error(object, node.error);
   return object;

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -9,6 +8,7 @@
 
 #include "arguments.h"
 #include "bench.h"
+#include "cache.h"
 #include "console.h"
 #include "live.h"
 #include "once.h"
@@ -130,14 +130,17 @@ ExitStatus run(SpecCommand command, Console& console) {
 ExitStatus run(AgentCommand command, Console& console) {
   command.options.on_log = logger(command.output, console);
   const Agent agent(command.options);
-  if (!command.output.quiet) {
-    fmt::print(stderr, "weightcast: serving {} on port {}{}\n",
-               printable(fmt::format("{}", fmt::join(command.options.exports, ", "))), agent.port(),
-               command.options.no_auth ? ", to anyone" : "");
-  }
+  if (!command.output.quiet)
+    fmt::print(stderr, "weightcast: {}\n", ready_line(command.options, agent));
   while (interruption().request() == Cancellation::Request::none)
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   return kSuccess;
+}
+
+ExitStatus run(CacheCommand command, Console& console) {
+  command.options.on_log = logger(command.output, console);
+  command.options.cancellation = interruption();
+  return run_and_print(command, console);
 }
 
 template <class LiveCommand>
@@ -187,6 +190,7 @@ int run(int argc, const char* const* argv) {
     if (auto* spec = std::get_if<SpecCommand>(&command)) return run(std::move(*spec), console);
     if (auto* bench = std::get_if<BenchCommand>(&command)) return run(std::move(*bench), console);
     if (auto* agent = std::get_if<AgentCommand>(&command)) return run(std::move(*agent), console);
+    if (auto* cache = std::get_if<CacheCommand>(&command)) return run(std::move(*cache), console);
     if (auto* publish = std::get_if<PublishCommand>(&command)) return run_live(*publish, console);
     if (auto* subscribe = std::get_if<SubscribeCommand>(&command))
       return run_live(*subscribe, console);

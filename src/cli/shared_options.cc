@@ -99,6 +99,8 @@ void add_file_options(CLI::App& app, Operation operation, TransferOptions& optio
                "Fail, and publish nothing, if a member's SRC is missing or empty");
   }
   if (operation == Operation::pull) {
+    files.value("--via", "HOST[:PORT]", "Ask this agent's cache in place of the origin",
+                store_in(options.via));
     files.flag("--request-payer", options.request_payer,
                "Accept the charges of an S3 bucket whose requester pays");
   }

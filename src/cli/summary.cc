@@ -61,6 +61,12 @@ std::string delta_text(const Report& report, std::uint64_t on_wire) {
 
 }  // namespace
 
+std::string provenance_text(const Provenance& provenance) {
+  return fmt::format("{} from the origin, {} from peers, {} from this node",
+                     format_size(provenance.origin), format_size(provenance.peers),
+                     format_size(provenance.cache));
+}
+
 std::string summary_line(const Report& report) {
   std::uint64_t complete = 0;
   std::uint64_t received = 0;
@@ -69,6 +75,7 @@ std::string summary_line(const Report& report) {
   std::uint64_t fetched = 0;
   std::uint64_t most_received = 0;
   Carried carried;
+  Provenance provenance;
   for (const NodeReport& node : report.nodes) {
     if (node.state == NodeState::complete) ++complete;
     received += node.bytes_received;
@@ -76,6 +83,7 @@ std::string summary_line(const Report& report) {
     reused += node.bytes_reused;
     fetched += node.bytes_fetched;
     carried += node.carried;
+    provenance += node.provenance;
     most_received = std::max(most_received, node.bytes_received);
   }
   const std::string what =
@@ -106,8 +114,11 @@ std::string summary_line(const Report& report) {
   if (const double saved = 1 - (static_cast<double>(on_wire) / static_cast<double>(received));
       saved >= 0.01 && deltas.empty())
     line += fmt::format("; compression saved {:.0f}%", std::floor(100 * saved));
-  if (fetched > 0 && report.nodes.size() > 1 && deltas.empty())
+  if (provenance != Provenance{}) {
+    line += "; " + provenance_text(provenance);
+  } else if (fetched > 0 && report.nodes.size() > 1 && deltas.empty()) {
     line += fmt::format("; {} came from the source", format_size(fetched));
+  }
   if (report.bench_mode != BenchMode::none)
     line +=
         fmt::format("; with --bench-mode {}, no file was changed", to_string(report.bench_mode));

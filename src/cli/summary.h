@@ -9,6 +9,7 @@
 namespace weightcast::cli {
 
 // All text that these return is safe to print.
+std::string provenance_text(const Provenance& provenance);
 std::string summary_line(const Report& report);
 // One line for the job if it failed, and one for each member that did, or for this member alone.
 std::vector<std::string> error_lines(const Report& report, bool whole_group);

@@ -22,6 +22,7 @@ struct Contact {
   std::uint64_t network = 0;  // equal for processes that reach each other on loopback
   std::uint16_t port = 0;
   std::vector<InterfaceAddress> addresses;
+  std::string only_ip;  // if it does not listen on all of them
 };
 
 struct Peer {

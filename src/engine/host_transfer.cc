@@ -109,6 +109,7 @@ void HostTransfer::accept(const Introduction& caller, Socket socket) {
 void HostTransfer::add_to(msg::Counters& counters) const {
   // A proxy's web sources send it plain bytes.
   if (lister_) counters.add(ByteCount::uncompressed(lister_->served().plain), lister_->served());
+  if (config_ && config_->via) counters.provenance = config_->via->provenance();
   counters.carried = links_.transports->stats.carried();
 }
 

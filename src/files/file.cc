@@ -2,6 +2,8 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/statvfs.h>
 #include <sys/vfs.h>
 
@@ -139,6 +141,28 @@ void File::allocate_up_to(std::uint64_t size) const {
     ::fallocate(fd(), 0, static_cast<off_t>(now), static_cast<off_t>(size - now));
 }
 
+bool File::share_blocks_of(const File& twin) const {
+  constexpr std::uint64_t kMostInOneCall = 16 << 20;  // Btrfs's limit
+  const std::uint64_t size = status().size;
+  // The kernel's struct ends in an array of destinations, so it cannot be a member of ours.
+  const std::unique_ptr<file_dedupe_range, decltype(&std::free)> range(
+      static_cast<file_dedupe_range*>(
+          std::calloc(1, sizeof(file_dedupe_range) + sizeof(file_dedupe_range_info))),
+      std::free);
+  if (!range) throw std::bad_alloc();
+  range->dest_count = 1;
+  file_dedupe_range_info& ours = range->info[0];
+  ours.dest_fd = fd();
+  for (; range->src_offset < size; range->src_offset += ours.bytes_deduped) {
+    range->src_length = std::min<std::uint64_t>(kMostInOneCall, size - range->src_offset);
+    ours.dest_offset = range->src_offset;
+    if (::ioctl(twin.fd(), FIDEDUPERANGE, range.get()) != 0 ||
+        ours.status != FILE_DEDUPE_RANGE_SAME || ours.bytes_deduped == 0)
+      return false;
+  }
+  return true;
+}
+
 void File::bypass_page_cache() const {
   if (::fcntl(fd(), F_SETFL, O_DIRECT) != 0) raise("use direct I/O");
 }
@@ -212,7 +236,8 @@ FreeSpace Directory::free_space() const {
   if (::fstatvfs(fd_.get(), &system) != 0) system = {};
   return {.bytes = system.f_blocks == 0 ? UINT64_MAX : system.f_bavail * system.f_frsize,
           .files = system.f_files == 0 ? UINT64_MAX : system.f_favail,
-          .block_bytes = std::clamp<std::uint64_t>(system.f_frsize, 1, 4096)};
+          .block_bytes = std::clamp<std::uint64_t>(system.f_frsize, 1, 4096),
+          .capacity = system.f_blocks * system.f_frsize};
 }
 
 std::optional<Status> Directory::status(const std::string& relative, Links links) const {
@@ -271,8 +296,9 @@ File Directory::open_to_read(const std::string& relative, Links links) const {
   return std::move(*file);
 }
 
-File Directory::open_to_write(const std::string& relative, bool create) const {
-  const int flags = O_WRONLY | O_NOFOLLOW | O_CLOEXEC | (create ? O_CREAT : 0);
+File Directory::open_to_write(const std::string& relative, bool create, bool readable) const {
+  const int flags =
+      (readable ? O_RDWR : O_WRONLY) | O_NOFOLLOW | O_CLOEXEC | (create ? O_CREAT : 0);
   Fd fd(::openat(fd_.get(), relative.c_str(), flags, 0600));
   if (!fd && errno == ENOENT && create) {
     make_parents(relative);
@@ -299,6 +325,12 @@ void Directory::make_link(const std::string& relative, const std::string& target
   if (::symlinkat(target.c_str(), fd_.get(), relative.c_str()) != 0) {
     raise(errno, "create the link", relative);
   }
+}
+
+bool Directory::make_hard_link(const std::string& from, const std::string& to) const {
+  if (::linkat(fd_.get(), from.c_str(), fd_.get(), to.c_str(), 0) == 0) return true;
+  if (errno != EEXIST) raise(errno, "create the link", to);
+  return false;
 }
 
 void Directory::set_mode(const std::string& relative, std::uint32_t mode) const {

@@ -64,6 +64,9 @@ class File {
   // Makes the file this long, with blocks behind it, where the file system can. A failure shows in
   // the writes that follow.
   void allocate_up_to(std::uint64_t size) const;
+  // Has the file system keep one copy of the blocks that are the same in both. The kernel compares
+  // them, and a later write to either file goes to new blocks. False if it cannot.
+  [[nodiscard]] bool share_blocks_of(const File& twin) const;
   // Turns on direct I/O, for which offsets, lengths and buffers must be whole pages.
   void bypass_page_cache() const;
   // Asks the kernel to start writing, so that a later sync() has little left to wait for.
@@ -83,6 +86,7 @@ struct FreeSpace {
   std::uint64_t bytes = 0;
   std::uint64_t files = 0;
   std::uint64_t block_bytes = 1;
+  std::uint64_t capacity = 0;  // in bytes; 0 where the file system does not say
 };
 
 // Paths are relative to the directory, which keeps its meaning when it is renamed; "" is the
@@ -113,13 +117,17 @@ class Directory {
   // Empty if nothing is there.
   [[nodiscard]] std::optional<File> open_if_there(const std::string& relative, Links links) const;
   [[nodiscard]] File open_to_read(const std::string& relative, Links links = Links::stop) const;
-  // With `create`, also makes the file and the folders above it, for this user alone.
-  [[nodiscard]] File open_to_write(const std::string& relative, bool create) const;
+  // With `create`, also makes the file and the folders above it, for this user alone. The result
+  // can be read too if it is `readable`.
+  [[nodiscard]] File open_to_write(const std::string& relative, bool create,
+                                   bool readable = false) const;
 
   // False if it was there already.
   bool make_directory(const std::string& relative, std::uint32_t mode) const;
   void make_parents(std::string_view relative) const;
   void make_link(const std::string& relative, const std::string& target) const;
+  // Gives `from` a second name. False if that is taken.
+  bool make_hard_link(const std::string& from, const std::string& to) const;
   // These do nothing where they are not allowed: on another user's file, and on mounts that have
   // one mode for all, such as SMB shares and buckets. A folder keeps the set-group-ID bit that it
   // has inherited, which is how a team shares a tree.

@@ -1,12 +1,11 @@
 #pragma once
 
 #include "live/live_node.h"
-#include "plan/route_controller.h"
 
 namespace weightcast {
 
 // The nodes that fetch one version against one base, and the node from which they get it, which is
-// its owner. It is one transfer, whose routes a RouteController keeps.
+// its owner. It is one transfer, whose routes a RelayPlan keeps.
 class Cohort : Pinned {
  public:
   struct Terms {
@@ -42,15 +41,14 @@ class Cohort : Pinned {
   [[nodiscard]] bool fetches(Rank rank) const { return nodes_.at(rank).fetching == terms.id; }
   [[nodiscard]] bool can_own(Rank rank) const;
   [[nodiscard]] std::optional<Rank> choose_owner() const;
-  void start_controller(Rank owner, Clock::time_point now);
-  void remember(Clock::time_point now);
+  void start_plan(Rank owner, Clock::time_point now);
 
   LiveNodes& nodes_;
   // Those that are complete stay for as long as they hold the version, and may be taken from.
-  std::map<Rank, RouteController::Member> members_;
+  std::set<Rank> members_;
   std::optional<Rank> owner_;
-  std::unique_ptr<RouteController> controller_;
-  bool has_newcomers_ = false;
+  std::unique_ptr<RelayPlan> plan_;
+  bool needs_new_plan_ = false;
 };
 
 }  // namespace weightcast

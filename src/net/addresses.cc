@@ -196,6 +196,7 @@ std::string main_subnet(const std::vector<InterfaceAddress>& addresses) {
 }
 
 std::vector<Endpoint> rank_endpoints(const Contact& self, const Contact& peer) {
+  if (!peer.only_ip.empty()) return {{.ip = peer.only_ip, .port = peer.port}};
   if (self.network == peer.network) return {{.ip = "127.0.0.1", .port = peer.port}};
 
   std::vector<InterfaceAddress> usable = peer.addresses;

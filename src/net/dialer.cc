@@ -89,7 +89,7 @@ void Dialer::conclude(Attempts::iterator attempt, const std::string& bytes) {
   }
   if (verdict != static_cast<char>(Verdict::accepted)) {
     refused_ = true;
-    abandon(attempt, "another member answers there");
+    abandon(attempt, kAnotherAnswers);
     return;
   }
   if (!attempt->encrypts) {

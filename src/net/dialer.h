@@ -17,6 +17,9 @@ namespace weightcast {
 // the next, and is not waited for. The rule in base/scheduler.h holds.
 class Dialer : Pinned {
  public:
+  // Ends the cause of a failure if a listener had the token, and was not the one that was meant.
+  static constexpr const char* kAnotherAnswers = "another member answers there";
+
   // Exactly one is called, on a later turn of the loop.
   struct Handlers {
     std::function<void(Socket, const Endpoint&)> on_connected;

@@ -16,6 +16,7 @@
 #include "core/filter.h"
 #include "origin/retry.h"
 #include "store/base_index.h"
+#include "wire/cache_messages.h"
 #include "wire/pull_messages.h"
 
 namespace weightcast {
@@ -54,6 +55,8 @@ class OriginReader : public Interface {
                     const WaitLimits& wait) = 0;
   // Before the first read. Part::delta is only for an origin that gives digests, after this.
   virtual void allow_deltas(const msg::DeltaRequest& /*request*/) {}
+  // Of an agent's cache: for what it has read since the last call.
+  virtual std::optional<msg::CacheReceipt> take_receipt() { return std::nullopt; }
 };
 
 // Thread-safe. Making one, or a reader, does not block.

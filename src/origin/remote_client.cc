@@ -29,6 +29,7 @@ struct Remote {
   std::string root;
   Dial dial;
   std::shared_ptr<Transports> transports;
+  std::function<void(const msg::CacheReceipt&)> on_receipt;
   std::atomic<std::uint32_t> streams = 0;  // opened so far
 };
 
@@ -103,6 +104,10 @@ class RemoteReader final : public OriginReader {
           take_next(*line->receiver, rest, stretch, part, length, take, wait);
       }
       if (!rest.headers.empty()) fail_unexpected_message();
+      if (!remote_->on_receipt) return;
+      const auto last = line->receiver->receive(wait);
+      if (!std::holds_alternative<Message>(last)) fail_unexpected_message();
+      remote_->on_receipt(expect<msg::CacheReceipt>(std::get<Message>(last)));
     });
     sleep_ += Meter::take_sleep();
     if (sleep_.span >= CompressionGovernor::kPeriod) {
@@ -217,21 +222,27 @@ class RemoteOrigin final : public Origin {
 
 }  // namespace
 
-std::shared_ptr<Origin> make_remote_origin(std::string name, std::string root, Dial dial,
-                                           bool gives_digests,
-                                           std::shared_ptr<Transports> transports) {
-  std::shared_ptr<Remote> remote(
-      new Remote{std::move(name), std::move(root), std::move(dial), std::move(transports)});
+std::shared_ptr<Origin> make_remote_origin(
+    std::string name, std::string root, Dial dial, bool gives_digests,
+    std::shared_ptr<Transports> transports,
+    std::function<void(const msg::CacheReceipt&)> on_receipt) {
+  std::shared_ptr<Remote> remote(new Remote{std::move(name), std::move(root), std::move(dial),
+                                            std::move(transports), std::move(on_receipt)});
   return std::make_shared<RemoteOrigin>(std::move(remote), gives_digests);
 }
 
 Dial dial_agent(std::string host, std::uint16_t port, std::function<std::string()> token,
                 bool tls) {
-  return [host = std::move(host), port, token = std::move(token), tls,
+  return dial_agent(std::bind_front(find_endpoints, std::move(host), port), std::move(token), tls);
+}
+
+Dial dial_agent(std::function<std::vector<Endpoint>(const WaitLimits&)> find,
+                std::function<std::string()> token, bool tls) {
+  return [find = std::move(find), token = std::move(token), tls,
           is_open = std::make_shared<std::atomic<bool>>(false)](const WaitLimits& wait) {
     const WaitLimits short_limits{std::min(wait.silence, kTimeToConnect), wait.watchdog,
                                   wait.check};
-    const auto endpoints = find_endpoints(host, port, short_limits);
+    const auto endpoints = find(short_limits);
     const auto dial = [&](std::optional<std::string> secret) {
       return dial_channel(endpoints,
                           {.token = std::move(secret),

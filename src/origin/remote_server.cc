@@ -39,13 +39,11 @@ class PinnedFile final : public ReadableFile {
 
 class OriginSession {
  public:
-  using Locate = std::function<std::shared_ptr<Origin>(const std::string&)>;
-
-  OriginSession(const Channel& channel, Transports& transports, const Locate& locate,
+  OriginSession(const Channel& channel, Transports& transports, const ServingHandlers& handlers,
                 ServingCounts& counts, const WaitLimits& wait)
       : channel_(channel),
         transports_(transports),
-        locate_(locate),
+        handlers_(handlers),
         counts_(counts),
         wait_(wait),
         working_{wait.silence, wait.watchdog, [this] { show_life(); }} {}
@@ -69,6 +67,8 @@ class OriginSession {
         list(*browse);
       } else if (const auto* wanted = std::get_if<msg::Read>(&request)) {
         read(*wanted);
+      } else if (handlers_.on_other) {
+        handlers_.on_other(request, working_);
       } else {
         fail_unexpected_message();
       }
@@ -83,8 +83,6 @@ class OriginSession {
     }
   }
 
-  std::function<void(const Error&)> on_refusal;
-
  private:
   void show_life() {
     wait_.check();
@@ -96,7 +94,7 @@ class OriginSession {
 
   void refuse(const msg::Refusal& refusal) {
     ++counts_.refusals;
-    if (on_refusal) on_refusal(refusal.error);
+    if (handlers_.on_refusal) handlers_.on_refusal(refusal.error);
     if (sender_) sender_->flush();
     channel_.send(refusal, wait_);
   }
@@ -111,7 +109,7 @@ class OriginSession {
                               },
                               browse.only};
     for (const Message& page :
-         pack_catalog(locate_(browse.root)->list(selection, working_), channel_.version()))
+         pack_catalog(handlers_.locate(browse.root)->list(selection, working_), channel_.version()))
       channel_.send(page, wait_);
   }
 
@@ -127,7 +125,7 @@ class OriginSession {
       }
     }
     if (!reader_ || root_ != wanted.root) {
-      origin_ = locate_(wanted.root);
+      origin_ = handlers_.locate(wanted.root);
       reader_ = origin_->open();
       root_ = wanted.root;
       base_.reset();
@@ -150,6 +148,7 @@ class OriginSession {
                     working_);
     }
     sender_->flush();
+    if (const auto receipt = reader_->take_receipt()) channel_.send(*receipt, wait_);
   }
 
   // False if there is none.
@@ -193,7 +192,7 @@ class OriginSession {
 
   const Channel& channel_;
   Transports& transports_;
-  const Locate& locate_;
+  const ServingHandlers& handlers_;
   ServingCounts& counts_;
   const WaitLimits& wait_;
   WaitLimits working_;  // tells the caller that we are still there
@@ -210,12 +209,9 @@ class OriginSession {
 
 }  // namespace
 
-void serve_origin(const Channel& channel, Transports& transports,
-                  const std::function<std::shared_ptr<Origin>(const std::string&)>& locate,
-                  ServingCounts& counts, const WaitLimits& wait,
-                  const std::function<void(const Error&)>& on_refusal) {
-  OriginSession session(channel, transports, locate, counts, wait);
-  session.on_refusal = on_refusal;
+void serve_origin(const Channel& channel, Transports& transports, const ServingHandlers& handlers,
+                  ServingCounts& counts, const WaitLimits& wait) {
+  OriginSession session(channel, transports, handlers, counts, wait);
   while (true) session.answer_next();
 }
 

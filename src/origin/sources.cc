@@ -71,6 +71,15 @@ std::string without_secrets(const std::string& source) {
   return scheme + "://" + rest;
 }
 
+bool is_web_source(const std::string& source) {
+  const std::string scheme = scheme_of(source);
+  return scheme == "hf" || scheme == "s3" || scheme == "http" || scheme == "https";
+}
+
+bool is_hub_source(const std::string& source) {
+  return scheme_of(source) == "hf" || hub_page(source);
+}
+
 std::string anchored(const std::string& source) {
   return scheme_of(source).empty() ? std::filesystem::absolute(source).string() : source;
 }
@@ -102,8 +111,7 @@ std::shared_ptr<Origin> make_origin(const std::string& source, const AgentAccess
   const std::string scheme = scheme_of(source);
   const std::string name = without_secrets(source);
   if (scheme.empty()) return make_folder_origin(source);
-  if (scheme == "hf" || hub_page(source))
-    return make_hub_origin(name, hub_address_of(source), options.hub);
+  if (is_hub_source(source)) return make_hub_origin(name, hub_address_of(source), options.hub);
   if (scheme == "s3") return make_s3_origin(name, options.request_payer);
   if (scheme == "weightcast") {
     const std::string_view rest = after_scheme(name);

@@ -14,6 +14,10 @@ bool is_url(std::string_view source);
 // member. What is left says that something was taken out, and no longer leads anywhere.
 std::string without_secrets(const std::string& source);
 
+// Whether it is on the Hub, in S3 or on a web server.
+bool is_web_source(const std::string& source);
+bool is_hub_source(const std::string& source);
+
 // The same source for a process with another working directory.
 std::string anchored(const std::string& source);
 

@@ -85,7 +85,8 @@ OriginFetcher::Feed& OriginFetcher::add_feed(std::shared_ptr<Origin> origin,
 
 StreamCount OriginFetcher::stream_count_for(const Origin& origin) const {
   if (indivisible_) return {1, 1};
-  const std::size_t fetchers = std::min(context_.roster.size(), kMostFetchers);
+  const std::size_t fetchers =
+      std::min(config_->fetchers > 0 ? config_->fetchers : context_.roster.size(), kMostFetchers);
   std::size_t first = std::min(origin.usual_streams(), kFirstStreamsInAll / fetchers);
   std::size_t most =
       origin.may_ration() ? std::min(kMostStreamsOfMember, kMostStreamsInAll / fetchers) : first;

@@ -69,7 +69,7 @@ Catalog list_sources(const PullConfig& config, const Selection& selection, const
         }
         selection.warn(dropped_line(origin.name(), error));
       });
-  if (!config.cache_of) return catalog;
+  if (!config.cache_of || config.via) return catalog;
   // Only the Hub knows the commit and the blobs' names.
   if (hub_failure) throw Failure(*hub_failure);
   return as_hub_cache(catalog, *config.origins.front());
@@ -129,9 +129,8 @@ void OriginLister::serve(Socket socket) {
       [origin = served_, transports = config_->transports, counts = counts_,
        channel = std::make_shared<Channel>(std::move(socket)),
        silence = context_.options.peer_timeout](IoWatchdog& watchdog) {
-        serve_origin(
-            *channel, *transports, [&](const std::string&) { return origin; }, *counts,
-            WaitLimits::until_stopped(silence, watchdog));
+        serve_origin(*channel, *transports, {[&](const std::string&) { return origin; }}, *counts,
+                     WaitLimits::until_stopped(silence, watchdog));
       },
       [](const Error&) {});
 }

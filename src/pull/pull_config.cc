@@ -25,6 +25,16 @@ std::shared_ptr<const PullConfig> PullConfig::of(const Transfer& transfer,
   config->origins.push_back(make_origin(transfer.source, agents, given));
   for (const std::string& source : transfer.replicas)
     config->origins.push_back(make_origin(source, agents, given));
+  // The variable may be set for a whole node, so it is passed over where it cannot apply.
+  const bool is_cacheable = transfer.replicas.empty() && is_web_source(transfer.source);
+  if (!is_cacheable && !transfer.options.via.empty()) {
+    fail(ErrorCode::usage, "--via takes one source, at hf://, s3://, http:// or https://",
+         "give one such source, or leave --via out");
+  }
+  if (const std::string via = find_via(transfer.options.via); is_cacheable && !via.empty()) {
+    config->origins.front() = config->via = std::make_shared<ViaOrigin>(
+        transfer.source, config->origins.front(), via, agents, transfer.options);
+  }
   for (const auto& origin : config->origins) config->terms.push_back(anchored(origin->name()));
   if (transfer.options.hf_cache) config->cache_of = hub_address_of(transfer.source);
   config->needs_last_source = transfer.options.delete_extra && !transfer.replicas.empty() &&

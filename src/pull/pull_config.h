@@ -2,7 +2,7 @@
 
 #include "core/layout.h"
 #include "launch/membership.h"
-#include "origin/sources.h"
+#include "origin/via_origin.h"
 #include "weightcast/options.h"
 
 namespace weightcast {
@@ -23,6 +23,7 @@ struct PullConfig {
   std::shared_ptr<Transports> transports;  // that they use, and so the whole transfer does
   std::vector<std::string> terms;          // that all members must agree on
   std::optional<HubAddress> cache_of;      // the repository, under --hf-cache
+  std::shared_ptr<ViaOrigin> via;          // the one origin, under --via
   // The last source is a path, which a stray word after it would make of the intended destination.
   bool needs_last_source = false;
 
@@ -32,6 +33,7 @@ struct PullConfig {
   std::optional<std::vector<std::vector<ByteRange>>> ranges;
   std::vector<double> weights;  // by source: a first guess at their speeds
   std::size_t streams = 0;      // for each source; 0 for as many as are of use
+  std::size_t fetchers = 0;     // that share a source's streams; 0 for the group's members
   int most_tries = 0;
   std::optional<Seconds> silence;  // after which a request has failed
   std::optional<Error> failure;    // this member comes only to tell the others why it cannot go on

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "core/parallelism.h"
+#include "origin/exports.h"
 
 namespace weightcast {
 namespace {
@@ -16,6 +18,23 @@ std::string identity_of_replicas(const Puller::Setup& setup) {
   for (const Replica& replica : setup.catalog->replicas)
     identity += setup.config->origins.at(replica.source)->identity() + "\n";
   return identity;
+}
+
+// It only saves room, so it ends at the first file for which it does not work: the cache is on
+// another file system, is closed to this user, or is on one that cannot share blocks.
+void share_blocks_with_cache(const Puller::Setup& setup, const Manifest& manifest,
+                             IoWatchdog& watchdog) try {
+  const auto flushing = watchdog.flush();
+  for (EntryId entry = 0; entry < manifest.size(); ++entry) {
+    if (manifest[entry].size == 0) continue;
+    const std::string copy =
+        setup.config->via->copy_of(setup.catalog->replicas.front().pins[entry]);
+    if (copy.empty()) continue;
+    watchdog.heartbeat();
+    const File ours = open_regular_file(join_path(setup.destination, manifest[entry].path));
+    if (!ours.share_blocks_of(open_regular_file(copy))) return;
+  }
+} catch (const Failure&) {  // NOLINT(bugprone-empty-catch): see above
 }
 
 // With all that it borrows.
@@ -56,7 +75,10 @@ Puller::Puller(const Context& context, JobRunner& jobs, ChunkScheduler& chunks, 
   if (setup_.config->catalog) return;
   const auto kept = std::make_shared<KeptReceipts>(setup_, store_);
   receipts_ = {kept, &kept->receipts};
-  ticker_.every(kReceiptPeriod, [this] { note_receipts(); });
+  ticker_.every(kReceiptPeriod, [this] {
+    note_receipts();
+    warn_of_agent();
+  });
 }
 
 ChunkFeed::Work Puller::after_opening() {
@@ -141,6 +163,7 @@ void Puller::on_held(const ChunkList& chunks) {
 
 void Puller::on_assembled() {
   assembled_ = true;
+  warn_of_agent();
   report_if_verified();
 }
 
@@ -149,6 +172,11 @@ void Puller::report_if_verified() {
   const std::set<EntryId> passed = std::exchange(unreported_checks_, {});
   setup_.send(
       msg::Verified{store_->digests.fingerprint(), to_runs({passed.begin(), passed.end()})});
+}
+
+void Puller::warn_of_agent() const {
+  if (!setup_.config->via) return;
+  if (const auto warning = setup_.config->via->take_warning()) setup_.send(msg::Warning{*warning});
 }
 
 void Puller::note_receipts() {
@@ -173,8 +201,10 @@ void Puller::stop() {
 }
 
 ChunkFeed::Work Puller::after_publishing() {
-  return [store = store_, receipts = dry_run_ ? nullptr : receipts_](IoWatchdog&) {
+  return [store = store_, receipts = dry_run_ ? nullptr : receipts_,
+          setup = setup_](IoWatchdog& watchdog) {
     if (receipts) receipts->complete(store->digests);
+    if (setup.config->via) share_blocks_with_cache(setup, store->layout.manifest(), watchdog);
   };
 }
 

@@ -46,6 +46,7 @@ class Puller final : public ChunkFeed {
   void start_checks();
   void report_if_verified();
   void note_receipts();
+  void warn_of_agent() const;
 
   JobRunner& jobs_;
   std::shared_ptr<ChunkStore> store_;

@@ -81,7 +81,7 @@ const char* transport_path(const NodeReport* self) {
 }  // namespace
 
 std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& assignment,
-                                          const Provenance& provenance) {
+                                          const ChunkOrigins& provenance) {
   std::vector<ReportedChunk> chunks;
   auto of_peers = ranges_of_peers(spec.ring.value_or(Spec::Ring{}));
   for (const Assignment::Target& target : assignment.targets) {

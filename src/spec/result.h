@@ -14,11 +14,11 @@ struct ReportedChunk {
 };
 
 // Who gave the bytes from some offset on, by path and offset.
-using Provenance = std::map<std::pair<std::string, std::uint64_t>, std::string>;
+using ChunkOrigins = std::map<std::pair<std::string, std::uint64_t>, std::string>;
 
 // Cuts the assignment into chunks of the spec's size. Throws Failure (limit) if they are too many.
 std::vector<ReportedChunk> cut_for_report(const Spec& spec, const Assignment& assignment,
-                                          const Provenance& provenance);
+                                          const ChunkOrigins& provenance);
 
 // Reads the chunks from the temporary path. Blocks, and throws Failure (destination).
 void take_crcs(const Spec& spec, std::vector<ReportedChunk>& chunks, std::size_t workers,

@@ -103,7 +103,7 @@ class SpecRun {
     if (manifest.files() == 0)
       fail(ErrorCode::source, "the spec leaves nothing to transfer",
            "check its files and byteRanges");
-    Provenance provenance;
+    ChunkOrigins provenance;
     if (spec_.mode == Spec::Mode::striped) {
       config.on_fetched = [&](std::uint32_t source, const Extent& extent) {
         provenance[{manifest[extent.entry].path, extent.offset}] = assignment_.source_ids[source];

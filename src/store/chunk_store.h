@@ -24,11 +24,13 @@ class ChunkStore {
  public:
   // `source` and `lost` are those of OwnFiles. `base` may be null.
   ChunkStore(Layout chunks, std::shared_ptr<ChunkSource> source, const std::vector<EntryId>& lost,
-             TransferOptions given, std::shared_ptr<const Base> base = nullptr)
+             TransferOptions given, std::shared_ptr<const Base> base = nullptr,
+             std::size_t relay_cache_bytes = kRelayCacheBytes)
       : options(std::move(given)),
         layout(std::move(chunks)),
         digests(layout.chunk_count()),
         own(std::move(source), lost, layout, digests, options.bench_mode),
+        relay_cache(relay_cache_bytes),
         sending(options.limit_rate),
         receiving(options.limit_rate),
         base_(base ? std::make_shared<BaseIndex>(std::move(base)) : nullptr),
@@ -95,7 +97,7 @@ class ChunkStore {
   const Layout layout;
   DigestTable digests;
   const OwnFiles own;
-  RelayCache relay_cache{kRelayCacheBytes};
+  RelayCache relay_cache;
   Pacer sending;
   Pacer receiving;
   ByteCounter sent;

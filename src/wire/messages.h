@@ -14,6 +14,7 @@
 #include "core/batch.h"
 #include "core/status.h"
 #include "plan/compression_governor.h"
+#include "wire/cache_messages.h"
 #include "wire/group_messages.h"
 #include "wire/live_messages.h"
 #include "wire/pull_messages.h"
@@ -152,7 +153,11 @@ using MessageTags = TagTable<
     Tag<77, msg::Rejoin>, Tag<78, msg::WantPlan>, Tag<79, msg::Resumed>, Tag<80, msg::Newcomer>,
     Tag<81, msg::Subscribe>, Tag<82, msg::NodeUpdate>, Tag<83, msg::Subscribed>,
     Tag<84, msg::Announce>, Tag<85, msg::Neighbour>, Tag<86, msg::Duties>, Tag<87, msg::Closed>,
-    Tag<88, msg::Attach>, Tag<89, msg::StreamNews>, Tag<90, msg::Lease>>;
+    Tag<88, msg::Attach>, Tag<89, msg::StreamNews>, Tag<90, msg::Lease>, Tag<91, msg::Hello>,
+    Tag<92, msg::Redirect>, Tag<93, msg::SwarmUpdate>, Tag<94, msg::Holdings>,
+    Tag<95, msg::WantCensus>, Tag<96, msg::Lookup>, Tag<97, msg::SwarmDuties>,
+    Tag<98, msg::Headcount>, Tag<99, msg::Census>, Tag<100, msg::UseCache>,
+    Tag<101, msg::CacheReceipt>, Tag<102, msg::CacheRequest>, Tag<103, msg::CacheAnswer>>;
 using Message = MessageTags::Message;
 
 }  // namespace weightcast

@@ -56,8 +56,14 @@ enum class Purpose : std::uint8_t {
   reversed_link,  // as `link` and `bulk`, but opened by the upstream
   reversed_bulk,
   subscribe,  // a node's connection to a publisher of live weights
-  last = subscribe,
+  swarm,      // an agent's connection to another, of which one may be or know the tracker
+  last = swarm,
 };
+
+inline bool is_of_a_link(Purpose purpose) {
+  return purpose == Purpose::link || purpose == Purpose::bulk ||
+         purpose == Purpose::reversed_link || purpose == Purpose::reversed_bulk;
+}
 
 struct Introduction {
   static constexpr std::size_t kBytes = 33;

@@ -47,7 +47,7 @@ struct Fields {
     auto& [BOOST_PP_ENUM_PARAMS(n, field)] = value;  \
     return std::tie(BOOST_PP_ENUM_PARAMS(n, field)); \
   }
-    BOOST_PP_REPEAT_FROM_TO(1, 25, WEIGHTCAST_TIE, ~)
+    BOOST_PP_REPEAT_FROM_TO(1, 28, WEIGHTCAST_TIE, ~)
     if constexpr (count() == 0) return std::tie();
   }
 };

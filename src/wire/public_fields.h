@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "weightcast/bench.h"
+#include "weightcast/cache.h"
 #include "weightcast/options.h"
 #include "weightcast/report.h"
 #include "wire/protobuf.h"
@@ -30,6 +31,8 @@ template <>
 inline constexpr DirectIo kLastEnumerator<DirectIo> = DirectIo::never;
 template <>
 inline constexpr BenchMode kLastEnumerator<BenchMode> = BenchMode::memory;
+template <>
+inline constexpr CacheAction kLastEnumerator<CacheAction> = CacheAction::remove;
 
 // Without their callbacks, and what concerns rank 0 alone.
 template <>
@@ -38,7 +41,8 @@ struct Fields<TransferOptions> {
     return std::tie(o.hf_cache, o.bench_mode, o.root, o.include, o.exclude, o.dry_run,
                     o.delete_extra, o.on_conflict, o.reuse, o.link, o.transport, o.rdma_devices,
                     o.gpu, o.chunk_size, o.buffers, o.streams, o.limit_rate, o.sync, o.timeout,
-                    o.require_all, o.call_id, o.request_payer, o.compress, o.direct_io, o.keep);
+                    o.require_all, o.call_id, o.request_payer, o.compress, o.direct_io, o.keep,
+                    o.via);
   }
 };
 

@@ -121,6 +121,7 @@ struct Counters {
   std::uint64_t wire_received = 0;
   std::uint64_t wire_sent = 0;
   std::uint64_t unchanged = 0;  // of `received`
+  Provenance provenance;
 
   void add(const ByteCount& in, const ByteCount& out) {
     received += in.plain;
@@ -143,6 +144,7 @@ struct Counters {
     node.wire_bytes_received = wire_received;
     node.wire_bytes_sent = wire_sent;
     node.bytes_changed = received - unchanged;
+    node.provenance = provenance;
   }
 };
 

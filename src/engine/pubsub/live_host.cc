@@ -47,7 +47,7 @@ LiveHost::LiveHost(EventLoop& loop, Inbox& inbox, const LiveSetup& setup,
     : context_{context_for(loop, inbox, setup.membership, setup.group), loop, setup.membership},
       transports_(setup.transports),
       handlers_(std::move(handlers)),
-      early_callers_expire_(loop),
+      early_callers_(loop),
       member_(
           context_, {setup.transfer, setup.selection, std::move(allocator)},
           {std::bind_front(&LiveHost::open_links, this), handlers_.on_change, handlers_.on_lost}) {
@@ -72,42 +72,27 @@ std::unique_ptr<Connection> LiveHost::connect(Socket socket) const {
 }
 
 bool LiveHost::is_for_us(const Introduction& caller) const {
-  switch (caller.purpose) {
-    case Purpose::subscribe:
-    case Purpose::status:
-      return static_cast<bool>(handlers_.on_visitor);
-    case Purpose::link:
-    case Purpose::bulk:
-    case Purpose::reversed_link:
-    case Purpose::reversed_bulk:
-      return caller.to == context_.rank && caller.group == context_.group;
-    default:
-      return false;
-  }
+  if (is_of_a_link(caller.purpose))
+    return caller.to == context_.rank && caller.group == context_.group;
+  return handlers_.on_visitor &&
+         (caller.purpose == Purpose::subscribe || caller.purpose == Purpose::status);
 }
 
 void LiveHost::on_caller(const Introduction& caller, Socket socket) {
-  constexpr std::size_t kMostEarlyCallers = 64;
   if (caller.purpose == Purpose::subscribe || caller.purpose == Purpose::status) {
     handlers_.on_visitor(caller.purpose, std::move(socket));
   } else if (LinkIo* const links = member_.links(caller.transfer)) {
     dynamic_cast<SocketLinks&>(*links).accept(caller, std::move(socket));
-  } else if (early_callers_.size() < kMostEarlyCallers) {
-    if (early_callers_.empty())
-      early_callers_expire_.after(Seconds(1), [this] { early_callers_.clear(); });
-    early_callers_.emplace_back(caller, std::move(socket));
+  } else {
+    early_callers_.keep(caller, std::move(socket));
   }
 }
 
 std::unique_ptr<LinkIo> LiveHost::open_links(TransferId id, JobRunner& jobs) {
   auto links = std::make_unique<SocketLinks>(context_, id, jobs, transports_);
-  for (auto& [caller, socket] : std::exchange(early_callers_, {})) {
-    if (caller.transfer == id && is_for_us(caller)) {
-      links->accept(caller, std::move(socket));
-    } else {
-      early_callers_.emplace_back(caller, std::move(socket));
-    }
-  }
+  early_callers_.hand_over(*links, [&](const Introduction& caller) {
+    return caller.transfer == id && is_for_us(caller);
+  });
   return links;
 }
 

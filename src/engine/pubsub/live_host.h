@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dataplane/socket_links.h"
+#include "dataplane/early_callers.h"
 #include "engine/inbox.h"
 #include "live/live_member.h"
 #include "net/listener.h"
@@ -55,9 +55,7 @@ class LiveHost : Pinned {
   HostContext context_;
   std::shared_ptr<Transports> transports_;
   Handlers handlers_;
-  // A receiver may hear of a transfer a moment before its upstream does.
-  std::list<std::pair<Introduction, Socket>> early_callers_;
-  Timer early_callers_expire_;
+  EarlyCallers early_callers_;
   LiveMember member_;
   std::optional<Listener> listener_;
 };

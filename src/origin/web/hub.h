@@ -1,4 +1,4 @@
-// The Hugging Face Hub.
+// The Hugging Face Hub as a pull's source, for which the user's own cache may stand in.
 #pragma once
 
 #include "origin/origin.h"

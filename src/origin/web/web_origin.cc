@@ -52,11 +52,6 @@ Headers range_headers(const Stretch& stretch) {
   return headers;
 }
 
-// For a reply that says that the URL is no longer good.
-struct Expired : Failure {
-  using Failure::Failure;
-};
-
 // Google's and Cloudflare's stores unpack an object that was uploaded with Content-Encoding: gzip,
 // unless the client takes that. The size and the ranges in their listings are of the stored bytes.
 struct Unpacked : Failure {
@@ -182,6 +177,14 @@ Url WebOrigin::unbound(HttpClient& client, HttpRequest request, const std::strin
   return is_redirect(reply) ? request.url.resolve(reply.header("location")).value_or(bound) : bound;
 }
 
+void WebOrigin::require_admitted(const Url& next, const std::string& key, bool is_content) const {
+  if (!admits_ || vouches_for(next, is_content) || admits_(next)) return;
+  fail_at(
+      ErrorCode::auth, join_path(name(), key),
+      fmt::format("it leads on to an address at {}, which the agent may not fetch", next.site()),
+      "admit that with the agent's --allow");
+}
+
 HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
                          const Asking& asking, const WaitLimits& wait, const BodySink* sink,
                          Url* landed) {
@@ -200,13 +203,14 @@ HttpReply WebOrigin::get(HttpClient& client, const std::function<Url()>& locate,
                    is_redirect(reply) ? url.resolve(reply.header("location")) : std::nullopt) {
       url = asking.unbinds_redirects ? unbound(client, request, key, *next, wait) : *next;
       request.url.require_as_safe(url);
+      require_admitted(url, key, sink != nullptr);
     } else if (reply.status == 412) {
       fail_replaced(join_path(name(), key));
     } else {
       Error error = explain(request, reply);
       error.path = join_path(name(), key);
       throw_if_passing(reply, error);
-      throw Expired(error);
+      throw HttpRefusal(error, reply.status, reply.header("x-error-code"));
     }
   }
   fail_at(ErrorCode::source, join_path(name(), key), "the server redirects without end",
@@ -370,7 +374,7 @@ void WebOrigin::read(HttpClient& client, const Stretch& stretch, const TakeChunk
     } catch (const Unpacked&) {
       if (asking.takes_gzip) throw;
       shortcut->stored_gzipped = true;
-    } catch (const Expired&) {
+    } catch (const HttpRefusal&) {
       // A signed URL runs out, and may do so even between being made and being used.
       if (landed.text() == url_of(pin.key).text() || attempt >= 3) throw;
       if (known) binds_ranges_ = true;

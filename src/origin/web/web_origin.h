@@ -10,6 +10,15 @@
 
 namespace weightcast {
 
+// A reply that is no success, and will not pass.
+struct HttpRefusal : Failure {
+  HttpRefusal(Error error, long with_status, std::string with_code)
+      : Failure(std::move(error)), status(with_status), code(std::move(with_code)) {}
+
+  long status;
+  std::string code;  // the Hub's X-Error-Code
+};
+
 // What all origins that answer GET have in common: redirects, and ranges pinned to a version.
 class WebOrigin : public Origin {
  public:
@@ -21,6 +30,8 @@ class WebOrigin : public Origin {
 
   void read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
             const WaitLimits& wait);
+  // Before any other call.
+  void restrict_redirects(std::function<bool(const Url&)> admits) { admits_ = std::move(admits); }
 
  protected:
   // For a Pin's version.
@@ -31,6 +42,10 @@ class WebOrigin : public Origin {
   virtual void authorize(HttpRequest& request, const WaitLimits& wait) = 0;
   // Whether this reply has taught it something, so that the same request may now succeed.
   virtual bool learns_from(const HttpRequest& /*request*/, const HttpReply& /*reply*/) {
+    return false;
+  }
+  // Whether a redirect stays within this origin, so that it is followed whatever the restriction.
+  [[nodiscard]] virtual bool vouches_for(const Url& /*next*/, bool /*is_content*/) const {
     return false;
   }
   // The cause and the remedy for a reply that is no success. It quotes no free text of the server.
@@ -51,16 +66,18 @@ class WebOrigin : public Origin {
   // The same for a document, with retries.
   HttpReply get_document(HttpClient& client, const std::function<Url()>& locate,
                          const WaitLimits& wait);
+  // One request, whatever its answer.
+  HttpReply send(HttpClient& client, const HttpRequest& request, const std::string& key,
+                 const WaitLimits& wait, const BodySink* sink) const;
   // Learns the size and version of the root itself, and whether it has ranges.
   ListedFile probe(HttpClient& client, std::string file_name, const WaitLimits& wait);
 
   [[noreturn]] void fail_garbled(const std::string& key, std::string cause) const;
 
  private:
-  HttpReply send(HttpClient& client, const HttpRequest& request, const std::string& key,
-                 const WaitLimits& wait, const BodySink* sink) const;
   Url unbound(HttpClient& client, HttpRequest request, const std::string& key, Url bound,
               const WaitLimits& wait);
+  void require_admitted(const Url& next, const std::string& key, bool is_content) const;
   [[noreturn]] void fail_web_page(const std::string& key, const Url& from) const;
 
   // At `known`, or else at the pin's own URL. `landed` is set before `on_begin` is called.
@@ -81,6 +98,7 @@ class WebOrigin : public Origin {
 
   // A shortcut has been refused. The Hub's are signed for the range that was first asked for.
   std::atomic<bool> binds_ranges_ = false;
+  std::function<bool(const Url&)> admits_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Shortcut>> shortcuts_;
 };

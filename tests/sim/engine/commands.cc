@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "agents.h"
 #include "cluster.h"
 #include "fleet.h"
 
@@ -64,6 +65,20 @@ int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
 int run_live_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
   return for_seeds(first, count, seconds,
                    [&](std::uint64_t seed) { return run_fleet(seed, count == 1); });
+}
+
+int run_cache_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
+  return for_seeds(first, count, seconds,
+                   [&](std::uint64_t seed) { return run_agents(seed, count == 1); });
+}
+
+int time_crowd(std::uint64_t seed, std::uint64_t agents, bool verbose) {
+  const CrowdFigures figures = run_crowd(seed, agents, verbose);
+  fmt::print(
+      "{:.3f} of one copy, {:.3f} reads of the origin, {:.3f} times the bytes into a rack: {}\n",
+      figures.copies, figures.origin_reads, figures.most_into_a_rack,
+      figures.violation.empty() ? "ok" : "FAILED (" + figures.violation + ")");
+  return figures.violation.empty() ? 0 : 1;
 }
 
 int time_racks(std::uint64_t seed, std::uint64_t members, bool verbose) {

@@ -11,6 +11,10 @@ namespace weightcast::sim {
 int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
 // The same for live weights.
 int run_live_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
+// And for the cluster cache.
+int run_cache_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
+// Times run_crowd().
+int time_crowd(std::uint64_t seed, std::uint64_t agents, bool verbose);
 // Times racks_script(). With `verbose`, it prints every member's log.
 int time_racks(std::uint64_t seed, std::uint64_t members, bool verbose);
 // Counts rank 0's control traffic in groups of 16 members, four times as many, and so on.

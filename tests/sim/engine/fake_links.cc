@@ -9,6 +9,19 @@ Cursor& link_cursor() {
   return cursor;
 }
 
+std::shared_ptr<void> fake_call(Scheduler& loop, Seconds period, Seconds timeout,
+                                std::function<bool()> is_silent,
+                                std::function<void(bool answered)> then) {
+  const auto timer = std::make_shared<Timer>(loop);
+  timer->every(period, [&loop, timer = timer.get(), deadline = loop.now() + to_duration(timeout),
+                        is_silent = std::move(is_silent), then = std::move(then)] {
+    if (is_silent() && loop.now() < deadline) return;
+    timer->cancel();
+    then(!is_silent());
+  });
+  return timer;
+}
+
 namespace {
 
 // A batch travels as Chunks, and then its payload as a page of Entries.

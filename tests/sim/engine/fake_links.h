@@ -29,6 +29,11 @@ struct FakeHost {
 // All links run on one thread, and a codec's memory for each chunk would double the time of a run.
 Cursor& link_cursor();
 
+// A call that is tried every `period` for as long as its host is silent. It ends with the result.
+std::shared_ptr<void> fake_call(Scheduler& loop, Seconds period, Seconds timeout,
+                                std::function<bool()> is_silent,
+                                std::function<void(bool answered)> then);
+
 // Stands in for SocketLinks. Each link carries its chunks on one fake connection.
 class FakeLinks final : public LinkIo {
  public:

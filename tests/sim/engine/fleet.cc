@@ -169,16 +169,12 @@ class FakeNode : Pinned {
   // `accept` gets null if the host has refused, or the call has timed out.
   std::shared_ptr<void> call(Rank host, Seconds period,
                              const std::function<void(FakeNode*)>& accept) {
-    const auto timer = std::make_shared<Timer>(*process);
-    timer->every(period, [=, this, timer = timer.get(),
-                          deadline = world_.now() + to_duration(kFleetPeerTimeout)] {
-      FakeNode* const to = fleet_.nodes[host].get();
-      const bool is_silent = !can_call(host) || (to != nullptr && to->process->frozen);
-      if (is_silent && world_.now() < deadline) return;
-      timer->cancel();
-      accept(is_silent ? nullptr : to);
+    const auto is_silent = [this, host] {
+      return !can_call(host) || (fleet_.nodes[host] && fleet_.nodes[host]->process->frozen);
+    };
+    return fake_call(*process, period, kFleetPeerTimeout, is_silent, [=, this](bool answered) {
+      accept(answered ? fleet_.nodes[host].get() : nullptr);
     });
-    return timer;
   }
 
   void call_publisher() {
