@@ -9,6 +9,7 @@ import statistics
 import sys
 from pathlib import Path
 
+from cache_cases import CACHE_CASES
 from cases import CASES, Figure
 from chart import draw
 from codec_cases import CODEC_CASES
@@ -31,6 +32,7 @@ ALL_CASES = (
     | FAULT_CASES
     | MEMBERSHIP_CASES
     | PULL_CASES
+    | CACHE_CASES
     | RAY_CASES
     | FABRIC_CASES
     | RIVAL_CASES

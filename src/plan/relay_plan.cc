@@ -26,6 +26,12 @@ RelayPlan::RelayPlan(Find find, const Terms& terms, Clock::time_point now)
     find_(rank)->answers() ? controller_.on_heartbeat(rank, {}) : controller_.assume_silent(rank);
   };
   begin(owner_);
+  // Each probe reopens links, which adds up over the many files of a model.
+  if (std::ranges::all_of(terms.receivers, [&](Rank rank) {
+        const auto& probed_at = find_(rank)->probed_at;
+        return probed_at && now < *probed_at + kDemotion;
+      }))
+    controller_.forgo_probes();
   for (const auto& [rank, receiver] : receivers_) {
     const RelayNode& node = *find_(rank);
     if (!receiver.takes_part && node.placement && now < node.demoted_at + kDemotion) {
@@ -48,13 +54,14 @@ std::vector<RouteController::Member> RelayPlan::line_up(const Terms& terms) {
   std::vector<RouteController::Member> all;
   for (std::uint32_t at = 0; at < count; ++at) {
     const RelayNode& node = *find_(ranks[at]);
+    const std::uint32_t usual_turn =
+        node.placement ? node.placement->turn : UINT32_MAX - count + topology.name_order[at];
     all.push_back({.rank = ranks[at],
                    .machine = node.peer.contact.network,
                    .writes = at > 0,
                    .owns = at == 0,
                    .place = topology.places[at],
-                   .name_order = node.placement ? node.placement->turn
-                                                : UINT32_MAX - count + topology.name_order[at],
+                   .name_order = terms.in_order ? at : usual_turn,
                    .round_trip = node.peer.round_trip,
                    .takes_part = terms.take_part.contains(ranks[at])});
     if (at > 0) receivers_[ranks[at]] = all.back();
@@ -87,10 +94,18 @@ void RelayPlan::remember(Clock::time_point now, const std::function<bool(Rank)>&
       if (controller_.reachability().blocked().contains(rank, other) && find_(other) != nullptr)
         node.unreachable.insert(other);
     }
+    if (controller_.has_probed()) node.probed_at = now;
     if (receiver.takes_part || moved_on(rank)) continue;
     if (node.relays()) node.demoted_at = now;
     node.placement = controller_.placement(rank);
   }
+}
+
+std::vector<Rank> RelayPlan::order() const {
+  std::vector<Rank> ranks;
+  for (const auto& [rank, receiver] : receivers_) ranks.push_back(rank);
+  std::ranges::sort(ranks, {}, [&](Rank rank) { return controller_.placement(rank).turn; });
+  return ranks;
 }
 
 std::vector<Route> RelayPlan::routes(Rank rank) const {

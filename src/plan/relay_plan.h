@@ -18,6 +18,7 @@ struct RelayNode {
   // What its earlier transfers have shown.
   std::optional<Placement> placement;
   Clock::time_point demoted_at;
+  std::optional<Clock::time_point> probed_at;  // a chain of which it was part, for a slow head
   std::set<Rank> unreachable;
 
   [[nodiscard]] bool answers() const { return unanswered <= kSilence; }
@@ -40,6 +41,8 @@ class RelayPlan {
     std::set<Rank> take_part;  // those of them that want only some chunks
     std::uint64_t bytes = 0;
     std::uint32_t batch_bytes = 0;
+    // The receivers stand as they are listed, and not as they last stood in any plan.
+    bool in_order = false;
   };
 
   RelayPlan(Find find, const Terms& terms, Clock::time_point now);
@@ -58,6 +61,8 @@ class RelayPlan {
   // Follows the events so far.
   void update() { controller_.take_changes(); }
 
+  // The receivers, as they stand.
+  [[nodiscard]] std::vector<Rank> order() const;
   // As of the last update().
   [[nodiscard]] std::vector<Route> routes(Rank rank) const;
   // Whether the plan has it take from an upstream that it is known not to reach.

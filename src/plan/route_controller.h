@@ -55,6 +55,10 @@ class RouteController {
   // Makes a writer a relay for good, however slow, since the others need what only it can get.
   void depend_on(Rank rank);
 
+  // Whether it has tried other members at the head of a chain, and to spare it that.
+  [[nodiscard]] bool has_probed() const { return probes_ > 0; }
+  void forgo_probes() { may_probe_ = false; }
+
   // In the order of the plan.
   [[nodiscard]] std::vector<Rank> relays() const;
   // Of those, the first in each of the widest places. Empty if there is only one place.
@@ -147,6 +151,7 @@ class RouteController {
   std::map<std::pair<Place, Place>, std::array<std::optional<std::uint64_t>, 2>> crossings_tried_;
   std::uint64_t ticks_ = 0;
   std::size_t probes_ = 0;
+  bool may_probe_ = true;
   double full_rate_ = 0;          // the best of the last half minute or so
   std::size_t links_blamed_ = 0;  // members, for their links
   bool some_completed_ = false;   // since the last tick

@@ -155,7 +155,8 @@ void RouteController::try_other_crossing(Edge edge, double rate) {
 
 void RouteController::probe_head(const std::vector<StragglerDetector::Link>& links) {
   const std::vector<Rank> line = relays();
-  if (shape_ != Shape::chain || probes_ >= kProbes || probes_ + 1 >= line.size()) return;
+  if (!may_probe_ || shape_ != Shape::chain || probes_ >= kProbes || probes_ + 1 >= line.size())
+    return;
   // At the head it would have to take the deltas as well as the whole chunks.
   if (states_.at(line[probes_ + 1]).member.lacks_base || states_.at(line[probes_ + 1]).late ||
       !lineup_.are_together(line.front(), line[probes_ + 1]))

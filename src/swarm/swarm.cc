@@ -18,13 +18,14 @@ bool Swarm::on_update(Rank rank, const msg::SwarmUpdate::Object& update) {
       wave.plan->on_heartbeat(rank, {.assembled = true});
   }
   if (!update.fetches) {
-    newcomers_.erase(rank);
-    return fetchers_.erase(rank) > 0;
+    if (fetchers_.erase(rank) == 0) return false;
+    std::erase(newcomers_, rank);
+    return true;
   }
   const bool is_new = !fetchers_.contains(rank);
   if (is_new) {
     remove(rank);  // it may have held the object before
-    newcomers_.insert(rank);
+    newcomers_.push_back(rank);
   }
   fetchers_[rank] = update;
   return is_new;
@@ -32,7 +33,7 @@ bool Swarm::on_update(Rank rank, const msg::SwarmUpdate::Object& update) {
 
 void Swarm::remove(Rank rank) {
   fetchers_.erase(rank);
-  newcomers_.erase(rank);
+  std::erase(newcomers_, rank);
   leave_waves(rank);
 }
 
@@ -81,8 +82,7 @@ std::uint64_t Swarm::least_missing(const Wave& wave) const {
 // Those that are furthest go first. After a change of tracker that is everyone, and the one that
 // was reading the origin goes on with it.
 void Swarm::place_newcomers() {
-  std::vector<Rank> ranks(newcomers_.begin(), newcomers_.end());
-  newcomers_.clear();
+  std::vector<Rank> ranks = std::exchange(newcomers_, {});
   std::ranges::stable_sort(ranks, {}, [&](Rank rank) {
     return std::pair(!fetchers_.at(rank).reads_origin, fetchers_.at(rank).missing);
   });
@@ -96,7 +96,7 @@ void Swarm::place_newcomers() {
       missing = fetcher.missing;
     }
     wave->members.insert(rank);
-    wave->needs_new_plan = true;
+    wave->joined.push_back(rank);
   }
 }
 
@@ -107,7 +107,7 @@ void Swarm::move_out_the_cut_off(Wave& wave) {
     if (!fetchers_.contains(rank) || std::ranges::none_of(agents_.at(rank).unreachable, is_cut_off))
       continue;
     leave_waves(rank);
-    waves_.push_back({.base = wave.base, .members = {rank}});
+    waves_.push_back({.base = wave.base, .members = {rank}, .joined = {rank}});
   }
 }
 
@@ -134,14 +134,17 @@ Rank Swarm::choose_owner(Waves::const_iterator wave) const {
   std::ranges::copy_if(wave->members, std::back_inserter(fetching),
                        [&](Rank rank) { return fetchers_.contains(rank); });
   if (const std::vector<Rank> others = suppliers(wave); !others.empty()) {
-    // Deltas matter most. One that relays already would share its uplink, and slow its own wave.
+    // Deltas matter most. Then each uplink is to feed one agent, however many objects are on their
+    // way.
     return std::ranges::max(others, {}, [&](Rank rank) {
       const TrackedAgent& agent = agents_.at(rank);
-      const bool is_holder = holds(rank, id_);
+      const auto own = std::ranges::count_if(
+          agent.takers, [&](const auto& taker) { return wave->members.contains(taker.first); });
+      const auto strangers = std::ssize(agent.takers) - own;
       return std::tuple(agent.answers(), rank == wave->owner, holds(rank, wave->base),
-                        agent.relays(), is_holder || agent.receivers == 0,
-                        agent.nearness_to(agents_.at(fetching.front())), -agent.receivers,
-                        is_holder);
+                        agent.relays(), strangers == 0,
+                        agent.nearness_to(agents_.at(fetching.front())), -strangers, own > 0,
+                        holds(rank, id_));
     });
   }
   return std::ranges::min(fetching, {}, [&](Rank rank) {
@@ -171,22 +174,36 @@ void Swarm::replan(Waves::iterator wave, Clock::time_point now) {
   // An owner that supplies and answers would be chosen again, and finding that out takes time for
   // each holder.
   const bool is_settled = wave->owner && !reads_origin(*wave) && agents_.at(*wave->owner).answers();
-  const Rank owner = is_settled && !wave->needs_new_plan ? *wave->owner : choose_owner(wave);
-  if (std::exchange(wave->needs_new_plan, false) || owner != wave->owner) {
-    std::erase_if(wave->members, [&](Rank rank) { return !fetchers_.contains(rank); });
-    // So that the next object, in this same round, finds it busier.
-    if (std::exchange(wave->owner, owner) != owner) ++agents_.at(owner).receivers;
-    RelayPlan::Terms terms{.owner = owner,
-                           .bytes = id_.size,
-                           .batch_bytes = fetchers_.at(*wave->members.begin()).batch_bytes};
-    std::ranges::remove_copy(wave->members, std::back_inserter(terms.receivers), owner);
-    const auto find = [this](Rank rank) {
-      const auto found = agents_.find(rank);
-      return found == agents_.end() ? nullptr : &found->second;
-    };
-    wave->plan = std::make_unique<RelayPlan>(find, terms, now);
-  }
+  const bool has_changed = std::exchange(wave->needs_new_plan, false) || !wave->joined.empty();
+  const Rank owner = is_settled && !has_changed ? *wave->owner : choose_owner(wave);
+  if (has_changed || owner != wave->owner) start_plan(*wave, owner, now);
   wave->plan->update();
+  for (const Rank rank : wave->members) {
+    for (const Route& route :
+         fetchers_.contains(rank) ? wave->plan->routes(rank) : std::vector<Route>())
+      agents_.at(route.upstream).takers[rank] = now;
+  }
+}
+
+// Whoever has asked earlier is further with the model, and so stands before the others.
+void Swarm::start_plan(Wave& wave, Rank owner, Clock::time_point now) {
+  std::erase_if(wave.members, [&](Rank rank) { return !fetchers_.contains(rank); });
+  std::vector<Rank> order = wave.plan ? wave.plan->order() : std::vector<Rank>();
+  if (wave.owner) order.insert(order.begin(), *wave.owner);
+  std::ranges::copy(std::exchange(wave.joined, {}), std::back_inserter(order));
+  RelayPlan::Terms terms{.owner = owner,
+                         .bytes = id_.size,
+                         .batch_bytes = fetchers_.at(*wave.members.begin()).batch_bytes,
+                         .in_order = true};
+  std::set<Rank> unplaced = wave.members;
+  std::ranges::copy_if(order, std::back_inserter(terms.receivers),
+                       [&](Rank rank) { return rank != owner && unplaced.erase(rank) > 0; });
+  const auto find = [this](Rank rank) {
+    const auto found = agents_.find(rank);
+    return found == agents_.end() ? nullptr : &found->second;
+  };
+  wave.owner = owner;
+  wave.plan = std::make_unique<RelayPlan>(find, terms, now);
 }
 
 void Swarm::add_duties(Duties& duties) const {

@@ -17,7 +17,8 @@ struct TrackedAgent : RelayNode {
   std::optional<msg::SwarmDuties> duties;  // that it was last sent
   std::uint64_t asked = 0;                 // the serials of the last Lookup, and of its answer
   std::uint64_t answered = 0;
-  int receivers = 0;  // that take from it, of any object
+  // When each agent last took from it, of any object. Between two files of a model none does.
+  std::map<Rank, Clock::time_point> takers;
   bool wants_census = false;
 
   [[nodiscard]] bool may_return() const { return unanswered <= kLongSilence; }
@@ -59,7 +60,8 @@ class Swarm : Pinned {
     std::set<Rank> members;     // those that are complete stay until there is a new plan
     std::optional<Rank> owner;  // one of the members, if that reads the origin
     std::unique_ptr<RelayPlan> plan;
-    bool needs_new_plan = true;
+    bool needs_new_plan = false;
+    std::vector<Rank> joined;  // since the last plan, in order
   };
   using Waves = std::list<Wave>;
 
@@ -71,14 +73,15 @@ class Swarm : Pinned {
   void move_out_the_cut_off(Wave& wave);
   [[nodiscard]] std::vector<Rank> suppliers(Waves::const_iterator wave) const;
   [[nodiscard]] Rank choose_owner(Waves::const_iterator wave) const;
+  void start_plan(Wave& wave, Rank owner, Clock::time_point now);
   void replan(Waves::iterator wave, Clock::time_point now);
 
   ObjectId id_;
   TrackedAgents& agents_;
   const Holders& holders_;
   std::map<Rank, msg::SwarmUpdate::Object> fetchers_;
-  std::set<Rank> newcomers_;  // those of them that are in no wave yet
-  Waves waves_;               // oldest first
+  std::vector<Rank> newcomers_;  // those of them that are in no wave yet
+  Waves waves_;                  // oldest first
 };
 
 }  // namespace weightcast

@@ -1,8 +1,35 @@
 #include "swarm/swarm_member.h"
 
+#include <numeric>
+
 #include "core/limits.h"
 
 namespace weightcast {
+namespace {
+
+// Each object has a plan of its own, which must not take a link for slow because it carries others.
+void allow_for_other_objects(std::vector<msg::SwarmUpdate::Object>& objects) {
+  const auto sum = [](const std::vector<Flow>& flows) {
+    return std::transform_reduce(flows.begin(), flows.end(), std::uint64_t{0}, std::plus(),
+                                 std::mem_fn(&Flow::bytes));
+  };
+  std::vector<Heartbeat*> heartbeats;
+  std::uint64_t received = 0;
+  std::uint64_t sent = 0;
+  for (msg::SwarmUpdate::Object& object : objects) {
+    if (!object.heartbeat) continue;
+    const Heartbeat& own = *heartbeats.emplace_back(&*object.heartbeat);
+    received += own.fetched + sum(own.in);
+    sent += sum(own.out);
+  }
+  for (Heartbeat* own : heartbeats) {
+    own->fetched = received - sum(own->in);
+    const bool shares_uplink = 4 * sum(own->out) < 3 * sent;
+    for (Flow& flow : own->out) flow.strained = flow.strained && !shares_uplink;
+  }
+}
+
+}  // namespace
 
 // This agent's part in the swarm of one object.
 class SwarmMember::Session final : public ChunkFeed {
@@ -94,6 +121,7 @@ class SwarmMember::Session final : public ChunkFeed {
   std::unique_ptr<LinkIo> links;
   std::unique_ptr<ChunkScheduler> chunks;  // null while a held object is being opened
   std::optional<ObjectId> base;
+  bool has_duty = false;
 
  private:
   void on_message(const Message& /*message*/) override { fail_unexpected_message(); }
@@ -253,14 +281,11 @@ void SwarmMember::on(const msg::SwarmDuties& duties) {
   context_.rank = duties.rank;
   std::map<ObjectId, const msg::SwarmDuties::Object*> by_id;
   for (const msg::SwarmDuties::Object& duty : duties.objects) by_id[duty.id] = &duty;
-  // The tracker has to hear that a fetch has ended, before its session can go.
-  send_update(false);
-  std::erase_if(sessions_, [&](const auto& item) {
-    return !item.second->fetches() && !by_id.contains(item.first);
-  });
   for (const auto& [id, session] : sessions_) {
-    if (!by_id.contains(id)) session->take({}, keeps_links);
+    session->has_duty = by_id.contains(id);
+    if (!session->has_duty) session->take({}, keeps_links);
   }
+  send_update(false);
   for (const msg::SwarmDuties::Object& duty : duties.objects) {
     const auto found = sessions_.find(duty.id);
     if (found != sessions_.end() && found->second->fetches()) {
@@ -275,6 +300,7 @@ void SwarmMember::on(const msg::SwarmDuties& duties) {
 void SwarmMember::serve(const msg::SwarmDuties::Object& duty) {
   Session& session = open_session(duty.id);
   session.base = duty.base;
+  session.has_duty = true;
   session.jobs.run([&session, open = handlers_.open_held, duty](IoWatchdog&) {
     return [&session, store = open(duty.id, duty.base)] { session.start(store); };
   });
@@ -309,7 +335,11 @@ void SwarmMember::send_update(bool with_heartbeats) {
   for (const auto& [id, session] : sessions_) {
     if (session->chunks) update.objects.push_back(session->report(with_heartbeats));
   }
+  allow_for_other_objects(update.objects);
   tracker_->send(0, update);
+  // Only now, since the tracker has to hear that a fetch has ended.
+  std::erase_if(sessions_,
+                [](const auto& item) { return !item.second->fetches() && !item.second->has_duty; });
 }
 
 }  // namespace weightcast

@@ -12,6 +12,8 @@ namespace {
 constexpr Seconds kBetweenPlansPerAgent{50e-6};
 // After so long, two agents that did not reach each other get another try.
 constexpr Seconds kMemoryOfBlockedPairs{60};
+// Longer than a caller takes to ask for its next file.
+constexpr Seconds kMemoryOfTakers{1};
 
 }  // namespace
 
@@ -97,7 +99,10 @@ void Tracker::on_lost(Rank rank, const Error& error) {
   for (auto& [id, swarm] : swarms_) swarm.remove(rank);
   for (auto& [id, ranks] : holders_) ranks.erase(rank);
   agents_.erase(rank);
-  for (auto& [other, agent] : agents_) agent.unreachable.erase(rank);
+  for (auto& [other, agent] : agents_) {
+    agent.unreachable.erase(rank);
+    agent.takers.erase(rank);
+  }
   headcount_is_due_ = true;
   replan_soon();
 }
@@ -108,6 +113,9 @@ void Tracker::tick() {
     if ((agent.duties && !agent.duties->objects.empty()) || agent.answered < agent.asked ||
         agent.unanswered > 0)
       ++agent.unanswered;
+    std::erase_if(agent.takers, [&](const auto& taker) {
+      return context_.loop.now() - taker.second > kMemoryOfTakers;
+    });
   }
   for (auto& [id, swarm] : swarms_) swarm.tick();
   if (!swarms_.empty()) replan();
@@ -175,12 +183,14 @@ void Tracker::replan() {
                  }));
     swarm.add_duties(duties);
   }
-  for (auto& [rank, agent] : agents_) agent.receivers = 0;
-  for (const auto& [rank, agent] : agents_) {
-    for (const msg::SwarmDuties::Object& duty : duties[rank].objects) {
-      for (const Route& route : duty.routes) ++agents_.at(route.upstream).receivers;
-    }
-    send_duties(rank, std::move(duties[rank]));
+  for (const auto& [rank, agent] : agents_) send_duties(rank, std::move(duties[rank]));
+  // One that has a route now has left its earlier upstreams.
+  const auto has_routes = [](const msg::SwarmDuties::Object& duty) { return !duty.routes.empty(); };
+  for (auto& [rank, agent] : agents_) {
+    std::erase_if(agent.takers, [&](const auto& taker) {
+      const auto& own = agents_.at(taker.first).duties;
+      return taker.second != replanned_at_ && own && std::ranges::any_of(own->objects, has_routes);
+    });
   }
 }
 

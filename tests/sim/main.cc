@@ -1,6 +1,7 @@
 // weightcast_sim engine FIRST_SEED [COUNT [SECONDS]]   the real engine under faults
 // weightcast_sim live FIRST_SEED [COUNT [SECONDS]]     live weights under faults
 // weightcast_sim cache FIRST_SEED [COUNT [SECONDS]]    the cluster cache under faults
+// weightcast_sim shards FIRST_SEED [COUNT [SECONDS]]   its time for a model of several files
 // weightcast_sim crowd SEED AGENTS [1]                 its time when all ask within a second
 // weightcast_sim racks SEED MEMBERS [1]                its time in racks, and with 1 its log
 // weightcast_sim traffic MEMBERS                       rank 0's messages and bytes, up to that size
@@ -63,16 +64,18 @@ int run(std::span<char*> arguments) {
   if (kind == "live" && first && count && seconds) return run_live_seeds(*first, *count, *seconds);
   if (kind == "cache" && first && count && seconds)
     return run_cache_seeds(*first, *count, *seconds);
+  if (kind == "shards" && first && count && seconds)
+    return run_shard_seeds(*first, *count, *seconds);
   if (kind == "crowd" && first && count && *count > 0 && seconds)
     return time_crowd(*first, *count, *seconds != 0);
   if (kind == "racks" && first && count && *count >= 8 && seconds)
     return time_racks(*first, *count, *seconds != 0);
   if (kind == "traffic" && first) return count_traffic(*first);
   if ((kind != "random" && kind != "large" && kind != "short") || !first || !count) {
-    fmt::print(
-        stderr,
-        "usage: weightcast_sim engine|live|cache|random|large|short FIRST_SEED [COUNT]\n       "
-        "weightcast_sim racks|crowd SEED MEMBERS\n       weightcast_sim traffic MEMBERS\n");
+    fmt::print(stderr,
+               "usage: weightcast_sim engine|live|cache|shards|random|large|short FIRST_SEED "
+               "[COUNT]\n       "
+               "weightcast_sim racks|crowd SEED MEMBERS\n       weightcast_sim traffic MEMBERS\n");
     return 2;
   }
   auto* make = kind == "large" ? large_scenario : random_scenario;

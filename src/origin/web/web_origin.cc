@@ -73,16 +73,19 @@ void hold(std::unique_lock<std::mutex>& lock, const WaitLimits& wait) {
 class WebReader final : public OriginReader {
  public:
   explicit WebReader(std::shared_ptr<WebOrigin> origin) : origin_(std::move(origin)) {}
+  ~WebReader() override {
+    origin_->keep_idle(std::move(client_));
+  }  // NOLINT(*-exception-escape): only OOM
 
   void read(const std::vector<Stretch>& stretches, Part /*part*/, const TakeChunk& take,
             const WaitLimits& wait) override {
-    if (!client_) client_.emplace();
+    if (!client_) client_ = origin_->take_client();
     for (const Stretch& stretch : stretches) origin_->read(*client_, stretch, take, wait);
   }
 
  private:
   std::shared_ptr<WebOrigin> origin_;
-  std::optional<HttpClient> client_;
+  std::unique_ptr<HttpClient> client_;
 };
 
 class HttpOrigin final : public WebOrigin {
@@ -117,6 +120,23 @@ std::shared_ptr<Origin> make_http_origin(std::string name, Url url) {
 
 std::unique_ptr<OriginReader> WebOrigin::open() {
   return std::make_unique<WebReader>(std::static_pointer_cast<WebOrigin>(shared_from_this()));
+}
+
+std::unique_ptr<HttpClient> WebOrigin::take_client() {
+  std::unique_lock lock(mutex_);
+  if (idle_clients_.empty()) {
+    lock.unlock();
+    return std::make_unique<HttpClient>();
+  }
+  std::unique_ptr<HttpClient> client = std::move(idle_clients_.back());
+  idle_clients_.pop_back();
+  return client;
+}
+
+void WebOrigin::keep_idle(std::unique_ptr<HttpClient> client) {
+  const std::scoped_lock lock(mutex_);
+  if (client && idle_clients_.size() < 2 * usual_streams())
+    idle_clients_.push_back(std::move(client));
 }
 
 std::string WebOrigin::etag_version(std::string_view etag) {

@@ -30,6 +30,9 @@ class WebOrigin : public Origin {
 
   void read(HttpClient& client, const Stretch& stretch, const TakeChunk& take,
             const WaitLimits& wait);
+  // A reader's connections outlast it, since a cache opens one for each file, however small.
+  std::unique_ptr<HttpClient> take_client();
+  void keep_idle(std::unique_ptr<HttpClient> client);
   // Before any other call.
   void restrict_redirects(std::function<bool(const Url&)> admits) { admits_ = std::move(admits); }
 
@@ -100,6 +103,7 @@ class WebOrigin : public Origin {
   std::atomic<bool> binds_ranges_ = false;
   std::function<bool(const Url&)> admits_;
   std::mutex mutex_;
+  std::vector<std::unique_ptr<HttpClient>> idle_clients_;
   std::map<std::string, std::shared_ptr<Shortcut>> shortcuts_;
 };
 

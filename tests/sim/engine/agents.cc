@@ -65,6 +65,7 @@ struct Site {
   std::vector<std::set<std::uint64_t>> wants;
   std::optional<Rank> firewalled;
   std::set<Rank> rotting;
+  std::function<void(Rank)> on_met = [](Rank) {};  // one of that host's wants
   std::uint64_t origin_bytes = 0;
   std::size_t unmet_wants = 0;
   int failed_fetches = 0;
@@ -139,6 +140,7 @@ class FakeAgent : Pinned {
              process->post([this, number] { fetch(number); });
            } else {
              site_.unmet_wants -= site_.wants[host_].erase(number);
+             site_.on_met(host_);
            }
          }});
   }
@@ -357,7 +359,7 @@ std::string run_agents(std::uint64_t seed, bool verbose) {
   return violation;
 }
 
-CrowdFigures run_crowd(std::uint64_t seed, std::size_t agents, bool verbose) {
+CrowdFigures run_crowd(std::uint64_t seed, std::size_t agents, Shards shards, bool verbose) {
   constexpr std::size_t kHostsInRack = 32;
   constexpr double kSize = 2048.0 * kObjectChunk;
   constexpr double kSeconds = 8.6;  // as 100 GiB take at 100 Gbit/s
@@ -365,8 +367,15 @@ CrowdFigures run_crowd(std::uint64_t seed, std::size_t agents, bool verbose) {
   for (std::size_t host = 0; host < agents; ++host)
     racks.push_back(fmt::format("rack{}", host % ((agents + kHostsInRack - 1) / kHostsInRack)));
   Site site(seed, racks, kSize / kSeconds, kHostsInRack / 4.0, verbose);
-  site.objects[2] =
-      std::make_shared<TrueObject>(2, random_bytes_of(site.world, static_cast<std::size_t>(kSize)));
+  // Even numbers have no base.
+  for (std::uint64_t number = 2; number <= 2 * shards.count; number += 2)
+    site.objects[number] = std::make_shared<TrueObject>(
+        number, random_bytes_of(site.world, static_cast<std::size_t>(kSize) / shards.count));
+  std::vector<std::uint64_t> asked_for(agents);
+  const auto ask_next = [&](Rank host) {
+    if (asked_for[host] < shards.count) site.ask(host, 2 * ++asked_for[host]);
+  };
+  site.on_met = ask_next;
   for (Rank host = 0; host < agents; ++host)
     site.at(site.world.between(0, 1), [&site, host] { site.start(host); });
   site.run_until(Seconds(3), [] { return false; });
@@ -374,7 +383,10 @@ CrowdFigures run_crowd(std::uint64_t seed, std::size_t agents, bool verbose) {
 
   const Clock::time_point asked = site.world.now();
   for (Rank host = 0; host < agents; ++host)
-    site.at(site.world.between(0, 1), [&site, host] { site.ask(host, 2); });
+    site.at(site.world.between(0, 1), [&, host] {
+      for (std::size_t left = shards.at_once; left > 0; --left)
+        site.at(site.world.between(0, 0.02), [&, host] { ask_next(host); });
+    });
   site.run_until(Seconds(100), [&] { return site.pending == 0 && site.unmet_wants == 0; });
   CrowdFigures figures{Seconds(site.world.now() - asked).count() / kSeconds,
                        static_cast<double>(site.origin_bytes) / kSize,

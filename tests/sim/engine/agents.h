@@ -10,13 +10,19 @@ namespace weightcast::sim {
 std::string run_agents(std::uint64_t seed, bool verbose);
 
 struct CrowdFigures {
-  double copies = 0;        // from the first asking until all have the object, over one copy's time
-  double origin_reads = 0;  // over the object's size, as is the next
+  double copies = 0;        // from the first asking until all have the model, over one copy's time
+  double origin_reads = 0;  // over the model's size, as is the next
   double most_into_a_rack = 0;
   std::string violation;
 };
 
-// So many agents in racks ask for one object within a second.
-CrowdFigures run_crowd(std::uint64_t seed, std::size_t agents, bool verbose);
+// A model of so many files, of which each agent asks for `at_once` at a time.
+struct Shards {
+  std::size_t count = 1;
+  std::size_t at_once = 1;
+};
+
+// So many agents in racks begin to ask for one model within a second.
+CrowdFigures run_crowd(std::uint64_t seed, std::size_t agents, Shards shards, bool verbose);
 
 }  // namespace weightcast::sim

@@ -73,12 +73,27 @@ int run_cache_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seco
 }
 
 int time_crowd(std::uint64_t seed, std::uint64_t agents, bool verbose) {
-  const CrowdFigures figures = run_crowd(seed, agents, verbose);
+  const CrowdFigures figures = run_crowd(seed, agents, {}, verbose);
   fmt::print(
       "{:.3f} of one copy, {:.3f} reads of the origin, {:.3f} times the bytes into a rack: {}\n",
       figures.copies, figures.origin_reads, figures.most_into_a_rack,
       figures.violation.empty() ? "ok" : "FAILED (" + figures.violation + ")");
   return figures.violation.empty() ? 0 : 1;
+}
+
+int run_shard_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds) {
+  // The last one asks after 0.12 of one copy's time.
+  constexpr double kMostCopies = 1.3;
+  return for_seeds(first, count, seconds, [&](std::uint64_t seed) {
+    const std::size_t agents = 3 + (seed % 7);
+    const Shards shards{8, std::size_t{1} << (seed % 4)};
+    const CrowdFigures figures = run_crowd(seed, agents, shards, count == 1);
+    const std::string found =
+        fmt::format("{} agents, {} at once: {:.3f} of one copy, {:.3f} reads of the origin", agents,
+                    shards.at_once, figures.copies, figures.origin_reads);
+    if (count == 1) fmt::print("{}\n", found);
+    return figures.copies > kMostCopies || figures.origin_reads > 1 ? found : figures.violation;
+  });
 }
 
 int time_racks(std::uint64_t seed, std::uint64_t members, bool verbose) {

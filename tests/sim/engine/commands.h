@@ -13,6 +13,8 @@ int run_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
 int run_live_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
 // And for the cluster cache.
 int run_cache_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
+// A few agents and a model of several files, whose plans must not get in each other's way.
+int run_shard_seeds(std::uint64_t first, std::uint64_t count, std::uint64_t seconds);
 // Times run_crowd().
 int time_crowd(std::uint64_t seed, std::uint64_t agents, bool verbose);
 // Times racks_script(). With `verbose`, it prints every member's log.
