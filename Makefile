@@ -86,6 +86,7 @@ test: tests
 	$(call run-tests,build,4,400,,30)
 	build/weightcast_sim traffic 256
 	build/weightcast_sim racks 0 64
+	build/weightcast_sim shards 0 28
 	$(PYTEST) --numprocesses=4 tests/python
 
 test-all: test

@@ -217,7 +217,7 @@ def hub_front() -> Figures:
 
 def large_cache() -> Figures:
     files, clients = 100_000, 64
-    with Lab(2, 2000) as lab:
+    with Lab(3, 2000) as lab:
         for number in range(files):
             write_random(_files_of(lab, 1, "many") / f"{number}.bin", 1000)
         _list_on_hub(lab, 1, "many")
@@ -227,6 +227,11 @@ def large_cache() -> Figures:
         began = time.monotonic()
         filling = _finish([_run(lab, 0, PROGRAM, "cache", "pin", "hf://org/many")], began)
         yield Figure("100,000 small files into one cache", files / filling, None, "files a second")
+        _start_agent(lab, 2, 1, "--peers", "n0")
+        wait_until(lambda: _metric(lab, 2, "agents") == 2)
+        began = time.monotonic()
+        copying = _finish([_run(lab, 2, PROGRAM, "cache", "warm", "hf://org/many")], began)
+        yield Figure("and from that into another", files / copying, None, "files a second")
         agent.kill()
         agent.wait()
 

@@ -110,7 +110,7 @@ class Agent:
         return [path for path in (self.folder / "objects").iterdir() if not path.suffix]
 
     def disk_use(self):
-        files = (path.lstat() for path in self.folder.rglob("*") if not path.is_dir())
+        files = (path.lstat() for path in self.folder.rglob("*"))
         return sum({status.st_ino: status.st_blocks * 512 for status in files}.values())
 
 

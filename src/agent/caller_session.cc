@@ -22,7 +22,9 @@ auto as_final_answer(const Work& work) try {
 struct CacheUse {
   // With --no-auth, anyone would have the agent's rights at the Hub.
   [[nodiscard]] CallerRights rights() const {
-    CallerRights rights{.request_payer = use.request_payer};
+    CallerRights rights{.request_payer = use.request_payer,
+                        .s3_endpoint = use.s3_endpoint,
+                        .is_trusted = !service.open};
     if (const std::string token = use.hub_token.value_or(""); !token.empty() || service.open)
       rights.hub_token = HubToken{token, "the caller's environment"};
     return rights;
@@ -119,21 +121,6 @@ Provenance warm(CachePull& pull, const WaitLimits& wait) {
   return provenance;
 }
 
-// First, so that nothing evicts its first files while the last are coming.
-Provenance pin(DiskCache& disk, CachePull& pull, const WaitLimits& wait) {
-  const Resolved& source = pull.source();
-  const std::set<ObjectId> before = disk.listings().pinned(*source.listing);
-  std::set<ObjectId> ids = pull.objects();
-  ids.insert(before.begin(), before.end());
-  disk.set_pinned(source.listing, ids, source.is_public);
-  try {
-    return warm(pull, wait);
-  } catch (const Failure&) {
-    disk.set_pinned(source.listing, before, source.is_public);
-    throw;
-  }
-}
-
 CacheReport manage(const CacheUse& use, const msg::CacheRequest& request, const Channel& channel,
                    const WaitLimits& wait) {
   DiskCache& disk = use.service.cache->disk;
@@ -143,14 +130,16 @@ CacheReport manage(const CacheUse& use, const msg::CacheRequest& request, const 
     const auto pull = use.start_pull(
         request.source,
         [&](std::string text) { channel.send(msg::Warning{std::move(text)}, wait); }, wait);
-    report.fetched =
-        request.action == CacheAction::pin ? pin(disk, *pull, wait) : warm(*pull, wait);
+    // First, so that nothing evicts its first files while the last are coming.
+    if (request.action == CacheAction::pin)
+      disk.pin(pull->source().listing, pull->objects(), pull->source().is_public);
+    report.fetched = warm(*pull, wait);
     versions = {pull->source().listing};
   } else if (request.action == CacheAction::list || !request.source.empty()) {
     versions = disk.versions_of(request.source);
   }
   if (request.action == CacheAction::unpin) {
-    for (const ListingPtr& listing : versions) disk.set_pinned(listing, {});
+    for (const ListingPtr& listing : versions) disk.unpin(*listing);
   }
   if (request.action == CacheAction::remove && !versions.empty())
     report.bytes_removed = disk.remove(std::exchange(versions, {}));

@@ -13,6 +13,7 @@ namespace {
 
 // A client waits 10 s for an answer.
 constexpr Seconds kLongestSilenceOfHub{8};
+constexpr std::chrono::seconds kLongestWaitForRange{5};
 
 // Clients tell errors apart by `code`.
 WebResponse hub_error(long status, const std::string& code, const std::string& why) {
@@ -41,6 +42,31 @@ nlohmann::json tree_item(const ListedFile& file) {
   item["oid"] = git_blob_id(pointer);
   item["lfs"] = {{"oid", file.hash.hex}, {"size", file.pin.size}, {"pointerSize", pointer.size()}};
   return item;
+}
+
+struct TooFarAhead : std::exception {};
+
+// From the Hub to one client. A whole file's last bytes follow only if its hash is right.
+void pass_through(const Resolved& source, std::size_t file, FilePart part,
+                  const std::function<void(std::span<const char>)>& write, ObjectStore& objects,
+                  const WaitLimits& wait) {
+  constexpr std::uint32_t kPiece = 1 << 20;
+  const ListedFile& listed = source.listing->files[file];
+  Stretch stretch{listed.pin, part.offset, std::vector(part.length / kPiece, kPiece)};
+  if (part.length % kPiece > 0)
+    stretch.lengths.push_back(static_cast<std::uint32_t>(part.length % kPiece));
+  Sha sha = start_hash(listed.hash, listed.pin.size);
+  std::uint64_t done = 0;
+  const auto take = [&](const ReadChunk& chunk) {
+    sha.add(chunk.bytes);
+    done += chunk.bytes.size();
+    if (done == listed.pin.size && sha.finish() != listed.hash.hex) {
+      objects.note_spoiled(source.listing->objects[file]);
+      fail_replaced(listed.path);
+    }
+    write(chunk.bytes);
+  };
+  source.origin->open()->read({stretch}, Part::bytes, take, wait);
 }
 
 class HubAnswer {
@@ -103,8 +129,8 @@ class HubAnswer {
                         .body = web_.body};
     if (!web_.body.empty()) request.headers["content-type"] = web_.header("content-type");
     HttpReply reply =
-        cache_.resolver.open_hub(request_.address, rights_)
-            ->pass_on(request, {kLongestSilenceOfHub / 4, wait_.watchdog, wait_.check});
+        cache_.resolver.pass_on(request_.address, rights_, request,
+                                {kLongestSilenceOfHub / 4, wait_.watchdog, wait_.check});
     WebResponse response{.status = static_cast<unsigned>(reply.status),
                          .body = std::move(reply.body)};
     for (const char* name :
@@ -180,7 +206,12 @@ class HubAnswer {
                       address.repository, percent_encode(listed.pin.key, true));
       return response;
     }
-    const bool is_current = web_.header("if-range").empty() || web_.header("if-range") == etag;
+    // A client that resumes may have wrong bytes from before. Given the whole, it starts again or
+    // fails.
+    const bool must_restart = web_.header("range").ends_with('-') &&
+                              cache_.disk.objects()->was_spoiled(source->listing->objects[file]);
+    const bool is_current =
+        !must_restart && (web_.header("if-range").empty() || web_.header("if-range") == etag);
     const auto range = is_current ? FilePart::parse(web_.header("range"), size) : std::nullopt;
     const FilePart part = range.value_or(FilePart{0, size});
     if (range && range->length == 0) {
@@ -207,42 +238,37 @@ class HubAnswer {
         write(bytes);
       };
     };
+    const ListedFile& listed = source->listing->files[file];
     try {
       const auto lease = std::make_shared<ClusterCache::Lease>(cache_.open(*source, file));
-      // So that a fetch which fails at once is answered with its reason.
-      const std::uint32_t chunk_bytes = lease->object->layout.granularity().chunk_bytes;
-      lease->object->await(static_cast<ChunkId>(part.offset / chunk_bytes), wait_);
-      response.produce = [=, &cache = cache_, &wait = wait_](const auto& write) {
-        cache.read(*source, *lease, part.offset, part.length, counted(write), wait);
-      };
+      if (await_start(*lease->object, part.offset)) {
+        response.produce = [=, &cache = cache_, &wait = wait_](const auto& write) {
+          cache.read(*source, *lease, part.offset, part.length, counted(write), wait);
+        };
+        return;
+      }
     } catch (const ObjectStore::NoRoom& failure) {
-      const ListedFile& listed = source->listing->files[file];
       service_.log_sparingly(LogLevel::warning,
                              fmt::format("{}/{} is passed on without being kept: {}",
                                          source->listing->source, listed.path, failure.what()));
-      response.produce = [=, &wait = wait_](const auto& write) {
-        pass_through(*source->origin, listed, part, counted(write), wait);
-      };
     }
+    response.produce = [=, &objects = *cache_.disk.objects(), &wait = wait_](const auto& write) {
+      pass_through(*source, file, part, counted(write), objects, wait);
+    };
   }
 
-  // A whole file's last bytes follow only if its hash is right.
-  static void pass_through(Origin& origin, const ListedFile& file, FilePart part,
-                           const std::function<void(std::span<const char>)>& write,
-                           const WaitLimits& wait) {
-    constexpr std::uint32_t kPiece = 1 << 20;
-    Stretch stretch{file.pin, part.offset, std::vector(part.length / kPiece, kPiece)};
-    if (part.length % kPiece > 0)
-      stretch.lengths.push_back(static_cast<std::uint32_t>(part.length % kPiece));
-    Sha sha = start_hash(file.hash, file.pin.size);
-    std::uint64_t done = 0;
-    const auto take = [&](const ReadChunk& chunk) {
-      sha.add(chunk.bytes);
-      if ((done += chunk.bytes.size()) == file.pin.size && sha.finish() != file.hash.hex)
-        fail_replaced(file.path);
-      write(chunk.bytes);
-    };
-    origin.open()->read({stretch}, Part::bytes, take, wait);
+  // So that a fetch which fails at once is answered with its reason. False if the client would give
+  // up before the fetch has got that far.
+  [[nodiscard]] bool await_start(const CachedObject& object, std::uint64_t offset) const try {
+    const WaitLimits limited{wait_.silence, wait_.watchdog,
+                             [&, end = Clock::now() + kLongestWaitForRange] {
+                               wait_.check();
+                               if (offset > 0 && Clock::now() > end) throw TooFarAhead();
+                             }};
+    object.await(static_cast<ChunkId>(offset / object.layout.granularity().chunk_bytes), limited);
+    return true;
+  } catch (const TooFarAhead&) {
+    return false;
   }
 
   AgentService& service_;

@@ -53,8 +53,7 @@ std::optional<HubRequest> HubRequest::parse(const std::string& target) try {
   const bool is_api = names.front() == "api";
   if (is_api) take(1);
   const bool has_type =
-      !names.empty() && (is_one_of(names.front(), {"datasets", "spaces", "kernels"}) ||
-                         (is_api && names.front() == "models"));
+      !names.empty() && is_repository_type(names.front()) && (is_api || names.front() != "models");
   if (is_api && !has_type) return std::nullopt;
   const std::string type = has_type ? take(1) : "models";
   const std::string repository = take(names_of_repository(names));

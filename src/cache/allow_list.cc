@@ -31,8 +31,8 @@ std::vector<std::string> names_of_prefix(const std::string& prefix) {
     if (rest.empty() || scheme == "s3") return with_names_of({scheme}, rest);
     if (url && scheme != "hf") return names_of_url(*url);
     auto names = with_names_of({scheme}, lower_case(rest));
-    const bool has_type = names.size() > 1 && HubAddress::parse(names[1] + "/x").repository == "x";
-    if (!has_type) names.insert(names.begin() + 1, "models");
+    if (names.size() < 2 || !is_repository_type(names[1]))
+      names.insert(names.begin() + 1, "models");
     if (scheme == "hf" && names.size() <= 4) return names;
   }
   fail(ErrorCode::usage,

@@ -1,5 +1,7 @@
 #include "cache/cache_pull.h"
 
+#include <numeric>
+
 #include "origin/sources.h"
 
 namespace weightcast {
@@ -7,10 +9,12 @@ namespace {
 
 constexpr std::size_t kMostFilesAhead = 16;
 // Each has two open files, and tells where its bytes have come from.
-constexpr std::size_t kMostLeasesOfPull = 256;
-// A file that is fetched ahead takes its share of the link, and is copied only afterwards. So it
-// starts only when the caller is within this of it, or within a second at its rate.
-constexpr std::uint64_t kFewestBytesAhead = 4 << 20;
+constexpr std::size_t kMostLeasesOfPull = 64;
+// The next file starts when so little is left of those before it, in bytes or in time.
+constexpr double kFewestBytesLeft = 2 << 20;
+constexpr double kSecondsLeft = 0.15;
+// In bytes a second. Each file is hashed by one core, so a faster link takes several at once.
+constexpr double kSlowestHashing = 400e6;
 constexpr std::uint64_t kSmallestFileWorthSharing = 64 << 10;
 
 }  // namespace
@@ -59,32 +63,60 @@ std::shared_ptr<void> CachePull::begin_reading() {
           }};
 }
 
-ClusterCache::Lease CachePull::lease_around(std::size_t at, std::uint64_t end) {
-  const auto size_at = [&](std::size_t place) {
-    return source_.listing->objects[files_[place]].size;
-  };
-  const std::scoped_lock lock(mutex_);
-  const auto lease = [&](std::size_t place) {
-    const auto known = leases_.find(place);
-    if (known != leases_.end() && !known->second.object->has_failed()) return known->second;
-    return leases_[place] = cache_.open(source_, files_[place]);
-  };
-  ClusterCache::Lease wanted = lease(at);
-  const auto rate = static_cast<std::uint64_t>(
-      static_cast<double>(bytes_read_) / std::max(Seconds(Clock::now() - began_).count(), 1.0));
-  std::uint64_t distance = size_at(at) - end;
-  for (std::size_t next = at + 1; next < std::min(files_.size(), at + 1 + kMostFilesAhead) &&
-                                  distance < std::max(kFewestBytesAhead, rate);
-       distance += size_at(next++)) {
-    // If it fails, it does so again when its turn has come.
-    try {
-      if (!leases_.contains(next)) lease(next);
-    } catch (const Failure&) {
-      break;
-    }
-  }
+ClusterCache::Lease CachePull::open(std::size_t place) {
+  const ClusterCache::Lease lease = leases_[place] = cache_.open(source_, files_[place]);
+  bytes_to_fetch_ += lease.object->missing();
+  next_ = std::max(next_, place + 1);
   while (leases_.size() > kMostLeasesOfPull) leases_.erase(leases_.begin());
-  return wanted;
+  return lease;
+}
+
+bool CachePull::has_room_for_next() const {
+  std::vector<double> missing;
+  for (const auto& [place, lease] : leases_)
+    missing.push_back(static_cast<double>(lease.object->missing()));
+  const double rate =
+      (static_cast<double>(bytes_to_fetch_) - std::reduce(missing.begin(), missing.end())) /
+      std::max(Seconds(Clock::now() - began_).count(), kSecondsLeft);
+  std::ranges::sort(missing, std::greater<>());
+  const auto beside_it =
+      std::min(static_cast<std::ptrdiff_t>(rate / kSlowestHashing), std::ssize(missing));
+  return std::reduce(missing.begin() + beside_it, missing.end()) <
+         std::max(kFewestBytesLeft, kSecondsLeft * rate);
+}
+
+// Not while a caller waits for a later file, since it may have those in between already.
+void CachePull::open_ahead() try {
+  while (waiting_.empty() &&
+         next_ < std::min(files_.size(), furthest_read_ + 1 + kMostFilesAhead) &&
+         has_room_for_next())
+    open(next_);
+} catch (const Failure&) {
+  ++next_;  // it fails again when it is asked for
+}
+
+ClusterCache::Lease CachePull::await_turn(std::size_t place, const WaitLimits& wait) {
+  std::unique_lock lock(mutex_);
+  furthest_read_ = std::max(furthest_read_, place);
+  const auto is_open = [&] {
+    return leases_.contains(place) && !leases_.at(place).object->has_failed();
+  };
+  const auto is_due = [&] {
+    return place < next_ || cache_.disk.objects()->holds(source_.listing->objects[files_[place]]) ||
+           ((waiting_.empty() || place <= *waiting_.begin()) && has_room_for_next());
+  };
+  while (!is_open() && !is_due()) {
+    const auto waiter = waiting_.insert(place);
+    const std::shared_ptr<void> leave(nullptr, [&](void*) {
+      lock.lock();
+      waiting_.erase(waiter);
+    });
+    lock.unlock();
+    wait.sleep_until(Clock::now() + std::chrono::milliseconds(5));
+  }
+  const ClusterCache::Lease lease = is_open() ? leases_.at(place) : open(place);
+  open_ahead();
+  return lease;
 }
 
 msg::CacheReceipt CachePull::read(const Pin& pin, std::uint64_t offset, std::uint64_t length,
@@ -95,12 +127,25 @@ msg::CacheReceipt CachePull::read(const Pin& pin, std::uint64_t offset, std::uin
     fail_replaced(source_.listing->source);
   if (offset > pin.size || length > pin.size - offset)
     fail_protocol("an impossible range was asked for");
-  ClusterCache::Lease lease = lease_around(place->second, offset + length);
-  msg::CacheReceipt receipt{cache_.read(source_, lease, offset, length, take, wait)};
+  ClusterCache::Lease lease = await_turn(place->second, wait);
+  Clock::time_point looked_ahead = Clock::now();
+  const auto look_ahead = [&] {
+    if (Clock::now() - looked_ahead < WaitLimits::kCheckPeriod) return;
+    looked_ahead = Clock::now();
+    const std::scoped_lock lock(mutex_);
+    open_ahead();
+  };
+  const auto take_and_look = [&](std::span<const char> bytes) {
+    take(bytes);
+    look_ahead();
+  };
+  const WaitLimits looking{wait.silence, wait.watchdog, [&] {
+                             wait.check();
+                             look_ahead();
+                           }};
+  msg::CacheReceipt receipt{cache_.read(source_, lease, offset, length, take_and_look, looking)};
   if (offset + length == pin.size && pin.size >= kSmallestFileWorthSharing)
     receipt.copies = {{pin.key, cache_.disk.path() + "/" + ObjectStore::path_of(lease.object->id)}};
-  const std::scoped_lock lock(mutex_);
-  bytes_read_ += length;
   return receipt;
 }
 

@@ -6,8 +6,9 @@
 
 namespace weightcast {
 
-// One caller's reading of many files through the cache. It has the next ones fetched ahead, so that
-// small files cost no wait each. Thread-safe. Its calls block, and throw Failure.
+// One caller's reading of many files through the cache. It has them fetched in order, each as the
+// one before it ends, whichever the caller's streams ask for. So the nodes that pull one model keep
+// in step, and small files cost no wait each. Thread-safe. Its calls block, and throw Failure.
 class CachePull : Pinned {
  public:
   // Lists the source, and sees to it that the caller may have it and that it fits the cache.
@@ -30,7 +31,12 @@ class CachePull : Pinned {
                          const WaitLimits& wait);
 
  private:
-  ClusterCache::Lease lease_around(std::size_t at, std::uint64_t end);
+  // With the mutex.
+  ClusterCache::Lease open(std::size_t place);
+  [[nodiscard]] bool has_room_for_next() const;
+  void open_ahead();
+
+  ClusterCache::Lease await_turn(std::size_t place, const WaitLimits& wait);
 
   ClusterCache& cache_;
   Resolved source_;
@@ -38,8 +44,11 @@ class CachePull : Pinned {
   std::vector<std::size_t> files_;
   std::unordered_map<std::string_view, std::size_t> places_;  // in `files_`, by key
   Clock::time_point began_ = Clock::now();
-  std::mutex mutex_;  // for the rest
-  std::uint64_t bytes_read_ = 0;
+  std::mutex mutex_;                  // for the rest
+  std::uint64_t bytes_to_fetch_ = 0;  // of the files that it has opened
+  std::size_t next_ = 0;              // the place after the last that it has opened
+  std::size_t furthest_read_ = 0;
+  std::multiset<std::size_t> waiting_;  // places that a caller wants, and whose turn has not come
   int readers_ = 0;
   std::map<std::size_t, ClusterCache::Lease> leases_;  // by place
 };

@@ -87,6 +87,11 @@ bool CachedObject::has_failed() const {
   return failure_.has_value();
 }
 
+std::uint64_t CachedObject::missing() const {
+  const std::scoped_lock lock(mutex_);
+  return whole_ || failure_ ? 0 : id.size - offered_bytes_;
+}
+
 std::optional<Digest> CachedObject::digest(ChunkId chunk) const {
   const std::scoped_lock lock(mutex_);
   return chunks_[chunk].digest == Digest{} ? std::nullopt : std::optional(chunks_[chunk].digest);
@@ -114,7 +119,9 @@ void CachedObject::note_source(ChunkId chunk, Source source) {
 
 void CachedObject::offer(const ChunkList& chunks) {
   const std::scoped_lock lock(mutex_);
-  for (const ChunkId chunk : chunks) chunks_[chunk].offered = true;
+  for (const ChunkId chunk : chunks) {
+    if (!std::exchange(chunks_[chunk].offered, true)) offered_bytes_ += layout.extent(chunk).length;
+  }
   changed_.notify_all();
 }
 

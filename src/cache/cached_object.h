@@ -38,6 +38,8 @@ class CachedObject : Pinned {
   [[nodiscard]] const File& content() const { return content_; }
   [[nodiscard]] bool is_whole() const;
   [[nodiscard]] bool has_failed() const;
+  // The bytes that are still to come.
+  [[nodiscard]] std::uint64_t missing() const;
 
   // For filling.
 
@@ -68,6 +70,7 @@ class CachedObject : Pinned {
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
   std::vector<Chunk> chunks_;
+  std::uint64_t offered_bytes_ = 0;
   bool whole_;
   std::optional<Error> failure_;
 };

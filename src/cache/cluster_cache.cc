@@ -5,6 +5,8 @@
 namespace weightcast {
 namespace {
 
+// They outlast their callers, and each has a few open files.
+constexpr long kMostFetches = 2048;
 constexpr int kMostRepairsInOneRead = 2;
 
 std::uint64_t& share_of(Provenance& provenance, CachedObject::Source source) {
@@ -16,13 +18,17 @@ std::uint64_t& share_of(Provenance& provenance, CachedObject::Source source) {
 
 ClusterCache::Lease ClusterCache::open(const Resolved& source, std::size_t file) {
   const Listing& listing = *source.listing;
+  if (fetches_.use_count() > kMostFetches && !disk.objects()->has_any(listing.objects[file]))
+    throw ObjectStore::NoRoom(make_error(
+        ErrorCode::limit, fmt::format("the agent is fetching {} files already", kMostFetches),
+        "ask again later"));
   const auto [object, must_be_fetched] = disk.objects()->open(listing.objects[file]);
   Lease lease{file, object, object->is_whole()};
   try {
     disk.keep(source.listing, source.is_public);
     if (must_be_fetched) {
       reach_swarm_([order = SwarmHost::Order{object, disk.find_base(listing, file), source.origin,
-                                             listing.files[file]}](SwarmHost& swarm) {
+                                             listing.files[file], fetches_}](SwarmHost& swarm) {
         swarm.fetch(order);
       });
     }

@@ -54,6 +54,7 @@ class ClusterCache : Pinned {
   Answer ask_swarm(const WaitLimits& wait, const Ask& ask) const;
 
   ReachSwarm reach_swarm_;
+  const std::shared_ptr<void> fetches_ = std::make_shared<int>();  // each holds a copy
   mutable std::mutex counting_;
   Counts counts_;
 };

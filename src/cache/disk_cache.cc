@@ -3,6 +3,7 @@
 #include "base/strings.h"
 #include "origin/sources.h"
 #include "origin/web/hub_cache.h"
+#include "wire/protobuf.h"
 
 namespace weightcast {
 namespace {
@@ -11,7 +12,12 @@ namespace {
 constexpr std::size_t kMostVersionsOfSource = 16;
 constexpr std::size_t kMostVersionsTriedAsBase = 4;
 constexpr std::uint64_t kSmallestFileWithBase = 64 << 10;
-constexpr std::size_t kMostUnkeptCommits = 1024;
+constexpr std::size_t kMostUnwrittenRefs = 1024;
+
+// With its folders, its pin and its ref.
+std::int64_t charge_for_listing(std::uint64_t bytes) {
+  return static_cast<std::int64_t>(bytes) + (48 << 10);
+}
 
 bool is_of_hub(const Listing& listing) { return listing.source.starts_with("hf://"); }
 
@@ -25,12 +31,14 @@ DiskCache::DiskCache(const std::string& folder, std::uint64_t size, Log log)
           [this] { prune(); },
           [this](const Error& error) { log_(LogLevel::warning, error.message()); }});
   objects_->set_pinned(listings_.all_pinned());
+  for (const std::uint64_t bytes : listings_.stored_sizes())
+    objects_->charge(charge_for_listing(bytes));
 }
 
 void DiskCache::tidy_up() {
-  objects_->trim();
+  objects_->reserve(0);
   const std::scoped_lock lock(mutex_);
-  view_.sweep();
+  view_.sweep(*objects_);
 }
 
 void DiskCache::change_view(const Listing& listing, const Task& change) const try {
@@ -41,23 +49,26 @@ void DiskCache::change_view(const Listing& listing, const Task& change) const tr
 
 void DiskCache::prune() {
   const std::scoped_lock lock(mutex_);
-  view_.sweep();
+  view_.sweep(*objects_);
   listings_.for_each([&](const ListingPtr& listing) {
     const auto is_held = [&](const ObjectId& id) { return objects_->has_any(id); };
-    if (std::ranges::none_of(listing->objects, is_held) && listings_.pinned(*listing).empty())
+    if (std::ranges::none_of(listing->objects, is_held) && !listings_.is_pinned(*listing))
       forget(*listing);
   });
 }
 
 void DiskCache::forget(const Listing& listing) {
   change_view(listing, [&] { view_.remove_snapshot(listing); });
+  if (listings_.is_stored(listing))
+    objects_->charge(-charge_for_listing(listings_.stored_bytes(listing)));
   listings_.remove(listing);
 }
 
 void DiskCache::set_public(const std::string& source, bool is_public) {
   if (listings_.is_public(source) == is_public || listings_.versions(source).empty()) return;
-  listings_.set_public(source, is_public);
+  // The view first, so that after a crash this is done again.
   view_.set_public(source, is_public);
+  listings_.set_public(source, is_public);
 }
 
 void DiskCache::note_private(const std::string& source) {
@@ -66,18 +77,30 @@ void DiskCache::note_private(const std::string& source) {
 }
 
 void DiskCache::note_answer(const ListingPtr& listing, const std::string& branch, bool is_public) {
-  HubAddress address = hub_address_of(listing->source);
-  address.revision = branch;
   const std::scoped_lock lock(mutex_);
   set_public(listing->source, is_public);
-  if (branch.empty() || view_.ref(address) == listing->version) return;
-  if (listings_.is_stored(*listing)) {
-    change_view(*listing, [&] { view_.set_ref(*listing, branch); });
-    return;
-  }
+  if (branch.empty()) return;
+  if (unwritten_refs_.size() >= kMostUnwrittenRefs) unwritten_refs_.clear();
+  unwritten_refs_[{listing->source, branch}] = listing->version;
   // Until a file of the new commit is asked for, the branch stays at the one that can be served.
-  if (unkept_branches_.size() >= kMostUnkeptCommits) unkept_branches_.clear();
-  unkept_branches_[{listing->source, listing->version}].insert(branch);
+  if (listings_.is_stored(*listing)) change_view(*listing, [&] { write_refs(*listing); });
+}
+
+// A branch leaves a pinned commit only for another, since those who read the view need a whole one.
+void DiskCache::write_refs(const Listing& listing) {
+  HubAddress address = hub_address_of(listing.source);
+  const auto write = [&](const auto& ref) {
+    const auto& [source, branch] = ref.first;
+    if (source != listing.source || ref.second != listing.version) return false;
+    address.revision = branch;
+    const auto before = view_.ref(address);
+    if (before == listing.version) return true;
+    if (before && listings_.is_pinned({source, *before}) && !listings_.is_pinned(listing))
+      return false;
+    view_.set_ref(listing, branch);
+    return true;
+  };
+  std::erase_if(unwritten_refs_, write);
 }
 
 ListingPtr DiskCache::last_public(HubAddress& address) {
@@ -91,6 +114,8 @@ ListingPtr DiskCache::last_public(HubAddress& address) {
 }
 
 void DiskCache::keep(const ListingPtr& listing, bool is_public) {
+  if (listings_.is_stored(*listing)) return;
+  objects_->reserve(static_cast<std::uint64_t>(charge_for_listing(encode(*listing).size())));
   const std::scoped_lock lock(mutex_);
   store(listing, is_public);
 }
@@ -100,20 +125,19 @@ void DiskCache::store(const ListingPtr& listing, bool is_public) {
   // The listing comes last, so that after a crash all of this is done again.
   change_view(*listing, [&] {
     view_.add_snapshot(*listing, is_public);
-    const auto branches = unkept_branches_.extract({listing->source, listing->version});
-    for (const std::string& branch : branches ? branches.mapped() : std::set<std::string>())
-      view_.set_ref(*listing, branch);
+    write_refs(*listing);
     for (std::size_t file = 0; file < listing->files.size(); ++file) {
       const ObjectId& id = listing->objects[file];
       if (id.size == 0 || objects_->holds(id)) view_.add_file(*listing, file);
     }
   });
   listings_.store(*listing);
+  objects_->charge(charge_for_listing(listings_.stored_bytes(*listing)));
   if (is_of_hub(*listing)) set_public(listing->source, is_public);
   const std::vector<std::string> versions = listings_.versions(listing->source);
   for (std::size_t at = kMostVersionsOfSource; at < versions.size(); ++at) {
     const ListingPtr old = listings_.find(listing->source, versions[at]);
-    if (old && old->version != listing->version && listings_.pinned(*old).empty()) forget(*old);
+    if (old && old->version != listing->version && !listings_.is_pinned(*old)) forget(*old);
   }
 }
 
@@ -140,11 +164,19 @@ std::shared_ptr<CachedObject> DiskCache::find_base(const Listing& listing, std::
   return nullptr;
 }
 
-void DiskCache::set_pinned(const ListingPtr& listing, const std::set<ObjectId>& ids,
-                           bool is_public) {
+void DiskCache::pin(const ListingPtr& listing, std::set<ObjectId> ids, bool is_public) {
+  keep(listing, is_public);
   const std::scoped_lock lock(mutex_);
-  if (!ids.empty()) store(listing, is_public);
+  store(listing, is_public);  // nothing has held it meanwhile
+  ids.merge(listings_.pinned(*listing));
   listings_.set_pinned(*listing, ids);
+  objects_->set_pinned(listings_.all_pinned());
+  change_view(*listing, [&] { write_refs(*listing); });
+}
+
+void DiskCache::unpin(const Listing& listing) {
+  const std::scoped_lock lock(mutex_);
+  listings_.set_pinned(listing, {});
   objects_->set_pinned(listings_.all_pinned());
 }
 
@@ -178,7 +210,7 @@ CachedSource DiskCache::describe(const Listing& listing) const {
   CachedSource described{.source = listing.source,
                          .revision = is_of_hub(listing) ? listing.version : "",
                          .files = listing.files.size(),
-                         .pinned = !listings_.pinned(listing).empty()};
+                         .pinned = listings_.is_pinned(listing)};
   for (const ObjectId& id : listing.objects) {
     described.bytes += id.size;
     if (id.size > 0 && !objects_->holds(id)) continue;
@@ -192,7 +224,7 @@ std::uint64_t DiskCache::remove(const std::vector<ListingPtr>& versions) {
   std::set<ObjectId> ids;
   std::set<std::pair<std::string, std::string>> named;
   for (const ListingPtr& listing : versions) {
-    if (!listings_.pinned(*listing).empty())
+    if (listings_.is_pinned(*listing))
       fail_at(ErrorCode::usage, listing->source, "it is pinned", "unpin it first");
     ids.insert(listing->objects.begin(), listing->objects.end());
     named.emplace(listing->source, listing->version);

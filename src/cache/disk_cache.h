@@ -32,8 +32,9 @@ class DiskCache : Pinned {
   // The same file in an earlier version, if one is held.
   std::shared_ptr<CachedObject> find_base(const Listing& listing, std::size_t file);
 
-  // With any, it keeps the listing too.
-  void set_pinned(const ListingPtr& listing, const std::set<ObjectId>& ids, bool is_public = false);
+  // Adds to what is pinned of it, and keeps the listing.
+  void pin(const ListingPtr& listing, std::set<ObjectId> ids, bool is_public);
+  void unpin(const Listing& listing);
   // Of the source as a user types it: all its versions, unless it names one. All, if it is empty.
   std::vector<ListingPtr> versions_of(const std::string& source);
   [[nodiscard]] CachedSource describe(const Listing& listing) const;
@@ -46,6 +47,7 @@ class DiskCache : Pinned {
 
  private:
   void prune();
+  void write_refs(const Listing& listing);
   void store(const ListingPtr& listing, bool is_public);
   void forget(const Listing& listing);
   void set_public(const std::string& source, bool is_public);
@@ -60,8 +62,8 @@ class DiskCache : Pinned {
   std::shared_ptr<ObjectStore> objects_;
   // For changes to the listings and the view. The ObjectStore's own lock is taken first.
   std::mutex mutex_;
-  // By source and commit, the branches of listings that are not stored yet.
-  std::map<std::pair<std::string, std::string>, std::set<std::string>> unkept_branches_;
+  // By source and branch, the commit that the Hub last named, unless the view has that.
+  std::map<std::pair<std::string, std::string>, std::string> unwritten_refs_;
 };
 
 }  // namespace weightcast

@@ -2,7 +2,6 @@
 
 #include "base/strings.h"
 #include "base/system.h"
-#include "cache/object_store.h"
 #include "origin/sources.h"
 #include "origin/web/hub_cache.h"
 
@@ -79,16 +78,18 @@ void HubView::add_file(const Listing& listing, std::size_t file) const {
   if (!root_.status(link, Links::stop)) root_.make_link(link, up + blob);
 }
 
-void HubView::sweep() const {
+void HubView::sweep(const ObjectStore& objects) const {
   for (const std::string& name : root_.names("hub")) {
     bool has_removed = false;
-    remove_files(fmt::format("hub/{}/blobs", name), [&](const std::string& blob) {
-      // One that can be written was put there by a client, and is not ours.
-      const Status status = root_.status(blob, Links::stop).value_or(Status{});
-      const bool is_orphan = status.is_file() && !status.hard_linked && (status.mode & 0222U) == 0;
-      has_removed = has_removed || is_orphan;
-      return is_orphan;
-    });
+    const std::string blobs = fmt::format("hub/{}/blobs", name);
+    for (const std::string& hash : names_in_folder(root_.path(blobs))) {
+      if (objects.holds_content(identify_object("", {.version = hash, .by_content = true})))
+        continue;
+      // One that can be written is empty, or was put there by a client.
+      const Status status = root_.status(join_path(blobs, hash), Links::stop).value_or(Status{});
+      if (status.is_file() && (status.mode & 0222U) == 0)
+        has_removed = root_.remove(join_path(blobs, hash), false);
+    }
     if (!has_removed) continue;
     const std::string snapshots = fmt::format("hub/{}/snapshots", name);
     for (const std::string& commit : names_in_folder(root_.path(snapshots))) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cache/listing_store.h"
+#include "cache/object_store.h"
 #include "origin/web/hub_address.h"
 
 namespace weightcast {
@@ -25,8 +26,8 @@ class HubView {
   [[nodiscard]] bool has_file(const Listing& listing, std::size_t file) const;
   // Its object must be whole. An empty file has none.
   void add_file(const Listing& listing, std::size_t file) const;
-  // Removes the blobs whose objects are gone, and the links to them.
-  void sweep() const;
+  // Removes the blobs whose objects are gone, and the links to them. It examines no other.
+  void sweep(const ObjectStore& objects) const;
 
   void set_ref(const Listing& listing, const std::string& name) const;
   // The commit, if it is known.

@@ -160,19 +160,41 @@ void ListingStore::set_pinned(const Listing& listing, const std::set<ObjectId>& 
   }
 }
 
+bool ListingStore::is_pinned(const Listing& listing) const {
+  return root_.status(path_of_listing(listing, kPinSuffix), Links::stop).has_value();
+}
+
 std::set<ObjectId> ListingStore::pinned(const Listing& listing) const {
   return read_pin(*folder_, path_of_listing(listing, kPinSuffix));
 }
 
-std::set<ObjectId> ListingStore::all_pinned() const {
-  std::set<ObjectId> ids;
+std::vector<std::string> ListingStore::paths_with(std::string_view suffix) const {
+  std::vector<std::string> paths;
   for (const std::string& source : root_.names("sources")) {
-    const std::string folder = "sources/" + source;
-    for (const std::string& name : names_in_folder(root_.path(folder))) {
-      if (name.ends_with(kPinSuffix)) ids.merge(read_pin(*folder_, join_path(folder, name)));
+    for (const std::string& name : names_in_folder(root_.path("sources/" + source))) {
+      if (name.ends_with(suffix)) paths.push_back(fmt::format("sources/{}/{}", source, name));
     }
   }
+  return paths;
+}
+
+std::set<ObjectId> ListingStore::all_pinned() const {
+  std::set<ObjectId> ids;
+  for (const std::string& path : paths_with(kPinSuffix)) ids.merge(read_pin(*folder_, path));
   return ids;
+}
+
+std::uint64_t ListingStore::stored_bytes(const Listing& listing) const {
+  return root_.status(path_of_listing(listing, kListingSuffix), Links::stop)
+      .value_or(Status{})
+      .size;
+}
+
+std::vector<std::uint64_t> ListingStore::stored_sizes() const {
+  std::vector<std::uint64_t> sizes;
+  for (const std::string& path : paths_with(kListingSuffix))
+    sizes.push_back(root_.status(path, Links::stop).value_or(Status{}).size);
+  return sizes;
 }
 
 }  // namespace weightcast

@@ -42,6 +42,9 @@ class ListingStore {
   [[nodiscard]] bool is_stored(const Listing& listing) const;
   void store(const Listing& listing);
   void remove(const Listing& listing);
+  // Of its file, and of each listing's.
+  [[nodiscard]] std::uint64_t stored_bytes(const Listing& listing) const;
+  [[nodiscard]] std::vector<std::uint64_t> stored_sizes() const;
   // Those on the disk: of one source and newest first, or of all, one source after another.
   [[nodiscard]] std::vector<std::string> versions(const std::string& source) const;
   void for_each(const std::function<void(const ListingPtr&)>& visit);
@@ -52,11 +55,13 @@ class ListingStore {
 
   // Of a stored listing. With none, it is no longer pinned.
   void set_pinned(const Listing& listing, const std::set<ObjectId>& ids);
+  [[nodiscard]] bool is_pinned(const Listing& listing) const;
   [[nodiscard]] std::set<ObjectId> pinned(const Listing& listing) const;
   [[nodiscard]] std::set<ObjectId> all_pinned() const;
 
  private:
   [[nodiscard]] std::vector<std::string> versions_in(const std::string& folder) const;
+  [[nodiscard]] std::vector<std::string> paths_with(std::string_view suffix) const;
   ListingPtr find_in(const std::string& folder, const std::string& version);
 
   const std::shared_ptr<const CacheFolder> folder_;

@@ -59,6 +59,33 @@ bool ObjectStore::holds(const ObjectId& id) const {
   return slot != slots_.end() && slot->second.whole;
 }
 
+bool ObjectStore::holds_content(const ObjectId& id) const {
+  const std::scoped_lock lock(mutex_);
+  const auto slot = slots_.lower_bound({id.high, id.low});
+  return slot != slots_.end() && slot->first.high == id.high && slot->first.low == id.low &&
+         slot->second.whole;
+}
+
+void ObjectStore::charge(std::int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t before = other_bytes_;
+  other_bytes_ = static_cast<std::uint64_t>(
+      std::max<std::int64_t>(static_cast<std::int64_t>(before) + bytes, 0));
+  counts_.bytes = counts_.bytes - before + other_bytes_;
+}
+
+void ObjectStore::note_spoiled(const ObjectId& id) {
+  constexpr std::size_t kMostSpoiled = 1024;
+  const std::scoped_lock lock(mutex_);
+  spoiled_.push_back(id);
+  if (spoiled_.size() > kMostSpoiled) spoiled_.pop_front();
+}
+
+bool ObjectStore::was_spoiled(const ObjectId& id) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::count(spoiled_, id) > 0;
+}
+
 bool ObjectStore::has_any(const ObjectId& id) const {
   const std::scoped_lock lock(mutex_);
   return slots_.contains(id);
@@ -131,12 +158,12 @@ std::shared_ptr<CachedObject> ObjectStore::open_whole(const ObjectId& id, bool c
 }
 
 std::shared_ptr<CachedObject> ObjectStore::open_part(const ObjectId& id) {
-  if (!has_any(id)) make_room(charge_for(id));
+  const bool is_new = !has_any(id);
+  if (is_new) make_room(charge_for(id));
   {
     const std::scoped_lock lock(mutex_);
-    const auto [slot, is_new] = slots_.try_emplace(id);
     if (is_new) counts_.bytes += charge_for(id);
-    slot->second.used_ns = wall_time_ns();
+    slots_[id].used_ns = wall_time_ns();
   }
   const std::string part = path_of(id) + kPartSuffix;
   try {
@@ -147,9 +174,9 @@ std::shared_ptr<CachedObject> ObjectStore::open_part(const ObjectId& id) {
     content.resize(id.size);
     return adopt(id, std::move(content),
                  root_.open_to_write(path_of(id) + kRecordSuffix, true, true), false);
-  } catch (const Failure& failure) {
-    erase(id);
-    throw NoRoom(failure.error());
+  } catch (const Failure&) {
+    if (is_new) erase(id);
+    throw;
   }
 }
 
@@ -178,6 +205,7 @@ void ObjectStore::commit(CachedObject& object) {
 
 void ObjectStore::discard(CachedObject& object, const Error& why) {
   const std::scoped_lock changing(changing_);
+  if (!object.is_whole()) note_spoiled(object.id);
   object.set_failed(why);
   if (in_use(object.id).get() == &object) erase_damaged(object.id, why);
 }
@@ -238,7 +266,10 @@ void ObjectStore::make_room(std::uint64_t bytes) {
   const std::uint64_t held = counts().bytes;
   if (held + bytes <= most) return;
   const std::vector<ObjectId> victims = evictable_by_age();
-  std::uint64_t fixed = held;
+  std::uint64_t fixed = [&] {
+    const std::scoped_lock lock(mutex_);
+    return counts_.bytes - other_bytes_;
+  }();
   for (const ObjectId& id : victims) fixed -= charge_for(id);
   if (bytes > 0 && fixed + bytes > most) fail_no_room(bytes, fixed, "pinned or in use");
   const std::uint64_t least = held + bytes - most;
@@ -253,9 +284,9 @@ void ObjectStore::make_room(std::uint64_t bytes) {
   handlers_.on_removed();
 }
 
-void ObjectStore::trim() {
+void ObjectStore::reserve(std::uint64_t bytes) {
   const std::scoped_lock changing(changing_);
-  make_room(0);
+  make_room(bytes);
 }
 
 void ObjectStore::require_room(const std::set<ObjectId>& ids) {

@@ -8,6 +8,7 @@
 // So a start reads only the names, and there is no index that a crash could tear.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <set>
 
@@ -54,8 +55,8 @@ class ObjectStore : public std::enable_shared_from_this<ObjectStore> {
 
   // Throws NoRoom unless these fit beside what is pinned. They then count as used just now.
   void require_room(const std::set<ObjectId>& ids);
-  // After the size has been lowered.
-  void trim();
+  // Evicts until so many more bytes fit, of which the cache then keeps account with charge().
+  void reserve(std::uint64_t bytes);
   // Those that are neither pinned nor in use. Returns the bytes that it has freed.
   std::uint64_t remove(const std::set<ObjectId>& ids);
   [[nodiscard]] std::uint64_t capacity() const;
@@ -63,7 +64,14 @@ class ObjectStore : public std::enable_shared_from_this<ObjectStore> {
 
   // These do not block.
   void set_pinned(std::set<ObjectId> ids);
+  // For what else the cache keeps, which goes when its objects do.
+  void charge(std::int64_t bytes);
+  // A caller may have been given wrong bytes of it, before they could be checked.
+  void note_spoiled(const ObjectId& id);
+  [[nodiscard]] bool was_spoiled(const ObjectId& id) const;
   [[nodiscard]] bool holds(const ObjectId& id) const;
+  // Of whatever size.
+  [[nodiscard]] bool holds_content(const ObjectId& id) const;
   // Or a part of it.
   [[nodiscard]] bool has_any(const ObjectId& id) const;
   [[nodiscard]] Counts counts() const;
@@ -94,7 +102,9 @@ class ObjectStore : public std::enable_shared_from_this<ObjectStore> {
   mutable std::mutex mutex_;
   std::map<ObjectId, Slot> slots_;
   std::set<ObjectId> pinned_;
+  std::deque<ObjectId> spoiled_;
   Counts counts_;
+  std::uint64_t other_bytes_ = 0;  // the part of its bytes that is no object's
 };
 
 }  // namespace weightcast

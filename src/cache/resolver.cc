@@ -13,6 +13,11 @@ constexpr std::chrono::seconds kTrustInPublic{10};
 constexpr Seconds kBriefWaitForHub{2};
 constexpr std::chrono::seconds kRestOfHub{5};
 
+// A mirror's login takes the place of any token.
+bool would_lend_login(const CallerRights& rights) {
+  return !rights.is_trusted && !hub_endpoint().login.empty();
+}
+
 }  // namespace
 
 void Resolved::require_access(std::size_t file, const WaitLimits& wait) const {
@@ -36,6 +41,12 @@ Resolved Resolver::resolve(const std::string& source, const CallerRights& rights
   allowed_.require(source);
   if (is_hub_source(source)) return resolve(hub_address_of(source), rights, wait);
 
+  const std::string endpoint = s3_endpoint_for(source);
+  if (!rights.s3_endpoint.empty() && rights.s3_endpoint != endpoint)
+    fail_at(ErrorCode::source, source,
+            fmt::format("the agent reads S3 at {}, and the caller at {}",
+                        endpoint.empty() ? "AWS" : endpoint, rights.s3_endpoint),
+            "give both the same AWS_ENDPOINT_URL");
   const auto origin = std::dynamic_pointer_cast<WebOrigin>(make_origin(
       source, AgentAccess({.no_auth = true}, {}), {.request_payer = rights.request_payer}));
   if (!origin)
@@ -55,7 +66,7 @@ Resolved Resolver::resolve(const std::string& source, const CallerRights& rights
   Sha version(Sha::Kind::sha1);
   for (const ListedFile& file : listing.files) {
     const ObjectId& id =
-        listing.objects.emplace_back(identify_object(origin->identity(), file.pin));
+        listing.objects.emplace_back(identify_object(endpoint + origin->identity(), file.pin));
     version.add(ObjectStore::path_of(id));
   }
   listing.version = version.finish();
@@ -73,66 +84,98 @@ std::shared_ptr<HubApi> Resolver::open_hub(const HubAddress& address,
   return hub;
 }
 
+HttpReply Resolver::pass_on(const HubAddress& address, const CallerRights& rights,
+                            HttpRequest request, const WaitLimits& wait) {
+  if (would_lend_login(rights)) resolve({address.type, address.repository}, rights, wait);
+  return open_hub(address, rights)->pass_on(std::move(request), wait);
+}
+
 Resolved Resolver::resolve(const HubAddress& address, const CallerRights& rights,
                            const WaitLimits& wait) {
-  const auto hub = open_hub(address, rights);
-  Resolved held{.origin = hub, .is_public = true};
-  if (is_commit(address.revision) && was_public_just_now(hub->name())) {
-    held.address = address;
-    held.listing = disk_.listings().find(hub->name(), address.revision);
+  Resolved held{.origin = open_hub(address, rights), .address = address, .is_public = true};
+  const std::string& source = held.origin->name();
+  if (is_commit(address.revision) && was_public_just_now(source)) {
+    held.listing = disk_.listings().find(source, address.revision);
     if (held.listing) return held;
   }
-  held.listing = disk_.last_public(held.address.emplace(address));
-  if (!held.listing) return ask_hub(hub, address, wait, wait);
+  HubAddress found = address;
+  held.listing = disk_.last_public(found);
+  if (!held.listing) return ask_hub(address, rights, wait, false);
+  if (auto fresh = ask_hub_if_up(address, rights, wait)) return std::move(*fresh);
+  // It may have said that much before it went down.
+  if (!disk_.listings().is_public(source)) return ask_hub(address, rights, wait, true);
 
-  std::unique_lock lock(mutex_);
-  if (Clock::now() >= hub_rests_until_) {
-    lock.unlock();
-    // However long the Hub asks us to wait.
-    const WaitLimits brief{kBriefWaitForHub, wait.watchdog,
-                           [&, end = Clock::now() + to_duration(2 * kBriefWaitForHub)] {
-                             wait.check();
-                             if (Clock::now() > end)
-                               throw RetryableError(
-                                   RetryableError::Kind::silent,
-                                   make_error(ErrorCode::network, "it takes too long", ""));
-                           }};
-    try {
-      return ask_hub(hub, address, wait, brief);
-    } catch (const RetryableError& failure) {
-      lock.lock();
-      hub_rests_until_ = Clock::now() + kRestOfHub;
-      hub_trouble_ = failure.error().cause;
-    }
-  }
-  if (!is_commit(address.revision)) {
+  held.address = found;
+  const std::scoped_lock lock(mutex_);
+  if (!is_commit(address.revision))
     held.stale = fmt::format(
-        "taking {} of {} to be commit {}, as it last was, since the Hub does not answer: {}",
-        held.address->revision, hub->name(), held.listing->version, hub_trouble_);
-  }
+        "taking {} of {} to be commit {}, as the cache has it, since the Hub does not answer: {}",
+        found.revision, source, held.listing->version, hub_trouble_);
   return held;
 }
 
-Resolved Resolver::ask_hub(const std::shared_ptr<HubApi>& hub, const HubAddress& address,
-                           const WaitLimits& wait, const WaitLimits& wait_for_revision) {
+std::optional<Resolved> Resolver::ask_hub_if_up(const HubAddress& address,
+                                                const CallerRights& rights,
+                                                const WaitLimits& wait) {
+  if (const std::scoped_lock lock(mutex_); Clock::now() < hub_rests_until_) return std::nullopt;
+  std::exception_ptr throttled;
+  // The Hub may be limiting only this caller's token.
+  for (const CallerRights& asker :
+       {rights, CallerRights{.hub_token = HubToken(), .is_trusted = rights.is_trusted}}) {
+    try {
+      Resolved resolved = ask_hub(address, asker, wait, true);
+      if (!throttled || resolved.is_public) return resolved;
+    } catch (const RetryableError& failure) {
+      const bool has_token = !asker.hub_token || !asker.hub_token->text.empty();
+      if (has_token && failure.kind == RetryableError::Kind::throttled) {
+        throttled = std::current_exception();
+        continue;
+      }
+      const std::scoped_lock lock(mutex_);
+      hub_rests_until_ = Clock::now() + kRestOfHub;
+      hub_trouble_ = failure.error().cause;
+      return std::nullopt;
+    }
+  }
+  std::rethrow_exception(throttled);
+}
+
+void Resolver::note_closed(const std::string& source) {
+  note_public(source, false);
+  disk_.note_private(source);
+}
+
+Resolved Resolver::ask_hub(const HubAddress& address, const CallerRights& rights,
+                           const WaitLimits& wait, bool briefly) {
+  // However long the Hub asks us to wait.
+  const WaitLimits brief{
+      kBriefWaitForHub, wait.watchdog, [&, end = Clock::now() + to_duration(2 * kBriefWaitForHub)] {
+        wait.check();
+        if (Clock::now() > end)
+          throw RetryableError(RetryableError::Kind::throttled,
+                               make_error(ErrorCode::network, "it takes too long", ""));
+      }};
+  const auto hub = open_hub(address, rights);
   HttpClient client;
   HubRevision revision;
   try {
-    revision = hub->find_revision(client, wait_for_revision);
+    revision = hub->find_revision(client, briefly ? brief : wait);
   } catch (const HttpRefusal& refusal) {
-    if (refusal.code == "RevisionNotFound") throw;
-    note_public(hub->name(), false);
-    disk_.note_private(hub->name());
+    // Any other may be a proxy's, or be meant for one token.
+    if (refusal.status == 401 || refusal.code == "RepoNotFound" || refusal.code == "GatedRepo")
+      note_closed(hub->name());
     throw;
   }
   // The Hub leads from a repository's old name to its new one.
   if (!revision.repository.empty())
     allowed_.require(fmt::format("hf://{}/{}", address.type, revision.repository));
   // Before the listing, which a gate would refuse.
-  if (revision.is_public == false) {
-    note_public(hub->name(), false);
-    disk_.note_private(hub->name());
-  }
+  if (revision.is_public == false) note_closed(hub->name());
+  if (would_lend_login(rights) && revision.is_public != true)
+    fail_at(ErrorCode::auth, hub->name(),
+            "it is not known to be public, and the agent's HF_ENDPOINT has a login, beside which "
+            "no caller's token can be checked",
+            "use 'weightcast pull --via', with the cluster's token");
   Resolved resolved{list_commit(*hub, client, revision, wait), hub, revision.address};
   resolved.is_public = revision.is_public
                            ? *revision.is_public
@@ -164,6 +207,7 @@ ListingPtr Resolver::list_commit(HubApi& hub, HttpClient& client, const HubRevis
 }
 
 bool Resolver::is_open_to_anyone(const Resolved& resolved, const WaitLimits& wait) const try {
+  if (!hub_endpoint().login.empty()) return false;
   Resolved anonymous = resolved;
   anonymous.origin = open_hub(resolved.address.value_or(HubAddress()), {HubToken()});
   anonymous.require_access(wait);

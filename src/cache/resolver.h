@@ -12,6 +12,8 @@ namespace weightcast {
 struct CallerRights {
   std::optional<HubToken> hub_token;  // the agent's own, if there is none
   bool request_payer = false;
+  std::string s3_endpoint;  // see msg::UseCache
+  bool is_trusted = false;  // it has proved the cluster's token
 };
 
 // What a source is at this moment, for one caller.
@@ -40,13 +42,19 @@ class Resolver : Pinned {
   Resolved resolve(const std::string& source, const CallerRights& rights,
                    const Selection& selection, const WaitLimits& wait);
   Resolved resolve(const HubAddress& address, const CallerRights& rights, const WaitLimits& wait);
-  // For requests of which the cache keeps nothing.
-  [[nodiscard]] std::shared_ptr<HubApi> open_hub(const HubAddress& address,
-                                                 const CallerRights& rights) const;
+  // For a request of which the cache keeps nothing. See HubApi::pass_on().
+  HttpReply pass_on(const HubAddress& address, const CallerRights& rights, HttpRequest request,
+                    const WaitLimits& wait);
 
  private:
-  Resolved ask_hub(const std::shared_ptr<HubApi>& hub, const HubAddress& address,
-                   const WaitLimits& wait, const WaitLimits& wait_for_revision);
+  [[nodiscard]] std::shared_ptr<HubApi> open_hub(const HubAddress& address,
+                                                 const CallerRights& rights) const;
+  Resolved ask_hub(const HubAddress& address, const CallerRights& rights, const WaitLimits& wait,
+                   bool briefly);
+  // Empty if the Hub is down.
+  std::optional<Resolved> ask_hub_if_up(const HubAddress& address, const CallerRights& rights,
+                                        const WaitLimits& wait);
+  void note_closed(const std::string& source);
   ListingPtr list_commit(HubApi& hub, HttpClient& client, const HubRevision& revision,
                          const WaitLimits& wait);
   [[nodiscard]] bool is_open_to_anyone(const Resolved& resolved, const WaitLimits& wait) const;

@@ -24,6 +24,7 @@ class SwarmHost : Pinned {
     std::shared_ptr<CachedObject> base;    // may be null
     std::shared_ptr<Origin> origin;
     ListedFile file;
+    std::shared_ptr<void> counted;  // for as long as it is being fetched
   };
 
   // Throws Failure (usage).

@@ -9,6 +9,7 @@
 #include "net/addresses.h"
 #include "origin/folder_origin.h"
 #include "origin/remote.h"
+#include "origin/web/aws.h"
 #include "origin/web/s3.h"
 #include "origin/web/web_origin.h"
 
@@ -78,6 +79,12 @@ bool is_web_source(const std::string& source) {
 
 bool is_hub_source(const std::string& source) {
   return scheme_of(source) == "hf" || hub_page(source);
+}
+
+std::string s3_endpoint_for(const std::string& source) {
+  const auto endpoint =
+      scheme_of(source) == "s3" ? AwsSettings::load().endpoint("s3") : std::nullopt;
+  return endpoint ? endpoint->with("").text() : "";
 }
 
 std::string anchored(const std::string& source) {

@@ -17,6 +17,9 @@ std::string without_secrets(const std::string& source);
 // Whether it is on the Hub, in S3 or on a web server.
 bool is_web_source(const std::string& source);
 bool is_hub_source(const std::string& source);
+// The store that this user has set for such a source, in place of AWS's. Otherwise empty. Throws
+// Failure.
+std::string s3_endpoint_for(const std::string& source);
 
 // The same source for a process with another working directory.
 std::string anchored(const std::string& source);

@@ -22,17 +22,17 @@ std::string find_via(const std::string& given) {
 }
 
 Dial dial_cache(Dial agent, msg::UseCache use, const std::string& source) {
-  return [agent = std::move(agent), use = std::move(use), is_hub = is_hub_source(source),
-          has_secret = without_secrets(source) != source](const WaitLimits& wait) {
+  return [agent = std::move(agent), use = std::move(use), source](const WaitLimits& wait) {
     Channel channel = agent(wait);
     if (channel.version() == v1::kVersion)
       fail(ErrorCode::protocol, "the agent is of release 0.1.0, which has no cache", "upgrade it");
     const bool is_private = channel.is_loopback() || channel.is_encrypted();
-    if (has_secret && !is_private)
+    if (without_secrets(source) != source && !is_private)
       fail(ErrorCode::auth, "the address has a login or a query, which would travel in plain text",
            "pass --tls, or use an agent on localhost");
     msg::UseCache opening = use;
-    if (is_hub && is_private) opening.hub_token = hub_token().text;
+    if (is_hub_source(source) && is_private) opening.hub_token = hub_token().text;
+    opening.s3_endpoint = s3_endpoint_for(source);
     channel.send(opening, wait);
     return channel;
   };
@@ -63,13 +63,18 @@ class ViaOrigin::Reader final : public OriginReader {
     }
     agent_.reset();
     if (!direct_) direct_ = origin_->direct_->open();
-    direct_->read(
-        stretches, part,
-        [&](const ReadChunk& chunk) {
-          origin_->receipts_->add({{.origin = chunk.bytes.size()}});
-          take(chunk);
-        },
-        wait);
+    const auto counted = [&](const ReadChunk& chunk) {
+      origin_->receipts_->add({{.origin = chunk.bytes.size()}});
+      take(chunk);
+    };
+    try {
+      direct_->read(stretches, part, counted, wait);
+    } catch (const RetryableError& failure) {
+      // A pod may have no way out but its agent, which may be being replaced.
+      if (failure.kind != RetryableError::Kind::unreachable || !origin_->agent_may_return_) throw;
+      origin_->goes_direct_ = false;
+      throw RetryableError(RetryableError::Kind::silent, failure.error());
+    }
   }
 
  private:
@@ -86,6 +91,7 @@ class ViaOrigin::Reader final : public OriginReader {
       agent_->read(stretches, part, watched, limits_for_cache(wait));
     } catch (const Failure& failure) {
       if (is_taking || failure.error().code == ErrorCode::cancelled) throw;
+      origin_->agent_may_return_ = dynamic_cast<const RetryableError*>(&failure) != nullptr;
       if (auto warning = origin_->give_up_agent(failure.error())) {
         const std::scoped_lock lock(origin_->receipts_->mutex);
         origin_->receipts_->warning = std::move(warning);
@@ -122,7 +128,8 @@ std::size_t ViaOrigin::usual_streams() const {
 }
 
 std::optional<std::string> ViaOrigin::give_up_agent(const Error& error) {
-  if (goes_direct_.exchange(true)) return std::nullopt;
+  goes_direct_ = true;
+  if (has_warned_.exchange(true)) return std::nullopt;
   return fmt::format("going to the origin, without the agent at {}: {}{}", via_, error.cause,
                      error.remedy.empty() ? "" : "; " + error.remedy);
 }

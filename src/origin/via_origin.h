@@ -48,6 +48,8 @@ class ViaOrigin final : public Origin {
   std::shared_ptr<Receipts> receipts_;
   std::shared_ptr<Origin> agent_;
   std::atomic<bool> goes_direct_ = false;
+  std::atomic<bool> agent_may_return_ = false;
+  std::atomic<bool> has_warned_ = false;
 };
 
 }  // namespace weightcast

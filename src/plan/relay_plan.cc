@@ -26,6 +26,7 @@ RelayPlan::RelayPlan(Find find, const Terms& terms, Clock::time_point now)
     find_(rank)->answers() ? controller_.on_heartbeat(rank, {}) : controller_.assume_silent(rank);
   };
   begin(owner_);
+  if (terms.is_one_of_many) controller_.overlook_hiccups();
   // Each probe reopens links, which adds up over the many files of a model.
   if (std::ranges::all_of(terms.receivers, [&](Rank rank) {
         const auto& probed_at = find_(rank)->probed_at;
@@ -61,7 +62,7 @@ std::vector<RouteController::Member> RelayPlan::line_up(const Terms& terms) {
                    .writes = at > 0,
                    .owns = at == 0,
                    .place = topology.places[at],
-                   .name_order = terms.in_order ? at : usual_turn,
+                   .name_order = terms.is_one_of_many ? at : usual_turn,
                    .round_trip = node.peer.round_trip,
                    .takes_part = terms.take_part.contains(ranks[at])});
     if (at > 0) receivers_[ranks[at]] = all.back();

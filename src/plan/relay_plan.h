@@ -41,8 +41,9 @@ class RelayPlan {
     std::set<Rank> take_part;  // those of them that want only some chunks
     std::uint64_t bytes = 0;
     std::uint32_t batch_bytes = 0;
-    // The receivers stand as they are listed, and not as they last stood in any plan.
-    bool in_order = false;
+    // It is one of a model's many files. The receivers then stand as they are listed, and not as
+    // they last stood in any plan.
+    bool is_one_of_many = false;
   };
 
   RelayPlan(Find find, const Terms& terms, Clock::time_point now);

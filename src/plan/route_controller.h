@@ -58,6 +58,8 @@ class RouteController {
   // Whether it has tried other members at the head of a chain, and to spare it that.
   [[nodiscard]] bool has_probed() const { return probes_ > 0; }
   void forgo_probes() { may_probe_ = false; }
+  // For one of a series of transfers, in which what each trial sends again would add up.
+  void overlook_hiccups() { overlooks_hiccups_ = true; }
 
   // In the order of the plan.
   [[nodiscard]] std::vector<Rank> relays() const;
@@ -152,6 +154,7 @@ class RouteController {
   std::uint64_t ticks_ = 0;
   std::size_t probes_ = 0;
   bool may_probe_ = true;
+  bool overlooks_hiccups_ = false;
   double full_rate_ = 0;          // the best of the last half minute or so
   std::size_t links_blamed_ = 0;  // members, for their links
   bool some_completed_ = false;   // since the last tick

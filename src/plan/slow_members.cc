@@ -9,6 +9,7 @@ namespace {
 
 // In ticks. Slowness that is over this soon is not worth telling the user of.
 constexpr std::uint64_t kHiccup = 10;
+constexpr double kLossOfHiccup = 5;  // in ticks
 // A disk that stalls more often than this is slow, however fast it is in between.
 constexpr std::uint64_t kBetweenHiccups = 100;
 
@@ -69,7 +70,8 @@ void RouteController::watch_rates() {
                      .in_chain = shape_ == Shape::chain,
                      .dead_end = dead_end,
                      .least_loss = shape_ == Shape::ring ? least_loss : 0,
-                     .crosses = !lineup_.are_together(reading.edge.from, reading.edge.to)});
+                     .crosses = !lineup_.are_together(reading.edge.from, reading.edge.to),
+                     .least_loss_for_trial = overlooks_hiccups_ ? kLossOfHiccup : 0});
   }
 
   const double best = best_of(std::move(totals), shape_);

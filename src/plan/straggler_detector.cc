@@ -57,7 +57,8 @@ std::vector<StragglerDetector::Finding> StragglerDetector::examine(const std::ve
     if (known == suspicions_.end())
       known = suspicions_.insert(known, {.reading = now, .crosses = link.crosses});
     known->contrasted = known->contrasted || now.broken || is_slower(now.rate, best);
-    if (trial || !verdicts.empty() || (known->tried && known->age < kTrialLength) ||
+    if (trial || !verdicts.empty() || (!now.broken && loss < link.least_loss_for_trial) ||
+        (known->tried && known->age < kTrialLength) ||
         (link.costly_to_move && known->age < kWatchPeriods))
       continue;
     // A second slow link may only be waiting for the first one's other end to be cleared.

@@ -27,7 +27,8 @@ class StragglerDetector {
     bool dead_end = false;  // the receiver supplies nobody
     // What it has to lose in one stretch, in heartbeats at the usual rate, before an end is blamed.
     double least_loss = 0;
-    bool crosses = false;  // from one place to another, so an uplink may be what is slow
+    bool crosses = false;             // from one place to another, so an uplink may be what is slow
+    double least_loss_for_trial = 0;  // as `least_loss`, before its ends try other partners
   };
   struct Finding {
     enum class Kind : std::uint8_t { try_other_partners, blame_sender, blame_receiver };

@@ -8,6 +8,10 @@ namespace {
 // A member may come to stand before others of its wave, which then wait until it has caught up. So
 // it joins only one that is ahead by at most one such part of the object.
 constexpr std::uint64_t kPartsOfLag = 8;
+// As one file ends and the next begins, an uplink may feed two agents for a moment.
+constexpr Seconds kTimeWithOwner{0.3};
+constexpr Seconds kWaitForLeader{0.25};
+constexpr std::uint64_t kSmallestObjectWorthALeader = 4 << 20;
 
 }  // namespace
 
@@ -81,7 +85,7 @@ std::uint64_t Swarm::least_missing(const Wave& wave) const {
 
 // Those that are furthest go first. After a change of tracker that is everyone, and the one that
 // was reading the origin goes on with it.
-void Swarm::place_newcomers() {
+void Swarm::place_newcomers(Clock::time_point now) {
   std::vector<Rank> ranks = std::exchange(newcomers_, {});
   std::ranges::stable_sort(ranks, {}, [&](Rank rank) {
     return std::pair(!fetchers_.at(rank).reads_origin, fetchers_.at(rank).missing);
@@ -92,7 +96,7 @@ void Swarm::place_newcomers() {
     const msg::SwarmUpdate::Object& fetcher = fetchers_.at(rank);
     auto& [wave, missing] = newest[fetcher.base];
     if (wave == nullptr || fetcher.missing > missing + (id_.size / kPartsOfLag)) {
-      wave = &waves_.emplace_back(Wave{.base = fetcher.base});
+      wave = &waves_.emplace_back(Wave{.base = fetcher.base, .began = now});
       missing = fetcher.missing;
     }
     wave->members.insert(rank);
@@ -129,7 +133,25 @@ std::vector<Rank> Swarm::suppliers(Waves::const_iterator wave) const {
   return usable;
 }
 
-Rank Swarm::choose_owner(Waves::const_iterator wave) const {
+// The agents outside the wave that take from this one.
+std::ptrdiff_t Swarm::strangers_at(Rank rank, const Wave& wave) const {
+  return std::ranges::count_if(agents_.at(rank).takers, [&](const auto& taker) {
+    return !wave.members.contains(taker.first);
+  });
+}
+
+// An agent that is taking other files from its peers should not read the origin too: its many
+// streams would starve those links. The one that reads the other files is likely to ask in a
+// moment.
+bool Swarm::awaits_a_leader(Waves::const_iterator wave, Clock::time_point now) const {
+  return !wave->plan && id_.size >= kSmallestObjectWorthALeader &&
+         now - wave->began < kWaitForLeader &&
+         std::ranges::all_of(
+             wave->members, [&](Rank rank) { return agents_.at(rank).follows(now); }) &&
+         suppliers(wave).empty();
+}
+
+Rank Swarm::choose_owner(Waves::const_iterator wave, Clock::time_point now) const {
   std::vector<Rank> fetching;
   std::ranges::copy_if(wave->members, std::back_inserter(fetching),
                        [&](Rank rank) { return fetchers_.contains(rank); });
@@ -138,20 +160,17 @@ Rank Swarm::choose_owner(Waves::const_iterator wave) const {
     // way.
     return std::ranges::max(others, {}, [&](Rank rank) {
       const TrackedAgent& agent = agents_.at(rank);
-      const auto own = std::ranges::count_if(
-          agent.takers, [&](const auto& taker) { return wave->members.contains(taker.first); });
-      const auto strangers = std::ssize(agent.takers) - own;
-      return std::tuple(agent.answers(), rank == wave->owner, holds(rank, wave->base),
-                        agent.relays(), strangers == 0,
-                        agent.nearness_to(agents_.at(fetching.front())), -strangers, own > 0,
-                        holds(rank, id_));
+      const std::ptrdiff_t strangers = strangers_at(rank, *wave);
+      return std::tuple(agent.answers(), holds(rank, wave->base), agent.relays(), strangers == 0,
+                        rank == wave->owner, agent.nearness_to(agents_.at(fetching.front())),
+                        -strangers, strangers < std::ssize(agent.takers), holds(rank, id_));
     });
   }
   return std::ranges::min(fetching, {}, [&](Rank rank) {
     const TrackedAgent& agent = agents_.at(rank);
     return std::tuple(!agent.may_return(), rank != wave->owner, !agent.answers(),
                       !fetchers_.at(rank).reads_origin, fetchers_.at(rank).missing,
-                      !agent.relays());
+                      agent.follows(now), !agent.relays());
   });
 }
 
@@ -159,7 +178,7 @@ void Swarm::replan(Clock::time_point now, bool knows_holders) {
   for (Wave& wave : waves_) {
     if (wave.plan) wave.plan->remember(now, [&](Rank rank) { return !fetchers_.contains(rank); });
   }
-  if (knows_holders) place_newcomers();
+  if (knows_holders) place_newcomers(now);
   for (auto wave = waves_.begin(); wave != waves_.end();) {
     if (wave->plan) move_out_the_cut_off(*wave);
     if (std::ranges::none_of(wave->members, [&](Rank rank) { return fetchers_.contains(rank); })) {
@@ -171,17 +190,20 @@ void Swarm::replan(Clock::time_point now, bool knows_holders) {
 }
 
 void Swarm::replan(Waves::iterator wave, Clock::time_point now) {
-  // An owner that supplies and answers would be chosen again, and finding that out takes time for
-  // each holder.
-  const bool is_settled = wave->owner && !reads_origin(*wave) && agents_.at(*wave->owner).answers();
+  if (awaits_a_leader(wave, now)) return;
+  // An owner that supplies, answers and feeds nobody else stays, and weighing the others takes
+  // time.
+  const bool is_settled =
+      wave->owner && !reads_origin(*wave) && agents_.at(*wave->owner).answers() &&
+      (now - wave->owned_since < kTimeWithOwner || strangers_at(*wave->owner, *wave) == 0);
   const bool has_changed = std::exchange(wave->needs_new_plan, false) || !wave->joined.empty();
-  const Rank owner = is_settled && !has_changed ? *wave->owner : choose_owner(wave);
+  const Rank owner = is_settled && !has_changed ? *wave->owner : choose_owner(wave, now);
   if (has_changed || owner != wave->owner) start_plan(*wave, owner, now);
   wave->plan->update();
   for (const Rank rank : wave->members) {
     for (const Route& route :
          fetchers_.contains(rank) ? wave->plan->routes(rank) : std::vector<Route>())
-      agents_.at(route.upstream).takers[rank] = now;
+      agents_.at(rank).took_at = agents_.at(route.upstream).takers[rank] = now;
   }
 }
 
@@ -194,7 +216,7 @@ void Swarm::start_plan(Wave& wave, Rank owner, Clock::time_point now) {
   RelayPlan::Terms terms{.owner = owner,
                          .bytes = id_.size,
                          .batch_bytes = fetchers_.at(*wave.members.begin()).batch_bytes,
-                         .in_order = true};
+                         .is_one_of_many = true};
   std::set<Rank> unplaced = wave.members;
   std::ranges::copy_if(order, std::back_inserter(terms.receivers),
                        [&](Rank rank) { return rank != owner && unplaced.erase(rank) > 0; });
@@ -202,13 +224,14 @@ void Swarm::start_plan(Wave& wave, Rank owner, Clock::time_point now) {
     const auto found = agents_.find(rank);
     return found == agents_.end() ? nullptr : &found->second;
   };
-  wave.owner = owner;
+  if (std::exchange(wave.owner, owner) != owner) wave.owned_since = now;
   wave.plan = std::make_unique<RelayPlan>(find, terms, now);
 }
 
 void Swarm::add_duties(Duties& duties) const {
   std::map<Rank, msg::SwarmDuties::Object> involved;
   for (const Wave& wave : waves_) {
+    if (!wave.plan) continue;
     const Rank owner = wave.owner.value_or(0);
     const auto base = holds(owner, wave.base) ? wave.base : std::nullopt;
     for (const Rank rank : wave.members) {

@@ -7,6 +7,9 @@
 
 namespace weightcast {
 
+// Longer than a caller takes to ask for its next file.
+inline constexpr Seconds kMemoryOfTakers{1};
+
 // What a Tracker knows of one agent.
 struct TrackedAgent : RelayNode {
   // In ticks. The origin is read again only once the agents that have the bytes have been silent
@@ -19,8 +22,12 @@ struct TrackedAgent : RelayNode {
   std::uint64_t answered = 0;
   // When each agent last took from it, of any object. Between two files of a model none does.
   std::map<Rank, Clock::time_point> takers;
+  std::optional<Clock::time_point> took_at;  // from any other
   bool wants_census = false;
 
+  [[nodiscard]] bool follows(Clock::time_point now) const {
+    return took_at && now - *took_at < kMemoryOfTakers;
+  }
   [[nodiscard]] bool may_return() const { return unanswered <= kLongSilence; }
 };
 
@@ -61,6 +68,8 @@ class Swarm : Pinned {
     std::optional<Rank> owner;  // one of the members, if that reads the origin
     std::unique_ptr<RelayPlan> plan;
     bool needs_new_plan = false;
+    Clock::time_point began;
+    Clock::time_point owned_since;
     std::vector<Rank> joined;  // since the last plan, in order
   };
   using Waves = std::list<Wave>;
@@ -68,11 +77,13 @@ class Swarm : Pinned {
   [[nodiscard]] bool holds(Rank rank, const std::optional<ObjectId>& object) const;
   [[nodiscard]] bool reads_origin(const Wave& wave) const;
   [[nodiscard]] std::uint64_t least_missing(const Wave& wave) const;
+  [[nodiscard]] std::ptrdiff_t strangers_at(Rank rank, const Wave& wave) const;
   void leave_waves(Rank rank);
-  void place_newcomers();
+  void place_newcomers(Clock::time_point now);
+  [[nodiscard]] bool awaits_a_leader(Waves::const_iterator wave, Clock::time_point now) const;
   void move_out_the_cut_off(Wave& wave);
   [[nodiscard]] std::vector<Rank> suppliers(Waves::const_iterator wave) const;
-  [[nodiscard]] Rank choose_owner(Waves::const_iterator wave) const;
+  [[nodiscard]] Rank choose_owner(Waves::const_iterator wave, Clock::time_point now) const;
   void start_plan(Wave& wave, Rank owner, Clock::time_point now);
   void replan(Waves::iterator wave, Clock::time_point now);
 

@@ -23,9 +23,14 @@ void allow_for_other_objects(std::vector<msg::SwarmUpdate::Object>& objects) {
     sent += sum(own.out);
   }
   for (Heartbeat* own : heartbeats) {
-    own->fetched = received - sum(own->in);
+    // Whatever is waiting, a link that passes on as much as the origin gives is not what limits
+    // them.
+    const std::uint64_t from_origin = std::exchange(own->fetched, received - sum(own->in));
     const bool shares_uplink = 4 * sum(own->out) < 3 * sent;
-    for (Flow& flow : own->out) flow.strained = flow.strained && !shares_uplink;
+    for (Flow& flow : own->out) {
+      const bool keeps_up = from_origin > 0 && 3 * (flow.bytes + flow.saved) > 2 * from_origin;
+      flow.strained = flow.strained && !shares_uplink && !keeps_up;
+    }
   }
 }
 

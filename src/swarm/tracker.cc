@@ -12,8 +12,6 @@ namespace {
 constexpr Seconds kBetweenPlansPerAgent{50e-6};
 // After so long, two agents that did not reach each other get another try.
 constexpr Seconds kMemoryOfBlockedPairs{60};
-// Longer than a caller takes to ask for its next file.
-constexpr Seconds kMemoryOfTakers{1};
 
 }  // namespace
 

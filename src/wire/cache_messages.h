@@ -96,6 +96,7 @@ struct UseCache {
   bool as_hub_cache = false;  // the catalog is to be laid out as for --hf-cache
   bool request_payer = false;
   std::optional<std::string> hub_token;  // only over loopback or TLS
+  std::string s3_endpoint;               // if the caller has set one
 };
 
 // After the last chunk of each Read on such a connection.

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from agents import MODEL, Agent, GatedHub, await_cluster, provenance, start_cluster
-from harness import MIB, contents, noise, safetensors, stepped, wait_until, weights
+from harness import MIB, contents, free_port, noise, safetensors, stepped, wait_until, weights
 from origins import COMMIT, S3, Reply, Web, file_reply
 
 FILES = {"config.json": b"{}", "empty": b"", "sub/weights.bin": noise(12 * MIB + 1)}
@@ -75,6 +75,19 @@ def test_a_pull_goes_to_the_origin_if_its_agent_is_down(wc, tmp, hub):
     assert contents(tmp / "first") == contents(tmp / f"dst{agent.port}") == FILES
 
 
+def test_a_pull_with_no_way_to_the_origin_waits_for_its_agent(wc, tmp, hub):
+    agent = Agent(wc, tmp / "cache").start()
+    hub.held_back_from = 6 * MIB
+    pull = agent.pull(tmp / "dst", env={"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"})
+    wait_until(lambda: agent.metric('served_bytes_total{from="origin"}') > MIB)
+    agent.kill()
+    wait_until(lambda: "going to the origin" in pull.err)
+    hub.flowing.set()
+    agent.start()
+    pull.ends(0)
+    assert contents(tmp / "dst") == FILES
+
+
 def test_an_agent_that_comes_back_elsewhere_still_serves_its_peers(wc, tmp, hub):
     first, second = start_cluster(wc, tmp, 2)
     first.pull(tmp / "first").ends(0)
@@ -118,6 +131,10 @@ def test_a_replaced_object_is_fetched_anew(wc, tmp, serve):
     s3.files["m/b"] = noise(MIB, 2)
     assert provenance(agent.pull(tmp / "2", source="s3://bucket/m/")) == (MIB, 0, MIB)
     assert contents(tmp / "2") == {"a": noise(MIB), "b": noise(MIB, 2)}
+
+    other = serve(S3, {"m/a": b"another store's"})
+    agent.pull(tmp / "3", source="s3://bucket/m", env=other.environment).ends(0, s3.url, other.url)
+    assert contents(tmp / "3") == {"a": b"another store's"}
 
 
 def test_a_file_without_a_validator_is_not_cached(wc, tmp, serve):

@@ -96,6 +96,19 @@ def test_a_wrong_file_is_never_given_whole(wc, tmp, hub, size):
     if response.status != 502:
         with pytest.raises(IncompleteRead):
             response.read()
+    # A client that resumes would otherwise keep the wrong start.
+    hub.cdn.answer = lambda request: file_reply(request, WEIGHTS)
+    resumed = agent.get(f"{RESOLVE}/a/d/weights.bin", Range=f"bytes={MIB}-")
+    assert (resumed.status, resumed.read()) == (200, WEIGHTS)
+
+
+def test_a_range_does_not_wait_for_all_that_is_before_it(agent, hub):
+    deliver = hub.cdn.answer
+    hub.cdn.answer = lambda request: (
+        request.range[0] == len(WEIGHTS) - 3 or hub.flowing.wait(),
+        deliver(request),
+    )[1]
+    assert agent.get(f"{RESOLVE}/a/d/weights.bin", Range="bytes=-3").read() == WEIGHTS[-3:]
 
 
 def test_a_file_larger_than_the_cache_is_passed_on(wc, tmp, hub):
@@ -149,6 +162,31 @@ def test_a_repository_that_closes_stays_closed_with_the_hub_down(agent, hub, bec
     assert agent.get(f"/org/model/resolve/{COMMIT}/config.json").status == 401
     hub.close()
     assert agent.get(f"/org/model/resolve/{COMMIT}/config.json").status == 504
+
+
+def test_what_the_hub_says_to_one_token_holds_for_no_other(agent, hub):
+    def refuse_tokens(status):
+        hub.script = lambda request, _: "authorization" in request.headers and Reply(status)
+
+    path, token = f"{RESOLVE}/config.json", {"Authorization": "Bearer other"}
+    agent.get(path).read()
+    refuse_tokens(403)
+    assert agent.get(path, **token).status == 403
+    assert (agent.folder / "hub/models--org--model").stat().st_mode & 0o005
+    hub.facts["gated"], hub.token = "auto", TOKEN
+    refuse_tokens(429)
+    assert agent.get(path, **token).status == 503
+    assert agent.get(path).status == 401
+
+
+def test_a_mirrors_login_is_not_lent_to_strangers(wc, tmp, hub):
+    mirror = {"HF_ENDPOINT": hub.url.replace("//", "//user:secret@")}
+    agent = Agent(wc, tmp / "cache").start(env=mirror)
+    assert agent.get(f"{RESOLVE}/config.json").read() == b"{}"
+    hub.facts["gated"] = "auto"
+    assert agent.get(f"{RESOLVE}/config.json").status == 401
+    assert agent.get(f"{API}/commits/main").status == 401
+    agent.cache("warm", MODEL).ends(0)
 
 
 def test_a_token_is_not_stored_logged_or_passed_to_peers(wc, tmp, hub):

@@ -1,9 +1,11 @@
 """What an agent's cache keeps, evicts and repairs."""
 
 import os
+import re
 import shutil
 import signal
 import stat
+from dataclasses import replace
 
 import pytest
 from agents import MODEL, Agent, GatedHub, provenance, start_cluster
@@ -116,6 +118,34 @@ def test_the_hub_folder_is_a_hugging_face_cache_and_follows_eviction(wc, tmp, hu
 
     agent.cache("remove", MODEL).ends(0)
     assert not repository.exists()
+
+
+def test_repositories_that_share_files_stay_within_the_size(wc, tmp, hub):
+    hub.files = {"LICENSE": b"shared"} | {f"{n}.bin": noise(MIB // 4, n) for n in range(8)}
+    answer = hub.answer
+    hub.answer = lambda request: answer(replace(request, path=re.sub(r"fork\d+", "model", request.path)))
+    agent = Agent(wc, tmp / "cache", "--cache-size", "1M").start()
+    asked = [(fork, f"{number}.bin") for number in range(8) for fork in (0, 1)]
+    for fork, name in [*asked, *((fork, "LICENSE") for fork in range(2, 40))]:
+        for path in ("LICENSE", name):
+            assert agent.get(f"/org/fork{fork}/resolve/main/{path}").read() == hub.files[path]
+        assert agent.disk_use() <= MIB
+
+
+def test_a_branch_stays_at_a_pinned_commit_and_never_goes_back(wc, tmp, hub):
+    agent = Agent(wc, tmp / "cache").start()
+    main = agent.folder / REPOSITORY / "refs/main"
+    agent.cache("pin", MODEL).ends(0)
+    hub.move({"config.json": b"[1]"})
+    passed_over = hub.commit, hub.files
+    agent.get("/api/models/org/model").read()
+    hub.move({"config.json": b"[2]"})
+    assert agent.get("/org/model/resolve/main/config.json").read() == b"[2]"
+    assert main.read_text() == COMMIT
+    agent.cache("pin", MODEL).ends(0)
+    newest, (hub.commit, hub.files) = hub.commit, passed_over
+    agent.cache("pin", f"{MODEL}@{hub.commit}").ends(0)
+    assert main.read_text() == newest
 
 
 def test_writing_to_a_pulled_file_leaves_the_cache_alone(wc, tmp, hub):

@@ -10,8 +10,10 @@
 #include <stdexcept>
 
 #include "../codec/samples.h"
+#include "agent/hub_request.h"
 #include "base/codec.h"
 #include "base/strings.h"
+#include "cache/allow_list.h"
 #include "codec/compressor.h"
 #include "core/layout.h"
 #include "core/limits.h"
@@ -263,6 +265,14 @@ void fuzz_sources(std::string_view input) {
     promise(stays_inside(address.repository) && stays_inside(address.revision),
             "no name leaves the cache");
   });
+  if (const auto request = HubRequest::parse(text)) {
+    promise(stays_inside(request->address.repository) && stays_inside(request->address.revision) &&
+                (request->path.empty() || stays_inside(request->path)),
+            "no request leaves the cache");
+  }
+  if (const auto part = FilePart::parse(input, 100))
+    promise(part->offset <= 100 && part->length <= 100 - part->offset, "a range lies in its file");
+  unless_refused([&] { AllowList({text}).require(text); });
   promise(percent_decode(percent_encode(input)) == input, "text survives a URL");
   std::ignore = parse_time(text);
   std::ignore = aws_section(input, "default");

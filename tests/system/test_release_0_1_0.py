@@ -60,6 +60,15 @@ def using(wc):
     return using
 
 
+def test_an_old_agent_is_named_as_no_part_of_the_cache(wc, using, tmp, serve):
+    web = serve(Web, FILES)
+    old = f"127.0.0.1:{using(OLD).agent(tmp).port}"
+    new = using(PROGRAM).agent(tmp, "--cache", tmp / "cache", "--peers", old)
+    wait_until(lambda: re.search(f"left out: {old}.*0.1.0", new.err))
+    wc.run("pull", f"{web.url}/a/b", tmp / "dst", "--via", old).ends(0, "0.1.0, which has no cache")
+    assert contents(tmp / "dst") == {"b": b"small"}
+
+
 @BOTH_WAYS
 @pytest.mark.parametrize("flags", [[], ["--tls"], RDMA], ids=["tcp", "tls", "rdma"])
 def test_a_client_pulls_from_an_agent(wc, using, tmp, first, second, flags):

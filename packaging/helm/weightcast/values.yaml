@@ -36,7 +36,7 @@ port: 18080
 
 hub:
   # Serves Hugging Face's clients, which have no weightcast token. So any pod that can reach this
-  # port can read what `allow` admits, with the agent's HF_TOKEN if you give it one.
+  # port can read the public repositories that `allow` admits. For others it needs a Hub token of its own.
   enabled: true
   port: 8090
   # In the pod. Where Services have IPv6 addresses, write "::".

@@ -16,10 +16,6 @@ namespace {
 
 using Names = std::span<const std::string_view>;
 
-bool is_repository_type(std::string_view name) {
-  return name == "models" || name == "datasets" || name == "spaces" || name == "kernels";
-}
-
 bool has_plain_names(std::string_view path) {
   return path.find('\0') == std::string_view::npos &&
          std::ranges::none_of(split(path, '/'), [](std::string_view name) {
@@ -34,6 +30,10 @@ std::string take_names(Names& names, std::size_t count) {
 }
 
 }  // namespace
+
+bool is_repository_type(std::string_view name) {
+  return name == "models" || name == "datasets" || name == "spaces" || name == "kernels";
+}
 
 HubAddress HubAddress::parse(std::string_view text) {
   const auto refuse = [&](const char* cause, const char* remedy) {

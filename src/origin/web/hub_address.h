@@ -6,6 +6,8 @@
 
 namespace weightcast {
 
+bool is_repository_type(std::string_view name);
+
 struct HubAddress {
   std::string type = "models";  // or datasets, spaces or kernels
   std::string repository;       // ORG/NAME, or just NAME
