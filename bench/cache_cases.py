@@ -8,7 +8,7 @@ import re
 import subprocess
 import time
 import urllib.request
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from cases import COPIES, Figure, Figures, write_shards
@@ -195,8 +195,8 @@ def hub_front() -> Figures:
         start_nginx(lab, 0, f"add_header X-Repo-Commit {_COMMIT}; default_type application/json;")
         _start_agent(lab, 0, 0)
         _finish([_run(lab, 0, PROGRAM, "cache", "warm", "hf://org/model")], 0)
-        hf_download = [hf, "download", "--quiet", "org/model", "--local-dir", "/mnt/model"]
-        clients = {
+        hf_download = [str(hf), "download", "--quiet", "org/model", "--local-dir", "/mnt/model"]
+        clients: dict[str, Callable[[str], Process]] = {
             "`hf download`": lambda server: _run(lab, 0, *hf_download, hub=server),
             "curl": lambda server: _curl(lab, 0, server, files, "/mnt/model"),
             "curl that keeps nothing": lambda server: _curl(lab, 0, server, files, None),
@@ -227,13 +227,14 @@ def large_cache() -> Figures:
         began = time.monotonic()
         filling = _finish([_run(lab, 0, PROGRAM, "cache", "pin", "hf://org/many")], began)
         yield Figure("100,000 small files into one cache", files / filling, None, "files a second")
-        _start_agent(lab, 2, 1, "--peers", "n0")
+        other = _start_agent(lab, 2, 1, "--peers", "n0")
         wait_until(lambda: _metric(lab, 2, "agents") == 2)
         began = time.monotonic()
         copying = _finish([_run(lab, 2, PROGRAM, "cache", "warm", "hf://org/many")], began)
         yield Figure("and from that into another", files / copying, None, "files a second")
-        agent.kill()
-        agent.wait()
+        for each in (other, agent):
+            each.kill()
+            each.wait()
 
         began = time.monotonic()
         agent = _start_agent(lab, 0, 1)
@@ -256,7 +257,12 @@ def large_cache() -> Figures:
 
 
 def simulated_crowd() -> Figures:
-    command = [str(PROGRAM.with_name("weightcast_sim")), "crowd", str(time.time_ns() % 1000), "1000"]
+    command = [
+        str(PROGRAM.with_name("weightcast_sim")),
+        "crowd",
+        str(time.time_ns() % 1000),
+        "1000",
+    ]
     copies, reads = re.findall(r"[\d.]+", subprocess.check_output(command, text=True))[:2]
     yield Figure("simulated: 1,000 agents ask within one second", float(copies), 1.3, COPIES)
     yield Figure("simulated: what the origin sends them", float(reads), 1.05, _BYTES)

@@ -66,13 +66,14 @@ std::shared_ptr<void> CachePull::begin_reading() {
 ClusterCache::Lease CachePull::open(std::size_t place) {
   const ClusterCache::Lease lease = leases_[place] = cache_.open(source_, files_[place]);
   bytes_to_fetch_ += lease.object->missing();
-  next_ = std::max(next_, place + 1);
+  if (place == next_ || !lease.was_held) next_ = std::max(next_, place + 1);
   while (leases_.size() > kMostLeasesOfPull) leases_.erase(leases_.begin());
   return lease;
 }
 
 bool CachePull::has_room_for_next() const {
   std::vector<double> missing;
+  missing.reserve(leases_.size());
   for (const auto& [place, lease] : leases_)
     missing.push_back(static_cast<double>(lease.object->missing()));
   const double rate =

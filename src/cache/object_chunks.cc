@@ -95,7 +95,8 @@ class ObjectSink final : public ChunkSink {
     }
     states_[chunk] = State::written;
     // So that neither the disk nor the hash has much left to do at the end.
-    if ((written_ += bytes.size()) % kBytesBetweenWritebacks < bytes.size())
+    const std::uint64_t written = written_ += bytes.size();
+    if (written % kBytesBetweenWritebacks < bytes.size())
       object_->content().start_writeback();
     if (const std::unique_lock lock(hashing_, std::try_to_lock); lock) hash_onwards(chunk, bytes);
     return true;

@@ -153,7 +153,7 @@ void SocketInboundLink::accept(Purpose purpose, Socket socket) {
 
 SocketInboundLink::~SocketInboundLink() {
   if (directory_ != nullptr) directory_->erase({introduction_.to, introduction_.link});
-  gate_->close();
+  gate_->close(&Channel::interrupt_reading);
   if (control_) control_->drop();
 }
 
@@ -168,6 +168,7 @@ void SocketInboundLink::dial(std::vector<Endpoint> endpoints,
 
 void SocketInboundLink::open_control(Socket socket, const Endpoint& endpoint) {
   host_.debug("taking from {} at {}", describe(host_.roster, introduction_.to), endpoint.text());
+  reset_when_closed(socket.fd());
   control_ = make_connection(host_.event_loop, std::move(socket), host_.options.peer_timeout);
   control_->start({.on_message =
                        [this, on_digests = handlers_.on_digests](const Envelope& envelope) {
@@ -218,6 +219,7 @@ Flow SocketInboundLink::take_flow() {
 }
 
 void SocketInboundLink::open_stream(Socket socket, const Endpoint& /*endpoint*/) {
+  reset_when_closed(socket.fd());
   const Transports::Opening opening{.peer = describe(host_.roster, introduction_.to),
                                     .batch_bytes = context_.store->layout.granularity().batch_bytes,
                                     .stream = static_cast<std::uint32_t>(gate_->streams())};

@@ -23,11 +23,11 @@ void StreamGate::push(const Shipment& shipment) {
   changed_.notify_all();
 }
 
-void StreamGate::close() {
+void StreamGate::close(void (Channel::*interrupt)() const) {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
   for (const auto& weak : channels_) {
-    if (const auto channel = weak.lock()) channel->interrupt();
+    if (const auto channel = weak.lock()) ((*channel).*interrupt)();
   }
   changed_.notify_all();
 }

@@ -26,7 +26,7 @@ class StreamGate {
   std::shared_ptr<const Channel> attach(Socket socket, Seconds peer_timeout);
   [[nodiscard]] std::size_t streams() const { return channels_.size(); }
   void push(const Shipment& shipment);
-  void close();
+  void close(void (Channel::*interrupt)() const = &Channel::interrupt);
   // What has passed since the last call. The peer is left for the caller to fill in.
   Flow take_flow();
   // Whether the threads have been running for most of the time since the last call.

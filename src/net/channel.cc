@@ -135,6 +135,8 @@ bool Channel::is_closed_by_peer() const {
 
 void Channel::interrupt() const { ::shutdown(fd(), SHUT_RDWR); }
 
+void Channel::interrupt_reading() const { ::shutdown(fd(), SHUT_RD); }
+
 std::vector<Endpoint> find_endpoints(const std::string& host, std::uint16_t port,
                                      const WaitLimits& wait) {
   auto answer = start_detached([host] { return resolve_host(host); });

@@ -45,6 +45,8 @@ class Channel {
 
   // From any thread. The call in progress, and every later one, fails soon.
   void interrupt() const;
+  // The same for a read alone. The other side is told nothing until the channel is closed.
+  void interrupt_reading() const;
 
   // Whether the other side will send no more. It reads nothing, and does not wait.
   [[nodiscard]] bool is_closed_by_peer() const;

@@ -65,6 +65,10 @@ class Socket {
   std::shared_ptr<State> state_;
 };
 
+// Closing it then resets the connection, and drops what is unsent. An orderly close would keep its
+// port for a minute, and a cache that fetches many small files would run out of ports.
+void reset_when_closed(int socket);
+
 // Two connected sockets, for rank 0 to talk to itself as it does to everyone else.
 std::pair<Fd, Fd> make_socket_pair();
 

@@ -193,11 +193,11 @@ void Swarm::replan(Waves::iterator wave, Clock::time_point now) {
   if (awaits_a_leader(wave, now)) return;
   // An owner that supplies, answers and feeds nobody else stays, and weighing the others takes
   // time.
-  const bool is_settled =
-      wave->owner && !reads_origin(*wave) && agents_.at(*wave->owner).answers() &&
-      (now - wave->owned_since < kTimeWithOwner || strangers_at(*wave->owner, *wave) == 0);
+  const Rank last = wave->owner.value_or(0);
+  const bool is_settled = wave->owner && !reads_origin(*wave) && agents_.at(last).answers() &&
+      (now - wave->owned_since < kTimeWithOwner || strangers_at(last, *wave) == 0);
   const bool has_changed = std::exchange(wave->needs_new_plan, false) || !wave->joined.empty();
-  const Rank owner = is_settled && !has_changed ? *wave->owner : choose_owner(wave, now);
+  const Rank owner = is_settled && !has_changed ? last : choose_owner(wave, now);
   if (has_changed || owner != wave->owner) start_plan(*wave, owner, now);
   wave->plan->update();
   for (const Rank rank : wave->members) {

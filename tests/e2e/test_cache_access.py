@@ -212,7 +212,14 @@ def test_the_agents_own_token_serves_only_callers_with_the_clusters(wc, tmp, hub
 
 def test_only_what_is_allowed_is_fetched(wc, tmp, hub, serve):
     web, elsewhere = serve(Web, {"ok/a": b"a", "okay/a": b"no"}), serve(Web, {"a": b"no"})
-    allowed = ["--allow", f"{web.url}/ok", "--allow", "hf://org/mod", "--allow", "hf://datasets/org"]
+    allowed = [
+        "--allow",
+        f"{web.url}/ok",
+        "--allow",
+        "hf://org/mod",
+        "--allow",
+        "hf://datasets/org",
+    ]
     agent = Agent(wc, tmp / "cache", *allowed).start()
     agent.cache("warm", f"{web.url}/ok/a").ends(0)
     agent.cache("warm", "hf://datasets/org/model").ends(0)
@@ -236,7 +243,13 @@ def test_only_what_is_allowed_is_fetched(wc, tmp, hub, serve):
 def test_no_name_leads_out_of_the_cache(wc, tmp, hub, agent):
     paths = [f"{RESOLVE}/../x", f"{RESOLVE}/%2e%2e/x", "/org/model/resolve/..%2F..%2Fx/config.json"]
     paths += ["/../model/resolve/main/x", "/org%2F../model/resolve/main/x", f"{API}/../../whoami"]
-    paths += [f"{RESOLVE}/a%00b", "/org/model@x/resolve/main/x", "//model/resolve/main/x", "/", "/api"]
+    paths += [
+        f"{RESOLVE}/a%00b",
+        "/org/model@x/resolve/main/x",
+        "//model/resolve/main/x",
+        "/",
+        "/api",
+    ]
     assert [error_of(agent.get(path)) for path in paths] == [(404, None)] * len(paths)
     assert not hub.log
 

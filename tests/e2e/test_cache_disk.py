@@ -123,7 +123,9 @@ def test_the_hub_folder_is_a_hugging_face_cache_and_follows_eviction(wc, tmp, hu
 def test_repositories_that_share_files_stay_within_the_size(wc, tmp, hub):
     hub.files = {"LICENSE": b"shared"} | {f"{n}.bin": noise(MIB // 4, n) for n in range(8)}
     answer = hub.answer
-    hub.answer = lambda request: answer(replace(request, path=re.sub(r"fork\d+", "model", request.path)))
+    hub.answer = lambda request: answer(
+        replace(request, path=re.sub(r"fork\d+", "model", request.path))
+    )
     agent = Agent(wc, tmp / "cache", "--cache-size", "1M").start()
     asked = [(fork, f"{number}.bin") for number in range(8) for fork in (0, 1)]
     for fork, name in [*asked, *((fork, "LICENSE") for fork in range(2, 40))]:

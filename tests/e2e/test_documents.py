@@ -44,15 +44,17 @@ def as_here(wc, tmp, serve):
         write_tree(tmp / source, FILES)
     for tool in write_tree(tmp / "bin", TOOLS).iterdir():
         tool.chmod(0o755)
-    agent = wc.agent(tmp)
     s3 = serve(S3, {f"llama/{name}": content for name, content in FILES.items()})
     wc.environment |= serve(Hub, FILES, serve(Web)).environment | s3.environment
+    agent = wc.agent(tmp, "--cache", tmp / "cache")
     wc.environment["PATH"] = f"{tmp}/bin:{BUILD}:{wc.environment['PATH']}"
     wc.environment["PYTHONPATH"] = str(BUILD / "python")
     wc.program = "sh"
     places = {
         r"weightcast://gpu\d+": f"weightcast://127.0.0.1:{agent.port}{tmp}",
         r"(?<=[ \"])/(?=(ckpt|data|nvme|shared|tmp)\b)": f"{tmp}/",
+        r"--via localhost": f"--via 127.0.0.1:{agent.port}",
+        r"--hub 8090": "--hub 0",
         r"gpu\[[\d-]+\]": "127.0.0.[2-3]",
         r"hf://[\w-]+/[\w-]+": "hf://org/model",
         r"s3://\w+": "s3://bucket",
