@@ -87,8 +87,10 @@ class HubAnswer {
 
   WebResponse make() {
     const bool reads = web_.method == "GET" || web_.method == "HEAD";
-    if (!reads && !(web_.method == "POST" && web_.path.find("/paths-info/") != std::string::npos &&
-                    request_.kind == HubRequest::Kind::other))
+    const bool asks_about_paths = web_.method == "POST" &&
+                                  web_.path.find("/paths-info/") != std::string::npos &&
+                                  request_.kind == HubRequest::Kind::other;
+    if (!reads && !asks_about_paths)
       return hub_error(405, "", "this is a cache of the Hub, which takes no changes");
     if (request_.kind == HubRequest::Kind::other) return pass_on();
     if (asks_for_more()) {

@@ -104,6 +104,7 @@ void RelayPlan::remember(Clock::time_point now, const std::function<bool(Rank)>&
 
 std::vector<Rank> RelayPlan::order() const {
   std::vector<Rank> ranks;
+  ranks.reserve(receivers_.size());
   for (const auto& [rank, receiver] : receivers_) ranks.push_back(rank);
   std::ranges::sort(ranks, {}, [&](Rank rank) { return controller_.placement(rank).turn; });
   return ranks;

@@ -24,6 +24,10 @@ bool is_slow_link(const Reading& reading, double usual) {
   return is_slower(reading.rate, usual) && !is_only_compressed;
 }
 
+bool holds_up(const Reading& reading, double usual) {
+  return reading.broken || (reading.pressed && is_slow_link(reading, usual));
+}
+
 }  // namespace
 
 std::vector<StragglerDetector::Finding> StragglerDetector::examine(const std::vector<Link>& links,
@@ -44,7 +48,7 @@ std::vector<StragglerDetector::Finding> StragglerDetector::examine(const std::ve
   std::map<Edge, double> earlier_losses = std::exchange(losses_, {});
   for (const Link& link : links) {
     const Reading& now = link.reading;
-    if (!now.broken && !(now.pressed && is_slow_link(now, usual_))) continue;
+    if (!holds_up(now, usual_)) continue;
     const double loss = losses_[now.edge] =
         earlier_losses[now.edge] + (now.broken ? link.least_loss : 1 - (now.rate / usual_));
     if (const auto blame = blame_for(link)) {

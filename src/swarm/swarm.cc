@@ -72,6 +72,14 @@ bool Swarm::holds(Rank rank, const std::optional<ObjectId>& object) const {
   return found != holders_.end() && found->second.contains(rank);
 }
 
+std::set<std::string> Swarm::racks_of_holders() const {
+  std::set<std::string> racks;
+  if (const auto held = holders_.find(id_); held != holders_.end()) {
+    for (const Rank rank : held->second) racks.insert(agents_.at(rank).peer.locality);
+  }
+  return racks;
+}
+
 bool Swarm::reads_origin(const Wave& wave) const {
   return wave.owner && wave.members.contains(*wave.owner) && fetchers_.contains(*wave.owner);
 }
@@ -86,17 +94,21 @@ std::uint64_t Swarm::least_missing(const Wave& wave) const {
 // Those that are furthest go first. After a change of tracker that is everyone, and the one that
 // was reading the origin goes on with it.
 void Swarm::place_newcomers(Clock::time_point now) {
+  if (newcomers_.empty()) return;
   std::vector<Rank> ranks = std::exchange(newcomers_, {});
   std::ranges::stable_sort(ranks, {}, [&](Rank rank) {
     return std::pair(!fetchers_.at(rank).reads_origin, fetchers_.at(rank).missing);
   });
-  std::map<std::optional<ObjectId>, std::pair<Wave*, std::uint64_t>> newest;
-  for (Wave& wave : waves_) newest[wave.base] = {&wave, least_missing(wave)};
+  const std::set<std::string> supplied = racks_of_holders();
+  std::map<std::pair<std::optional<ObjectId>, std::string>, std::pair<Wave*, std::uint64_t>> newest;
+  for (Wave& wave : waves_) newest[{wave.base, wave.rack}] = {&wave, least_missing(wave)};
   for (const Rank rank : ranks) {
     const msg::SwarmUpdate::Object& fetcher = fetchers_.at(rank);
-    auto& [wave, missing] = newest[fetcher.base];
+    const std::string& locality = agents_.at(rank).peer.locality;
+    const std::string rack = supplied.contains(locality) ? locality : "";
+    auto& [wave, missing] = newest[{fetcher.base, rack}];
     if (wave == nullptr || fetcher.missing > missing + (id_.size / kPartsOfLag)) {
-      wave = &waves_.emplace_back(Wave{.base = fetcher.base, .began = now});
+      wave = &waves_.emplace_back(Wave{.base = fetcher.base, .rack = rack, .began = now});
       missing = fetcher.missing;
     }
     wave->members.insert(rank);
@@ -194,7 +206,8 @@ void Swarm::replan(Waves::iterator wave, Clock::time_point now) {
   // An owner that supplies, answers and feeds nobody else stays, and weighing the others takes
   // time.
   const Rank last = wave->owner.value_or(0);
-  const bool is_settled = wave->owner && !reads_origin(*wave) && agents_.at(last).answers() &&
+  const bool is_settled =
+      wave->owner && !reads_origin(*wave) && agents_.at(last).answers() &&
       (now - wave->owned_since < kTimeWithOwner || strangers_at(last, *wave) == 0);
   const bool has_changed = std::exchange(wave->needs_new_plan, false) || !wave->joined.empty();
   const Rank owner = is_settled && !has_changed ? last : choose_owner(wave, now);

@@ -64,6 +64,7 @@ class Swarm : Pinned {
  private:
   struct Wave {
     std::optional<ObjectId> base;
+    std::string rack;           // if it is for one rack only, in which somebody holds the object
     std::set<Rank> members;     // those that are complete stay until there is a new plan
     std::optional<Rank> owner;  // one of the members, if that reads the origin
     std::unique_ptr<RelayPlan> plan;
@@ -75,6 +76,7 @@ class Swarm : Pinned {
   using Waves = std::list<Wave>;
 
   [[nodiscard]] bool holds(Rank rank, const std::optional<ObjectId>& object) const;
+  [[nodiscard]] std::set<std::string> racks_of_holders() const;
   [[nodiscard]] bool reads_origin(const Wave& wave) const;
   [[nodiscard]] std::uint64_t least_missing(const Wave& wave) const;
   [[nodiscard]] std::ptrdiff_t strangers_at(Rank rank, const Wave& wave) const;

@@ -85,6 +85,8 @@ class Disk:
 
     def __init__(self, folder, kind):
         self.image, self.path = folder / "image", folder / "disk"
+        # Otherwise XFS keeps room behind a new file's end for some minutes.
+        self.options = "loop,allocsize=4k" if kind == "xfs" else "loop"
         self.path.mkdir()
         with self.image.open("wb") as image:
             image.truncate(320 * MIB)
@@ -92,7 +94,7 @@ class Disk:
         self.mount()
 
     def mount(self):
-        subprocess.run(["mount", "-o", "loop", self.image, self.path], check=True)
+        subprocess.run(["mount", "-o", self.options, self.image, self.path], check=True)
 
     def unmount(self):
         subprocess.run(["umount", "--lazy", self.path], check=True)

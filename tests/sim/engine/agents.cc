@@ -363,9 +363,9 @@ CrowdFigures run_crowd(std::uint64_t seed, std::size_t agents, Shards shards, bo
   constexpr std::size_t kHostsInRack = 32;
   constexpr double kSize = 2048.0 * kObjectChunk;
   constexpr double kSeconds = 8.6;  // as 100 GiB take at 100 Gbit/s
-  std::vector<std::string> racks;
+  std::vector<std::string> racks(agents);
   for (std::size_t host = 0; host < agents; ++host)
-    racks.push_back(fmt::format("rack{}", host % ((agents + kHostsInRack - 1) / kHostsInRack)));
+    racks[host] = fmt::format("rack{}", host % ((agents + kHostsInRack - 1) / kHostsInRack));
   Site site(seed, racks, kSize / kSeconds, kHostsInRack / 4.0, verbose);
   // Even numbers have no base.
   for (std::uint64_t number = 2; number <= 2 * shards.count; number += 2)
