@@ -168,14 +168,16 @@ Rank Swarm::choose_owner(Waves::const_iterator wave, Clock::time_point now) cons
   std::ranges::copy_if(wave->members, std::back_inserter(fetching),
                        [&](Rank rank) { return fetchers_.contains(rank); });
   if (const std::vector<Rank> others = suppliers(wave); !others.empty()) {
-    // Deltas matter most. Then each uplink is to feed one agent, however many objects are on their
-    // way.
+    // Deltas matter most, then the rack. Then each uplink is to feed one agent, however many
+    // objects are on their way.
     return std::ranges::max(others, {}, [&](Rank rank) {
       const TrackedAgent& agent = agents_.at(rank);
+      const bool is_in_rack = !wave->rack.empty() && agent.peer.locality == wave->rack;
       const std::ptrdiff_t strangers = strangers_at(rank, *wave);
-      return std::tuple(agent.answers(), holds(rank, wave->base), agent.relays(), strangers == 0,
-                        rank == wave->owner, agent.nearness_to(agents_.at(fetching.front())),
-                        -strangers, strangers < std::ssize(agent.takers), holds(rank, id_));
+      return std::tuple(agent.answers(), holds(rank, wave->base), agent.relays(), is_in_rack,
+                        strangers == 0, rank == wave->owner,
+                        agent.nearness_to(agents_.at(fetching.front())), -strangers,
+                        strangers < std::ssize(agent.takers), holds(rank, id_));
     });
   }
   return std::ranges::min(fetching, {}, [&](Rank rank) {
