@@ -90,8 +90,12 @@ bool CachePull::has_room_for_next() const {
 void CachePull::open_ahead() try {
   while (waiting_.empty() &&
          next_ < std::min(files_.size(), furthest_read_ + 1 + kMostFilesAhead) &&
-         has_room_for_next())
-    open(next_);
+         has_room_for_next()) {
+    if (!leases_.contains(next_))
+      open(next_);
+    else
+      ++next_;
+  }
 } catch (const Failure&) {
   ++next_;  // it fails again when it is asked for
 }

@@ -57,6 +57,18 @@ void DiskCache::prune() {
   });
 }
 
+// Evicting files does not free the listings that share one which is in use or pinned.
+void DiskCache::forget_oldest_for(std::uint64_t bytes) {
+  const auto fits = [&] { return objects_->counts().bytes + bytes <= objects_->capacity(); };
+  if (fits()) return;
+  std::multimap<std::int64_t, ListingPtr> by_age;
+  listings_.for_each([&](const ListingPtr& listing) {
+    if (!listings_.is_pinned(*listing)) by_age.emplace(listings_.stored_at(*listing), listing);
+  });
+  for (auto oldest = by_age.begin(); oldest != by_age.end() && !fits(); ++oldest)
+    forget(*oldest->second);
+}
+
 void DiskCache::forget(const Listing& listing) {
   change_view(listing, [&] { view_.remove_snapshot(listing); });
   if (listings_.is_stored(listing))
@@ -115,8 +127,10 @@ ListingPtr DiskCache::last_public(HubAddress& address) {
 
 void DiskCache::keep(const ListingPtr& listing, bool is_public) {
   if (listings_.is_stored(*listing)) return;
-  objects_->reserve(static_cast<std::uint64_t>(charge_for_listing(encode(*listing).size())));
+  const auto bytes = static_cast<std::uint64_t>(charge_for_listing(encode(*listing).size()));
+  objects_->reserve(bytes);
   const std::scoped_lock lock(mutex_);
+  forget_oldest_for(bytes);
   store(listing, is_public);
 }
 

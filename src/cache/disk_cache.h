@@ -49,6 +49,7 @@ class DiskCache : Pinned {
   void prune();
   void write_refs(const Listing& listing);
   void store(const ListingPtr& listing, bool is_public);
+  void forget_oldest_for(std::uint64_t bytes);
   void forget(const Listing& listing);
   void set_public(const std::string& source, bool is_public);
   // The view only serves those that read it, so its failures are no caller's.

@@ -190,6 +190,12 @@ std::uint64_t ListingStore::stored_bytes(const Listing& listing) const {
       .size;
 }
 
+std::int64_t ListingStore::stored_at(const Listing& listing) const {
+  return root_.status(path_of_listing(listing, kListingSuffix), Links::stop)
+      .value_or(Status{})
+      .mtime_ns;
+}
+
 std::vector<std::uint64_t> ListingStore::stored_sizes() const {
   std::vector<std::uint64_t> sizes;
   for (const std::string& path : paths_with(kListingSuffix))

@@ -42,6 +42,7 @@ class ListingStore {
   [[nodiscard]] bool is_stored(const Listing& listing) const;
   void store(const Listing& listing);
   void remove(const Listing& listing);
+  [[nodiscard]] std::int64_t stored_at(const Listing& listing) const;  // in nanoseconds
   // Of its file, and of each listing's.
   [[nodiscard]] std::uint64_t stored_bytes(const Listing& listing) const;
   [[nodiscard]] std::vector<std::uint64_t> stored_sizes() const;

@@ -96,8 +96,7 @@ class ObjectSink final : public ChunkSink {
     states_[chunk] = State::written;
     // So that neither the disk nor the hash has much left to do at the end.
     const std::uint64_t written = written_ += bytes.size();
-    if (written % kBytesBetweenWritebacks < bytes.size())
-      object_->content().start_writeback();
+    if (written % kBytesBetweenWritebacks < bytes.size()) object_->content().start_writeback();
     if (const std::unique_lock lock(hashing_, std::try_to_lock); lock) hash_onwards(chunk, bytes);
     return true;
   }
