@@ -11,6 +11,8 @@ namespace {
 // A plan takes time for each node, so in a large fleet one plan answers many events.
 constexpr Seconds kBetweenPlansPerNode{50e-6};
 constexpr int kRestAfterError = 10;  // ticks
+// A node's stream is lost with the worker that runs it, and another worker soon takes it up.
+constexpr Seconds kTimeToReturn{3};
 // That a node keeps in case one that is behind wants a delta against them.
 constexpr std::size_t kMostSpareVersions = 3;
 
@@ -94,13 +96,18 @@ void LiveCoordinator::on_lost(Rank rank, const Error& error) {
   if (rank == 0) return;  // the publisher is being destroyed
   context_.debug("{} has left: {}", nodes_.at(rank).peer.host, error.cause);
   for (auto& [id, cohort] : cohorts_) cohort.remove(rank);
+  if (const Sequence base = nodes_.at(rank).newest(); base != 0)
+    bases_of_the_lost_[base] = context_.loop.now();
   nodes_.erase(rank);
   for (auto& [other, node] : nodes_) node.unreachable.erase(rank);
   replan_soon();
 }
 
 void LiveCoordinator::tick() {
-  bool is_busy = !cohorts_.empty();
+  const auto expired = std::erase_if(bases_of_the_lost_, [&](const auto& base) {
+    return context_.loop.now() - base.second > kTimeToReturn;
+  });
+  bool is_busy = !cohorts_.empty() || expired > 0;
   for (auto& [rank, node] : nodes_) {
     // One that is relieved of its duties says so, and is then not expected to speak.
     if (!node.duties.transfers.empty() || node.unanswered > 0) ++node.unanswered;
@@ -194,6 +201,7 @@ void LiveCoordinator::assign(Rank rank, Sequence at_peers) {
 // Those against which a subscriber will next want a delta.
 std::set<Sequence> LiveCoordinator::versions_in_use() const {
   std::set<Sequence> in_use;
+  for (const auto& [base, lost_at] : bases_of_the_lost_) in_use.insert(base);
   for (const auto& [rank, node] : nodes_) {
     if (rank == 0 || !node.subscribed) continue;
     in_use.insert(node.newest());

@@ -45,7 +45,8 @@ class LiveCoordinator : Pinned {
   std::uint64_t run_;
   Task on_change_;
   LiveNodes nodes_;
-  std::map<Sequence, Published> published_;  // those that some node holds
+  std::map<Sequence, Published> published_;                  // those that some node holds
+  std::map<Sequence, Clock::time_point> bases_of_the_lost_;  // and when they left
   std::map<TransferId, Cohort> cohorts_;
   TransferId transfers_ = 0;
   bool replan_is_due_ = false;
