@@ -10,6 +10,11 @@ permissions:
 
 jobs:
   run:
+    strategy:
+      fail-fast: false
+      matrix:
+        # The sanitizers need a build of their own, for which .ci/run has no time.
+        command: [.ci/run, make test-asan]
     runs-on: ubuntu-latest
     timeout-minutes: 45
     container:
@@ -21,4 +26,4 @@ jobs:
       - run: apt-get update && apt-get install --yes --no-install-recommends ca-certificates git make
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: .ci/run
+      - run: ${{ matrix.command }}
