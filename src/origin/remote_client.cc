@@ -98,16 +98,7 @@ class RemoteReader final : public OriginReader {
       line->channel.send(
           msg::Read{remote_->root, part, stretches, headroom_, tells_base ? deltas_ : std::nullopt},
           wait);
-      Batch rest;
-      for (const Stretch& stretch : stretches) {
-        for (const std::uint32_t length : stretch.lengths)
-          take_next(*line->receiver, rest, stretch, part, length, take, wait);
-      }
-      if (!rest.headers.empty()) fail_unexpected_message();
-      if (!remote_->on_receipt) return;
-      const auto last = line->receiver->receive(wait);
-      if (!std::holds_alternative<Message>(last)) fail_unexpected_message();
-      remote_->on_receipt(expect<msg::CacheReceipt>(std::get<Message>(last)));
+      take_answer(*line->receiver, stretches, part, take, wait);
     });
     sleep_ += Meter::take_sleep();
     if (sleep_.span >= CompressionGovernor::kPeriod) {
@@ -134,6 +125,32 @@ class RemoteReader final : public OriginReader {
     line->receiver = remote_->transports->open_receiver(
         line->channel, {remote_->name, batch_bytes, remote_->streams++, kReadsPerConnection}, wait);
     return line;
+  }
+
+  void take_answer(BatchReceiver& receiver, const std::vector<Stretch>& stretches, Part part,
+                   const TakeChunk& take, const WaitLimits& wait) {
+    // The pull may end with the last chunk, so the receipt that follows it is counted first.
+    // Receiving that may reuse the chunk's memory.
+    const TakeChunk take_after_receipt = [&](const ReadChunk& chunk) {
+      const std::vector bytes(chunk.bytes.begin(), chunk.bytes.end());
+      const std::vector compressed(chunk.compressed.begin(), chunk.compressed.end());
+      const std::vector delta(chunk.delta.begin(), chunk.delta.end());
+      const auto last = receiver.receive(wait);
+      if (!std::holds_alternative<Message>(last)) fail_unexpected_message();
+      remote_->on_receipt(expect<msg::CacheReceipt>(unless_refused(std::get<Message>(last))));
+      take({bytes, chunk.digest, compressed, delta});
+    };
+    std::size_t left = 0;
+    for (const Stretch& stretch : stretches) left += stretch.lengths.size();
+    Batch rest;
+    for (const Stretch& stretch : stretches) {
+      for (const std::uint32_t length : stretch.lengths) {
+        const bool has_receipt = --left == 0 && remote_->on_receipt;
+        take_next(receiver, rest, stretch, part, length, has_receipt ? take_after_receipt : take,
+                  wait);
+      }
+    }
+    if (!rest.headers.empty()) fail_unexpected_message();
   }
 
   // `rest` is what is left of the last batch.
