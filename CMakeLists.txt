@@ -31,10 +31,6 @@ endif()
 if(WEIGHTCAST_SANITIZE)
   add_compile_options(-fsanitize=${WEIGHTCAST_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
-  if(WEIGHTCAST_ONE_UNIT)
-    # These take a quarter of the time to compile. A null or a stale pointer is caught without them.
-    add_compile_options(-fno-sanitize=null,alignment,vptr,pointer-overflow)
-  endif()
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${WEIGHTCAST_SANITIZE})
 endif()
