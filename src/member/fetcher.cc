@@ -219,6 +219,7 @@ void Fetcher::on_open(Rank rank, std::uint64_t id) {
   Upstream::Attempt opened = std::move(upstream.attempts.extract(id).mapped());
   if (!opened.reversed) {
     upstream.unanswered = false;
+    upstream.unanswered_check.cancel();
     upstream.attempts.clear();
   }
   if (upstream.link) return;
@@ -262,11 +263,14 @@ void Fetcher::on_digests(Rank rank, const msg::Digests& answer) {
 
 void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
   if (stopped_) return;
+  // What was under way when the link broke belongs to the try that broke it.
+  const bool is_open = upstreams_.contains(rank) && upstreams_.at(rank)->link;
   bool damaged_again = false;
   for (const ChunkId chunk : delivery.damaged) {
     const Extent extent = store_->layout.extent(chunk);
     const std::string& path = store_->layout.manifest()[extent.entry].path;
     context_.debug("{} failed its digest at byte {}", path, extent.offset);
+    if (!is_open) continue;
     damaged_again = damaged_again || times_damaged_[chunk] > 0;
     if (++times_damaged_[chunk] < kMostTriesPerChunk) continue;
     handlers_.on_error(
@@ -288,7 +292,7 @@ void Fetcher::on_delivery(Rank rank, const Delivery& delivery) {
   need(Part::bytes, delivery.damaged);
   // Resting the link for long enough makes the coordinator find us another upstream, if there is
   // one.
-  if (damaged_again && upstreams_.contains(rank) && upstreams_.at(rank)->link) {
+  if (damaged_again && upstreams_.contains(rank)) {
     on_broken(rank, make_error(ErrorCode::corrupt, "it delivers damaged chunks", ""),
               kLongestRedial);
   }

@@ -102,8 +102,10 @@ def test_a_damaged_chunk_is_fetched_again_and_never_passed_on(wc, tmp, model):
 
 
 def test_a_member_that_damages_everything_gives_up(wc, tmp, small):
-    root, broken, last = wc.broadcast(small, copies(tmp, 2), envs={1: faults(damage=10**9)})
+    root, broken, last = wc.broadcast(small, copies(tmp, 2), "-vv", envs={1: faults(damage=10**9)})
     broken.ends(1, "weights", "came damaged 4 times")
+    # Each rest is the coordinator's chance to find another holder.
+    assert broken.err.count("broke: it delivers damaged chunks") >= 2
     all_end([root, last], 3)
     assert not (tmp / "n1/dst").exists()
 
