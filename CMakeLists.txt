@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
-project(weightcast VERSION 0.1.0 LANGUAGES CXX
+project(weightcast VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Puts files on every node of a cluster in the time of one copy")
 
 option(WEIGHTCAST_TESTS "Build the tests" OFF)
 option(WEIGHTCAST_PYTHON "Build the Python package; needs nanobind" OFF)
 option(WEIGHTCAST_WERROR "Treat warnings as errors" OFF)
 option(WEIGHTCAST_ONE_UNIT "Compile the library as one unit: far less work, but on one core" OFF)
+option(WEIGHTCAST_LINK_CURL "Link libcurl, for a wheel or a program that carries it" OFF)
 set(WEIGHTCAST_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -12,13 +12,13 @@ target_link_libraries(weightcast_library
   PRIVATE $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           fmt::fmt OpenSSL::Crypto OpenSSL::SSL PkgConfig::weightcast_isal
           PkgConfig::weightcast_xxhash PkgConfig::weightcast_zstd pugixml::pugixml Threads::Threads)
-# libcurl and libfabric are loaded at run time. A wheel carries only what is linked, so it links libcurl.
+# libcurl and libfabric are loaded at run time.
 target_include_directories(weightcast_library SYSTEM
   PRIVATE ${CURL_INCLUDE_DIRS} ${HIGHWAY_HEADERS} ${libfabric_INCLUDE_DIRS} ${PROTOZERO_HEADERS})
 target_link_libraries(weightcast_library PRIVATE ${CMAKE_DL_LIBS})
-if(SKBUILD)
-  target_link_libraries(weightcast_library
-    PRIVATE -Wl,--push-state,--no-as-needed CURL::libcurl -Wl,--pop-state)
+if(WEIGHTCAST_LINK_CURL)
+  target_link_libraries(weightcast_library PRIVATE CURL::libcurl)
+  target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_LINK_CURL)
 endif()
 target_compile_definitions(weightcast_library PRIVATE WEIGHTCAST_VERSION="${PROJECT_VERSION}")
 weightcast_unify(weightcast_library)

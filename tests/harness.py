@@ -155,7 +155,8 @@ def faults(**settings):
 
 
 class Member:
-    def __init__(self, command, **options):
+    def __init__(self, command, patience=PATIENCE, **options):
+        self._patience = patience
         self._out, self._err = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115
         options = {"stdin": subprocess.DEVNULL, "stdout": self._out, "stderr": self._err, **options}
         self.process = subprocess.Popen(command, **options)
@@ -183,7 +184,7 @@ class Member:
         return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
 
     def wait(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(self._patience)
 
     def ends(self, status, *phrases):
         assert self.wait() == status, self.err

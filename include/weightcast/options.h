@@ -71,7 +71,8 @@ struct GroupOptions {
   std::string rsh;  // the remote shell, split into words; ssh if empty
   // As `hosts`, with this many members in all on this machine. Rank R stores into DST/R.
   int local = 0;
-  // The weightcast program that started members run. They fall back on their PATH.
+  // The weightcast program that started members run. They fall back on their PATH. If this is a
+  // path, a host that has neither, or another release, gets a copy of it in the user's cache.
   std::string program = "weightcast";
 
   bool alone = false;  // ignore the launcher, and form a group of one

@@ -1,6 +1,7 @@
 // weightcast._native: the public C++ interface, name for name. _native.pyi declares it.
 //
 // Every call that blocks releases the GIL. Callbacks run on the calling thread and take it again.
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "gil.h"
@@ -14,7 +15,7 @@ namespace {
 
 // Python runs signal handlers on the main thread only, and only when asked.
 void raise_pending_signals() {
-  if (::gettid() != ::getpid()) return;
+  if (::syscall(SYS_gettid) != ::getpid()) return;  // glibc 2.28 has no gettid()
   with_gil([] {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });

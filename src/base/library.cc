@@ -11,10 +11,6 @@ namespace weightcast {
 Library::Library(Description description) : description_(std::move(description)) {
   if (const auto chosen = environment_variable(description_.variable)) {
     description_.files = {*chosen};
-  } else if (description_.landmark != nullptr &&
-             ::dlsym(RTLD_DEFAULT, description_.landmark) != nullptr) {
-    handle_ = RTLD_DEFAULT;
-    return;
   }
   std::string reason;
   for (const std::string& file : description_.files) {

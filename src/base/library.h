@@ -17,8 +17,6 @@ class Library {
     const char* variable;            // names a file to take instead
     std::string remedy;
     ErrorCode code = ErrorCode::transport;
-    // If the code that calls is linked with this symbol, as a wheel's is, no file is opened.
-    const char* landmark = nullptr;
   };
 
   // Both throw Failure.

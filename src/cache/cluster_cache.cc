@@ -92,7 +92,8 @@ Answer ClusterCache::ask_swarm(const WaitLimits& wait, const Ask& ask) const {
   for (Stopwatch waited; answer.wait_for(WaitLimits::kCheckPeriod) != std::future_status::ready;
        wait.check()) {
     if (waited.lap() > wait.silence)
-      fail(ErrorCode::timeout, "the agents have not agreed on a tracker", "see the agent's log");
+      fail(ErrorCode::timeout, "the agents have not yet chosen one of them to coordinate",
+           "see the agent's log");
   }
   return answer.get();
 }

@@ -50,7 +50,8 @@ Resolved Resolver::resolve(const std::string& source, const CallerRights& rights
   const auto origin = std::dynamic_pointer_cast<WebOrigin>(make_origin(
       source, AgentAccess({.no_auth = true}, {}), {.request_payer = rights.request_payer}));
   if (!origin)
-    fail(ErrorCode::auth, "this member has only a part of the address", "give it the whole");
+    fail(ErrorCode::auth, "this member was not given the address's login or query",
+         "give it the whole address");
   origin->restrict_redirects([allowed = allowed_](const Url& url) { return allowed.admits(url); });
   Catalog catalog = origin->list(selection, wait);
   Listing listing{.source = std::string(without_trailing_slashes(origin->name()))};
@@ -173,8 +174,8 @@ Resolved Resolver::ask_hub(const HubAddress& address, const CallerRights& rights
   if (revision.is_public == false) note_closed(hub->name());
   if (would_lend_login(rights) && revision.is_public != true)
     fail_at(ErrorCode::auth, hub->name(),
-            "it is not known to be public, and the agent's HF_ENDPOINT has a login, beside which "
-            "no caller's token can be checked",
+            "it may be private, and the caller's Hub token cannot be checked because the agent's "
+            "HF_ENDPOINT has a login of its own",
             "use 'weightcast pull --via', with the cluster's token");
   Resolved resolved{list_commit(*hub, client, revision, wait), hub, revision.address};
   resolved.is_public = revision.is_public

@@ -22,7 +22,7 @@ void add_transfer_options(CLI::App& app, TransferCommand& command, Operation ope
                         collective ? &options.gpu : nullptr);
   add_speed_options(app, command.transfer.options);
   add_measuring_options(app, options, operation != Operation::pull);
-  add_output_options(app, command.output, "Print a report on rank 0's standard output");
+  add_output_options(app, command.output, "Print a report as JSON, on rank 0's standard output");
 }
 
 void add_transfer_command(CLI::App& parent, TransferCommand& command, Operation operation,
@@ -36,8 +36,8 @@ void add_transfer_command(CLI::App& parent, TransferCommand& command, Operation 
   });
 
   const Section paths(app, "Paths");
-  paths.value("SRC", "", "A file or a folder", store_in(transfer.source))->required();
-  paths.value("DST", "", "The folder that gets its content; by default, where SRC is",
+  paths.value("SRC", "", "The file or folder to send", store_in(transfer.source))->required();
+  paths.value("DST", "", "The folder to copy into (default: the same path as SRC)",
               store_in(transfer.destination));
   add_transfer_options(app, command, operation);
 }
@@ -63,7 +63,7 @@ void sort_pull_paths(Transfer& transfer, const std::optional<std::string>& cache
 void add_pull_command(CLI::App& parent, TransferCommand& command) {
   CLI::App& app = *parent.add_subcommand(
       "pull",
-      "Fetch files from Hugging Face, S3, HTTP, agents or a shared path, once for all members");
+      "Download from Hugging Face, S3, HTTP, an agent or a shared path, once for all members");
   app.footer(std::string(kPullExamples) + kTransferNotes);
   Section(app, "Paths")
       .values("PATHS", "SOURCE... DST",
@@ -73,13 +73,13 @@ void add_pull_command(CLI::App& parent, TransferCommand& command) {
       ->allow_extra_args();
   const CLI::Option* cache = app.add_flag("--hf-cache")
                                  ->description(
-                                     "In place of DST, fill each member's Hugging Face cache, "
-                                     "or with --hf-cache=DIR that one")
+                                     "Write to each node's Hugging Face cache instead of DST; "
+                                     "--hf-cache=DIR names another cache")
                                  ->group("Paths");
   add_transfer_options(app, command, Operation::pull);
   Section(app, "Forming a group")
       .flag("--or-alone", command.group.or_alone,
-            "Fetch alone if no group forms in 30 s; losing rank 0 is no error");
+            "Download alone if no group forms in 30 seconds, and succeed even if rank 0 is lost");
   app.callback([&app, &command, cache] {
     command.transfer.operation = Operation::pull;
     if (command.group.or_alone && app.count("--join-timeout") == 0)
@@ -94,7 +94,8 @@ void add_pull_command(CLI::App& parent, TransferCommand& command) {
 }
 
 const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
-  CLI::App& app = *parent.add_subcommand("run", "Execute a transfer spec, and print its result");
+  CLI::App& app = *parent.add_subcommand(
+      "run", "Run a transfer that is described in a JSON file, and print its result");
   app.footer(kRunExamples);
   Section(app, "Files")
       .value("SPEC", "", "A JSON file, or - for standard input", store_in(command.path))
@@ -109,7 +110,7 @@ const CLI::App* add_run_command(CLI::App& parent, SpecCommand& command) {
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   add_speed_options(app, command.options.transfer);
   add_measuring_options(app, options, false);
-  add_output_options(app, command.output, "It always prints its result as JSON");
+  add_output_options(app, command.output, "Has no effect: the result is always JSON");
   return &app;
 }
 
@@ -122,7 +123,7 @@ const CLI::App* add_once_command(CLI::App& parent, OnceCommand& command) {
   add_timeout_option(app, command.timeout);
   const Section output(app, "Output");
   output.flag("-q,--quiet", command.output.quiet, "Print only errors");
-  output.flag("-v,--verbose", command.output.verbose, "Say who joins");
+  output.flag("-v,--verbose", command.output.verbose, "Also print who joins");
   return &app;
 }
 
@@ -147,36 +148,36 @@ const CLI::App* add_status_command(CLI::App& parent, StatusCommand& command) {
   app.footer(kStatusExamples);
   StatusOptions& options = command.options;
   const Section section(app, "Options");
-  section.value(
-      "ADDRESS", "HOST[:PORT]",
-      "Ask rank 0 or a publisher there, with the token; by default, this user's on this node",
-      store_in(options.address));
-  section.flag("--json", options.json, "One object a group, each on a line");
-  section.flag("-v,--verbose", options.verbose, "A line for every member");
+  section.value("ADDRESS", "HOST[:PORT]",
+                "The address of a rank 0 or a publisher (default: all of yours on this node)",
+                store_in(options.address));
+  section.flag("--json", options.json, "Print one line of JSON for each group");
+  section.flag("-v,--verbose", options.verbose, "Print a line for every member");
   section.flag("--watch", command.watch,
                "Ask again every two seconds, until the groups have ended");
-  section.value("--timeout", "S", "Wait at most so long for silent members (10)",
+  section.value("--timeout", "S",
+                "How long to wait for members that do not answer (default: 10 seconds)",
                 parse_to(options.timeout, parse_seconds));
   section.value("--token-file", "FILE", "The group's token", store_in(options.token_file));
-  section.flag("--no-auth", options.no_auth, "For a group that has --no-auth");
+  section.flag("--no-auth", options.no_auth, "Ask a group that was started with --no-auth");
   section.flag("--tls", options.tls, "Encrypt even if the group does not");
   return &app;
 }
 
 const CLI::App* add_doctor_command(CLI::App& parent, DoctorCommand& command) {
   CLI::App& app =
-      *parent.add_subcommand("doctor", "Show what this node can use, and why not the rest");
+      *parent.add_subcommand("doctor", "Check this node's network, RDMA, GPUs, limits and disks");
   app.footer(kDoctorExamples);
   const Section section(app, "Options");
   section
-      .values("DIR", "", "Folders whose free space to show (the current one)",
+      .values("DIR", "", "Folders whose free space to show (default: the current one)",
               append_to(command.folders))
       ->allow_extra_args();
-  section.flag("--json", command.json, "Print one object");
+  section.flag("--json", command.json, "Print the result as JSON");
   return &app;
 }
 
-// Both print, and leave nothing to do.
+// These print, and leave nothing to do.
 void add_shell_commands(CLI::App& parent) {
   CLI::App& app = *parent.add_subcommand("completion", "Print the completion script for a shell");
   app.footer(kCompletionExamples);
@@ -187,10 +188,15 @@ void add_shell_commands(CLI::App& parent) {
     throw CLI::Success();
   };
   Section(app, "Options").value("SHELL", "bash|zsh", "The shell", print)->required();
-  parent.add_subcommand("man-page")->group("")->callback([&parent] {
-    fmt::print("{}", man_page(parent));
-    throw CLI::Success();
-  });
+  const auto add_page = [&parent](const char* name, const std::function<std::string()>& write) {
+    parent.add_subcommand(name)->group("")->callback([write] {
+      fmt::print("{}", write());
+      throw CLI::Success();
+    });
+  };
+  add_page("man-page", [&parent] { return man_page(parent); });
+  add_page("commands-page", [&parent] { return commands_page(parent); });
+  add_page("environment-page", environment_page);
 }
 
 }  // namespace
@@ -207,9 +213,9 @@ Command parse_arguments(int argc, const char* const* argv) {
   add_transfer_command(app, command, Operation::broadcast,
                        "Send one member's files to every member", kBroadcastExamples);
   add_transfer_command(app, command, Operation::all_gather,
-                       "Give every member the union of all members' files", kAllGatherExamples);
-  add_transfer_command(app, command, Operation::gather,
-                       "Give one member the union of all members' files", kGatherExamples);
+                       "Give every member all the members' files", kAllGatherExamples);
+  add_transfer_command(app, command, Operation::gather, "Give one member all the members' files",
+                       kGatherExamples);
   add_pull_command(app, command);
   SpecCommand spec_command;
   const CLI::App* spec = add_run_command(app, spec_command);

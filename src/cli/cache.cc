@@ -54,24 +54,28 @@ std::string source_line(const CachedSource& held) {
 
 const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
   CLI::App& app = *parent.add_subcommand(
-      "agent", "Keep this node's part of the cluster cache, or serve folders, until stopped");
+      "agent", "Run this node's part of the cluster cache, or serve folders, until stopped");
   app.footer(kAgentExamples);
   AgentOptions& options = command.options;
   const Section section(app, "Options");
   section
       .values("--export", "DIR", "A folder to serve; may be repeated", append_to(options.exports))
       ->allow_extra_args();
-  section.value("--listen,--port", "[IP:]PORT", "Where to listen (18080, on every address)",
-                store_in(options.listen));
+  section.value("--listen,--port", "[IP:]PORT",
+                "Where to listen (default: port 18080 on every address)", store_in(options.listen));
   section.value("--token-file", "FILE", kTokenHelp, store_in(options.token_file));
-  section.flag("--no-auth", options.no_auth, "Serve anyone, and answer the HTTP export routes");
-  section.flag("--tls", options.tls, "Encrypt for every caller, and not only for those that ask");
+  section.flag("--no-auth", options.no_auth,
+               "Serve callers that have no token, and turn on the HTTP API for transfer specs");
+  section.flag("--tls", options.tls,
+               "Encrypt every connection, even if the caller does not pass --tls");
   section.flag("-q,--quiet", command.output.quiet, "Print only errors");
-  section.flag("-v,--verbose", command.output.verbose, "Say who asks for what");
+  section.flag("-v,--verbose", command.output.verbose, "Also print each request");
   const Section cache(app, "The cluster cache");
-  cache.value("--cache", "DIR", "Keep what is pulled through this agent there, and share it",
+  cache.value("--cache", "DIR",
+              "The folder in which to cache downloads, which are shared with other agents",
               store_in(options.cache));
-  cache.value("--cache-size", "SIZE", "Never hold more; by default, leave a tenth of the disk free",
+  cache.value("--cache-size", "SIZE",
+              "The most to keep (default: whatever leaves a tenth of the disk free)",
               [&options](const std::string& text) {
                 options.cache_size = parse_size(text);
                 if (options.cache_size == 0)
@@ -82,15 +86,19 @@ const CLI::App* add_agent_command(CLI::App& parent, AgentCommand& command) {
                [&options](const std::string& text) {
                  std::ranges::move(parse_host_list(text), std::back_inserter(options.peers));
                });
-  cache.values("--allow", "PREFIX", "Sources that it may fetch; may be repeated (hf://)",
+  cache.values("--allow", "PREFIX",
+               "Download only from sources that start with this; may be repeated (default: hf://)",
                append_to(options.allow));
-  cache.value("--hub", "[IP:]PORT", "Answer as a Hugging Face endpoint there (on loopback)",
+  cache.value("--hub", "[IP:]PORT",
+              "Serve Hugging Face clients on this port (default address: loopback)",
               store_in(options.hub));
-  cache.value("--locality", "PATH", "Where this node stands, widest part first: pod2/rack7",
+  cache.value("--locality", "PATH",
+              "This node's place in the network, largest part first: pod2/rack7",
               store_in(options.locality));
-  cache.values("--interface", "LIST", "Interfaces or subnets at which peers are to reach it",
+  cache.values("--interface", "LIST", "Interfaces or subnets on which other agents reach this one",
                append_items_to(options.interfaces));
-  cache.value("--peer-timeout", "S", "For so long it keeps trying an origin or a peer (60)",
+  cache.value("--peer-timeout", "S",
+              "How long to retry a source or another agent (default: 60 seconds)",
               parse_to(options.peer_timeout, parse_seconds));
   add_transport_options(app, options.transport, options.rdma_devices, nullptr);
   add_compress_option(app, options.compress);
@@ -107,19 +115,21 @@ const CLI::App* add_cache_command(CLI::App& parent, CacheCommand& command) {
                              CacheAction::unpin, CacheAction::remove},
                  "What to do", options.action);
   app.get_option("ACTION")->required();
-  section.value("SOURCE", "", "As for pull. Without one, list shows all", store_in(options.source));
-  section.value("--via", "HOST[:PORT]", "The agent to ask (WEIGHTCAST_VIA, or localhost)",
+  section.value("SOURCE", "", "A source, as for pull. Without one, list shows everything",
+                store_in(options.source));
+  section.value("--via", "HOST[:PORT]", "The agent to ask (default: WEIGHTCAST_VIA, or localhost)",
                 store_in(options.via));
-  section.flag("--all-peers", options.all_peers, "Do so at every agent that it works with, too");
+  section.flag("--all-peers", options.all_peers, "Do the same on every agent of the cluster");
   section.values("--include", "GLOB", "Warm or pin only these files; may be repeated",
                  append_to(options.include));
-  section.values("--exclude", "GLOB", "And not these; may be repeated", append_to(options.exclude));
+  section.values("--exclude", "GLOB", "Do not warm or pin these files; may be repeated",
+                 append_to(options.exclude));
   section.flag("--request-payer", options.request_payer,
-               "Accept the charges of an S3 bucket whose requester pays");
+               "Accept the charges of an S3 Requester Pays bucket");
   section.value("--token-file", "FILE", kTokenHelp, store_in(options.token_file));
-  section.flag("--no-auth", options.no_auth, "For agents that have --no-auth");
+  section.flag("--no-auth", options.no_auth, "Ask agents that were started with --no-auth");
   section.flag("--tls", options.tls, "Encrypt even if the agents do not");
-  section.flag("--json", command.output.json, "Print one object");
+  section.flag("--json", command.output.json, "Print the result as JSON");
   section.flag("-q,--quiet", command.output.quiet, "Print only errors");
   return &app;
 }

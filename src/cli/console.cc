@@ -38,7 +38,7 @@ std::string describe(const Progress& progress, double fraction, double rate) {
       fmt::format("{:3.0f}% of {}", std::floor(fraction * 100), format_size(progress.bytes));
   if (progress.bytes_done >= progress.bytes) {
     return text +
-           fmt::format(", publishing: {} of {} done", progress.members_complete, progress.members);
+           fmt::format(", finishing: {} of {} done", progress.members_complete, progress.members);
   }
   text += fmt::format(", {}/s", format_size(static_cast<std::uint64_t>(rate)));
   if (rate > 0) {

@@ -4,13 +4,16 @@
 namespace weightcast::cli {
 
 inline constexpr const char* kAbout =
-    "weightcast puts files on every node of a cluster in the time that one copy takes.";
+    "weightcast puts model weights, checkpoints and data sets on every node of a cluster.";
 
 inline constexpr const char* kMainExamples = R"(Examples:
   weightcast broadcast ./model /tmp/copies --local 4     try it on this machine
   weightcast broadcast /data/model --hosts 'gpu[01-16]'  over ssh
   srun weightcast all-gather /nvme/ckpt/step-100         under a launcher
   srun weightcast pull hf://org/model /nvme/model        one download for all nodes
+
+A transfer runs one process on each node, or one for each task of a job. These processes are the
+members of a group, and their ranks count from 0.
 
 Run 'weightcast COMMAND --help' for a command's options.)";
 
@@ -58,8 +61,8 @@ Examples:
   weightcast agent --export /models /datasets --listen 10.0.0.5:18080 --no-auth)";
 
 inline constexpr const char* kCacheExamples =
-    R"(list shows what is held, and warm fetches ahead of need. pin does that too, and spares the files from
-eviction until unpin. remove evicts them now.
+    R"(list shows what is cached. warm downloads a source before it is needed. pin does the same, and keeps
+the files until unpin. remove deletes them from the cache.
 
 Examples:
   weightcast cache list --all-peers
@@ -92,7 +95,7 @@ Examples:
   weightcast subscribe trainer:29801 /dev/shm/weights --keep 2 -- ./reload.sh)";
 
 inline constexpr const char* kTokenHelp =
-    "The shared secret; else WEIGHTCAST_TOKEN, else ~/.config/weightcast/token";
+    "A file with the shared secret (default: WEIGHTCAST_TOKEN, or ~/.config/weightcast/token)";
 
 inline constexpr const char* kStatusExamples = R"(Examples:
   weightcast status --watch
@@ -118,8 +121,8 @@ Examples:
   weightcast completion zsh >"$fpath[1]/_weightcast")sh";
 
 inline constexpr const char* kTransferNotes = R"(
-With no option that forms a group, the launcher's environment is used: torchrun, Open MPI, MPICH,
-Slurm (inside srun), Kubeflow, a LeaderWorkerSet or a Kubernetes Indexed Job.
+Without --hosts, --hostfile, --local or --rank, the members are the tasks of the job that runs this:
+Slurm's srun, torchrun, Open MPI, MPICH, Kubeflow, a LeaderWorkerSet or a Kubernetes Indexed Job.
 
 Exit status:
   0  every member has the files        2  wrong usage

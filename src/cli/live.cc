@@ -18,7 +18,8 @@ void add_live_options(CLI::App& app, LiveOptions& options, Output& output) {
   add_rate_options(app, options.transfer);
   const Section section(app, "Output");
   section.flag("-q,--quiet", output.quiet, "Print only errors");
-  section.flag("-v,--verbose", output.verbose, "Say who comes and goes, and who takes from whom");
+  section.flag("-v,--verbose", output.verbose,
+               "Also print who comes and goes, and who receives from whom");
 }
 
 // False if it is not all there.
@@ -60,13 +61,15 @@ void save_version(const Update& update, const std::filesystem::path& path, LiveO
 
 const CLI::App* add_publish_command(CLI::App& parent, PublishCommand& command) {
   CLI::App& app = *parent.add_subcommand(
-      "publish", "Send each new checkpoint to all that subscribe, until stopped");
+      "publish", "Send each new checkpoint to all subscribers, until stopped");
   app.footer(kPublishExamples);
   const Section section(app, "Options");
   section.value("DIR", "", "A link or a folder to watch", store_in(command.folder))->required();
-  section.value("--port,--listen", "[IP:]PORT", "Where to listen (29800, on every address)",
+  section.value("--port,--listen", "[IP:]PORT",
+                "Where to listen (default: port 29800 on every address)",
                 store_in(command.options.listen));
-  section.value("--settle", "S", "A folder counts as saved once it has not changed for so long (2)",
+  section.value("--settle", "S",
+                "Publish a folder once it has not changed for S seconds (default: 2)",
                 parse_to(command.settle, parse_seconds));
   add_live_options(app, command.options, command.output);
   return &app;
@@ -79,18 +82,18 @@ const CLI::App* add_subscribe_command(CLI::App& parent, SubscribeCommand& comman
   LiveOptions& options = command.options;
   const Section section(app, "Options");
   section
-      .value("ADDRESS", "HOST[:PORT]", "The publisher; the port is 29800",
+      .value("ADDRESS", "HOST[:PORT]", "The publisher's address (default port: 29800)",
              store_in(command.address))
       ->required();
   section.value("DIR", "", "The folder that gets the versions", store_in(command.folder))
       ->required();
   section.value("--keep", "N", "Remove all but the newest N versions",
                 count_to(options.transfer.keep, 1));
-  section.value("--join-timeout", "S", "Fail if there is no publisher for so long (600)",
+  section.value("--join-timeout", "S", "Fail if there is no publisher for S seconds (default: 600)",
                 parse_to(options.group.join_timeout, parse_seconds));
   app.add_flag_callback(
          "--no-sync", [&] { options.transfer.sync = false; },
-         "Do not wait for the disk before moving the link")
+         "Do not flush files to the disk; a power cut may then damage them")
       ->group("Options");
   add_port_range_option(app, options.group);
   add_live_options(app, options, command.output);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "environment_help.h"
 #include "help_text.h"
 #include "shell_support.h"
 #include "weightcast/text.h"
@@ -36,6 +37,16 @@ std::string man_section(const CLI::App& command) {
   return text + verbatim(CLI::detail::find_and_replace(command.get_footer(), kTransferNotes, ""));
 }
 
+std::string man_environment() {
+  std::string text;
+  for (const VariableGroup& group : environment_help()) {
+    text += fmt::format(".SS {}\n", for_roff(group.heading));
+    for (const VariableRow& row : group.rows)
+      text += fmt::format(".TP\n.B {}\n{}\n", fmt::join(row.names, ", "), for_roff(row.meaning));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string man_page(const CLI::App& program) {
@@ -43,7 +54,7 @@ std::string man_page(const CLI::App& program) {
   for (const CLI::App* command : listed_commands(program)) commands += man_section(*command);
   return fmt::format(R"(.TH WEIGHTCAST 1 "" "weightcast {}" "User Commands"
 .SH NAME
-weightcast \- put files on every node of a cluster in the time that one copy takes
+weightcast \- put model weights, checkpoints and data sets on every node of a cluster
 .SH SYNOPSIS
 .B weightcast
 .I COMMAND
@@ -55,20 +66,11 @@ A file appears whole or not at all, nothing waits for ever,
 and running a command again moves only what is missing.
 {}{}.SH COMMANDS
 {}.SH ENVIRONMENT
-.TP
-.B WEIGHTCAST_TOKEN
-The secret that all members share.
-Without it, \fI\(ti/.config/weightcast/token\fR is used, and created if it is missing.
-.TP
-.B WEIGHTCAST_ALONE
-At 1, a process ignores its launcher and its rank, and is a group of one.
-.TP
-.B WEIGHTCAST_LIBCURL, WEIGHTCAST_LIBFABRIC, WEIGHTCAST_CUDA, WEIGHTCAST_NCCL
-The file from which to load that library.
-.SH SEE ALSO
+{}.SH SEE ALSO
 The manual, in \fIshare/doc/weightcast\fR below the installation's prefix, or in the source's \fIdocs\fR.
 )",
-                     version(), verbatim(program.get_footer()), verbatim(kTransferNotes), commands);
+                     version(), verbatim(program.get_footer()), verbatim(kTransferNotes), commands,
+                     man_environment());
 }
 
 }  // namespace weightcast::cli

@@ -1,5 +1,5 @@
-// Completion and the man page, written from the options as they are declared, so that they cannot
-// fall behind.
+// Completion, the man page and the manual's reference, written from the options as they are
+// declared, so that they cannot fall behind.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -11,6 +11,9 @@ namespace weightcast::cli {
 std::string bash_completion(const CLI::App& program);
 std::string zsh_completion(const CLI::App& program);
 std::string man_page(const CLI::App& program);
+// In Markdown.
+std::string commands_page(const CLI::App& program);
+std::string environment_page();
 
 // Those that --help lists.
 inline std::vector<const CLI::App*> listed_commands(const CLI::App& program) {

@@ -148,7 +148,7 @@ std::vector<std::string> slowness_lines(const Report& report) {
   std::vector<std::string> lines;
   for (const NodeReport& node : report.nodes) {
     if (node.slow == Slowness::none || node.error) continue;
-    lines.push_back(fmt::format("{} has a slow {}, so the others did not depend on it",
+    lines.push_back(fmt::format("{} has a slow {}, so the others were routed around it",
                                 name_of(node), to_string(node.slow)));
   }
   return lines;
@@ -160,9 +160,10 @@ std::vector<std::string> unreachable_lines(const Report& report) {
     for (const int rank : node.unreachable) {
       const NodeReport& other = report.nodes.at(static_cast<std::size_t>(rank));
       if (std::ranges::count(other.unreachable, node.rank) == 0) {
-        lines.push_back(fmt::format(
-            "{} cannot connect to {}, which called it instead; check the firewall there",
-            name_of(node), name_of(other)));
+        lines.push_back(
+            fmt::format("{} cannot connect to {}, so the connection was made the other way; check "
+                        "the firewall there",
+                        name_of(node), name_of(other)));
       } else if (node.rank < rank) {
         lines.push_back(
             fmt::format("{} and {} cannot reach each other; check the network between them",
@@ -177,10 +178,10 @@ std::vector<std::string> waiting_lines(const Report& report) {
   std::vector<std::string> lines;
   lines.reserve(report.nodes.size());
   for (const NodeReport& node : report.nodes) {
-    lines.push_back(fmt::format("{} waited {} for its disk, {} for its parent and {} for its CPU",
-                                name_of(node), format_duration(node.waited.disk),
-                                format_duration(node.waited.parent),
-                                format_duration(node.waited.cpu)));
+    lines.push_back(
+        fmt::format("{} waited {} for its disk, {} for data from peers and {} for its CPU",
+                    name_of(node), format_duration(node.waited.disk),
+                    format_duration(node.waited.parent), format_duration(node.waited.cpu)));
   }
   return lines;
 }

@@ -52,7 +52,7 @@ void name_those_without_files(const TransferState& state, const std::vector<Answ
   if (terms.require_all) {
     throw Failure({.code = ErrorCode::source,
                    .host = state.roster[ranks.front()].host,
-                   .cause = cause + ", so nothing was published",
+                   .cause = cause + ", so no destination was changed",
                    .remedy = "see why they are missing there, or leave out --require-all"});
   }
   const std::string warning = cause + "; --require-all makes this an error";

@@ -294,7 +294,7 @@ void CopyPhase::send_routes() {
     }
   }
   for (const auto& [rank, routes] : changes) {
-    state_.context.debug("{} now takes from {}", state_.describe(rank),
+    state_.context.debug("{} now receives from {}", state_.describe(rank),
                          routes.empty() ? "nobody" : state_.describe(routes.front().upstream));
     state_.send(rank,
                 msg::Reroute{routes, pass_deltas_.contains(rank), controller_.placement(rank)});

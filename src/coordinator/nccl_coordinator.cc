@@ -65,7 +65,7 @@ void NcclCoordinator::lose(Rank rank, const std::string& what_happened) {
   if (found == participants_.end() || found->second.done) return;
   const Error why{.code = ErrorCode::transport,
                   .host = state_.roster[rank].host,
-                  .cause = fmt::format("rank {} {} {} NCCL's pass", rank, what_happened,
+                  .cause = fmt::format("rank {} {} {} the NCCL transfer", rank, what_happened,
                                        begun_ ? "during" : "before"),
                   .remedy = "see what happened to it"};
   if (begun_) {
@@ -93,7 +93,7 @@ void NcclCoordinator::begin_if_ready() {
     order.reuse = order.reuse && lacking.kept_id == id && lacking.kept_ranks == order.ranks;
   }
   order.chunks.resize(std::min(order.chunks.size(), limits::kRunsPerPass));
-  state_.context.debug("NCCL's pass begins with {} members", participants_.size());
+  state_.context.debug("the NCCL transfer begins with {} members", participants_.size());
   state_.send_to(ranks(), order);
 }
 

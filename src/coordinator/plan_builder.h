@@ -26,7 +26,7 @@ struct TransferPlan {
   msg::Mark mark;
   bool has_deltas = false;
   Granularity granularity;
-  std::uint32_t round_bytes = 0;   // of NCCL's pass
+  std::uint32_t round_bytes = 0;   // of the NCCL transfer
   std::vector<Frame> manifest;     // its pages and all that comes with them, ready to send
   std::vector<msg::Start> starts;  // by rank
   std::vector<SentinelFile> sentinels;

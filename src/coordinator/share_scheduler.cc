@@ -178,7 +178,7 @@ void ShareScheduler::fail_stranded(ChunkId chunk) const {
     if (member.report.error) throw Failure(*member.report.error);
   }
   fail_at(ErrorCode::source, path,
-          fmt::format("no member pulls the bytes from {} on", extent.offset),
+          fmt::format("no member is assigned the bytes from offset {}", extent.offset),
           "give them to one peer's byteRanges");
 }
 

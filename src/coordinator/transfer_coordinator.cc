@@ -359,7 +359,7 @@ void TransferCoordinator::fail_idle_latecomers() {
   for (const Rank rank : setup_->idle_for(limit)) {
     const Error error = make_error(
         ErrorCode::timeout,
-        fmt::format("rank {} did not take up this transfer within {:g} s", rank, limit.count()),
+        fmt::format("rank {} did not resume this transfer within {:g} s", rank, limit.count()),
         "make the same calls on every member, or raise --join-timeout");
     on_failed(rank, {.reach = Reach::member, .error = on_host(error, state_.roster[rank].host)},
               Presence::failed);

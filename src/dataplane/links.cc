@@ -167,7 +167,7 @@ void SocketInboundLink::dial(std::vector<Endpoint> endpoints,
 }
 
 void SocketInboundLink::open_control(Socket socket, const Endpoint& endpoint) {
-  host_.debug("taking from {} at {}", describe(host_.roster, introduction_.to), endpoint.text());
+  host_.debug("receiving from {} at {}", describe(host_.roster, introduction_.to), endpoint.text());
   reset_when_closed(socket.fd());
   control_ = make_connection(host_.event_loop, std::move(socket), host_.options.peer_timeout);
   control_->start({.on_message =

@@ -12,7 +12,7 @@ namespace weightcast {
 // From the loop to the threads.
 struct NcclTransfer::Signals {
   void check() const {
-    if (stopped) fail(ErrorCode::cancelled, "NCCL's pass was stopped", "");
+    if (stopped) fail(ErrorCode::cancelled, "the NCCL transfer was stopped", "");
   }
 
   std::atomic<bool> stopped = false;

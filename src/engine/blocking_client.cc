@@ -104,7 +104,11 @@ void BlockingClient::form(const Limits& limits) {
     if (const auto* error = std::get_if<Error>(&event)) throw Failure(*error);
     const auto* listening = std::get_if<Inbox::Listening>(&event);
     if (listening == nullptr) return;
-    if (!membership_.launched.empty()) launched_.emplace(membership_, options_, listening->contact);
+    if (!membership_.launched.empty()) {
+      launched_.emplace(membership_, options_, listening->contact, [this](std::string_view text) {
+        if (options_.on_log) call_user([&] { options_.on_log(LogLevel::debug, text); });
+      });
+    }
     if (membership_.rank == 0 && membership_.size > 1 && options_.send_invitation)
       options_.send_invitation(
           write_invitation(invitation_from(membership_, {}, listening->contact)));

@@ -22,10 +22,10 @@ const char* longest_wait(const Waited& before, const Waited& after, bool starvin
   const Seconds parent = after.parent - before.parent;
   const Seconds cpu = after.cpu - before.cpu;
   // A wait is counted when it ends, so one that is still going on shows only as hunger.
-  if (starving) return "its parent";
+  if (starving) return "data from its peers";
   if (disk + parent + cpu < kHeartbeatPeriod / 4) return "";
   if (disk >= std::max(parent, cpu)) return "its disk";
-  return parent >= cpu ? "its parent" : "its CPU";
+  return parent >= cpu ? "data from its peers" : "its CPU";
 }
 
 std::string doing(const TransferState& state, const Heartbeat& heartbeat) {

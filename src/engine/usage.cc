@@ -71,7 +71,7 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
   }
   require(options.root >= 0 && std::cmp_less(options.root, membership.size),
           fmt::format("there is no rank {} in a group of {}", options.root, membership.size),
-          "give --root a rank from 0 to the world size less one");
+          "give --root a rank from 0 to the world size minus one");
   const bool pulls = transfer.operation == Operation::pull;
   require(pulls || (transfer.replicas.empty() && !options.hf_cache),
           "only a pull has several sources, or fills a Hugging Face cache", "use pull");
@@ -93,7 +93,7 @@ void check_transfer(const Transfer& transfer, const Membership& membership) {
   require(!membership.local || !transfer.destination.empty() || options.hf_cache,
           "--local needs a destination", "give one, and rank R writes to DST/R");
   require(options.chunk_size == 0 || options.chunk_size >= limits::kSmallestChunk,
-          fmt::format("--chunk-size is below the least, {}", format_size(limits::kSmallestChunk)),
+          fmt::format("--chunk-size is below the minimum, {}", format_size(limits::kSmallestChunk)),
           "raise it or leave it out");
   require(options.transport != Transport::nccl || suits_nccl(transfer.operation),
           fmt::format("NCCL cannot carry a {}", to_string(transfer.operation)),

@@ -154,7 +154,7 @@ bool retire(const History::Version& version, const std::string& link,
       overlaps(canonical_path(link, ErrorCode::destination)) || is_in_use(*folder))
     return false;
   if (digest != version.digest || has_mount) {
-    warn(fmt::format("--keep leaves {} alone, since it has changed after it was published",
+    warn(fmt::format("--keep leaves {} alone, since it was changed after its transfer",
                      version.folder));
     return true;
   }

@@ -83,7 +83,8 @@ class TreePublisher {
       const Directory& destination = *destination_.directory();
       if (is_one_of(destination, entry.path, found.status, policy_.reached)) {
         fail_at(ErrorCode::destination, destination.path(entry.path),
-                "this would be replaced, and the source reads it", "choose another destination");
+                "this would be replaced, but it is a part of the source",
+                "choose another destination");
       }
       if (is_folder != found.status.is_directory()) {
         may_remove_tree(destination, entry.path, policy_, watchdog_,

@@ -26,10 +26,11 @@ PublishLock::PublishLock(const std::shared_ptr<const Directory>& destination, Ar
     if (rival == others.end()) return;
     marker_->discard(watchdog);
     if (Clock::now() > deadline) {
-      fail_at(ErrorCode::timeout, destination->path(),
-              fmt::format("another job (process {}) has been publishing here for {:g} s",
-                          rival->name.pid, timeout.count()),
-              "let it finish or end it, then run again");
+      fail_at(
+          ErrorCode::timeout, destination->path(),
+          fmt::format("another job (process {}) has been moving files into place here for {:g} s",
+                      rival->name.pid, timeout.count()),
+          "let it finish or end it, then run again");
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(5 + (random_number() % 50)));
   }

@@ -38,7 +38,7 @@ class Surveyor {
     destination_.refuse_inside(policy_.reached);
     if (const auto& place = destination_.place(); place && policy_.reached.contains(*place)) {
       fail_at(ErrorCode::usage, destination_.path(),
-              "a link in the source leads to the destination", "choose another destination");
+              "a link in the source points at the destination", "choose another destination");
     }
     if (policy_.bench_mode != BenchMode::none) {
       clear_for_rehearsal();
@@ -104,7 +104,8 @@ class Surveyor {
     }
     if (status.is_link() && finding.match == Finding::Match::other &&
         is_one_of(destination, entry.path, status, policy_.named)) {
-      refuse("this link would be replaced, and it leads to a source", "choose another destination");
+      refuse("this link would be replaced, but it points at a source",
+             "choose another destination");
     }
     if (wants_folder == status.is_directory()) return;
     if (!policy_.delete_extra) {
@@ -113,7 +114,7 @@ class Surveyor {
              "move it away, or pass --delete to replace it");
     }
     if (!may_remove_tree(destination, entry.path, policy_, watchdog_, [](const std::string&) {})) {
-      refuse("replacing this would remove something that --delete has to spare", "move it away");
+      refuse("replacing this would remove something that --delete must keep", "move it away");
     }
   }
 

@@ -6,9 +6,11 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/fail.h"
 #include "launch/host_list.h"
 #include "launch/locality.h"
 #include "launch/shell_words.h"
+#include "weightcast/text.h"
 
 namespace weightcast {
 namespace {
@@ -24,47 +26,59 @@ std::vector<std::string> remote_shell(const GroupOptions& options) {
   return {"ssh", "-T", "-o", "BatchMode=yes", "-o", fmt::format("ConnectTimeout={:.0f}", wait)};
 }
 
-// The user's login shell may be any, so it is asked only to run sh.
-std::string remote_command(const std::string& program) {
-  constexpr std::string_view kScript =
-      R"(if [ -x "$0" ] && [ -f "$0" ]; then exec "$0" member; else exec weightcast member; fi)";
-  return fmt::format("exec sh -c {} {}", quote_word(kScript), quote_word(program));
+std::vector<std::string> followed_by(std::vector<std::string> words, std::string last) {
+  words.push_back(std::move(last));
+  return words;
+}
+
+bool mentions(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
 }
 
 }  // namespace
 
 LaunchedMembers::LaunchedMembers(const Membership& leader, const GroupOptions& options,
-                                 const Contact& contact)
-    : remote_(!leader.local), time_to_leave_(kTimeToLeave), peer_timeout_(options.peer_timeout) {
+                                 const Contact& contact, Log log)
+    : log_(std::move(log)), time_to_leave_(kTimeToLeave), peer_timeout_(options.peer_timeout) {
+  if (!leader.local) remote_.emplace(options.program);
   Invitation invitation = invitation_from(leader, options, contact);
   invitation.settings = fabric_settings();
   // For agents. The other hosts may not have the file.
   if (!options.token_file.empty())
     invitation.options.token = load_token(options.token, options.token_file);
   for (const std::string& host : leader.launched) {
-    std::vector<std::string> command{options.program, "member"};
-    if (remote_) {
-      command = remote_shell(options);
-      const Login login = login_of(host);
-      if (login.port) command.insert(command.end(), {"-p", std::to_string(*login.port)});
-      command.push_back(login.target);
-      command.push_back(remote_command(options.program));
-    }
+    Started& member = members_.emplace_back();
     ++invitation.membership.rank;
-    invitation.membership.host = without_user(host);
-    const auto listed = options.host_localities.find(invitation.membership.host);
+    member.host = invitation.membership.host = without_user(host);
+    const auto listed = options.host_localities.find(member.host);
     invitation.membership.locality =
         listed == options.host_localities.end() ? "" : clean_locality(listed->second);
-    hands_.emplace_back(invitation.membership.host, command)
-        .child.write(write_invitation(invitation));
+    member.invitation = write_invitation(invitation);
+    if (!remote_) {
+      member.child.emplace(std::vector<std::string>{options.program, "member"})
+          .write(member.invitation);
+      continue;
+    }
+    member.login = remote_shell(options);
+    const Login login = login_of(host);
+    if (login.port) member.login.insert(member.login.end(), {"-p", std::to_string(*login.port)});
+    member.login.push_back(login.target);
+    if (remote_->can_be_copied()) {
+      run_remotely(member, Step::first_run, RemoteProgram::Release::ours);
+    } else {
+      run_remotely(member, Step::last_run, RemoteProgram::Release::any);
+    }
   }
 }
 
 LaunchedMembers::~LaunchedMembers() {  // NOLINT(bugprone-exception-escape): only when out of memory
-  for (Hand& hand : hands_) hand.child.close_input();
+  for (Started& member : members_) {
+    if (member.step == Step::copying) member.child.reset();
+    if (member.child) member.child->close_input();
+  }
   const Clock::time_point deadline = Clock::now() + to_duration(time_to_leave_);
-  for (Hand& hand : hands_) {
-    while (!hand.child.poll() && Clock::now() < deadline) {
+  for (Started& member : members_) {
+    while (member.child && !member.child->poll() && Clock::now() < deadline) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
@@ -74,38 +88,86 @@ void LaunchedMembers::order(const Order& order) {
   // --keep, and a benchmark that fails, leave each member with large files to remove.
   if (order.bench || (order.transfer && order.transfer->options.keep))
     time_to_leave_ = std::max(kTimeToLeave, peer_timeout_);
+  has_ordered_ = true;
   const std::string line = write_order(order);
-  for (Hand& hand : hands_) hand.child.write(line);
+  for (Started& member : members_) {
+    if (member.child && member.step != Step::copying) member.child->write(line);
+  }
 }
 
 std::vector<std::pair<Rank, Error>> LaunchedMembers::poll() {
   std::vector<std::pair<Rank, Error>> ended;
   Rank rank = 0;
-  for (Hand& hand : hands_) {
+  for (Started& member : members_) {
     ++rank;
-    const auto ending = hand.child.poll();
-    if (!ending || std::exchange(hand.reported, true)) continue;
-    const std::string said = hand.child.last_words();
-    // Then it was started well enough, and its message has a remedy of its own.
-    if (const auto own = said.rfind(kOwnError); own != std::string::npos) {
-      std::string_view cause = std::string_view(said).substr(own + kOwnError.size());
-      if (cause.starts_with(hand.host + ": ")) cause.remove_prefix(hand.host.size() + 2);
-      ended.emplace_back(rank,
-                         Error{.code = ErrorCode::member_lost,
-                               .host = hand.host,
-                               .cause = fmt::format("rank {} could not join: {}", rank, cause)});
-      continue;
+    if (member.step == Step::reported) continue;
+    const auto ending = member.child->poll();
+    try {
+      if (!ending || take_next_step(member)) continue;
+      ended.emplace_back(rank, why_ended(rank, member, *ending));
+    } catch (const Failure& failure) {
+      ended.emplace_back(rank, on_host(failure.error(), member.host));
     }
-    ended.emplace_back(
-        rank, Error{.code = ErrorCode::member_lost,
-                    .host = hand.host,
-                    .cause = fmt::format("rank {} could not be started: {}{}", rank, *ending,
-                                         said.empty() ? "" : ", saying: " + said),
-                    .remedy = remote_ ? "check the host's name, that logging in needs no password, "
-                                        "and that weightcast is there at the same path or on PATH"
-                                      : "remove the cause, then run again"});
+    member.step = Step::reported;
   }
   return ended;
+}
+
+void LaunchedMembers::run_remotely(Started& member, Step step,
+                                   RemoteProgram::Release release) const {
+  member.step = step;
+  member.child.emplace(followed_by(member.login, remote_->run_command(release)))
+      .write(member.invitation);
+}
+
+bool LaunchedMembers::take_next_step(Started& member) const {
+  // The group has then gone ahead without it, and it has missed an order.
+  if (has_ordered_) return false;
+  const std::string said = member.child->last_words();
+  if (member.step == Step::first_run && mentions(said, RemoteProgram::kNotInstalled)) {
+    log_(
+        fmt::format("copying the program to {}, which lacks this release", printable(member.host)));
+    member.step = Step::copying;
+    member.child.emplace(followed_by(member.login, remote_->copy_command()), Fd(), remote_->open());
+    return true;
+  }
+  if (member.step != Step::copying) return false;
+  const bool is_copied = mentions(said, RemoteProgram::kCopied);
+  if (!is_copied) member.why_not_copied = said.empty() ? *member.child->poll() : said;
+  // Without a copy, another release may still do.
+  run_remotely(member, Step::last_run,
+               is_copied ? RemoteProgram::Release::ours : RemoteProgram::Release::any);
+  return true;
+}
+
+Error LaunchedMembers::why_ended(Rank rank, const Started& member,
+                                 const std::string& ending) const {
+  const std::string said = member.child->last_words();
+  Error error{.code = ErrorCode::member_lost, .host = member.host};
+  if (const auto own = said.rfind(kOwnError); own != std::string::npos) {
+    // Then it was started well enough, and its message has a remedy of its own.
+    std::string_view cause = std::string_view(said).substr(own + kOwnError.size());
+    if (cause.starts_with(member.host + ": ")) cause.remove_prefix(member.host.size() + 2);
+    error.cause = fmt::format("rank {} could not join: {}", rank, cause);
+  } else if (member.step == Step::copying) {
+    error.cause = fmt::format("rank {} was still getting a copy of the program", rank);
+    error.remedy = "run again, or raise --join-timeout";
+  } else if (!member.why_not_copied.empty()) {
+    error.cause =
+        fmt::format("rank {} could not be started: a copy of the program failed there: {}", rank,
+                    member.why_not_copied);
+    error.remedy =
+        "install weightcast on that host; or use the one-file program or a release's wheel here, "
+        "and let the user write and run files in ~/.cache there";
+  } else {
+    error.cause = fmt::format("rank {} could not be started: {}{}", rank, ending,
+                              said.empty() ? "" : ", saying: " + said);
+    error.remedy = !remote_ ? "remove the cause, then run again"
+                   : mentions(said, RemoteProgram::kNotInstalled)
+                       ? "install it on that host, at the same path or on PATH"
+                       : "check the host's name, and that logging in needs no password";
+  }
+  return error;
 }
 
 }  // namespace weightcast

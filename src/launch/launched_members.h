@@ -1,20 +1,27 @@
 #pragma once
 
 #include <deque>
+#include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "launch/orders.h"
+#include "launch/remote_program.h"
 #include "net/child.h"
 
 namespace weightcast {
 
-// The members that rank 0 starts, through a remote shell or on this machine. Used by one thread.
+// The members that rank 0 starts, through a remote shell or on this machine. A host that lacks our
+// release gets a copy of the program first. Used by one thread.
 class LaunchedMembers : Pinned {
  public:
+  using Log = std::function<void(std::string_view)>;
+
   // `leader` is rank 0, and `contact` where it listens. Throws Failure.
-  LaunchedMembers(const Membership& leader, const GroupOptions& options, const Contact& contact);
+  LaunchedMembers(const Membership& leader, const GroupOptions& options, const Contact& contact,
+                  Log log);
   // Dismisses the members, gives them a few seconds to tidy up, and kills what is left.
   ~LaunchedMembers();
 
@@ -23,16 +30,27 @@ class LaunchedMembers : Pinned {
   std::vector<std::pair<Rank, Error>> poll();
 
  private:
-  struct Hand {
-    Hand(std::string name, const std::vector<std::string>& command)
-        : host(std::move(name)), child(command) {}
+  // A host that has the program takes one login, and one that needs a copy takes three.
+  enum class Step : std::uint8_t { first_run, copying, last_run, reported };
+
+  struct Started {
     std::string host;
-    Child child;
-    bool reported = false;
+    std::vector<std::string> login;  // the words before a remote command
+    std::string invitation;
+    Step step = Step::last_run;
+    std::optional<Child> child;
+    std::string why_not_copied;
   };
 
-  std::deque<Hand> hands_;  // from rank 1 on
-  bool remote_;
+  void run_remotely(Started& member, Step step, RemoteProgram::Release release) const;
+  // Called when its process has ended. False if it has no further step.
+  bool take_next_step(Started& member) const;
+  [[nodiscard]] Error why_ended(Rank rank, const Started& member, const std::string& ending) const;
+
+  std::optional<RemoteProgram> remote_;  // empty if the members are on this machine
+  std::deque<Started> members_;          // from rank 1 on
+  Log log_;
+  bool has_ordered_ = false;
   Seconds time_to_leave_;
   Seconds peer_timeout_;
 };

@@ -162,12 +162,31 @@ std::optional<Launch> open_mpi(const Environment& environment) {
              "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE");
 }
 
+// No variable tells two jobs of MPICH apart. But its helper on each node, from which the ranks
+// descend, is given the address of the job's mpiexec. Empty if that helper cannot be seen.
+std::string address_of_mpiexec() {
+  for (auto pid = static_cast<std::uint64_t>(::getppid()); pid > 1;) {
+    const std::string command = read_kernel_file(fmt::format("/proc/{}/cmdline", pid));
+    const auto words = split(command, '\0');
+    if (words.size() > 2 && words[0].ends_with("hydra_pmi_proxy") && words[1] == "--control-port")
+      return std::string(words[2]);
+    // "PID (NAME) STATE PARENT ...", where the name may hold anything.
+    const std::string status = read_kernel_file(fmt::format("/proc/{}/stat", pid));
+    const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+    pid = fields.size() > 2 ? parse_unsigned(fields[2]).value_or(0) : 0;
+  }
+  return {};
+}
+
 std::optional<Launch> mpich(const Environment& environment) {
   // `srun --mpi=pmi2` sets the same variables, but not Hydra's own, and Slurm knows more.
   if (!environment("MPI_LOCALNRANKS") &&
       (slurm(environment) || is_typed_in_slurm_shell(environment)))
     return std::nullopt;
-  return mpi(environment, "MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
+  auto launch =
+      mpi(environment, "MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
+  if (launch) launch->job += address_of_mpiexec();
+  return launch;
 }
 
 std::optional<Launch> kubernetes(const Environment& environment) {

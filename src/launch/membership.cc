@@ -28,7 +28,7 @@ void set_rank(Membership& membership, std::int64_t rank, std::int64_t size) {
   }
   if (size < 1 || rank < 0 || rank >= size) {
     fail(ErrorCode::usage, fmt::format("there is no rank {} in a group of {}", rank, size),
-         "ranks run from 0 to the world size less one");
+         "ranks run from 0 to the world size minus one");
   }
   membership.rank = static_cast<Rank>(rank);
   membership.size = static_cast<std::uint32_t>(size);

@@ -363,7 +363,7 @@ void ChunkScheduler::describe(MemberStatus& status) const {
       (disk_queue_.busy() && status.rate == 0)) {
     status.waits_for = "its disk";
   } else {
-    status.waits_for = status.parents.empty() ? "a parent to be free" : "its parent";
+    status.waits_for = status.parents.empty() ? "a peer to be free" : "data from its peers";
   }
 }
 

@@ -22,7 +22,7 @@ namespace {
 constexpr std::size_t kOutputKept = 1024;
 constexpr int kMostReadsAtEnd = 64;  // more than a socket holds
 
-pid_t spawn(std::vector<std::string> command, int io, int output) {
+pid_t spawn(std::vector<std::string> command, int input, int output, int errors) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
@@ -30,9 +30,9 @@ pid_t spawn(std::vector<std::string> command, int io, int output) {
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    ::posix_spawn_file_actions_adddup2(&actions, standard == STDOUT_FILENO ? output : io, standard);
-  }
+  ::posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   // With no terminal, a remote shell that wants to ask something fails instead of waiting.
@@ -50,9 +50,10 @@ pid_t spawn(std::vector<std::string> command, int io, int output) {
 
 }  // namespace
 
-Child::Child(const std::vector<std::string>& command, const Fd& output) {
+Child::Child(const std::vector<std::string>& command, const Fd& output, const Fd& input) {
   auto [ours, theirs] = make_socket_pair();
-  pid_ = spawn(command, theirs.get(), output ? output.get() : theirs.get());
+  pid_ = spawn(command, (input ? input : theirs).get(), (output ? output : theirs).get(),
+               theirs.get());
   socket_ = std::move(ours);
 }
 

@@ -16,9 +16,10 @@ namespace weightcast {
 // process group of its own, so Ctrl-C reaches us first and we stop it in good order.
 class Child : Pinned {
  public:
-  // Throws Failure (usage) if the program cannot be run. With `output`, its standard output goes
-  // there, and only its errors to the socket.
-  explicit Child(const std::vector<std::string>& command, const Fd& output = {});
+  // Throws Failure (usage) if the program cannot be run. `output` and `input` take the socket's
+  // place as those. Its errors always go to the socket.
+  explicit Child(const std::vector<std::string>& command, const Fd& output = {},
+                 const Fd& input = {});
   // Kills it if it is still running.
   ~Child();
 

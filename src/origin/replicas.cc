@@ -66,7 +66,9 @@ std::vector<EntryId> files_and_links(const Manifest& manifest) {
 std::vector<Pin> match(const Catalog& ours, const Catalog& theirs, const Origin& origin) {
   if (ours.indivisible() || theirs.indivisible())
     fail(ErrorCode::source,
-         "it, or the source before it, gives no ranges, so the two cannot share the work", "");
+         "it or the source before it does not support range requests, so the two cannot be read "
+         "together",
+         "");
   const std::vector<EntryId> our_ids = files_and_links(ours.manifest);
   const std::vector<EntryId> their_ids = files_and_links(theirs.manifest);
   std::vector<Pin> pins(ours.manifest.size());

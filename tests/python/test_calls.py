@@ -235,7 +235,7 @@ def test_a_member_that_comes_back_and_never_calls_is_given_up(ranks, tmp, model)
     first.signal(signal.SIGKILL)
     (tmp / "restarted").touch()
     ranks(script, 2, only=[1])
-    root.ends(1, "rank 1 did not take up this transfer within 9 s")
+    root.ends(1, "rank 1 did not resume this transfer within 9 s")
 
 
 def test_a_restarted_script_is_refused_and_stays_out_of_the_group(ranks, tmp, model, small):

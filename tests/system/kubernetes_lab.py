@@ -12,9 +12,15 @@ import re
 import shutil
 import subprocess
 import tarfile
+import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
+import origins
+import pytest
+from debian import install_packages
+from lab import Lab
 from servers import conda_program
 
 # Later ones no longer take Debian 12's containerd.
@@ -87,7 +93,7 @@ def _layer(path, *loaded):
 
 
 def _images(weightcast):
-    """An archive as `docker save` writes it."""
+    """An archive as `docker save` writes it. `weightcast` is the program, or None for no image."""
     busybox = shutil.which("busybox")
     tools = set(_output(busybox, "--list").split()) - {"busybox"}
     shell = _tar({"/bin/busybox": Path(busybox).read_bytes()}, tools)
@@ -95,8 +101,9 @@ def _images(weightcast):
         "pause": (["sleep", "inf"], [shell]),
         "busybox": (["sh"], [shell]),
         "kubectl": (["kubectl"], [shell, _layer(program("kubectl"))]),
-        "weightcast": (["weightcast"], [shell, _layer(weightcast, "libcurl.so.4")]),
     }
+    if weightcast:
+        images["weightcast"] = (["weightcast"], [shell, _layer(weightcast, "libcurl.so.4")])
     files, manifest = {}, []
     for name, (entrypoint, layers) in images.items():
         digests = [hashlib.sha256(layer).hexdigest() for layer in layers]
@@ -127,7 +134,7 @@ class Kubernetes:
     def __init__(self, lab, folder, weightcast):
         self.lab, self.folder = lab, folder
         self.nodes = lab.names[1:]
-        self._processes, self._cgroups = [], []
+        self._processes, self._node_processes, self._cgroups = [], [], []
         self._kubeconfig = lab.root / "kubeconfig"
         folders = dict.fromkeys(str(program(name).parent) for name in PACKAGES)
         # Without the user's own variables, nothing here can find a cluster of theirs.
@@ -174,6 +181,27 @@ class Kubernetes:
     def path(self, node, path):
         """Where a node's path under /var is, as seen from outside."""
         return self.folder / node / Path(path).relative_to("/var")
+
+    def load_image(self, archive):
+        for node in self._node_processes:
+            enter = ["nsenter", f"--target={node.pid}", "--mount", "--net"]
+            _output(*enter, "ctr", "--namespace=k8s.io", "images", "import", archive)
+
+    def serve_hub(self, serve, files):
+        """The stand-in, on the control plane's address, where pods can reach it."""
+        address, listener = self.lab.address(0), origins._Listener
+
+        def start(kind, *arguments):
+            with (
+                self.lab.inside(0),
+                mock.patch("origins._Listener", lambda _, handler: listener((address, 0), handler)),
+                mock.patch("socket.getfqdn", str),  # the machine's DNS cannot be reached from there
+            ):
+                server = serve(kind, *arguments)
+            server.url = server.url.replace("127.0.0.1", address)
+            return server
+
+        return start(origins.Hub, files, start(origins.Web))
 
     def _launch(self, host, name, *command):
         with (self.folder / f"{name}.log").open("w") as log:
@@ -290,6 +318,7 @@ class Kubernetes:
         script = Path(__file__).with_name("kubernetes_node")
         groups = self._make_cgroups(f"{lab.root.name}-{name}")
         self._launch(host, name, *apart, script, self.folder / name, *groups)
+        self._node_processes.append(self._processes[-1])
 
     def _make_cgroups(self, name):
         """Below this process's own, so that its limits still hold. Version 2 allows no controllers
@@ -307,3 +336,22 @@ class Kubernetes:
                 if own and (group / setting).exists():
                     (group / setting).write_text((group.parent / setting).read_text())
         return groups
+
+
+@contextlib.contextmanager
+def running_kubernetes(nodes, weightcast):
+    if os.geteuid() != 0:
+        pytest.fail("these tests make network namespaces, so they need root")
+    install_packages("kubernetes")
+    with (
+        tempfile.TemporaryDirectory(prefix="weightcast-test-") as folder,
+        Lab(nodes + 1) as lab,
+        contextlib.closing(Kubernetes(lab, Path(folder), weightcast)) as cluster,
+    ):
+        yield cluster
+
+
+def sent(hub):
+    """Without the probes of one byte, which a pull also makes for files that are held."""
+    log = hub.log + hub.cdn.log
+    return sum(len(got.body) for asked, got in log if "ETag" in got.headers and not asked.is_probe)

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 from harness import BUILD, CHECKOUT, PATIENCE, all_end, contents, write_tree
+from releases import debian_packages
 
 
 def output(*command, **options):
@@ -78,8 +79,7 @@ def test_a_shell_completes_commands_flags_choices_and_paths(tmp, prefix, shell):
 
 
 def test_the_debian_packages(wc, tmp, model):
-    output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp)
-    (program,), (library,) = tmp.glob("weightcast_*.deb"), tmp.glob("libweightcast-dev_*.deb")
+    program, library = debian_packages(BUILD, tmp)
     needs = output("dpkg-deb", "--field", program, "Depends")
     assert all(name in needs for name in ("libcurl4", "libssl", "libxxhash"))
     assert "weightcast-config.cmake" in output("dpkg-deb", "--contents", library)

@@ -1,23 +1,17 @@
 """The Helm chart and its example, on real Kubernetes with three nodes. The Hub is a stand-in."""
 
 import base64
-import contextlib
 import hashlib
 import json
 import os
 import shutil
 import subprocess
-import tempfile
 import threading
-from pathlib import Path
-from unittest import mock
 
-import origins
 import pytest
 from cluster import needs
 from harness import CHECKOUT, MIB, PROGRAM, contents, noise, write_tree
-from kubernetes_lab import PACKAGES, PATIENCE, Kubernetes, eventually, program
-from lab import Lab
+from kubernetes_lab import PACKAGES, PATIENCE, eventually, program, running_kubernetes, sent
 
 pytestmark = needs(*PACKAGES)
 
@@ -32,14 +26,7 @@ SOURCES = ("origin", "peers", "cache")
 
 @pytest.fixture(scope="module")
 def cluster():
-    if os.geteuid() != 0:
-        pytest.fail("these tests make network namespaces, so they need root")
-    subprocess.run([CHECKOUT / "scripts/install-packages", "kubernetes"], check=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="weightcast-test-") as folder,
-        Lab(4) as lab,
-        contextlib.closing(Kubernetes(lab, Path(folder), PROGRAM)) as cluster,
-    ):
+    with running_kubernetes(3, PROGRAM) as cluster:
         cluster.kubectl("taint", "node", "n3", "nvidia.com/gpu=present:NoSchedule")
         strictly = "pod-security.kubernetes.io/enforce=restricted"
         cluster.kubectl("label", "namespace", "default", strictly)
@@ -48,26 +35,7 @@ def cluster():
 
 @pytest.fixture
 def hub(cluster, serve):
-    """On the control plane's address, where pods can reach it."""
-    address, listener = cluster.lab.address(0), origins._Listener
-
-    def start(kind, *arguments):
-        with (
-            cluster.lab.inside(0),
-            mock.patch("origins._Listener", lambda _, handler: listener((address, 0), handler)),
-            mock.patch("socket.getfqdn", str),  # the machine's DNS cannot be reached from there
-        ):
-            server = serve(kind, *arguments)
-        server.url = server.url.replace("127.0.0.1", address)
-        return server
-
-    return start(origins.Hub, FILES, start(origins.Web))
-
-
-def sent(hub):
-    """Without the probes of one byte, which a pull also makes for files that are held."""
-    log = hub.log + hub.cdn.log
-    return sum(len(got.body) for asked, got in log if "ETag" in got.headers and not asked.is_probe)
+    return cluster.serve_hub(serve, FILES)
 
 
 class Release:

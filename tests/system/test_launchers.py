@@ -1,4 +1,4 @@
-"""Real torchrun, Slurm and Open MPI, on three hosts with disks of their own."""
+"""Real torchrun, Slurm, Open MPI and MPICH, on three hosts with disks of their own."""
 
 import os
 import re
@@ -198,4 +198,20 @@ def test_open_mpi(wc, lab):
     # Open MPI does not say where rank 0 is.
     check_two_jobs_at_once(
         lab, lambda job, words: mpirun(job, ["weightcast", *words, "--coordinator", "n0"])
+    )
+
+
+def test_mpich(wc, lab):
+    # Hydra puts ssh's own -x before the host.
+    (lab.root / "ssh").write_text(f'#!/bin/sh\n[ "$1" != -x ] || shift\n{lab.remote_shell()} "$@"')
+    (lab.root / "ssh").chmod(0o755)
+
+    def mpiexec(job, words):
+        flags = ["-launcher", "ssh", "-launcher-exec", lab.root / "ssh"]
+        flags += ["-hosts", "n0:2,n1:2,n2:2", "-n", 6]
+        return [wc.start("mpiexec.mpich", *flags, *words, wrap=on(lab, 0))]
+
+    check_once(lab, mpiexec)
+    check_two_jobs_at_once(
+        lab, lambda job, words: mpiexec(job, ["weightcast", *words, "--coordinator", "n0"])
     )

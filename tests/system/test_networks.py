@@ -93,7 +93,10 @@ def test_a_member_that_accepts_no_connections_calls_out(wc, make_lab, tls):
     model = write_model(lab, SIZE)
     flags = ["--port-range", PORTS, "--peer-timeout", 600, "--streams", 2, *tls]
     root = all_end(start_ranks(wc, lab, "broadcast", "/mnt/model", *flags))
-    assert "n2 (rank 2) cannot connect to n1 (rank 1), which called it instead" in root.err
+    assert (
+        "n2 (rank 2) cannot connect to n1 (rank 1), so the connection was made the other way"
+        in root.err
+    )
     assert root.column("bytes_sent")[1] >= SIZE
     assert have_copies(lab, [1, 2], model)
 

@@ -8,7 +8,6 @@ import urllib.request
 
 import pytest
 from harness import (
-    BUILD,
     CHECKOUT,
     KIB,
     MIB,
@@ -26,10 +25,8 @@ from harness import (
     write_tree,
 )
 from origins import Web
+from releases import OLD, SOURCE, build_0_1_0
 
-COMMIT = "7ca0d54"
-SOURCE = BUILD / "release-0.1.0"
-OLD = SOURCE / "build/weightcast"
 FILES = {"config.json": b"{}", "empty": b"", "a/b": b"small", "a/weights": noise(MIB + 5)}
 BOTH_WAYS = pytest.mark.parametrize(
     ("first", "second"), [(OLD, PROGRAM), (PROGRAM, OLD)], ids=["old-new", "new-old"]
@@ -38,17 +35,7 @@ BOTH_WAYS = pytest.mark.parametrize(
 
 @pytest.fixture(scope="module", autouse=True)
 def release():
-    if OLD.exists():
-        return
-    if subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=CHECKOUT, check=False).returncode:
-        pytest.skip("this clone lacks the release's commit; run git fetch --unshallow")
-    SOURCE.mkdir(exist_ok=True)
-    archive = subprocess.check_output(["git", "archive", COMMIT], cwd=CHECKOUT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=SOURCE, check=True)
-    # Without optimisation, and as one unit, it builds in a quarter of the time.
-    flags = ["-DCMAKE_BUILD_TYPE=None", "-DWEIGHTCAST_ONE_UNIT=ON"]
-    subprocess.run(["cmake", "-B", "build", "-G", "Ninja", *flags], cwd=SOURCE, check=True)
-    subprocess.run(["cmake", "--build", "build", "-t", "weightcast"], cwd=SOURCE, check=True)
+    build_0_1_0()
 
 
 @pytest.fixture

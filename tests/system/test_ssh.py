@@ -1,13 +1,14 @@
 """--hosts, against a real sshd on each host."""
 
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from cluster import on, write_model
-from harness import MIB, SLOWLY, contents, snapshot, staged_bytes, wait_until, write_tree
+from harness import MIB, PROGRAM, SLOWLY, contents, snapshot, staged_bytes, wait_until, write_tree
 
 
 @pytest.fixture
@@ -20,6 +21,7 @@ def lab(make_lab, wc, tmp):
     (tmp / "sshd_config").write_text(
         f"Port 2222\nHostKey {tmp}/host\nAuthorizedKeysFile {tmp}/user.pub\n"
         "StrictModes no\nPidFile none\nUsePAM yes\nPermitRootLogin prohibit-password\n"
+        "SetEnv XDG_CACHE_HOME=/mnt/cache PATH=/usr/bin:/bin\n"
     )
     (tmp / "ssh_config").write_text(
         f"Port 2222\nIdentityFile {tmp}/user\nUserKnownHostsFile {tmp}/known\n"
@@ -80,6 +82,16 @@ def test_a_login_node_is_the_target_of_a_gather_and_no_part_of_an_all_gather(wc,
     wc.run("all-gather", "/mnt/step", "--hosts", "n[1-3]", wrap=on(lab, 0))
     assert contents(lab.disk(0) / "all") == contents(lab.disk(3) / "step") == shards
     assert os.listdir(lab.disk(0)) == ["all"]
+
+
+def test_hosts_that_lack_the_program_need_no_set_up(wc, lab):
+    model = write_model(lab)
+    shutil.copy(PROGRAM, lab.disk(0))
+    wc.program = "/mnt/weightcast"
+    wc.run("broadcast", "/mnt/model", "--hosts", "n[0-3]", wrap=on(lab, 0))
+    for host in (1, 2, 3):
+        assert snapshot(lab.disk(host) / "model") == snapshot(model)
+        assert len(os.listdir(lab.disk(host) / "cache/weightcast/programs")) == 1
 
 
 def test_a_host_that_refuses_the_login_is_named(wc, lab):

@@ -121,14 +121,14 @@ class HubOrigin final : public HubApi {
   HubTree list_hub_briefly(const WaitLimits& wait) {
     const Seconds brief = std::min(wait.silence, kTimeToConnect);
     last_answer_ = Clock::now();
-    return list_hub(
-        {brief, wait.watchdog, [&] {
-           wait.check();
-           if (Clock::now() - last_answer_ > 2 * brief)
-             throw RetryableError(
-                 RetryableError::Kind::throttled,
-                 {.code = ErrorCode::network, .path = name(), .cause = "it asks us to wait"});
-         }});
+    return list_hub({brief, wait.watchdog, [&] {
+                       wait.check();
+                       if (Clock::now() - last_answer_ > 2 * brief)
+                         throw RetryableError(RetryableError::Kind::throttled,
+                                              {.code = ErrorCode::network,
+                                               .path = name(),
+                                               .cause = "it is limiting the rate of requests"});
+                     }});
   }
 
   // A cache has to know what is left out.

@@ -2,28 +2,35 @@
 
 #include "base/checksums.h"
 #include "base/fail.h"
+#include "base/system.h"
 
 namespace weightcast {
+namespace {
+
+constexpr const char* kLibcurlVariable = "WEIGHTCAST_LIBCURL";
+
+}  // namespace
 
 Library::Symbol Libcurl::find(const char* name) {
   static const Library& kLibrary =
       *new Library({.title = "libcurl",
                     .files = {"libcurl.so.4", "libcurl-gnutls.so.4"},
-                    .variable = "WEIGHTCAST_LIBCURL",
+                    .variable = kLibcurlVariable,
                     .remedy = "install it (libcurl4 on Debian and Ubuntu)",
-                    .code = ErrorCode::source,
-                    .landmark = "curl_multi_poll"});
+                    .code = ErrorCode::source});
   return kLibrary.find(name);
 }
+
+bool Libcurl::is_chosen() { return environment_variable(kLibcurlVariable).has_value(); }
 
 const Libcurl& Libcurl::get() {
   static const Libcurl kLoaded = [] {
     keep_openssl_past_exit();
-    const decltype(&::curl_global_init) global_init = find("curl_global_init");
-    if (global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+    const Libcurl loaded;
+    if (loaded.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
       fail(ErrorCode::source, "libcurl does not start",
            "check the limits on memory and open files");
-    return Libcurl();
+    return loaded;
   }();
   return kLoaded;
 }

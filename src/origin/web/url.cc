@@ -48,7 +48,7 @@ std::optional<Url> Url::resolve(const std::string& reference) const {
 
 void Url::require_as_safe(const Url& next) const {
   if (scheme == "https" && next.scheme != "https")
-    fail_at(ErrorCode::source, site(), fmt::format("it leads on to {}, without TLS", next.site()),
+    fail_at(ErrorCode::source, site(), fmt::format("it redirects to {}, without TLS", next.site()),
             "give that address yourself if you trust the way there");
 }
 

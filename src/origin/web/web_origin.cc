@@ -201,7 +201,7 @@ void WebOrigin::require_admitted(const Url& next, const std::string& key, bool i
   if (!admits_ || vouches_for(next, is_content) || admits_(next)) return;
   fail_at(
       ErrorCode::auth, join_path(name(), key),
-      fmt::format("it leads on to an address at {}, which the agent may not fetch", next.site()),
+      fmt::format("it redirects to an address at {}, which the agent may not fetch", next.site()),
       "admit that with the agent's --allow");
 }
 
