@@ -5,6 +5,8 @@
 #   make install    the program, library, man page and completion, in /usr/local or PREFIX=
 #   make deb        Debian packages of the same, in dist/
 #   make wheel      a wheel for `python3` that carries its libraries, in dist/
+#   make release    the program as one file, and wheels, for any x86-64 system with glibc 2.28, in dist/
+#   make docs       the manual as a web site, in build/site. It first rewrites the generated pages
 #   make test       unit, end-to-end and Python tests
 #   make test-all   also those that need root, real servers or a download. WITHOUT=ray skips a file
 #   make test-asan  all of `make test` but Python, under the address and undefined-behaviour sanitizers
@@ -27,7 +29,7 @@ KIT_PYTHON ?= $(PYTHON)
 WITH_PYTHON = -DWEIGHTCAST_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/build/python-tools/bin/python
 PYTEST = $(PYTHON) -m pytest --quiet
 
-.PHONY: all demo install deb wheel gpu-kit soak fuzz tests tests-asan tests-tsan test test-all test-asan test-tsan test-verbs test-gpu bench lint clean
+.PHONY: all demo install deb wheel release docs gpu-kit soak fuzz tests tests-asan tests-tsan test test-all test-asan test-tsan test-verbs test-gpu bench lint clean
 
 all:
 	@scripts/install-packages build
@@ -48,6 +50,10 @@ deb: all
 wheel:
 	@scripts/install-packages build python
 	scripts/build-wheel . dist
+
+release:
+	@scripts/install-packages build release
+	scripts/build-release build/portable dist
 
 # $(call build-tests,PRESET,FOLDER,FLAGS) and $(call run-tests,FOLDER,PROCESSES,SIMULATED_SEEDS,FILES,SIMULATED_SECONDS)
 define build-tests
@@ -79,6 +85,14 @@ build/python-tools/ready:
 build/lint-tools/ready:
 	$(call python-tools,lint-tools,ruff==0.12.0 mypy==1.16.1)
 
+build/docs-tools/ready:
+	$(call python-tools,docs-tools,'mkdocs~=1.6' 'mkdocs-material~=9.6')
+
+docs: all build/docs-tools/ready
+	$(PYTHON) scripts/write_reference.py build/weightcast docs/reference
+	build/docs-tools/bin/mkdocs build --strict --quiet
+	@echo 'To read it: python3 -m http.server --bind 127.0.0.1 --directory build/site'
+
 tests: build/python-tools/ready
 	$(call build-tests,release,build,$(WITH_PYTHON))
 
@@ -89,11 +103,11 @@ test: tests
 	build/weightcast_sim shards 0 28
 	$(PYTEST) --numprocesses=4 tests/python
 
+SYSTEM_TESTS = $(PYTEST) tests/system $(WITHOUT:%=--ignore=tests/system/test_%.py)
 test-all: test
 	@scripts/install-packages system
-	$(PYTEST) tests/system/test_health.py  # by itself, since it has to tell slow links from fast ones
-	$(PYTEST) --numprocesses=3 --dist=loadfile tests/system \
-	  $(patsubst %,--ignore=tests/system/test_%.py,health $(WITHOUT))
+	$(SYSTEM_TESTS) -m alone
+	$(SYSTEM_TESTS) -m 'not alone' --numprocesses=3 --dist=loadfile
 	$(if $(filter verbs,$(WITHOUT)),,$(MAKE) test-verbs)
 
 soak: tests

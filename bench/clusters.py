@@ -101,14 +101,14 @@ class RayCluster:
 
 
 def start_slurm(lab: Lab) -> dict[str, str]:
-    """Its controller is on n0. Returns the variables that its commands need."""
+    """Its controller is on the first host. Returns the variables that its commands need."""
     folder = lab.root / "slurm"
     folder.mkdir()
     (folder / "munge.key").touch(0o600)
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "slurm.conf").write_text(f"""\
 ClusterName=lab
-SlurmctldHost=n0
+SlurmctldHost={lab.names[0]}
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}

@@ -54,9 +54,9 @@ class Uplink:
 class Lab(contextlib.AbstractContextManager["Lab"]):
     """Leaving the `with` block removes the cluster and ends whatever still runs inside it."""
 
-    def __init__(self, hosts: int, mbit: int | None = None) -> None:
+    def __init__(self, hosts: int, mbit: int | None = None, names: Sequence[str] = ()) -> None:
         self.size = hosts
-        self.names = [f"n{host}" for host in range(hosts)]
+        self.names = list(names) or [f"n{host}" for host in range(hosts)]
         self.root = Path(tempfile.mkdtemp(prefix="wclab", dir="/dev/shm"))
         self._namespaces: list[str] = []
         self._helpers: list[subprocess.Popen[bytes]] = []

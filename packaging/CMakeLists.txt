@@ -26,7 +26,7 @@ install(CODE [[
 
 install(TARGETS weightcast COMPONENT program)
 install(FILES weightcast-agent.service DESTINATION lib/systemd/system COMPONENT program)
-install(FILES ../README.md ../LICENSE TYPE DOC COMPONENT program)
+install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC COMPONENT program)
 install(DIRECTORY ../docs ../examples TYPE DOC COMPONENT program PATTERN __pycache__ EXCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/weightcast)
@@ -49,7 +49,8 @@ set(CPACK_DEBIAN_PROGRAM_PACKAGE_NAME weightcast)
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_CONTROL_EXTRA
-    ${CMAKE_CURRENT_SOURCE_DIR}/debian/postinst ${CMAKE_CURRENT_SOURCE_DIR}/debian/prerm)
+    ${CMAKE_CURRENT_SOURCE_DIR}/debian/postinst ${CMAKE_CURRENT_SOURCE_DIR}/debian/postrm
+    ${CMAKE_CURRENT_SOURCE_DIR}/debian/prerm)
 # What is loaded at run time, and so is unknown to dpkg-shlibdeps.
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_DEPENDS "ca-certificates, libcurl4")
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_RECOMMENDS "libfabric1, openssh-client")

@@ -79,7 +79,10 @@ def first_rank_per_node(
 def first_rank_per_node(
     scope: Scope | Callable[_Parameters, _Result] = "job", **options: Unpack[RankKeywords]
 ) -> FirstRankPerNode | Callable[_Parameters, _Result]:
-    """As FirstRankPerNode. As a decorator, it needs no parentheses."""
+    """Lets one rank of each node run a `with` block or a function before the node's other ranks.
+
+    `scope` is "job" or "node"; see `FirstRankPerNode`. As a decorator, it needs no parentheses.
+    """
     if callable(scope):
         return FirstRankPerNode(**options)(scope)
     return FirstRankPerNode(scope, **options)

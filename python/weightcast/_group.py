@@ -46,28 +46,29 @@ def _run_transfer(
 
 
 def broadcast(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
-    """Sends the root's files to every rank. `dst` is a folder, by default where `src` is.
+    """Sends the root's file or folder `src` to the folder `dst` on every rank.
 
-    The keywords are the command line's flags. Raises PartialFailure if only another rank failed,
-    and otherwise Error.
+    The root is rank 0 by default, and `dst` is the same path as `src`. Raises `PartialFailure` if
+    only other ranks failed, and `Error` if this one did.
     """
     return _run_transfer(Operation.broadcast, src, dst, options)
 
 
 def all_gather(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
-    """Gives every rank the union of all ranks' files."""
+    """Gives every rank the files that all ranks have in `src`. Otherwise like `broadcast`."""
     return _run_transfer(Operation.all_gather, src, dst, options)
 
 
 def gather(src: AnyPath, dst: AnyPath | None = None, **options: Unpack[Keywords]) -> Report:
-    """Gives the root the union of all ranks' files."""
+    """Gives the root the files that all ranks have in `src`. Otherwise like `broadcast`."""
     return _run_transfer(Operation.gather, src, dst, options)
 
 
 def pull(source: Sources, dst: AnyPath | None = None, **options: Unpack[PullKeywords]) -> Report:
-    """Fetches a source, or a list of its replicas, once for all ranks. With no launcher, alone.
+    """Downloads `source` once for all ranks. Without a launcher, it works alone.
 
-    `hf_cache=True` takes the place of `dst`, and fills each node's Hugging Face cache.
+    `source` may be a list of places that hold the same files. With `hf_cache=True` instead of
+    `dst`, the files go into each node's Hugging Face cache.
     """
     return _run_transfer(Operation.pull, source, dst, options)
 
@@ -79,8 +80,8 @@ def broadcast_tensors(
 ) -> dict[str, Any]:
     """Sends the root's tensors to every rank's memory. The other ranks pass None.
 
-    All get them back by name, on the host. By default they are torch's, unless the program has
-    imported only numpy.
+    Every rank gets them back by name, in host memory. `framework` is "torch" or "numpy". The
+    default is torch, unless the program has imported only numpy.
     """
     require_known(options, GroupTensorKeywords)
     forming: dict[str, Any] = dict(options)
@@ -91,13 +92,15 @@ def broadcast_tensors(
 
 
 class Group:
-    """Connects once, for many transfers. One thread at a time may call it, and no forked child.
+    """Connects the ranks once, for many transfers. Use it in a `with` block.
 
-    After a transfer has failed, the members that are left can go on using it.
+    After a transfer has failed, the members that are left can go on using it. Call it from one
+    thread at a time, and not from a forked child. `rank` and `size` are this member's rank and the
+    number of members.
     """
 
     def __init__(self, **options: Unpack[Keywords]) -> None:
-        """Blocks until every member has joined. Its calls take their defaults from here."""
+        """Blocks until every member has joined. The keywords become its calls' defaults."""
         require_known(options, Keywords)
         self._defaults = only(TransferKeywords, options)
         with options_for_job(options) as joining:
@@ -110,7 +113,7 @@ class Group:
 
     @classmethod
     def from_env(cls, **options: Unpack[Keywords]) -> Self:
-        """The ranks of torch.distributed if that is initialised, or else the launcher's."""
+        """A class method. Joins the ranks of `torch.distributed`, or else those of the launcher."""
         return cls(**options)
 
     def __enter__(self) -> Self:
@@ -126,21 +129,25 @@ class Group:
     def broadcast(
         self, src: AnyPath, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
     ) -> Report:
+        """Like the function `broadcast`, on this group."""
         return self._run(Operation.broadcast, src, dst, options)
 
     def all_gather(
         self, src: AnyPath, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
     ) -> Report:
+        """Like the function `all_gather`, on this group."""
         return self._run(Operation.all_gather, src, dst, options)
 
     def gather(
         self, src: AnyPath, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
     ) -> Report:
+        """Like the function `gather`, on this group."""
         return self._run(Operation.gather, src, dst, options)
 
     def pull(
         self, source: Sources, dst: AnyPath | None = None, **options: Unpack[TransferKeywords]
     ) -> Report:
+        """Like the function `pull`, on this group."""
         return self._run(Operation.pull, source, dst, options)
 
     def broadcast_tensors(
@@ -149,6 +156,7 @@ class Group:
         framework: Framework | None = None,
         **options: Unpack[TensorKeywords],
     ) -> dict[str, Any]:
+        """Like the function `broadcast_tensors`, on this group."""
         require_known(options, TensorKeywords)
         keywords = {**only(TensorKeywords, self._defaults), **options}
         if framework:

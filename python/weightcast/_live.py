@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SubscriberStatus:
-    """The fields are the keys of a subscriber in `weightcast status --json`."""
+    """One worker, as its publisher sees it."""
 
     host: str
     pid: int
@@ -43,6 +43,8 @@ class SubscriberStatus:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PublisherStatus:
+    """What a publisher has sent, and who has received it."""
+
     version: int | None
     bytes: int
     wire_bytes_sent: int
@@ -71,10 +73,16 @@ def _metadata(metadata: Any) -> dict[str, str]:
 
 
 class Publisher:
-    """The trainer's end. One thread at a time may call it, and no forked child."""
+    """Sends a trainer's weights to all subscribers. Use it in a `with` block.
+
+    Call it from one thread at a time, and not from a forked child.
+    """
 
     def __init__(self, port: int | str = 29800, **options: Unpack[LiveKeywords]) -> None:
-        """`port` may also be "IP:PORT". With 0, it takes any that is free; see `self.port`."""
+        """Listens on `port`, on every address, or on one address if you give "IP:PORT".
+
+        With 0 it takes a free port. The attribute `port` says which.
+        """
         require_known(options, LiveKeywords)
         native = live_options(options)
         native.listen = str(port)
@@ -97,9 +105,10 @@ class Publisher:
         version: int | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> int:
-        """Returns the version once the tensors may change again. It waits for no subscriber.
+        """Publishes one version, and returns its number once the tensors may change again.
 
-        `tensors` is a mapping, or pairs of a name and a tensor, which are needed one at a time.
+        `tensors` is a mapping from names to tensors, or an iterable of such pairs. `version` must
+        rise, and counts up from 1 by default. This does not wait for any subscriber.
         """
         with self._input.source(tensors) as write:
             return self._publisher.publish(write, _version(version), _metadata(metadata))
@@ -107,22 +116,26 @@ class Publisher:
     def publish_files(
         self, folder: AnyPath, version: int | None = None, metadata: Mapping[str, str] | None = None
     ) -> int:
-        """The same for a saved checkpoint."""
+        """Publishes the files of a saved checkpoint as one version, and returns its number."""
         path = os.fspath(folder)
         return self._publisher.publish_files(path, _version(version), _metadata(metadata))
 
     def wait(self, subscribers: int | None = None, timeout: float | None = None) -> None:
-        """Until so many subscribers hold the newest version; by default, all that are connected."""
+        """Waits until that many subscribers have the newest version.
+
+        The default is all that are connected. A timeout raises an `Error` that names those that
+        are behind.
+        """
         self._publisher.wait(subscribers, timeout)
 
     def status(self) -> PublisherStatus:
-        """Any thread may ask."""
+        """Says which version each subscriber has. Any thread may call it."""
         return self._publisher.status()
 
     def close(self, linger: float = 30) -> None:
-        """Gives subscribers up to `linger` seconds for the newest version, then says it has ended.
+        """Tells the subscribers that no more versions will come.
 
-        It is safe to call twice.
+        First it gives them up to `linger` seconds to get the newest one. It is safe to call twice.
         """
         try:
             self._publisher.end(linger)
@@ -131,7 +144,14 @@ class Publisher:
 
 
 class Update:
-    """One whole version. Its tensors stay unchanged until the subscriber is given another."""
+    """One whole version. Its tensors stay unchanged until `next` returns another."""
+
+    version: int
+    metadata: dict[str, str]
+    tensors: Mapping[str, Any]  # all of them, in host memory; do not write to them
+    changed: list[str]  # the names that differ from this subscriber's last update
+    removed: list[str]  # the names that its last update had, and this one has not
+    restarted: bool  # it comes from another publisher than the last update did
 
     def __init__(self, update: _native.Update, framework: Any, in_use: threading.Lock) -> None:
         self._update = update
@@ -139,13 +159,13 @@ class Update:
         self._is_replaced = False
         self.version = update.version
         self.metadata = update.metadata
-        self.tensors: Mapping[str, Any] = TensorMap(update, framework)
-        self.changed = update.changed  # names, since this subscriber's last update
+        self.tensors = TensorMap(update, framework)
+        self.changed = update.changed
         self.removed = update.removed
-        self.restarted = update.restarted  # it is from another publisher than the last
+        self.restarted = update.restarted
 
     def save(self, folder: AnyPath) -> None:
-        """Writes the files that were published, or else model.safetensors. Others stay."""
+        """Writes model.safetensors, or the files that were published. Other files there stay."""
         is_idle = self._in_use.acquire(blocking=False)
         try:
             if self._is_replaced or not is_idle:
@@ -163,7 +183,11 @@ class Update:
 
 
 class Subscriber:
-    """A worker's end. One thread at a time may call it, and no forked child."""
+    """Receives a publisher's weights in a worker. Use it in a `with` block.
+
+    Iterating over it yields each `Update` until the publisher is closed. Call it from one thread at
+    a time, and not from a forked child.
+    """
 
     def __init__(
         self,
@@ -172,7 +196,10 @@ class Subscriber:
         include: str | Sequence[str] | None = None,
         **options: Unpack[SubscriberKeywords],
     ) -> None:
-        """`address` is the publisher's "HOST[:PORT]". It need not be running yet."""
+        """`address` is the publisher's "HOST[:PORT]". The publisher need not be running yet.
+
+        `framework` is "torch" or "numpy". `include` chooses tensors by name, with glob patterns.
+        """
         require_known(options, SubscriberKeywords)
         if not isinstance(address, str):
             raise usage_error(f"the address cannot be {address!r}", 'write it like "trainer:29800"')
@@ -199,9 +226,10 @@ class Subscriber:
             return
 
     def next(self, timeout: float | None = None) -> Update:
-        """The newest complete version that this subscriber has not been given.
+        """Waits for a version that it has not returned yet, and returns the newest.
 
-        Raises Error with the code "timeout" if none comes, and PublisherClosed at an orderly end.
+        Raises `Error` with the code "timeout" if none comes in time, and `PublisherClosed` if the
+        publisher has been closed.
         """
         with self._in_use:
             if (native := self._subscriber.next(timeout)) is None:
@@ -215,9 +243,9 @@ class Subscriber:
 
     @property
     def publisher_state(self) -> Literal["awaited", "connected", "closed", "lost"]:
-        """Any thread may ask."""
+        """Whether there is a publisher. Any thread may read it."""
         return self._subscriber.publisher_state()
 
     def close(self) -> None:
-        """The last update stays as it is. It is safe to call twice."""
+        """Stops receiving. The last update stays as it is. It is safe to call twice."""
         self._subscriber.close()

@@ -46,9 +46,16 @@ class BenchMode(enum.Enum):
     memory = 3
 
 class Cancellation:
-    def cancel(self) -> None: ...
-    def is_requested(self) -> bool: ...
-    def leave(self) -> None: ...
+    """Pass one to a call as `cancellation`, and another thread can stop that call."""
+
+    def cancel(self) -> None:
+        """Stops the transfer on every member."""
+
+    def is_requested(self) -> bool:
+        """Whether `cancel` or `leave` has been called."""
+
+    def leave(self) -> None:
+        """Takes only this member out of the transfer. The others go on."""
 
 # The fields that _options.py sets by name are left out of these two.
 class GroupOptions:

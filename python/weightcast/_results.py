@@ -12,14 +12,18 @@ from weightcast._native import printable
 class Error(Exception):
     """A call has failed. Every visible file is whole, and calling again finishes the job."""
 
+    code: str  # such as "source", "destination", "member_lost" or "timeout"
+    cause: str
+    remedy: str
+    host: str  # where it happened
+    path: str  # empty if no file is concerned
+    report: Report | None  # if a transfer was tried
+
     def __init__(self, code: str, cause: str, remedy: str, host: str = "", path: str = "") -> None:
         super().__init__(code, cause, remedy, host, path)
-        self.code = code  # such as "source", "destination", "member_lost" or "timeout"
-        self.cause = cause
-        self.remedy = remedy
-        self.host = host  # where it happened
-        self.path = path  # empty if no file is concerned
-        self.report: Report | None = None  # if a transfer was tried
+        self.code, self.cause, self.remedy = code, cause, remedy
+        self.host, self.path = host, path
+        self.report = None
 
     def __str__(self) -> str:
         what = ": ".join(filter(None, [self.host, self.path, self.cause]))
@@ -50,13 +54,15 @@ class PartialFailure(Error):
 
 @dataclasses.dataclass(frozen=True)
 class Change:
-    kind: Literal["write", "remove", "kept"]  # in a dry run; or its own file lost a conflict
+    """A file that a dry run would write or remove, or that a member kept in a conflict."""
+
+    kind: Literal["write", "remove", "kept"]
     path: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Carried:
-    """The bytes that a member gave to and took from members and agents, by what carried them."""
+    """The bytes that a member exchanged with members and agents, for each transport."""
 
     tcp: int = 0
     rdma: int = 0
@@ -68,13 +74,13 @@ class Waited:
     """Where a member's time went, in seconds, summed over the threads that move its bytes."""
 
     disk: float = 0
-    parent: float = 0
+    parent: float = 0  # for data from its peers
     cpu: float = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NodeReport:
-    """The fields are the keys of a node in the command line's --json."""
+    """What one member did. The fields are the keys of a node in the command's `--json`."""
 
     rank: int
     host: str
@@ -86,7 +92,7 @@ class NodeReport:
     bytes_sent: int = 0
     wire_bytes_received: int = 0  # as they travelled, which is fewer if they were compressed
     wire_bytes_sent: int = 0
-    bytes_changed: int = 0  # bytes_received, less what a delta showed to be as in `reuse`
+    bytes_changed: int = 0  # bytes_received, minus the weights that were unchanged
     bytes_reused: int = 0
     files_written: int = 0
     files_removed: int = 0
@@ -108,9 +114,9 @@ class NodeReport:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
-    """The fields are the keys of the command line's --json. `rank` is the member that holds it."""
+    """The result of a transfer. The fields are the keys of the command's `--json`."""
 
-    rank: int
+    rank: int  # the member that made the call
     ok: bool
     files: int
     bytes: int
@@ -125,12 +131,13 @@ class Report:
 
     @property
     def failed(self) -> tuple[NodeReport, ...]:
+        """The members that failed."""
         return tuple(node for node in self.nodes if node.state == "failed")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Progress:
-    """The group's progress is that of the member that is furthest behind."""
+    """What `on_progress` is given. `bytes_done` is that of the member that is furthest behind."""
 
     rank: int  # the member that is being told
     files: int

@@ -119,7 +119,8 @@ const CLI::App* add_cache_command(CLI::App& parent, CacheCommand& command) {
                 store_in(options.source));
   section.value("--via", "HOST[:PORT]", "The agent to ask (default: WEIGHTCAST_VIA, or localhost)",
                 store_in(options.via));
-  section.flag("--all-peers", options.all_peers, "Do the same on every agent of the cluster");
+  section.flag("--all-peers", options.all_peers,
+               "Do the same on every agent that is connected to it");
   section.values("--include", "GLOB", "Warm or pin only these files; may be repeated",
                  append_to(options.include));
   section.values("--exclude", "GLOB", "Do not warm or pin these files; may be repeated",

@@ -1,4 +1,4 @@
-// The stated limits. docs/reference.md lists them for users.
+// The stated limits. docs/reference/limits.md lists them for users.
 #pragma once
 
 #include <cstddef>

@@ -105,9 +105,10 @@ void BlockingClient::form(const Limits& limits) {
     const auto* listening = std::get_if<Inbox::Listening>(&event);
     if (listening == nullptr) return;
     if (!membership_.launched.empty()) {
-      launched_.emplace(membership_, options_, listening->contact, [this](std::string_view text) {
-        if (options_.on_log) call_user([&] { options_.on_log(LogLevel::debug, text); });
-      });
+      launched_.emplace(membership_, options_, listening->contact,
+                        [this](LogLevel level, std::string_view text) {
+                          if (options_.on_log) call_user([&] { options_.on_log(level, text); });
+                        });
     }
     if (membership_.rank == 0 && membership_.size > 1 && options_.send_invitation)
       options_.send_invitation(

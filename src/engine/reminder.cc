@@ -49,8 +49,8 @@ void Reminder::remind_of_members(const std::string& time_left) {
       fmt::format("{} at port {}, {}", waiting, context_.self.contact.port, time_left);
   if (!membership.launched.empty() && !membership.local) {
     text +=
-        "; the login has not ended, so either it is slow or they cannot connect back to this "
-        "machine, as behind a jump host; in that case run the command on one of the hosts";
+        "; either the login or the copying of the program is slow, or they cannot connect back to "
+        "this machine, as behind a jump host; in that case run the command on one of the hosts";
   }
   context_.log(LogLevel::warning, text);
   if (!std::exchange(checked_address_, true) && !membership.coordinator_variable.empty())

@@ -167,7 +167,7 @@ FreeSpace Destination::free_space() const {
 }
 
 bool Destination::has_content() const {
-  return (directory_ && !std::ranges::all_of(directory_->names(), is_reserved_name)) ||
+  return (directory_ && !std::ranges::all_of(directory_->names(), is_passed_over)) ||
          !leftovers().empty();
 }
 

@@ -16,6 +16,7 @@
 #include "base/strings.h"
 #include "base/system.h"
 #include "core/limits.h"
+#include "core/manifest.h"
 
 namespace weightcast {
 namespace {
@@ -379,17 +380,35 @@ bool Directory::remove(const std::string& relative, bool is_directory) const {
   return true;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree, which the length of a path bounds
 void Directory::remove_tree(const std::string& name, IoWatchdog& watchdog) const {
+  if (!try_remove_tree(name, watchdog)) raise(ENOTEMPTY, "remove it", name);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the tree, which the length of a path bounds
+bool Directory::try_remove_tree(const std::string& name, IoWatchdog& watchdog) const {
   watchdog.heartbeat();
-  if (::unlinkat(fd_.get(), name.c_str(), 0) == 0) return;
+  if (::unlinkat(fd_.get(), name.c_str(), 0) == 0) return true;
+  if (errno == EBUSY && is_removed_but_open(name_of(name))) return false;
   const auto found = status(name, Links::stop);
-  if (!found) return;
+  if (!found) return true;
   if (found->is_directory()) {
     unlock(name);
-    for (const std::string& inner : names(name)) remove_tree(join_path(name, inner), watchdog);
+    for (const std::string& inner : names(name))
+      std::ignore = try_remove_tree(join_path(name, inner), watchdog);
   }
-  if (!remove(name, found->is_directory())) raise(ENOTEMPTY, "remove it", name);
+  return remove(name, found->is_directory());
+}
+
+bool is_removed_but_open(std::string_view name) {
+  const auto is = [&](std::string_view prefix, std::size_t digits) {
+    return name.starts_with(prefix) && name.size() == prefix.size() + digits &&
+           from_hex(name.substr(prefix.size()));
+  };
+  return is(".nfs", 24) || is(".fuse_hidden", 16);
+}
+
+bool is_passed_over(std::string_view name) {
+  return is_reserved_name(name) || is_removed_but_open(name);
 }
 
 std::string canonical_path(const std::string& path, ErrorCode code) {

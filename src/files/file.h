@@ -147,6 +147,8 @@ class Directory {
   bool remove(const std::string& relative, bool is_directory) const;
   // Never follows a link.
   void remove_tree(const std::string& name, IoWatchdog& watchdog) const;
+  // Removes all that it can. False if something is left, as an open file is on NFS.
+  [[nodiscard]] bool try_remove_tree(const std::string& name, IoWatchdog& watchdog) const;
 
   [[noreturn]] void raise(int number, std::string_view action, std::string_view relative) const;
 
@@ -164,6 +166,12 @@ std::string canonical_path(const std::string& path, ErrorCode code);
 
 // What is at `path`, and each link on the way there. What cannot be examined is left out.
 std::vector<FileIdentity> places_named_by(const std::string& path);
+
+// NFS and FUSE give such a name to a file that has been removed while it is open, and remove it
+// themselves once it is closed. Until then nobody else can.
+bool is_removed_but_open(std::string_view name);
+// Such a file, or one of our own: neither is the user's.
+bool is_passed_over(std::string_view name);
 
 // The folder that fsck keeps at the top of a file system.
 inline constexpr std::string_view kLostAndFound = "lost+found";

@@ -31,7 +31,7 @@ std::vector<Base::Listed> FolderBase::list(std::size_t most) const {
   for (std::deque<std::string> folders{""}; !folders.empty() && most > 0; folders.pop_front()) {
     try {
       for (const std::string& name : folder_.names(folders.front())) {
-        if (most == 0 || is_reserved_name(name)) continue;
+        if (most == 0 || is_passed_over(name)) continue;
         --most;
         std::string path = join_path(folders.front(), name);
         auto status = folder_.status(path, Links::stop);

@@ -29,7 +29,7 @@ void visit_tree(const Directory& folder, const std::string& above, IoWatchdog& w
   for (const std::string& name : folder.names()) {
     watchdog.heartbeat();
     const auto status = folder.status(name, Links::stop);
-    if (!status || is_reserved_name(name)) continue;
+    if (!status || is_passed_over(name)) continue;
     visit(folder, name, join_path(above, name), *status);
     if (const auto inner = status->is_directory() ? folder.subdirectory(name) : std::nullopt)
       visit_tree(*inner, join_path(above, name), watchdog, visit);
@@ -131,7 +131,7 @@ bool retire(const History::Version& version, const std::string& link,
   const Directory parent = Directory::open(above, ErrorCode::destination);
   const std::string name(name_of(version.folder));
   const std::string doomed = fmt::format("{}retired-{:x}", kStagingPrefix, stable_hash(name));
-  parent.remove_tree(doomed, watchdog);
+  if (!parent.try_remove_tree(doomed, watchdog)) return false;
   const auto folder = parent.subdirectory(name);
   if (!folder) return true;
   const std::uint64_t device = parent.status(name, Links::stop).value_or(Status{}).device;
@@ -159,8 +159,7 @@ bool retire(const History::Version& version, const std::string& link,
     return true;
   }
   parent.rename(name, parent, doomed);
-  parent.remove_tree(doomed, watchdog);
-  return true;
+  return parent.try_remove_tree(doomed, watchdog);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ struct Sweep {
   [[nodiscard]] bool sweep_folder(const std::string& folder) const {
     bool emptied = true;
     for (const std::string& name : destination.names(folder)) {
-      if (is_reserved_name(name) || !sweep(join_path(folder, name))) emptied = false;
+      if (is_passed_over(name) || !sweep(join_path(folder, name))) emptied = false;
     }
     return emptied;
   }

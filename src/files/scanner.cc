@@ -66,7 +66,7 @@ class TreeScan {
     levels_.push_back({.path = path, .status = status, .through_link = climb == 0});
     if (!path.empty() && selected) list_levels();
     for (const std::string& name : root_.names(path)) {
-      if (!is_reserved_name(name)) visit(join_path(path, name), climb);
+      if (!is_passed_over(name)) visit(join_path(path, name), climb);
     }
     levels_.pop_back();
     levels_listed_ = std::min(levels_listed_, levels_.size());

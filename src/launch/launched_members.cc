@@ -16,6 +16,7 @@ namespace weightcast {
 namespace {
 
 constexpr Seconds kTimeToLeave{3};
+constexpr std::size_t kLongestReason = 300;
 constexpr std::string_view kOwnError = "weightcast: error: ";
 
 std::vector<std::string> remote_shell(const GroupOptions& options) {
@@ -125,18 +126,24 @@ bool LaunchedMembers::take_next_step(Started& member) const {
   if (has_ordered_) return false;
   const std::string said = member.child->last_words();
   if (member.step == Step::first_run && mentions(said, RemoteProgram::kNotInstalled)) {
-    log_(
-        fmt::format("copying the program to {}, which lacks this release", printable(member.host)));
+    log_(LogLevel::debug, fmt::format("copying the program to {}, which lacks this release",
+                                      printable(member.host)));
     member.step = Step::copying;
     member.child.emplace(followed_by(member.login, remote_->copy_command()), Fd(), remote_->open());
     return true;
   }
   if (member.step != Step::copying) return false;
-  const bool is_copied = mentions(said, RemoteProgram::kCopied);
-  if (!is_copied) member.why_not_copied = said.empty() ? *member.child->poll() : said;
-  // Without a copy, another release may still do.
-  run_remotely(member, Step::last_run,
-               is_copied ? RemoteProgram::Release::ours : RemoteProgram::Release::any);
+  if (!mentions(said, RemoteProgram::kCopied)) {
+    // A login's banner may come before the reason.
+    member.why_not_copied = said.empty()
+                                ? member.child->poll().value_or("")
+                                : said.substr(said.size() - std::min(said.size(), kLongestReason));
+    log_(LogLevel::warning,
+         printable(fmt::format(
+             "{}: a copy of the program failed there: {}; trying any other release that it has",
+             member.host, member.why_not_copied)));
+  }
+  run_remotely(member, Step::last_run, RemoteProgram::Release::any);
   return true;
 }
 
@@ -152,20 +159,19 @@ Error LaunchedMembers::why_ended(Rank rank, const Started& member,
   } else if (member.step == Step::copying) {
     error.cause = fmt::format("rank {} was still getting a copy of the program", rank);
     error.remedy = "run again, or raise --join-timeout";
-  } else if (!member.why_not_copied.empty()) {
+  } else if (mentions(said, RemoteProgram::kNotInstalled)) {
     error.cause =
-        fmt::format("rank {} could not be started: a copy of the program failed there: {}", rank,
-                    member.why_not_copied);
-    error.remedy =
-        "install weightcast on that host; or use the one-file program or a release's wheel here, "
-        "and let the user write and run files in ~/.cache there";
+        fmt::format("rank {} could not be started: {}", rank, RemoteProgram::kNotInstalled);
+    error.remedy = "install it on that host, at the same path or on PATH";
+    if (!member.why_not_copied.empty()) {
+      error.cause += ", and a copy failed: " + member.why_not_copied;
+      error.remedy += "; or remove that cause (the one-file program needs no libraries)";
+    }
   } else {
     error.cause = fmt::format("rank {} could not be started: {}{}", rank, ending,
                               said.empty() ? "" : ", saying: " + said);
-    error.remedy = !remote_ ? "remove the cause, then run again"
-                   : mentions(said, RemoteProgram::kNotInstalled)
-                       ? "install it on that host, at the same path or on PATH"
-                       : "check the host's name, and that logging in needs no password";
+    error.remedy = remote_ ? "check the host's name, and that logging in needs no password"
+                           : "remove the cause, then run again";
   }
   return error;
 }

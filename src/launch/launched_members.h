@@ -17,7 +17,7 @@ namespace weightcast {
 // release gets a copy of the program first. Used by one thread.
 class LaunchedMembers : Pinned {
  public:
-  using Log = std::function<void(std::string_view)>;
+  using Log = std::function<void(LogLevel, std::string_view)>;
 
   // `leader` is rank 0, and `contact` where it listens. Throws Failure.
   LaunchedMembers(const Membership& leader, const GroupOptions& options, const Contact& contact,

@@ -17,7 +17,8 @@ constexpr std::size_t kLargestProgram = std::size_t{1} << 30;
 std::string path_of(const Fd& file) { return fmt::format("/proc/self/fd/{}", file.get()); }
 
 // The user's login shell may be any, so it is asked only to run sh, on one line. The script finds
-// the copy's folder in $d, and its arguments from $0 on.
+// the copy's folder in $d, and its arguments from $0 on. It prints our phrases in parts, so that a
+// remote shell which echoes its command does not print them too.
 std::string in_sh(std::string_view script, std::initializer_list<std::string_view> arguments) {
   std::string command =
       "exec sh -c " + quote_word(fmt::format(
@@ -40,12 +41,12 @@ RemoteProgram::RemoteProgram(std::string program) : program_(std::move(program))
 
 std::string RemoteProgram::run_command(Release release) const {
   constexpr std::string_view kScript =
-      R"sh(for p in "$0" weightcast; do )sh"
+      R"sh(for p in "$d/$2" "$0" weightcast; do )sh"
       R"sh(case $("$p" --version 2>/dev/null </dev/null) in "$1"*) exec "$p" member;; esac; done; )sh"
-      R"sh([ -f "$d/$2" ] && exec "$d/$2" member; echo "$3" >&2; exit 127)sh";
+      R"sh(echo "weightcast is" "not installed" >&2; exit 127)sh";
   const std::string says =
       release == Release::ours ? fmt::format("weightcast {} ", version()) : "weightcast ";
-  return in_sh(kScript, {program_, says, name_, kNotInstalled});
+  return in_sh(kScript, {program_, says, name_});
 }
 
 // Hosts that share a home all write there at once, so each renames a file of its own.
@@ -54,8 +55,8 @@ std::string RemoteProgram::copy_command() const {
       R"sh(set -e; umask 077; mkdir -p "$d"; t=$(mktemp "$d/.XXXXXXXX"); trap 'rm -f "$t"' EXIT; )sh"
       R"sh(trap 'exit 1' HUP INT PIPE TERM; cat >"$t"; )sh"
       R"sh([ $(wc -c <"$t") -eq "$2" ] || { echo "the copy was cut short" >&2; exit 1; }; )sh"
-      R"sh(chmod 700 "$t"; sync "$t"; "$t" --version >/dev/null; mv -f "$t" "$d/$1"; echo "$3" >&2)sh";
-  return in_sh(kScript, {"sh", name_, std::to_string(size_), kCopied});
+      R"sh(chmod 700 "$t"; sync "$t"; "$t" --version >/dev/null; mv -f "$t" "$d/$1"; echo "weightcast is" copied >&2)sh";
+  return in_sh(kScript, {"sh", name_, std::to_string(size_)});
 }
 
 Fd RemoteProgram::open() const {

@@ -9,7 +9,7 @@
 namespace weightcast {
 
 // The shell commands that run our program on another host, and that first copy it there if the host
-// lacks it. A copy lives in the user's cache under its digest, so it is never stale or replaced.
+// lacks it. A copy lives in the user's cache under its digest, so it is never stale.
 class RemoteProgram {
  public:
   // `program` is GroupOptions::program. Only a path that can be read here can be copied.

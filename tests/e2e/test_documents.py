@@ -11,7 +11,11 @@ import pytest
 from harness import BUILD, CHECKOUT, contents, noise, wait_until, write_tree
 from origins import S3, Hub, Web
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
+# tests/system/test_manual.py runs the tutorial and the recipes, and the reference has signatures.
+GUIDES = [
+    page for page in PAGES if page.parent.parent != CHECKOUT / "docs" and page.stem != "tutorial"
+]
 FILES = {"config.json": b"{}", "model.safetensors": noise(100_000)}
 SOURCES = ["data/model", "shared/model", "nvme/ckpt/step-100", "nvme/llama", "ckpt/step-100"]
 SOURCES += ["ckpt/step-13"]
@@ -27,7 +31,9 @@ SLURM_PROCID=0 "$@" && wait $!
 
 def blocks(*languages):
     pattern = rf"^```(?:{'|'.join(languages)})\n(.*?)^```"
-    return [block for page in PAGES for block in re.findall(pattern, page.read_text(), re.M | re.S)]
+    return [
+        block for page in GUIDES for block in re.findall(pattern, page.read_text(), re.M | re.S)
+    ]
 
 
 COMMANDS = re.findall(

@@ -61,3 +61,11 @@ def test_new_folders_keep_the_group_that_they_inherit(wc, tmp, model):
     wc.run("pull", model, tmp / "team/dst")
     for folder in ("dst", "dst/weights"):
         assert (tmp / "team" / folder).stat().st_mode & 0o2000
+
+
+def test_what_nfs_and_fuse_keep_of_open_files_is_neither_sent_nor_deleted(wc, tmp):
+    leftovers = {".nfs00000000000049cd00000002": b"open", "a/.fuse_hidden0000001c00000001": b"open"}
+    source = write_tree(tmp / "src", {".nfsrc": b"a file", ".nfs000000000000000100000001": b"open"})
+    write_tree(tmp / "dst", leftovers | {"a/old": b""})
+    wc.run("broadcast", source, tmp / "dst", "--alone", "--delete")
+    assert contents(tmp / "dst") == leftovers | {".nfsrc": b"a file"}

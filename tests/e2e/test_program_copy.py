@@ -69,8 +69,22 @@ def test_another_release_is_passed_over(tmp, broadcast):
 def test_another_release_is_used_where_no_copy_can_be_kept(tmp, broadcast):
     install_another_release(tmp, A)
     (tmp / f"home of {A}").touch()
-    broadcast(A).ends(0)
+    broadcast(A).ends(0, f"warning: {A}: a copy of the program failed there: mkdir")
     assert (tmp / "other-ran").exists()
+
+
+def test_a_copy_that_no_longer_runs_is_replaced(tmp, broadcast):
+    broadcast(A).ends(0)
+    (copy,) = cached(tmp, A)
+    os.truncate(copy, 5000)
+    broadcast(A).ends(0)
+    assert copy.read_bytes() == PROGRAM.read_bytes()
+
+
+def test_a_refused_login_that_echoes_its_command_is_not_taken_for_a_missing_program(tmp, broadcast):
+    write_tree(tmp / A, {"before": b'echo "$2" >&2; exit 255'})
+    broadcast().ends(3, "needs no password")
+    assert logins(tmp, A) == 1
 
 
 def test_hosts_that_share_a_cache_leave_one_copy(tmp, broadcast):
@@ -93,6 +107,6 @@ def test_hosts_that_share_a_cache_leave_one_copy(tmp, broadcast):
 def test_a_copy_that_fails_is_explained_and_not_kept(tmp, model, broadcast, before, said):
     only_copying = f"case $2 in *mktemp*) {before};; esac"
     write_tree(tmp / A, {"before": only_copying.encode()})
-    broadcast().ends(3, f"{A}: rank 1", "a copy of the program failed there", said, "install")
+    broadcast().ends(3, f"{A}: rank 1", "not installed, and a copy failed", said)
     assert cached(tmp, A) == []
     assert contents(tmp / "out") == contents(model)

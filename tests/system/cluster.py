@@ -1,7 +1,9 @@
 """Running members on a lab's hosts."""
 
 import shutil
+from unittest import mock
 
+import origins
 import pytest
 from harness import MIB, noise, write_tree
 
@@ -36,3 +38,20 @@ def start_ranks(wc, lab, *arguments, before=None, members=None, env=None):
 
 def write_model(lab, size=2 * MIB):
     return write_tree(lab.disk(0) / "model", {"config.json": b"{}", "weights/a.bin": noise(size)})
+
+
+def serve_hub(lab, serve, files):
+    """The stand-in, on the first host's address, where the others can reach it."""
+    address, listener = lab.address(0), origins._Listener
+
+    def start(kind, *arguments):
+        with (
+            lab.inside(0),
+            mock.patch("origins._Listener", lambda _, handler: listener((address, 0), handler)),
+            mock.patch("socket.getfqdn", str),  # the machine's DNS cannot be reached from there
+        ):
+            server = serve(kind, *arguments)
+        server.url = server.url.replace("127.0.0.1", address)
+        return server
+
+    return start(origins.Hub, files, start(origins.Web))

@@ -15,9 +15,7 @@ import tarfile
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
-import origins
 import pytest
 from debian import install_packages
 from lab import Lab
@@ -186,22 +184,6 @@ class Kubernetes:
         for node in self._node_processes:
             enter = ["nsenter", f"--target={node.pid}", "--mount", "--net"]
             _output(*enter, "ctr", "--namespace=k8s.io", "images", "import", archive)
-
-    def serve_hub(self, serve, files):
-        """The stand-in, on the control plane's address, where pods can reach it."""
-        address, listener = self.lab.address(0), origins._Listener
-
-        def start(kind, *arguments):
-            with (
-                self.lab.inside(0),
-                mock.patch("origins._Listener", lambda _, handler: listener((address, 0), handler)),
-                mock.patch("socket.getfqdn", str),  # the machine's DNS cannot be reached from there
-            ):
-                server = serve(kind, *arguments)
-            server.url = server.url.replace("127.0.0.1", address)
-            return server
-
-        return start(origins.Hub, files, start(origins.Web))
 
     def _launch(self, host, name, *command):
         with (self.folder / f"{name}.log").open("w") as log:

@@ -9,6 +9,8 @@ from cluster import needs, on, start_ranks, write_model
 from harness import MIB, SLOWLY, all_end, snapshot, staged_bytes, wait_until
 from servers import conda_program
 
+pytestmark = pytest.mark.alone
+
 
 def published(lab, hosts):
     return all((lab.disk(host) / "model").exists() for host in hosts)

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 
 import pytest
-from cluster import needs
+from cluster import needs, serve_hub
 from debian import debian_system, install_packages
 from harness import CHECKOUT, MIB, contents, noise, staged_bytes
 from kubernetes_lab import PACKAGES, PATIENCE, eventually, running_kubernetes, sent
@@ -55,7 +55,7 @@ def cluster(image):
 
 @pytest.fixture
 def hub(cluster, serve):
-    yield cluster.serve_hub(serve, FILES)
+    yield serve_hub(cluster.lab, serve, FILES)
     print(cluster.kubectl("describe", "pods"))
     print(cluster.kubectl("logs", "--selector=job-name=stage", "--prefix", check=False))
     cluster.kubectl("delete", "jobs,daemonsets,pods", "--all", "--cascade=foreground")

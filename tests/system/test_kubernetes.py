@@ -9,7 +9,7 @@ import subprocess
 import threading
 
 import pytest
-from cluster import needs
+from cluster import needs, serve_hub
 from harness import CHECKOUT, MIB, PROGRAM, contents, noise, write_tree
 from kubernetes_lab import PACKAGES, PATIENCE, eventually, program, running_kubernetes, sent
 
@@ -35,7 +35,7 @@ def cluster():
 
 @pytest.fixture
 def hub(cluster, serve):
-    return cluster.serve_hub(serve, FILES)
+    return serve_hub(cluster.lab, serve, FILES)
 
 
 class Release:

@@ -89,7 +89,7 @@ class Cluster:
 
 
 def digest_of(folder):
-    return f'(cd "{folder}"; find . ! -type d | sort | xargs cksum | cksum)'
+    return f'cd "{folder}"; find . ! -type d | sort | xargs cksum | cksum'
 
 
 def is_same(folder, digest):
@@ -151,8 +151,20 @@ def test_a_file_that_is_open_on_the_writer_is_replaced(nfs):
         echo new >$L/model/a.bin; rm -r $L/model/sub
         {copy}; {copy}
         cmp $L/model/a.bin $S/copy/a.bin; test ! -e $S/copy/sub/b.bin
-        test "$(cat /dev/fd/3 /dev/fd/4 | cksum)" = "$old" """,
+        test "$(cat <&3 >$L/old; cat <&4 >>$L/old; cksum <$L/old)" = "$old"
+        weightcast broadcast $S/copy $L/back --alone; test -z "$(find $L/back -name '.nfs*')" """,
     )
+
+
+def test_an_old_step_that_is_still_open_goes_once_it_is_closed(nfs):
+    first, _ = nfs.clients
+    make_model(nfs, first, "$L/model")
+    save = "weightcast broadcast $L/model --alone --link $S/latest --keep 1 $S/step"
+    said = nfs.run(first, f"{save}-1; exec 3<$S/step-1/a.bin; {save}-2 2>&1; {save}-3 2>&1; ls $S")
+    assert "warning" not in said
+    assert said.split()[-2:] == ["latest", "step-3"]
+    nfs.run(first, f"{save}-4")
+    assert nfs.run(nfs.server, "ls -A $S").split() == [".latest.history", "latest", "step-4"]
 
 
 def test_shards_are_gathered_onto_it_with_a_link_and_old_steps_go(nfs):

@@ -29,10 +29,12 @@ _TRIES_TO_FORM = 3
 
 
 class FileTransferGroup:
-    """Keeps a weightcast group on the cluster's nodes. Its workers end when it does.
+    """A Ray actor that keeps a worker on each node. Make one with `FileTransferGroup.remote()`.
 
-    The transfers take the command line's flags as keywords, and return a Report. They raise
-    PartialFailure if a node failed while the rest finished, and Error if the job as a whole did.
+    Call its methods with `.remote()`. The transfers take `TransferKeywords` and
+    `ConnectionKeywords`, and `num_buffers` is another name for `buffers`. They raise
+    `PartialFailure` if a node failed while the rest finished, and `Error` if the whole transfer
+    failed.
     """
 
     def __init__(self) -> None:
@@ -58,7 +60,7 @@ class FileTransferGroup:
     ) -> None:
         """Starts a worker on each GPU node, or on each node if there is no GPU, or on `nodes`.
 
-        A node goes by its address, its host name or its id. The one at `src_node_ip`, by default
+        Name a node by its address, its host name or its id. The one at `src_node_ip`, by default
         the head, is rank 0. This waits for `nodes` and for `min_nodes` until `join_timeout`.
         A transfer's keywords, such as `transport`, are defaults for the calls. Workers reserve a
         GPU only while that is "nccl".
@@ -100,7 +102,7 @@ class FileTransferGroup:
         bench_mode: str | None = None,
         **options: Any,
     ) -> Report:
-        """Gives every node the union of all nodes' files. One without `src_dir` still receives."""
+        """Gives every node all the nodes' files. A node that lacks `src_dir` still receives."""
         return self._run(
             "all_gather", src_dir, dst_dir, _merged(chunk_size, num_buffers, bench_mode, options)
         )
@@ -114,7 +116,7 @@ class FileTransferGroup:
         bench_mode: str | None = None,
         **options: Any,
     ) -> Report:
-        """Gives rank 0 the union of all nodes' files."""
+        """Gives rank 0 all the nodes' files."""
         return self._run(
             "gather", src_dir, dst_dir, _merged(chunk_size, num_buffers, bench_mode, options)
         )
@@ -127,7 +129,7 @@ class FileTransferGroup:
         num_buffers: int | None = None,
         **options: Any,
     ) -> Report:
-        """Fetches a source, or a list of its replicas, once for all nodes."""
+        """Downloads `source` once for all nodes. It may be a list of places with the same files."""
         return self._run("pull", source, dst_dir, _merged(chunk_size, num_buffers, None, options))
 
     @ray.method(concurrency_group="control")  # type: ignore[misc, unused-ignore]

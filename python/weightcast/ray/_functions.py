@@ -45,7 +45,7 @@ def all_gather_files(
     bench_mode: str | None = None,
     **options: Any,
 ) -> Any:
-    """Gives every node the union of all nodes' files. Otherwise as broadcast_files."""
+    """Gives every node all the nodes' files. Otherwise like `broadcast_files`."""
     arguments = (_anchored(src_dir), _anchored(dst_dir), chunk_size, num_buffers, bench_mode)
     return _set_up_and_call("all_gather", arguments, master_port, worker_options, options)
 
