@@ -90,7 +90,7 @@ build/docs-tools/ready:
 
 docs: all build/docs-tools/ready
 	$(PYTHON) scripts/write_reference.py build/weightcast docs/reference
-	build/docs-tools/bin/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 build/docs-tools/bin/mkdocs build --strict --quiet
 	@echo 'To read it: python3 -m http.server --bind 127.0.0.1 --directory build/site'
 
 tests: build/python-tools/ready
