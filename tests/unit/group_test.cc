@@ -174,7 +174,7 @@ TEST(Group, APeerCannotWriteOutsideTheDestination) {
   EXPECT_THAT(receive({file("../../outside/x", 0)}), HasSubstr("'..'"));
   EXPECT_THAT(receive({file(scratch / "outside/x", 0)}), HasSubstr("absolute"));
   EXPECT_THAT(receive({link_to("l", "../outside"), file("l/x", 0)}), HasSubstr("leads out"));
-  EXPECT_THAT(receive({file("door/x", 0)}), HasSubstr("data from its peers"));
+  EXPECT_THAT(receive({file("door/x", 0)}), HasSubstr("its parent"));
   EXPECT_THAT(receive({folder("door"), file("door/x", 0)}), HasSubstr("a file or a link here"));
   EXPECT_TRUE(fs::is_empty(scratch / "outside"));
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch / "dst"), {}), 1);
