@@ -41,7 +41,7 @@ def test_a_member_without_its_shard_is_named_or_fails_the_call(wc, tmp, command,
         (tmp / "n2/step-2/empty").mkdir(parents=True)
 
     members = spread(wc, tmp, "step-2", "--require-all", command=command)
-    all_end(members, 1, "(rank 2)", what, "nothing was published")
+    all_end(members, 1, "(rank 2)", what, "no destination was changed")
     assert os.readlink(tmp / "n0/latest") == "step-1"
     assert list(contents(tmp / "n0/step-2")) == ["__0_0.distcp"]
 

@@ -77,7 +77,7 @@ def test_a_report_says_what_each_member_waited_for(wc, tmp, small):
     _, slow, behind = root.column("waited")
     assert slow["disk"] > max(slow["parent"], behind["disk"])
     assert behind["parent"] > behind["cpu"] > 0
-    assert root.err.count("for data from its peers") == 3
+    assert root.err.count("for data from peers") == 3
 
 
 def test_a_trace_shows_every_member_even_one_that_dies(wc, tmp, small):
