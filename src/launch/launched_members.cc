@@ -41,7 +41,7 @@ bool mentions(std::string_view text, std::string_view part) {
 LaunchedMembers::LaunchedMembers(const Membership& leader, const GroupOptions& options,
                                  const Contact& contact, Log log)
     : log_(std::move(log)), time_to_leave_(kTimeToLeave), peer_timeout_(options.peer_timeout) {
-  if (!leader.local) remote_.emplace(options.program);
+  if (!leader.local) remote_ = std::make_unique<RemoteProgram>(options.program);
   Invitation invitation = invitation_from(leader, options, contact);
   invitation.settings = fabric_settings();
   // For agents. The other hosts may not have the file.
@@ -56,8 +56,8 @@ LaunchedMembers::LaunchedMembers(const Membership& leader, const GroupOptions& o
         listed == options.host_localities.end() ? "" : clean_locality(listed->second);
     member.invitation = write_invitation(invitation);
     if (!remote_) {
-      member.child.emplace(std::vector<std::string>{options.program, "member"})
-          .write(member.invitation);
+      member.child = std::make_unique<Child>(std::vector<std::string>{options.program, "member"});
+      member.child->write(member.invitation);
       continue;
     }
     member.login = remote_shell(options);
@@ -117,8 +117,8 @@ std::vector<std::pair<Rank, Error>> LaunchedMembers::poll() {
 void LaunchedMembers::run_remotely(Started& member, Step step,
                                    RemoteProgram::Release release) const {
   member.step = step;
-  member.child.emplace(followed_by(member.login, remote_->run_command(release)))
-      .write(member.invitation);
+  member.child = std::make_unique<Child>(followed_by(member.login, remote_->run_command(release)));
+  member.child->write(member.invitation);
 }
 
 bool LaunchedMembers::take_next_step(Started& member) const {
@@ -129,7 +129,8 @@ bool LaunchedMembers::take_next_step(Started& member) const {
     log_(LogLevel::debug, fmt::format("copying the program to {}, which lacks this release",
                                       printable(member.host)));
     member.step = Step::copying;
-    member.child.emplace(followed_by(member.login, remote_->copy_command()), Fd(), remote_->open());
+    member.child = std::make_unique<Child>(followed_by(member.login, remote_->copy_command()), Fd(),
+                                           remote_->open());
     return true;
   }
   if (member.step != Step::copying) return false;

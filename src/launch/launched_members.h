@@ -1,8 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -38,7 +37,7 @@ class LaunchedMembers : Pinned {
     std::vector<std::string> login;  // the words before a remote command
     std::string invitation;
     Step step = Step::last_run;
-    std::optional<Child> child;
+    std::unique_ptr<Child> child;
     std::string why_not_copied;
   };
 
@@ -47,8 +46,8 @@ class LaunchedMembers : Pinned {
   bool take_next_step(Started& member) const;
   [[nodiscard]] Error why_ended(Rank rank, const Started& member, const std::string& ending) const;
 
-  std::optional<RemoteProgram> remote_;  // empty if the members are on this machine
-  std::deque<Started> members_;          // from rank 1 on
+  std::unique_ptr<RemoteProgram> remote_;  // null if the members are on this machine
+  std::vector<Started> members_;           // from rank 1 on
   Log log_;
   bool has_ordered_ = false;
   Seconds time_to_leave_;
