@@ -54,6 +54,7 @@ spec:
       initContainers:
         - name: locality
           image: kubectl # any image that has kubectl and sh
+          imagePullPolicy: IfNotPresent
           command: [sh, -ec, 'kubectl get node "$NODE" --output jsonpath="$LABELS" >/node/locality']
           env:
             - name: NODE
