@@ -233,7 +233,7 @@ def test_only_what_is_allowed_is_fetched(wc, tmp, hub, serve):
 
     for target in (f"{elsewhere.url}/a", "/okay/a"):
         web.script = lambda request, reply: Reply(302, headers={"Location": target})  # noqa: B023
-        agent.cache("warm", f"{web.url}/ok/moved").ends(1, "leads on to", "--allow")
+        agent.cache("warm", f"{web.url}/ok/moved").ends(1, "redirects to", "--allow")
     assert not elsewhere.log
     assert not web.requests("okay")
     hub.facts["id"] = "other/renamed"

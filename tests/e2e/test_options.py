@@ -102,7 +102,9 @@ def test_a_file_that_replaced_a_folder_is_served_to_a_slower_member(wc, tmp):
 
 def test_a_folder_with_excluded_files_is_not_replaced(wc, tmp, model):
     dst = write_tree(tmp / "dst", {"config.json/run.log": b"x"})
-    wc.start("broadcast", model, dst, "--alone", "--delete", "--exclude", "*.log").ends(1, "spare")
+    wc.start("broadcast", model, dst, "--alone", "--delete", "--exclude", "*.log").ends(
+        1, "must keep"
+    )
     assert contents(dst) == {"config.json/run.log": b"x"}
 
 
@@ -145,7 +147,7 @@ def test_what_the_source_reads_through_links_is_neither_deleted_nor_replaced(wc,
     assert not (repository / "stale").exists()
 
     write_tree(source, {"blobs/aa": b"another"})
-    wc.start("broadcast", source, repository, "--alone").ends(1, "the source reads it")
+    wc.start("broadcast", source, repository, "--alone").ends(1, "a part of the source")
     (source / "folder").symlink_to(write_tree(tmp / "folder", {}))
     wc.start("broadcast", source, tmp / "folder", "--alone").ends(2, "leads to the destination")
     assert (source / "model.bin").read_bytes() == b"weights"

@@ -98,5 +98,5 @@ def test_delete_spares_what_a_receiver_names_as_the_source(wc, tmp, model):
 def test_a_file_does_not_replace_the_link_that_is_its_source(wc, tmp):
     source = write_tree(tmp / "step-1", {"latest": b"step-1"})
     (write_tree(tmp / "dst", {}) / "latest").symlink_to(source)
-    wc.start("broadcast", tmp / "dst/latest", tmp / "dst", "--alone").ends(1, "leads to a source")
+    wc.start("broadcast", tmp / "dst/latest", tmp / "dst", "--alone").ends(1, "points at a source")
     assert (tmp / "dst/latest").is_symlink()

@@ -287,7 +287,7 @@ def test_peers_pull_their_ranges_and_exchange_the_rest(ring, tmp):
 
 
 def test_bytes_that_no_peer_owns_are_an_error(ring, tmp):
-    all_end(ring([(0, 1000), (2000, SIZE)]), 1, "wé.bin", "from 1000 on")
+    all_end(ring([(0, 1000), (2000, SIZE)]), 1, "wé.bin", "from offset 1000")
     assert not (tmp / "t0").exists()
 
 
