@@ -149,7 +149,7 @@ def test_what_the_source_reads_through_links_is_neither_deleted_nor_replaced(wc,
     write_tree(source, {"blobs/aa": b"another"})
     wc.start("broadcast", source, repository, "--alone").ends(1, "a part of the source")
     (source / "folder").symlink_to(write_tree(tmp / "folder", {}))
-    wc.start("broadcast", source, tmp / "folder", "--alone").ends(2, "leads to the destination")
+    wc.start("broadcast", source, tmp / "folder", "--alone").ends(2, "points at the destination")
     assert (source / "model.bin").read_bytes() == b"weights"
 
 
