@@ -81,6 +81,7 @@ def small_snapshot(python):
     return Path(output_of([python, "-c", DOWNLOAD_SMALL, BUILD / "model-cache"]))
 
 
+@pytest.mark.alone
 def test_a_pull_gives_what_snapshot_download_gives(wc, tmp, small_snapshot):
     places = [tmp / f"n{rank}" for rank in range(3)]
     root = all_end(wc.pull([f"hf://{SMALL_MODEL}"], places, *SMALL_FILES, env=ROUTE))
