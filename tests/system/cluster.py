@@ -1,11 +1,30 @@
 """Running members on a lab's hosts."""
 
+import contextlib
+import fcntl
+import os
 import shutil
 from unittest import mock
 
 import origins
 import pytest
-from harness import MIB, noise, write_tree
+from harness import BUILD, MIB, noise, write_tree
+
+# How this machine reaches the Hub.
+ROUTE = {
+    name: value
+    for name, value in os.environ.items()
+    if name.upper().endswith(("_PROXY", "_CA_BUNDLE"))
+    or name.startswith(("SSL_CERT_", "HF_ENDPOINT"))
+}
+
+
+@contextlib.contextmanager
+def one_at_a_time(name):
+    """Among the processes that run the tests, for what they keep beside the build."""
+    with (BUILD / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def needs(*programs):

@@ -1,16 +1,15 @@
 """Debian 12 systems in folders, made from Debian's packages and kept beside the build."""
 
-import fcntl
 import hashlib
 import subprocess
 
+from cluster import one_at_a_time
 from harness import BUILD, CHECKOUT
 
 
 def install_packages(*purposes):
     """One at a time, since apt refuses to run twice."""
-    with (BUILD / "apt.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with one_at_a_time("apt"):
         subprocess.run([CHECKOUT / "scripts/install-packages", *purposes], check=True)
 
 
@@ -20,8 +19,7 @@ def debian_system(name, suffix, *options):
     digest = hashlib.sha256(repr(options).encode()).hexdigest()[:8]
     system = BUILD / f"debian/{name}-{digest}{suffix}"
     system.parent.mkdir(exist_ok=True)
-    with (system.parent / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with one_at_a_time(f"debian-{name}"):
         if not system.exists():
             partial = system.with_stem(f"{name}-partial")
             subprocess.run(["rm", "-rf", "--one-file-system", partial], check=True)

@@ -1,9 +1,9 @@
 """Release 0.1.0, built from its commit, and the Debian packages of a build."""
 
-import fcntl
 import subprocess
 
 import pytest
+from cluster import one_at_a_time
 from harness import BUILD, CHECKOUT
 
 COMMIT = "7ca0d54"
@@ -12,8 +12,7 @@ OLD = SOURCE / "build/weightcast"
 
 
 def build_0_1_0():
-    with (BUILD / "release-0.1.0.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with one_at_a_time("release-0.1.0"):
         if OLD.exists():
             return
         known = subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=CHECKOUT, check=False)

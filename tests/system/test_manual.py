@@ -5,7 +5,7 @@ import sys
 import tarfile
 
 import pytest
-from cluster import on, serve_hub
+from cluster import ROUTE, on, serve_hub
 from clusters import PACKAGE, start_slurm
 from harness import BUILD, CHECKOUT, MIB, noise, safetensors, stepped, weights, write_tree
 from lab import Lab
@@ -23,13 +23,8 @@ def environment(tmp):
 
 
 def test_the_tutorial(tmp, environment):
-    way_to_the_hub = {
-        name: value
-        for name, value in os.environ.items()
-        if name.lower().endswith(("_proxy", "_ca_bundle")) or name.startswith("SSL_CERT_")
-    }
     places = {"/tmp/tutorial": tmp / "work"}
-    run_page("tutorial.md", tmp / "work", way_to_the_hub | environment, lambda _: list, places)
+    run_page("tutorial.md", tmp / "work", ROUTE | environment, lambda _: list, places)
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
 """A real model from the real Hub, against what the Hub's own client gives."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from cluster import on
+from cluster import ROUTE, on
 from clusters import python_with
 from harness import BUILD, all_end, contents
 
@@ -42,14 +41,6 @@ tokens = Tokenizer.from_file(hf_hub_download("{SMALL_MODEL}", "tokenizer.json"))
 weights = load_file(snapshot_download("{SMALL_MODEL}") + "/model.safetensors")
 print(tokens[:3], weights["embeddings.word_embeddings.weight"].shape)
 """
-
-# How this machine reaches the Hub.
-ROUTE = {
-    name: value
-    for name, value in os.environ.items()
-    if name.upper().endswith(("_PROXY", "_CA_BUNDLE"))
-    or name.startswith(("SSL_CERT_", "HF_ENDPOINT"))
-}
 
 
 def output_of(command):
