@@ -64,11 +64,7 @@ LaunchedMembers::LaunchedMembers(const Membership& leader, const GroupOptions& o
     const Login login = login_of(host);
     if (login.port) member.login.insert(member.login.end(), {"-p", std::to_string(*login.port)});
     member.login.push_back(login.target);
-    if (remote_->can_be_copied()) {
-      run_remotely(member, Step::first_run, RemoteProgram::Release::ours);
-    } else {
-      run_remotely(member, Step::last_run, RemoteProgram::Release::any);
-    }
+    run_remotely(member, remote_->can_be_copied() ? Step::first_run : Step::last_run);
   }
 }
 
@@ -92,7 +88,7 @@ void LaunchedMembers::order(const Order& order) {
   has_ordered_ = true;
   const std::string line = write_order(order);
   for (Started& member : members_) {
-    if (member.child && member.step != Step::copying) member.child->write(line);
+    if (member.step != Step::copying) member.child->write(line);
   }
 }
 
@@ -114,8 +110,10 @@ std::vector<std::pair<Rank, Error>> LaunchedMembers::poll() {
   return ended;
 }
 
-void LaunchedMembers::run_remotely(Started& member, Step step,
-                                   RemoteProgram::Release release) const {
+void LaunchedMembers::run_remotely(Started& member, Step step) const {
+  // Another release will do only when there is no more hope of a copy.
+  const auto release =
+      step == Step::first_run ? RemoteProgram::Release::ours : RemoteProgram::Release::any;
   member.step = step;
   member.child = std::make_unique<Child>(followed_by(member.login, remote_->run_command(release)));
   member.child->write(member.invitation);
@@ -144,7 +142,7 @@ bool LaunchedMembers::take_next_step(Started& member) const {
              "{}: a copy of the program failed there: {}; trying any other release that it has",
              member.host, member.why_not_copied)));
   }
-  run_remotely(member, Step::last_run, RemoteProgram::Release::any);
+  run_remotely(member, Step::last_run);
   return true;
 }
 

@@ -41,7 +41,7 @@ class LaunchedMembers : Pinned {
     std::string why_not_copied;
   };
 
-  void run_remotely(Started& member, Step step, RemoteProgram::Release release) const;
+  void run_remotely(Started& member, Step step) const;
   // Called when its process has ended. False if it has no further step.
   bool take_next_step(Started& member) const;
   [[nodiscard]] Error why_ended(Rank rank, const Started& member, const std::string& ending) const;
