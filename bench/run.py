@@ -1,4 +1,4 @@
-"""Prints the benchmark's table. Exits with 1 if a target is missed."""
+"""Prints the benchmark's table. Exits with 1 if a target is missed, or a case fails."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import os
 import signal
 import statistics
 import sys
+import time
+import traceback
 from pathlib import Path
 
 from cache_cases import CACHE_CASES
@@ -70,7 +72,15 @@ def main() -> int:
     print("| Case | Median | Range | Target |\n|---|---|---|---|", flush=True)
     all_met = True
     for name in arguments.cases or ALL_CASES:
-        runs = [list(ALL_CASES[name]()) for _ in range(arguments.runs)]
+        began = time.monotonic()
+        try:
+            runs = [list(ALL_CASES[name]()) for _ in range(arguments.runs)]
+        except Exception:  # the hours of cases after it are still wanted
+            traceback.print_exc()
+            print(f"| {name} | FAILED | | |", flush=True)
+            all_met = False
+            continue
+        print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
         rows = list(zip(*runs, strict=True))
         if arguments.chart and name in RIVAL_CASES:
             draw(rows, arguments.chart)
