@@ -94,7 +94,8 @@ std::size_t Compressor::put_numbers(const Survey& found, std::span<const Byte> r
   auto block = first_block(rest.subspan(found.offset));
   block = block.first(block.size() - (block.size() % bytes_of(found.element)));
   put_header(kNumbers + static_cast<unsigned>(found.element), block.size(), out);
-  planes_.encode(found.element, found.noisy_planes, block, out);
+  planes_.encode(found.element, found.noisy_planes, block, out,
+                 first_block(rest.subspan(found.offset + block.size())));
   return found.offset + block.size();
 }
 

@@ -71,9 +71,10 @@ struct Kernels {
   void (*join)(Element element, const Byte* const* planes, std::size_t count, Byte* bytes);
 
   // Gives each symbol, less the bits outside `mask`, its code. Those that miss are copied whole to
-  // `missed` in order, and counted. Overruns all three buffers.
+  // `missed` in order, and counted. Overruns all three buffers. Meanwhile it may fetch `upcoming`
+  // into the cache.
   std::size_t (*encode)(const CodeTable& table, Byte mask, const Byte* symbols, std::size_t count,
-                        Byte* codes, Byte* missed);
+                        Byte* codes, Byte* missed, std::span<const Byte> upcoming);
   // Each code, which must be under 16, becomes its symbol, or the next of `missed` if it is
   // `escape`. Returns how many of those it took. `missed` must have room for `count`. Overruns
   // both. Meanwhile it may fetch `upcoming` into the cache.

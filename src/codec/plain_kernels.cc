@@ -32,7 +32,7 @@ void join_plain(Element element, const Byte* const* planes, std::size_t count, B
 }
 
 std::size_t encode_plain(const CodeTable& table, Byte mask, const Byte* symbols, std::size_t count,
-                         Byte* codes, Byte* missed) {
+                         Byte* codes, Byte* missed, std::span<const Byte> /*upcoming*/) {
   std::size_t misses = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const Byte symbol = symbols[i] & mask;

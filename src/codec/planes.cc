@@ -45,7 +45,7 @@ Byte* PlaneCoder::plane(std::size_t index, std::size_t count) {
 Byte* PlaneCoder::spare(std::size_t index) { return plane(0, 0) + ((index + 1) * kAreaBytes); }
 
 void PlaneCoder::encode(Element element, unsigned raw_planes, std::span<const Byte> plain,
-                        ByteWriter& out) {
+                        ByteWriter& out, std::span<const Byte> upcoming) {
   const std::size_t size = bytes_of(element);
   const std::size_t count = plain.size() / size;
   const auto is_raw = [&](std::size_t index) { return ((raw_planes >> index) & 1U) != 0; };
@@ -55,18 +55,20 @@ void PlaneCoder::encode(Element element, unsigned raw_planes, std::span<const By
   if (out.failed()) return;
   kernels_->split(element, plain.data(), count, planes.data());
   for (std::size_t i = 0; i < size; ++i) {
-    if (!is_raw(i)) encode_plane(planes[i], count, out);
+    if (!is_raw(i)) encode_plane(planes[i], count, out, upcoming);
   }
 }
 
-void PlaneCoder::encode_plane(Byte* symbols, std::size_t count, ByteWriter& out) {
+void PlaneCoder::encode_plane(Byte* symbols, std::size_t count, ByteWriter& out,
+                              std::span<const Byte>& upcoming) {
   TierPlan plan = plan_tiers(Histogram::of({symbols, count}));
   out.put((plan.low_bits << 4U) | plan.count, 1);
   put_packed(plan.low_bits, symbols, count, out);
   Byte* missed = spare(1);
   for (Tier& tier : std::span(plan.tiers).first(plan.count)) {
-    const std::size_t escapes =
-        encode_tier(tier, static_cast<Byte>(0xFFU << plan.low_bits), symbols, count, missed);
+    // The first tier takes the longest, and needs no memory.
+    const std::size_t escapes = encode_tier(tier, static_cast<Byte>(0xFFU << plan.low_bits),
+                                            symbols, count, missed, std::exchange(upcoming, {}));
     out.put(tier.width, 1);
     out.put(std::span(tier.symbols).first(1U << tier.width));
     out.put(escapes, kCountBytes);
@@ -79,10 +81,10 @@ void PlaneCoder::encode_plane(Byte* symbols, std::size_t count, ByteWriter& out)
 
 // Leaves the codes in spare(0). Returns the number of escapes.
 std::size_t PlaneCoder::encode_tier(Tier& tier, Byte mask, const Byte* symbols, std::size_t count,
-                                    Byte* missed) {
+                                    Byte* missed, std::span<const Byte> upcoming) {
   while (true) {
     const std::size_t escapes =
-        kernels_->encode(code_table_of(tier), mask, symbols, count, spare(0), missed);
+        kernels_->encode(code_table_of(tier), mask, symbols, count, spare(0), missed, upcoming);
     if (escapes == 0 || tier.has_escape()) return escapes;
     // The sample did not have every symbol.
     tier.width == 0 ? ++tier.width : --tier.size;

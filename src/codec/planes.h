@@ -19,8 +19,9 @@ class PlaneCoder {
   explicit PlaneCoder(const Kernels& kernels) : kernels_(&kernels) {}
 
   // `plain` holds one or more whole elements. `raw_planes` has a bit for each plane that is not
-  // worth a look.
-  void encode(Element element, unsigned raw_planes, std::span<const Byte> plain, ByteWriter& out);
+  // worth a look. `upcoming` is what the caller will read next, which is fetched meanwhile.
+  void encode(Element element, unsigned raw_planes, std::span<const Byte> plain, ByteWriter& out,
+              std::span<const Byte> upcoming = {});
   // False if `in` does not start with such a segment for as many bytes as `plain` has.
   [[nodiscard]] bool decode(Element element, ByteReader& in, std::span<Byte> plain);
 
@@ -29,9 +30,10 @@ class PlaneCoder {
   Byte* plane(std::size_t index, std::size_t count);
   Byte* spare(std::size_t index);
 
-  void encode_plane(Byte* symbols, std::size_t count, ByteWriter& out);
+  void encode_plane(Byte* symbols, std::size_t count, ByteWriter& out,
+                    std::span<const Byte>& upcoming);
   std::size_t encode_tier(Tier& tier, Byte mask, const Byte* symbols, std::size_t count,
-                          Byte* missed);
+                          Byte* missed, std::span<const Byte> upcoming);
   void put_packed(unsigned width, Byte* codes, std::size_t count, ByteWriter& out) const;
   bool decode_plane(ByteReader& in, Byte* symbols, std::size_t count);
 

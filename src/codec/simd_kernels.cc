@@ -218,18 +218,40 @@ HWY_INLINE Vector expand(const Byte*& from, Mask chosen, Vector rest) {
 
 // ---- Codes ----
 
+// Spreads the fetching of some bytes over the steps of a loop that itself needs no memory.
+class Prefetcher {
+ public:
+  Prefetcher(std::span<const Byte> bytes, std::size_t steps)
+      : bytes_(bytes.data()), stride_(steps == 0 ? 0 : bytes.size() / steps) {}
+
+  HWY_INLINE void step() {
+    for (due_ += stride_; done_ < due_; done_ += kCacheLine)
+      __builtin_prefetch(bytes_ + done_, 0, 2);
+  }
+
+ private:
+  static constexpr std::size_t kCacheLine = 64;
+
+  const Byte* bytes_;
+  std::size_t stride_;
+  std::size_t due_ = 0;
+  std::size_t done_ = 0;
+};
+
 // In two passes over each strip. In one, every load would wait for the address of the store before
 // it wherever speculation past stores is turned off, as it is in many virtual machines.
 std::size_t encode(const CodeTable& table, Byte mask, const Byte* symbols, std::size_t count,
-                   Byte* codes, Byte* missed) {
+                   Byte* codes, Byte* missed, std::span<const Byte> upcoming) {
   constexpr std::size_t kStrip = 2048;
   const Vector known = load_table(table.symbols);
   const Vector code_of = load_table(table.codes);
   std::array<std::uint64_t, (kStrip / 64) + 1> misses{};  // a bit for each symbol
   Byte* end = missed;
+  Prefetcher prefetcher(upcoming, ((count + kLanes - 1) / kLanes) + ((count + 63) / 64));
   for (std::size_t start = 0; start < count; start += kStrip) {
     const std::size_t length = HWY_MIN(kStrip, count - start);
     for (std::size_t i = 0; i < length; i += kLanes) {
+      prefetcher.step();
       const Vector symbol = hn::And(load(symbols + start + i), splat(mask));
       const Vector slot = hn::And(hn::Add(symbol, shift<-4>(symbol)), splat(15));
       const Vector code =
@@ -240,8 +262,10 @@ std::size_t encode(const CodeTable& table, Byte mask, const Byte* symbols, std::
                         reinterpret_cast<Byte*>(misses.data()) + (i / 8));
     }
     misses[length / 64] &= (std::uint64_t{1} << (length % 64)) - 1;
-    for (std::size_t i = 0; i < length; i += 64)
+    for (std::size_t i = 0; i < length; i += 64) {
+      prefetcher.step();
       end = compress_64(symbols + start + i, misses[i / 64], end);
+    }
   }
   return static_cast<std::size_t>(end - missed);
 }
@@ -259,11 +283,8 @@ std::size_t decode(const Table& symbols, Byte escape, const Byte* missed, Byte* 
   const Mask all = hn::FirstN(kBytes, kLanes);
   const Byte* next = missed;
   std::size_t i = 0;
-  const std::size_t steps = count / kLanes;
-  const std::size_t stride = steps == 0 ? 0 : upcoming.size() / steps;
-  for (const Byte* ahead = upcoming.data(); i + kLanes <= count; i += kLanes, ahead += stride) {
-    __builtin_prefetch(ahead, 0, 2);
-    __builtin_prefetch(ahead + (stride / 2), 0, 2);
+  for (Prefetcher prefetcher(upcoming, count / kLanes); i + kLanes <= count; i += kLanes) {
+    prefetcher.step();
     decode_vector(table, splat(escape), all, next, codes + i);
   }
   decode_vector(table, splat(escape), hn::FirstN(kBytes, count - i), next, codes + i);
