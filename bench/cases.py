@@ -147,9 +147,7 @@ def many_files() -> Figures:
             outcomes.append(checked_broadcast(lab))
             remove(_models(lab))
     fewer, more = outcomes
-    yield Figure(
-        "1,000,000 files against 100,000", more.seconds / fewer.seconds, None, "x the time"
-    )
+    yield Figure("1,000,000 files against 100,000", more.seconds / fewer.seconds, 10, "x the time")
     yield Figure("memory of a process, 1,000,000 files", more.peak_memory / MIB, 1024, "MiB")
 
 

@@ -82,6 +82,7 @@ def codec() -> Figures:
                 yield Figure(f"{kind}, {name}: {way}", float(figures[way]) / 1e9, None, "GB/s")
         cached = float(ours["decompress in cache"]) / 1e9
         yield Figure(f"{kind}: decompress from the cache", cached, None, "GB/s")
+        yield Figure(f"{kind}: a plain copy", float(ours["copy"]) / 1e9, None, "GB/s")
         for key, target in (("size", 1.02), ("compress", times), ("decompress", times)):
             ratio = float(ours[key]) / rivals["ZipNN"][key]
             yield Figure(f"{kind}: {key}", ratio, target, "times ZipNN's", at_least=key != "size")

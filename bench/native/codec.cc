@@ -59,6 +59,11 @@ void time_codec(const std::string& path, std::size_t chunk_bytes, int runs) {
   const double decompress = speed_of([&](std::size_t i, std::span<char> from) {
     return decode(from.first(lengths[i]), std::span(back).first(chunk_of(back, i).size()));
   });
+  // No codec can be much faster than memory gives it the bytes.
+  const double copy = speed_of([&](std::size_t i, std::span<char> /*to*/) {
+    copy_bytes(chunk_of(plain, i), back);
+    return lengths[i];
+  });
   // A transfer decodes what it has just received.
   Seconds in_cache{};
   for (std::size_t i = 0, at = 0; i < lengths.size(); at += lengths[i++]) {
@@ -73,12 +78,13 @@ void time_codec(const std::string& path, std::size_t chunk_bytes, int runs) {
   });
   if (plain.empty() || back != plain) fail_at(ErrorCode::corrupt, path, "it has not come back", "");
   fmt::print(R"({{"kernels": "{}", "size": {}, "compress": {}, "decompress": {}, )"
-             R"("compress whole": {}, "decompress whole": {}, "decompress in cache": {}}})"
+             R"("compress whole": {}, "decompress whole": {}, "decompress in cache": {}, )"
+             R"("copy": {}}})"
              "\n",
              codec::fastest_kernels().name,
              static_cast<double>(size) / static_cast<double>(plain.size()), compress, decompress,
-             compress_whole, decompress_whole,
-             static_cast<double>(plain.size()) / in_cache.count());
+             compress_whole, decompress_whole, static_cast<double>(plain.size()) / in_cache.count(),
+             copy);
 }
 
 }  // namespace weightcast::yardsticks
