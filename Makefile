@@ -16,7 +16,7 @@
 #   make test-verbs RDMA on real verbs, in an emulated machine. It is part of test-all
 #   make gpu-kit    dist/gpu-kit, which checks NCCL and live weights on a GPU machine with nothing installed
 #   make test-gpu   runs that kit on this machine's GPUs, with the NCCL of `python3`
-#   make bench      the benchmark; needs root, and two hours. BENCH='broadcast --runs 1' narrows it
+#   make bench      the benchmark; needs root, and three hours. BENCH='broadcast --runs 1' narrows it
 #   make lint       formatters and linters
 
 # Debian's own, which is the one that sees Debian's pytest.
