@@ -124,7 +124,6 @@ def test_another_ranks_failure_is_partial(ranks, tmp, model):
 
 def test_ctrl_c_interrupts_a_transfer_and_the_others_learn_of_it(ranks, tmp, model):
     script = """
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     weightcast.broadcast("model", f"n{rank}/copy" if rank else None, limit_rate="64K")
     """
     members = ranks(script)

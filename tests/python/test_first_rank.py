@@ -73,7 +73,6 @@ def test_a_first_rank_that_holds_the_gil_is_not_taken_for_dead(ranks):
 
 def test_ctrl_c_interrupts_the_wait(ranks, tmp):
     script = """
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with weightcast.first_rank_per_node():
         Path("inside").touch()
         time.sleep(600)
