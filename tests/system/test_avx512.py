@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from debian import install_packages
 from harness import BUILD, CHECKOUT
 from test_other_cpus import SOURCES
 
@@ -39,7 +40,7 @@ log: log
 @pytest.fixture(scope="module")
 def disc(tmp_path_factory):
     folder = tmp_path_factory.mktemp("disc")
-    subprocess.run([CHECKOUT / "scripts/install-packages", "avx512", "verbs"], check=True)
+    install_packages("avx512", "verbs")
     subprocess.run([CHECKOUT / "tests/verbs/guest", BUILD / "guest"], check=True)
     flags = ["-std=c++20", "-O2", "-static", "-s", "-Isrc", "-o", folder / "check"]
     flags += ["-include", "tests/codec/vbmi2_stand_ins.h"]
