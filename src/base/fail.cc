@@ -91,8 +91,11 @@ void fail_at(ErrorCode code, std::string path, std::string cause, std::string re
 }
 
 void fail_system(ErrorCode code, int number, std::string_view action, std::string_view path) {
-  fail_at(code, std::string(path), fmt::format("cannot {}: {}", action, system_reason(number)),
-          remedy_for(number));
+  Error error = make_error(code, fmt::format("cannot {}: {}", action, system_reason(number)),
+                           remedy_for(number));
+  error.path = path;
+  if (number == ENOENT || number == ESTALE) throw FileGone(std::move(error));
+  throw Failure(std::move(error));
 }
 
 void fail_protocol(std::string cause) {

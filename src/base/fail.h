@@ -9,6 +9,14 @@
 
 namespace weightcast {
 
+// What fail_system throws if a file is not there, or no longer. NFS reports a file that another
+// client removes while we look at it as stale, and a mount that has lost its export likewise. So
+// catch this only around files that others may remove.
+class FileGone : public Failure {
+ public:
+  using Failure::Failure;
+};
+
 Error make_error(ErrorCode code, std::string cause, std::string remedy);
 
 [[noreturn]] void fail(ErrorCode code, std::string cause, std::string remedy);

@@ -33,6 +33,13 @@ std::shared_ptr<const Directory> open_shared(std::string_view path) {
       Directory::open(std::string(path), ErrorCode::destination));
 }
 
+// For a name that another job may remove at any moment.
+std::optional<Status> status_unless_gone(const Directory& folder, const std::string& name) try {
+  return folder.status(name, Links::stop);
+} catch (const FileGone&) {
+  return std::nullopt;
+}
+
 }  // namespace
 
 Destination::Destination(const std::string& path)
@@ -87,10 +94,11 @@ std::vector<Rank> Destination::look() const {
 }
 
 // Renamed first, so that a frozen owner cannot publish the half that is left.
-void Destination::Leftover::remove(IoWatchdog& watchdog) const {
+void Destination::Leftover::remove(IoWatchdog& watchdog) const try {
   const std::string fenced = area.name.with(AreaState::fenced).text();
   if (anchor->try_rename(area.name.text(), *anchor, fenced) == 0)
     anchor->remove_tree(fenced, watchdog);
+} catch (const FileGone&) {  // NOLINT(bugprone-empty-catch): another job is removing it too
 }
 
 void Destination::search(std::string_view folder, std::optional<std::uint64_t> destination,
@@ -128,9 +136,13 @@ std::vector<Destination::Leftover> Destination::leftovers_nearby(IoWatchdog& wat
   for (const std::string& name :
        parent->is_readable(".") ? parent->names() : std::vector<std::string>()) {
     watchdog.step();
-    const auto status = parent->status(name, Links::stop);
-    if (status && status->is_directory() && status->device == device && !is_reserved_name(name))
+    const auto status = status_unless_gone(*parent, name);
+    if (!status || !status->is_directory() || status->device != device || is_reserved_name(name))
+      continue;
+    try {
       search(parent->path(name), std::nullopt, found);
+    } catch (const FileGone&) {  // NOLINT(bugprone-empty-catch): it has just been removed
+    }
   }
   return found;
 }
@@ -151,7 +163,7 @@ bool Destination::is_busy() const {
           name->state != AreaState::owned || !name->process_lives().value_or(true)) {
         return false;
       }
-      const auto status = anchor->status(text, Links::stop);
+      const auto status = status_unless_gone(*anchor, text);
       return status &&
              std::chrono::abs(std::chrono::nanoseconds(area_->now_ns() - status->mtime_ns)) <
                  kSilentAfter;
@@ -217,11 +229,9 @@ void Destination::confirm(const std::vector<SentinelFile>& sentinels, Seconds ti
                 "the member that shares this folder has finished, but the file is not visible here",
                 "check the shared mount, then run again");
       }
-      // Opening each folder on the way makes an NFS client forget its failed lookups.
-      for (auto folder = parent_of(relative); !folder.empty(); folder = parent_of(folder)) {
-        std::ignore = parent.open_if_there(std::string(folder), Links::follow);
-      }
-      std::ignore = parent.place();
+      for (auto folder = parent_of(relative); !folder.empty(); folder = parent_of(folder))
+        parent.refresh(std::string(folder), Links::follow);
+      parent.refresh();
       std::this_thread::sleep_for(kPollInterval);
     }
   }

@@ -199,8 +199,7 @@ void Directory::raise(int number, std::string_view action, std::string_view rela
 }
 
 FileIdentity Directory::place(const std::string& relative, Links links) const {
-  // Opening is what makes an NFS client fetch fresh attributes.
-  const Fd opened(::openat(fd_.get(), or_dot(relative), flags_to_read(links)));
+  refresh(relative, links);
   const auto found = status(relative, links);
   if (!found) raise(ENOENT, "examine it", relative);
   return {.kernel = kernel_identity(),
@@ -239,6 +238,11 @@ FreeSpace Directory::free_space() const {
           .files = system.f_files == 0 ? UINT64_MAX : system.f_favail,
           .block_bytes = std::clamp<std::uint64_t>(system.f_frsize, 1, 4096),
           .capacity = system.f_blocks * system.f_frsize};
+}
+
+// NFS promises that whoever opens a file sees what others have done to it before.
+void Directory::refresh(const std::string& relative, Links links) const {
+  const Fd opened(::openat(fd_.get(), or_dot(relative), flags_to_read(links)));
 }
 
 std::optional<Status> Directory::status(const std::string& relative, Links links) const {

@@ -106,6 +106,9 @@ class Directory {
   // Unlimited where the file system does not say.
   [[nodiscard]] FreeSpace free_space() const;
 
+  // Makes an NFS client drop what it has cached of a file's status, or of which names a folder has
+  // and lacks. A failure is ignored.
+  void refresh(const std::string& relative = {}, Links links = Links::stop) const;
   // Empty if nothing is there.
   [[nodiscard]] std::optional<Status> status(const std::string& relative, Links links) const;
   // Sorted, without "." and "..".

@@ -78,6 +78,7 @@ class History {
       : link_(locate_link(link)),
         home_(Directory::open(std::string(parent_of(link_)), ErrorCode::destination)),
         name_(fmt::format(".{}.history", name_of(link_))) {
+    home_.refresh();
     if (!home_.status(name_, Links::stop)) return;
     const std::string bytes = read_small_file(home_.path(name_), kMostHistoryBytes,
                                               ErrorCode::destination, "the link's history");

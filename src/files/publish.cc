@@ -146,6 +146,7 @@ class TreePublisher {
       return true;
     }
     for (const EntryId id : folders_) staging().unlock(manifest_[id].path);
+    area.anchor().refresh();
     return false;
   }
 
@@ -155,6 +156,7 @@ class TreePublisher {
         Directory::open(destination_.path(), ErrorCode::destination));
     const PublishLock lock(destination, destination_.area().name(), policy_.timeout, watchdog_);
     destination_.area().require_still_ours();
+    refresh_folders(*destination);
     require_kept_files_unchanged(*destination);
 
     std::map<Wave, std::vector<EntryId>> waves;
@@ -172,6 +174,15 @@ class TreePublisher {
     destination_.area().require_still_ours();
     remove_extras(*destination);
     finish_folders(*destination);
+  }
+
+  // Or what a job on another host has put there since the survey would go unnoticed.
+  void refresh_folders(const Directory& destination) const {
+    if (!destination.networked()) return;
+    for (const EntryId id : folders_) {
+      watchdog_.step();
+      destination.refresh(manifest_[id].path);
+    }
   }
 
   void require_kept_files_unchanged(const Directory& destination) const {

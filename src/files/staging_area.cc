@@ -32,6 +32,25 @@ Neighbour::Owner owner_of(const Directory& anchor, const AreaName& name, const F
   return std::chrono::abs(silence) > kSilentAfter ? Owner::silent : Owner::unknown;
 }
 
+// Empty if it is another user's, or if its job removes it meanwhile.
+std::optional<Neighbour> examine(const Directory& anchor, const AreaName& name,
+                                 std::int64_t now_ns) try {
+  const std::string text = name.text();
+  const auto listed = anchor.status(text, Links::stop);
+  if (!listed || !listed->is_directory() || !listed->ours) return std::nullopt;
+  anchor.unlock(text);
+  // Opened, because an NFS client would otherwise answer from its cache.
+  const File area = anchor.open_to_read(text);
+  const std::int64_t heartbeat_ns = area.status().mtime_ns;
+  const Seconds silence((static_cast<double>(now_ns) - static_cast<double>(heartbeat_ns)) / 1e9);
+  return Neighbour{.name = name,
+                   .owner = owner_of(anchor, name, area, silence),
+                   .heartbeat_ns = heartbeat_ns,
+                   .silence = silence};
+} catch (const FileGone&) {
+  return std::nullopt;
+}
+
 Directory create(const Directory& anchor, const std::string& name) {
   anchor.make_directory(name, 0700);
   auto tree = anchor.subdirectory(name);
@@ -145,18 +164,7 @@ std::vector<Neighbour> find_neighbours(const Directory& anchor,
     const auto name = AreaName::parse(text);
     if (!name || name->destination != destination.value_or(name->destination)) continue;
     if (name->job == job && name->process_lives().value_or(true)) continue;
-    const auto listed = anchor.status(text, Links::stop);
-    if (!listed || !listed->is_directory() || !listed->ours) continue;
-    anchor.unlock(text);
-    // Opened, because an NFS client would otherwise answer from its cache.
-    const auto area = anchor.open_if_there(text, Links::stop);
-    if (!area) continue;
-    const std::int64_t heartbeat_ns = area->status().mtime_ns;
-    const Seconds silence((static_cast<double>(now_ns) - static_cast<double>(heartbeat_ns)) / 1e9);
-    neighbours.push_back({.name = *name,
-                          .owner = owner_of(anchor, *name, *area, silence),
-                          .heartbeat_ns = heartbeat_ns,
-                          .silence = silence});
+    if (const auto neighbour = examine(anchor, *name, now_ns)) neighbours.push_back(*neighbour);
   }
   return neighbours;
 }

@@ -4,7 +4,8 @@ import errno
 import os
 
 import pytest
-from harness import MIB, all_end, contents, copies, faults, noise, write_tree
+from harness import MIB, STAGING, all_end, contents, copies, faults, noise, write_tree
+from origins import COMMIT, Hub, Web
 
 
 @pytest.mark.parametrize("number", [errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP])
@@ -17,6 +18,25 @@ def test_a_mount_that_refuses_modes_and_times_gets_the_files(wc, tmp, model, num
 
 def test_a_disk_error_in_setting_a_mode_is_still_one(wc, tmp, model):
     wc.start("pull", model, tmp / "dst", env=faults(attributes=errno.EIO)).ends(1, "set its mode")
+
+
+@pytest.mark.parametrize("state", ["", ".turn", ".fenced"])
+def test_another_jobs_staging_area_may_go_stale_at_any_look(wc, tmp, serve, state):
+    hub = serve(Hub, {"config.json": b"{}"}, serve(Web))
+    area = f"{STAGING}v1-0-1-1-1-1-1-0"
+    for looks in range(10):
+        cache = tmp / f"cache-{looks}"
+        repository = write_tree(cache / "models--org--model", {f"{area}{state}/file": b"x"})
+        os.utime(repository / f"{area}{state}", (0, 0))
+        stale = faults(stale=area, stale_after=looks)
+        wc.run("pull", "hf://org/model", f"--hf-cache={cache}", env=hub.environment | stale)
+        assert contents(repository / "snapshots" / COMMIT).keys() == {"config.json"}
+
+
+def test_a_stale_destination_is_an_error(wc, tmp, model):
+    stale = faults(stale="dst/weights")
+    write_tree(tmp / "dst", contents(model))
+    wc.start("pull", model, tmp / "dst", env=stale).ends(1, "Stale file handle")
 
 
 def test_lost_and_found_is_neither_sent_nor_removed(wc, tmp, model, drop_root):

@@ -21,6 +21,8 @@
 //   FAULT_FUSE=1        every file system seems to be FUSE, with new inode numbers at each look
 //   FAULT_COMPRESSED=1  every file seems to take a quarter of its blocks, as on ZFS
 //   FAULT_LOWER=NAME    a folder of this name cannot be renamed, as in an overlay's lower layer
+//   FAULT_STALE=TEXT    a path with this in it is stale, as when another NFS client has removed it
+//   FAULT_STALE_AFTER=N   but only after N looks at it
 //   FAULT_THREADS=N     only the first N threads can be started
 //   FAULT_RECORD=PATH   append there all that is read from the network
 //   FAULT_TRACE=PATH    append a line there for each write, sync and rename
@@ -44,6 +46,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <string>
 
 // The replacements have to be declared as the C library declares them.
@@ -108,6 +111,19 @@ int disguised(int result, struct stat* status) {
   return result;
 }
 
+bool is_stale(int fd, const char* below) {
+  static std::atomic<long> looks = 0;
+  const char* text = std::getenv("FAULT_STALE");
+  if (text == nullptr) return false;
+  std::error_code closed;
+  const auto path = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), closed);
+  if ((path / below).native().find(text) == std::string::npos ||
+      looks++ < setting("FAULT_STALE_AFTER"))
+    return false;
+  errno = ESTALE;
+  return true;
+}
+
 bool refuses_attributes() {
   if (setting("FAULT_ATTRIBUTES") == 0) return false;
   errno = static_cast<int>(setting("FAULT_ATTRIBUTES"));
@@ -126,10 +142,12 @@ bool is_lower_folder(int folder, const char* path) {
 extern "C" {
 
 int fstat(int fd, struct stat* status) noexcept {
+  if (is_stale(fd, "")) return -1;
   return disguised(static_cast<int>(::syscall(SYS_fstat, fd, status)), status);
 }
 
 int fstatat(int folder, const char* path, struct stat* status, int flags) noexcept {
+  if (is_stale(folder, path)) return -1;
   return disguised(static_cast<int>(::syscall(SYS_newfstatat, folder, path, status, flags)),
                    status);
 }
