@@ -173,6 +173,16 @@ class Kubernetes:
     def kubectl(self, *arguments, **options):
         return self.run("kubectl", *arguments, **options).stdout.decode()
 
+    def await_agents(self):
+        """Until each of the chart's agents works with all the others."""
+
+        def knows_all(agent):
+            url = f"http://{agent['status']['podIP']}:18080/metrics"
+            metrics = self.run("busybox", "wget", "-qO-", url).stdout.decode()
+            return f"weightcast_agent_cache_agents {len(self.nodes)}" in metrics.splitlines()
+
+        eventually(lambda: all(map(knows_all, self.get("pods", "--namespace=weightcast")["items"])))
+
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "--output=json"))
 

@@ -116,6 +116,7 @@ def test_the_chart_runs_it(cluster, hub):
     chart = CHECKOUT / "packaging/helm/weightcast"
     place = ["--namespace=weightcast", "--create-namespace", f"--set=hub.upstream={hub.url}"]
     cluster.run("helm", "install", "weightcast", chart, *place, "--wait", WAIT)
+    cluster.await_agents()
     pull = ["weightcast", "cache", "warm", "hf://org/model", "--all-peers", "--json"]
     said = cluster.kubectl("exec", "--namespace=weightcast", "daemonset/weightcast", "--", *pull)
     assert json.loads(said)["ok"]

@@ -56,7 +56,7 @@ class Release:
         notes = self.cluster.run(*command, *place, stdin=json.dumps(values).encode()).stdout
         if wait:
             self.kubectl("rollout", "status", "daemonset/weightcast", f"--timeout={PATIENCE}s")
-            self.await_peers()
+            self.cluster.await_agents()
         return notes.decode()
 
     def remove(self):
@@ -82,18 +82,6 @@ class Release:
     def await_agent(self, node):
         name = eventually(lambda: self.agents().get(node))["metadata"]["name"]
         self.kubectl("wait", "--for=condition=Ready", f"--timeout={PATIENCE}s", f"pod/{name}")
-
-    def await_peers(self):
-        """Until each agent works with all the others."""
-
-        def knows_all(agent):
-            url = f"http://{agent['status']['podIP']}:18080/metrics"
-            metrics = self.cluster.run("busybox", "wget", "-qO-", url).stdout.decode()
-            return (
-                f"weightcast_agent_cache_agents {len(self.cluster.nodes)}" in metrics.splitlines()
-            )
-
-        eventually(lambda: all(map(knows_all, self.agents().values())))
 
     def token(self, secret="weightcast"):
         found = self.cluster.get("secret", secret, "--namespace=weightcast")
@@ -195,7 +183,7 @@ def test_an_agent_at_a_new_address_has_its_cache_and_its_peers(release, hub):
     release.kubectl("delete", "pod", old["metadata"]["name"])
     release.await_agent("n1")
     assert release.agents()["n1"]["status"]["podIP"] != old["status"]["podIP"]
-    release.await_peers()
+    release.cluster.await_agents()
     assert release.pulled(release.start_example("n1"))["cache"] == SIZE
     assert release.pulled(release.start_example("n2"))["origin"] == 0
     assert sent(hub) == before
