@@ -66,6 +66,12 @@ bool is_refusal(int number) {
 
 bool is_absent(int number) { return number == ENOENT || number == ENOTDIR; }
 
+// Into the kernel's cache. Unlike opening the file, it is a single request, and takes no lock.
+void fetch_status(int fd, const char* relative) {
+  struct statx ignored{};
+  ::statx(fd, relative, AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &ignored);
+}
+
 }  // namespace
 
 Attributes Status::attributes() const {
@@ -78,6 +84,11 @@ Status File::status() const {
   struct stat raw{};
   if (::fstat(fd(), &raw) != 0) raise("examine it");
   return to_status(raw);
+}
+
+Status File::current_status() const {
+  fetch_status(fd(), "");
+  return status();
 }
 
 bool File::has_lasting_inode() const {
@@ -251,6 +262,11 @@ std::optional<Status> Directory::status(const std::string& relative, Links links
   if (::fstatat(fd_.get(), relative.c_str(), &raw, flags) == 0) return to_status(raw);
   if (!is_absent(errno)) raise(errno, "examine it", relative);
   return std::nullopt;
+}
+
+std::optional<Status> Directory::current_status(const std::string& relative) const {
+  fetch_status(fd_.get(), relative.c_str());
+  return status(relative, Links::follow);
 }
 
 std::vector<std::string> Directory::names(const std::string& relative) const {

@@ -51,6 +51,8 @@ class File {
 
   [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] Status status() const;
+  // From the server, where a network file system would otherwise answer from its cache.
+  [[nodiscard]] Status current_status() const;
   // False under FUSE: gcsfuse and Mountpoint make inode numbers up, anew for each node and lookup.
   [[nodiscard]] bool has_lasting_inode() const;
   [[nodiscard]] bool is_version(const Status& version) const;
@@ -111,6 +113,8 @@ class Directory {
   void refresh(const std::string& relative = {}, Links links = Links::stop) const;
   // Empty if nothing is there.
   [[nodiscard]] std::optional<Status> status(const std::string& relative, Links links) const;
+  // As File::current_status. It follows links.
+  [[nodiscard]] std::optional<Status> current_status(const std::string& relative) const;
   // Sorted, without "." and "..".
   [[nodiscard]] std::vector<std::string> names(const std::string& relative = {}) const;
   [[nodiscard]] std::string read_link(const std::string& relative) const;

@@ -134,8 +134,15 @@ class TreeScan {
       descend(path, *status, own->is_link() ? 0 : climb + 1);
     } else {
       root_.require_readable(path);
-      list(entry_for(root_, path, *status), *status, own->is_link());
+      const Status version = current(path, *status);
+      list(entry_for(root_, path, version), version, own->is_link());
     }
+  }
+
+  // An NFS client may not notice for a minute that another host has rewritten the file.
+  [[nodiscard]] Status current(const std::string& path, const Status& cached) const {
+    const bool is_local = !networked_ && cached.device == levels_.front().status.device;
+    return is_local ? cached : root_.current_status(path).value_or(cached);
   }
 
   // Empty for a broken link that the filter would not select anyway.
@@ -194,6 +201,7 @@ class TreeScan {
   IoWatchdog& watchdog_;
   const Warn& warn_;
   const TakeEntry& take_;
+  bool networked_ = root_.networked();
   std::vector<Level> levels_;      // the folders that the scan is inside
   std::size_t levels_listed_ = 1;  // the root is no entry
   std::uint64_t listed_ = 0;
@@ -213,7 +221,7 @@ void scan_file(const Directory& parent, const std::string& name, const Filter& f
                const TakeEntry& take) {
   if (!filter.selects(name, false)) return;
   parent.require_readable(name);
-  const Status status = parent.status(name, Links::follow).value_or(Status{});
+  const Status status = parent.current_status(name).value_or(Status{});
   take(entry_for(parent, name, status), status, true);
 }
 

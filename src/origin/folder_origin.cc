@@ -19,11 +19,10 @@ std::string version_of(const Status& status, bool with_inode = true) {
                      status.ctime_ns);
 }
 
-bool has_version(const File& file, const Pin& pin) {
+bool has_version(const File& file, const Status& status, const Pin& pin) {
   const auto after_inode = [](const std::string& version) {
     return version.substr(std::min(version.find(' '), version.size()));
   };
-  const Status status = file.status();
   return version_of(status) == pin.version || version_of(status, false) == pin.version ||
          (after_inode(version_of(status)) == after_inode(pin.version) && status.size == pin.size &&
           !file.has_lasting_inode());
@@ -40,6 +39,7 @@ class FolderReader final : public OriginReader {
       const std::string path = join_path(root_, stretch.pin.key);
       std::optional<File> file;
       std::uint64_t offset = stretch.offset;
+      std::size_t left = stretch.lengths.size();
       for (const std::uint32_t length : stretch.lengths) {
         wait.check();
         buffer_.resize(length);
@@ -47,7 +47,11 @@ class FolderReader final : public OriginReader {
           const auto using_disk = wait.watchdog.use_disk();
           wait.watchdog.heartbeat();
           if (!file) file = exports_ ? exports_->open(path) : open_regular_file(path);
-          if (!file->read_at(offset, buffer_) || (versioned_ && !has_version(*file, stretch.pin)))
+          if (!file->read_at(offset, buffer_)) fail_replaced(path);
+          // The last look vouches for the whole stretch, so it must not come from a cache.
+          const bool is_last = --left == 0;
+          if (versioned_ &&
+              !has_version(*file, is_last ? file->current_status() : file->status(), stretch.pin))
             fail_replaced(path);
         }
         take({part == Part::bytes ? buffer_ : std::span<const char>(), digest_of(buffer_)});
@@ -131,7 +135,7 @@ class FolderOrigin final : public Origin {
       wait.watchdog.heartbeat();
       check_entry({.path = path});
       if (exports_) exports_->require_inside(home.path(path));
-      const auto status = home.status(path, Links::follow);
+      const auto status = home.current_status(path);
       if (status && status->is_file())
         files.push_back(
             {path, {.key = path, .version = version_of(*status), .size = status->size}});

@@ -1,6 +1,7 @@
 """The kernel's NFS client and server, in three emulated machines. The first is the server.
 
-The mounts have their default caching, and the members are an ordinary user.
+The clients cache a file's status for a minute from the start, as by default they come to do for a
+file that has not changed lately. The members are an ordinary user.
 """
 
 import json
@@ -38,7 +39,7 @@ def machines(tmp_path_factory):
 @pytest.fixture(scope="module", params=["3", "4.2"])
 def mounted(request, machines):
     for guest in machines[1:]:
-        guest.run(f"mount -t nfs -o vers={request.param} g0:/export /nfs")
+        guest.run(f"mount -t nfs -o vers={request.param},actimeo=60 g0:/export /nfs")
     yield machines
     for guest in machines[1:]:
         guest.run("umount --lazy /nfs")
@@ -195,6 +196,46 @@ def test_two_jobs_on_two_hosts_leave_one_whole_version(nfs):
     assert nfs.digest(nfs.server, "$S/copy") in models
 
 
+def test_jobs_outlive_what_others_remove_and_replace_under_them(nfs):
+    script = """
+    copy_often() {
+      mkdir -p $L/$1/sub
+      for _ in $(seq 12); do
+        head -c 9k /dev/urandom | tee $L/$1/a >$L/$1/sub/b
+        weightcast broadcast $L/$1 $S/copy --alone --quiet
+      done
+    }
+    copy_often one & copy_often two
+    wait $!
+    """
+    all_end([nfs.start(guest, script) for guest in nfs.clients])
+    assert nfs.run(nfs.server, "cd $S/copy; cmp a sub/b; ls -A").split() == ["a", "sub"]
+
+
+def begin_slow_update(nfs):
+    """Of $S/copy/a/b, which is deep enough for the client to rely on its cache of that folder."""
+    guest = nfs.clients[0]
+    nfs.run(guest, "mkdir -p $L/model/a/b; echo ours >$L/model/a/b/kept")
+    nfs.run(guest, "weightcast pull $L/model $S/copy; mkdir $L/model/a/b/new")
+    nfs.run(guest, "head -c 5M /dev/urandom >$L/model/a/b/new/ours")
+    member = nfs.start(guest, f"weightcast pull $L/model $S/copy {SLOWLY}")
+    nfs.wait_until(nfs.server, is_staging("$S"))
+    return member
+
+
+def test_a_kept_file_that_another_host_replaces_is_noticed(nfs):
+    member = begin_slow_update(nfs)
+    nfs.run(nfs.server, "echo theirs >$S/other; mv $S/other $S/copy/a/b/kept")
+    member.ends(1, "another process changed this file")
+
+
+def test_a_folder_that_another_host_makes_meanwhile_is_merged_with(nfs):
+    member = begin_slow_update(nfs)
+    nfs.run(nfs.server, "mkdir $S/copy/a/b/new; touch $S/copy/a/b/new/theirs")
+    member.ends(0)
+    assert nfs.run(nfs.server, "ls $S/copy/a/b/new").split() == ["ours", "theirs"]
+
+
 def test_another_host_finishes_what_a_killed_one_began(nfs):
     first, second = nfs.clients
     model = make_model(nfs, nfs.server, "$S/model")
@@ -216,6 +257,15 @@ def test_a_source_that_changes_on_the_server_is_noticed(nfs):
     if members[0].wait() != 0:
         all_end(members, 1, "the source changed")
     assert len({nfs.run(guest, "cat $L/copy/* | cksum") for guest in nfs.clients}) == 1
+
+
+@pytest.mark.parametrize("command", ["pull {}", "broadcast {} --alone"])
+def test_a_source_that_another_host_has_just_rewritten_is_sent_as_it_is(nfs, command):
+    guest, run = nfs.clients[0], "weightcast " + command.format("$S/model $L/copy")
+    nfs.run(nfs.server, "mkdir -p $S/model/a/b; echo old >$S/model/a/b/file")
+    nfs.run(guest, run)
+    nfs.run(nfs.server, "echo newer >$S/model/a/b/file")
+    assert nfs.run(guest, f"{run} --quiet; cat $L/copy/a/b/file") == "newer\n"
 
 
 def test_a_server_that_stops_answering_is_named_and_nothing_hangs(nfs):
